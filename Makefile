@@ -1,0 +1,32 @@
+# Each target installs what it needs into $(VENV) first.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test test-full lint bench gpu-check
+
+demo: $(VENV)/has-examples
+	$(BIN)/python examples/demo.py $(if $(IMAGE),"$$IMAGE")
+
+test: $(VENV)/has-test
+	$(BIN)/python -m pytest -q -n 2
+
+test-full: $(VENV)/has-test
+	$(BIN)/python -m pytest -q -n 2 --full
+
+lint: $(VENV)/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/has-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e ".[$*]"
+	@command -v "$${CC:-cc}" >/dev/null || $(BIN)/python -m pip install -q -e ".[cc]"
+	@touch $@

@@ -1,0 +1,91 @@
+"""The one interface to a GPU. CuPy and the simulator implement it; all above it is shared.
+
+Work is ordered on the caller's current stream. Only `download` waits for it.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+ALIGNMENT = 16  # bytes that a 128-bit access needs
+
+
+class DeviceArray(Protocol):
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+
+@dataclass(frozen=True)
+class Properties:
+    name: str
+    architecture: int  # 80 for sm_80
+    multiprocessors: int
+    cooperative: bool  # whether it can launch a grid whose blocks are all resident
+
+
+@dataclass(frozen=True)
+class Gemm:
+    """`batch` contiguous row-major products C = A B, of shapes (m, k) and (k, n).
+
+    A transposed operand is stored as (k, m) or (n, k).
+    """
+
+    dtype: np.dtype[Any]
+    batch: int
+    m: int
+    n: int
+    k: int
+    transpose_a: bool
+    transpose_b: bool
+
+
+class Device(Protocol):
+    @property
+    def properties(self) -> Properties: ...
+
+    def activate(self) -> AbstractContextManager[object]:
+        """Makes this the current device. Every other method is called inside it."""
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
+        """A C-contiguous, aligned array from the pool, or MemoryError with the size needed."""
+
+    def adopt(self, array: Any) -> DeviceArray:
+        """A user's array on this device, copied only if it is not C-contiguous and aligned."""
+
+    def address(self, array: DeviceArray) -> int: ...
+
+    def upload(self, target: DeviceArray, source: NDArray[Any]) -> None:
+        """Fills `target` from a C-contiguous array, which may be changed straight afterwards."""
+
+    def download(self, source: DeviceArray) -> NDArray[Any]: ...
+
+    def load(
+        self, source: str, names: Sequence[str], *, fastmath: bool, counted: bool = True
+    ) -> list[Any]:
+        """Compiles CUDA source through the cache, and gives its `extern "C"` kernels `names`."""
+
+    def resident_blocks(self, kernel: Any, threads: int) -> int:
+        """The largest grid that a cooperative launch of `kernel` may have."""
+
+    def launch(
+        self,
+        kernel: Any,
+        blocks: int,
+        threads: int,
+        arguments: Sequence[np.generic],
+        *,
+        cooperative: bool = False,
+    ) -> None:
+        """Arguments are NumPy scalars of the parameters' own types; a pointer is `np.uintp`."""
+
+    def capture(self, work: Callable[[], None]) -> Callable[[], None]:
+        """Records the launches that `work` makes, without running them, and gives their replay."""
+
+    def gemm(self, product: Gemm, a: int, b: int, c: int) -> None:
+        """Multiplies the matrices at these addresses. It cannot be captured."""

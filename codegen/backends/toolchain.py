@@ -1,0 +1,91 @@
+"""Finds the host's C or C++ compiler, and turns source into a loaded, cached library."""
+
+import ctypes
+import functools
+import importlib.util
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from codegen.backends import cache
+from codegen.errors import BackendUnavailableError, CompilerError
+
+Language = Literal["c", "c++"]
+
+_SEARCH = {"c": ("CC", "cc", "gcc", "clang"), "c++": ("CXX", "c++", "g++", "clang++")}
+
+
+@dataclass(frozen=True)
+class Compiler:
+    command: tuple[str, ...]
+    language: Language
+
+    @property
+    def is_zig(self) -> bool:
+        return Path(self.command[0]).stem == "zig"
+
+    @property
+    def identity(self) -> str:
+        """Changes with an upgrade, and costs no process launch."""
+        status = os.stat(self.command[0])
+        return f"{self.command} {status.st_size} {status.st_mtime_ns}"
+
+    def load(self, source: str, flags: Sequence[str], *, counted: bool = True) -> ctypes.CDLL:
+        def build(library: Path) -> None:
+            unit = library.with_name("unit.c" if self.language == "c" else "unit.cc")
+            unit.write_text(source, encoding="utf-8")
+            command = [*self.command, "-shared", "-fPIC", unit.name, "-o", library.name, *flags]
+            try:
+                done = subprocess.run(
+                    command, cwd=library.parent, stdin=subprocess.DEVNULL, capture_output=True
+                )
+            except OSError as error:
+                raise CompilerError(f"Could not run {self.command[0]}: {error}") from None
+            if done.returncode or not library.exists():
+                log = done.stderr.decode(errors="replace")[-4000:]
+                raise CompilerError(
+                    f"`{shlex.join(command)}` failed with status {done.returncode}.\n{log}\n"
+                    f"Set {_SEARCH[self.language][0]} to another compiler, or use backend='numpy'."
+                )
+
+        key = source, self.identity, *flags, _processor()
+        return ctypes.CDLL(str(cache.fetch(key, ".so", build, counted=counted)))
+
+
+def find_compiler(language: Language = "c") -> Compiler:
+    """The compiler that `CC` or `CXX` names, else the system's, else the ziglang wheel's."""
+    variable, *usual = _SEARCH[language]
+    if named := shlex.split(os.environ.get(variable, "")):
+        if path := shutil.which(named[0]):
+            return Compiler((os.path.abspath(path), *named[1:]), language)
+        problem = f"{variable} names {named[0]!r}, which is not a program here"
+    else:
+        for name in usual:
+            if path := shutil.which(name):
+                return Compiler((os.path.abspath(path),), language)
+        wheel = importlib.util.find_spec("ziglang")
+        if wheel and wheel.origin and (path := shutil.which("zig", path=Path(wheel.origin).parent)):
+            return Compiler((path, usual[0]), language)
+        problem = "none was found"
+    raise BackendUnavailableError(
+        f"Native code needs a {language.upper()} compiler, and {problem}. "
+        "Install gcc or clang, or run `pip install ziglang`."
+    )
+
+
+@functools.cache
+def _processor() -> str:
+    """What `-march=native` depends on, for machines that share a home folder."""
+    try:
+        with open("/proc/cpuinfo", encoding="utf-8") as file:
+            first = file.read(16384).split("\n\n")[0].splitlines()
+    except OSError:
+        return f"{platform.node()} {platform.machine()}"
+    fields = "model", "flags", "Features", "CPU part", "isa", "cpu\t"
+    return platform.machine() + "".join(line for line in first if line.startswith(fields))
