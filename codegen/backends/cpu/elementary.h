@@ -1,0 +1,578 @@
+// Elementary functions as branch-free scalar C that gcc and clang vectorise, within 2 ulp.
+//
+// The emitter copies only the paragraphs that a unit needs, so each holds one definition, comes
+// before its uses and has no blank line. The unit supplies i32, u32, f32 and so on, and LT_INLINE.
+//
+// Every polynomial is a minimax fit, on the interval stated, for the relative error of the function
+// that it serves. Coefficients were rounded one at a time from the lowest degree up, and the rest
+// refitted (a linear program on 400 Chebyshev nodes, with residuals from mpmath). The error quoted
+// is that of the rounded coefficients.
+//
+// Adding the "shifter" 1.5 * 2^23 (or 2^52) rounds a number to an integer and leaves that integer
+// in the sum's low bits. Unlike a cast it is defined for every input, and AVX2 has it in 64 bits.
+// A constant named x_low is what rounding took from x.
+
+LT_INLINE u32 lt_to_bits_f32(f32 x) {
+    return (union { f32 value; u32 bits; }){.value = x}.bits;
+}
+
+LT_INLINE u64 lt_to_bits_f64(f64 x) {
+    return (union { f64 value; u64 bits; }){.value = x}.bits;
+}
+
+LT_INLINE f32 lt_from_bits_f32(u32 bits) {
+    return (union { f32 value; u32 bits; }){.bits = bits}.value;
+}
+
+LT_INLINE f64 lt_from_bits_f64(u64 bits) {
+    return (union { f64 value; u64 bits; }){.bits = bits}.value;
+}
+
+// `?:` on the bits. gcc would turn a real one with a constant arm into separate paths, fold what
+// follows on each, and then pay for a vector blend per folded value.
+LT_INLINE f32 lt_blend_f32(_Bool condition, f32 yes, f32 no) {
+    u32 mask = -(u32)condition;
+    return lt_from_bits_f32((lt_to_bits_f32(yes) & mask) | (lt_to_bits_f32(no) & ~mask));
+}
+
+// `?:` on the bits. gcc would turn a real one with a constant arm into separate paths, fold what
+// follows on each, and then pay for a vector blend per folded value.
+LT_INLINE f64 lt_blend_f64(_Bool condition, f64 yes, f64 no) {
+    u64 mask = -(u64)condition;
+    return lt_from_bits_f64((lt_to_bits_f64(yes) & mask) | (lt_to_bits_f64(no) & ~mask));
+}
+
+// Keeps NaN.
+LT_INLINE f32 lt_confine_f32(f32 x, f32 low, f32 high) {
+    x = lt_blend_f32(x < low, low, x);
+    return lt_blend_f32(x > high, high, x);
+}
+
+// Keeps NaN.
+LT_INLINE f64 lt_confine_f64(f64 x, f64 low, f64 high) {
+    x = lt_blend_f64(x < low, low, x);
+    return lt_blend_f64(x > high, high, x);
+}
+
+// p * 2^k for k in [-158, 129], given k + 126 in the low bits of `shifted` and an x of k's sign.
+// Two factors reach from the denormals to overflow with one rounding. At k = -158 the second is
+// exactly zero, which spares very negative arguments the processor's slow path for underflow.
+LT_INLINE f32 lt_exp_scale_f32(f32 p, f32 shifted, f32 x) {
+    u32 lift = (lt_to_bits_f32(x) >> 3) & (32u << 23);
+    f32 first = lt_from_bits_f32(lt_to_bits_f32(2.0f) - lift);
+    return p * first * lt_from_bits_f32((lt_to_bits_f32(shifted) << 23) + lift);
+}
+
+// p * 2^k for k in [-1086, 1025], given k + 1022 in the low bits of `shifted` and an x of k's sign.
+// Two factors reach from the denormals to overflow with one rounding. At k = -1086 the second is
+// exactly zero, which spares very negative arguments the processor's slow path for underflow.
+LT_INLINE f64 lt_exp_scale_f64(f64 p, f64 shifted, f64 x) {
+    u64 lift = (lt_to_bits_f64(x) >> 5) & (64ull << 52);
+    f64 first = lt_from_bits_f64(lt_to_bits_f64(2.0) - lift);
+    return p * first * lt_from_bits_f64((lt_to_bits_f64(shifted) << 52) + lift);
+}
+
+// e^x = 2^k e^r. The fit is (e^r - 1) / r on |r| <= ln(2) / 2, to 2^-28.3.
+LT_INLINE f32 lt_exp_f32(f32 x) {
+    const f32 shifter = 0x1.8p23f + 126, log2_e = 0x1.715476p0f;
+    const f32 ln2 = 0x1.62e43p-1f, ln2_low = -0x1.05c61p-29f;
+    x = lt_confine_f32(x, -109.5f, 89.0f);
+    f32 shifted = __builtin_fmaf(x, log2_e, shifter), k = shifted - shifter;
+    f32 r = __builtin_fmaf(k, -ln2_low, __builtin_fmaf(k, -ln2, x));
+    f32 p = 0x1.6a5236p-10f;
+    p = __builtin_fmaf(p, r, 0x1.12396cp-7f);
+    p = __builtin_fmaf(p, r, 0x1.5558aap-5f);
+    p = __builtin_fmaf(p, r, 0x1.555492p-3f);
+    p = __builtin_fmaf(p, r, 0x1.fffffcp-2f);
+    p = __builtin_fmaf(p, r, 0x1p0f);
+    return lt_exp_scale_f32(__builtin_fmaf(p, r, 1.0f), shifted, x);
+}
+
+// e^x = 2^k e^r. The fit is (e^r - 1) / r on |r| <= ln(2) / 2, to 2^-57.9.
+LT_INLINE f64 lt_exp_f64(f64 x) {
+    const f64 shifter = 0x1.8p52 + 1022, log2_e = 0x1.71547652b82fep0;
+    const f64 ln2 = 0x1.62e42fefa39efp-1, ln2_low = 0x1.abc9e3b39803fp-56;
+    x = lt_confine_f64(x, -752.75, 710.0);
+    f64 shifted = __builtin_fma(x, log2_e, shifter), k = shifted - shifter;
+    f64 r = __builtin_fma(k, -ln2_low, __builtin_fma(k, -ln2, x));
+    f64 p = 0x1.ad9f0d63e9f8fp-26;
+    p = __builtin_fma(p, r, 0x1.28ad5047052fp-22);
+    p = __builtin_fma(p, r, 0x1.71df0cb67ed5fp-19);
+    p = __builtin_fma(p, r, 0x1.a0199a1df4df8p-16);
+    p = __builtin_fma(p, r, 0x1.a01a013852c33p-13);
+    p = __builtin_fma(p, r, 0x1.6c16c18432b0bp-10);
+    p = __builtin_fma(p, r, 0x1.111111112453dp-7);
+    p = __builtin_fma(p, r, 0x1.55555555507b7p-5);
+    p = __builtin_fma(p, r, 0x1.555555555550dp-3);
+    p = __builtin_fma(p, r, 0x1.000000000000ap-1);
+    p = __builtin_fma(p, r, 0x1p0);
+    return lt_exp_scale_f64(__builtin_fma(p, r, 1.0), shifted, x);
+}
+
+// 2^x = 2^k 2^r. The fit is (2^r - 1) / r on |r| <= 1/2, to 2^-28.3.
+LT_INLINE f32 lt_exp2_f32(f32 x) {
+    const f32 shifter = 0x1.8p23f + 126;
+    x = lt_confine_f32(x, -158.0f, 128.0f);
+    f32 shifted = x + shifter, r = x - (shifted - shifter);
+    f32 p = 0x1.416b6p-13f;
+    p = __builtin_fmaf(p, r, 0x1.5f082ep-10f);
+    p = __builtin_fmaf(p, r, 0x1.3b2dep-7f);
+    p = __builtin_fmaf(p, r, 0x1.c6af7cp-5f);
+    p = __builtin_fmaf(p, r, 0x1.ebfbdcp-3f);
+    p = __builtin_fmaf(p, r, 0x1.62e43p-1f);
+    return lt_exp_scale_f32(__builtin_fmaf(p, r, 1.0f), shifted, x);
+}
+
+// 2^x = 2^k 2^r. The fit is (2^r - 1) / r on |r| <= 1/2, to 2^-57.8.
+LT_INLINE f64 lt_exp2_f64(f64 x) {
+    const f64 shifter = 0x1.8p52 + 1022;
+    x = lt_confine_f64(x, -1086.0, 1024.0);
+    f64 shifted = x + shifter, r = x - (shifted - shifter);
+    f64 p = 0x1.e81085efbe716p-32;
+    p = __builtin_fma(p, r, 0x1.e6119fa310b0bp-28);
+    p = __builtin_fma(p, r, 0x1.b5260c5bbdf48p-24);
+    p = __builtin_fma(p, r, 0x1.62bfcddeadffdp-20);
+    p = __builtin_fma(p, r, 0x1.ffcbfbf9801bap-17);
+    p = __builtin_fma(p, r, 0x1.4309130c011adp-13);
+    p = __builtin_fma(p, r, 0x1.5d87fe78b38c7p-10);
+    p = __builtin_fma(p, r, 0x1.3b2ab6fba11f5p-7);
+    p = __builtin_fma(p, r, 0x1.c6b08d704a0d5p-5);
+    p = __builtin_fma(p, r, 0x1.ebfbdff82c59cp-3);
+    p = __builtin_fma(p, r, 0x1.62e42fefa39efp-1);
+    return lt_exp_scale_f64(__builtin_fma(p, r, 1.0), shifted, x);
+}
+
+// e^x - 1 = (2^k - 1) + 2^k head + 2^k tail, where head + tail = e^r - 1 and the head is exact.
+// It is computed at half scale, because 2^k overflows before the result does.
+// The fit is (e^r - 1 - r) / r^2 on |r| <= ln(2) / 2, to 2^-26.1.
+LT_INLINE f32 lt_expm1_f32(f32 x) {
+    const f32 shifter = 0x1.8p23f + 126, log2_e = 0x1.715476p0f;
+    const f32 ln2 = 0x1.62e43p-1f, ln2_low = -0x1.05c61p-29f;
+    f32 confined = lt_confine_f32(x, -20.0f, 89.0f);
+    f32 shifted = __builtin_fmaf(confined, log2_e, shifter), k = shifted - shifter;
+    f32 head = __builtin_fmaf(k, -ln2, confined), r_low = k * -ln2_low, r = head + r_low;
+    f32 p = 0x1.6b969ep-10f;
+    p = __builtin_fmaf(p, r, 0x1.122542p-7f);
+    p = __builtin_fmaf(p, r, 0x1.5556f6p-5f);
+    p = __builtin_fmaf(p, r, 0x1.5554b4p-3f);
+    p = __builtin_fmaf(p, r, 0x1.fffffep-2f);
+    f32 tail = __builtin_fmaf(r * r, p, r_low);
+    f32 scale = lt_from_bits_f32(lt_to_bits_f32(shifted) << 23);
+    f32 half = __builtin_fmaf(scale, tail, __builtin_fmaf(scale, head, scale - 0.5f));
+    return __builtin_fabsf(x) < 0x1p-25f ? x : half + half;
+}
+
+// (e^r - 1 - r) / r^2 on |r| <= ln(2) / 2, which gives e^r - 1 to 2^-61.6.
+LT_INLINE f64 lt_exp_series_f64(f64 r) {
+    f64 p = 0x1.1f38758a46f8fp-29;
+    p = __builtin_fma(p, r, 0x1.af5d0306d8c92p-26);
+    p = __builtin_fma(p, r, 0x1.27e4f8eed2255p-22);
+    p = __builtin_fma(p, r, 0x1.71ddf93a0d303p-19);
+    p = __builtin_fma(p, r, 0x1.a01a019e43025p-16);
+    p = __builtin_fma(p, r, 0x1.a01a01af9c1e8p-13);
+    p = __builtin_fma(p, r, 0x1.6c16c16c1682dp-10);
+    p = __builtin_fma(p, r, 0x1.111111110f70ap-7);
+    p = __builtin_fma(p, r, 0x1.5555555555559p-5);
+    p = __builtin_fma(p, r, 0x1.5555555555559p-3);
+    p = __builtin_fma(p, r, 0x1p-1);
+    return p;
+}
+
+// e^x - 1 = (2^k - 1) + 2^k head + 2^k tail, where head + tail = e^r - 1 and the head is exact.
+// It is computed at half scale, because 2^k overflows before the result does.
+LT_INLINE f64 lt_expm1_f64(f64 x) {
+    const f64 shifter = 0x1.8p52 + 1022, log2_e = 0x1.71547652b82fep0;
+    const f64 ln2 = 0x1.62e42fefa39efp-1, ln2_low = 0x1.abc9e3b39803fp-56;
+    f64 confined = lt_confine_f64(x, -40.0, 710.0);
+    f64 shifted = __builtin_fma(confined, log2_e, shifter), k = shifted - shifter;
+    f64 head = __builtin_fma(k, -ln2, confined), r_low = k * -ln2_low, r = head + r_low;
+    f64 tail = __builtin_fma(r * r, lt_exp_series_f64(r), r_low);
+    f64 scale = lt_from_bits_f64(lt_to_bits_f64(shifted) << 52);
+    f64 half = __builtin_fma(scale, tail, __builtin_fma(scale, head, scale - 0.5));
+    return __builtin_fabs(x) < 0x1p-54 ? x : half + half;
+}
+
+// With |x| = k ln(2) / 2 + r, s = 2^k and t = tanh r, the addition theorem gives
+// tanh |x| = ((s - 1) + (s + 1) t) / ((s + 1) + (s - 1) t). Above 1/2 it is more accurate to
+// divide for the distance from 1. The fit is (tanh r - r) / r^3 on |r| <= ln(2) / 4, to 2^-32.5.
+LT_INLINE f32 lt_tanh_f32(f32 x) {
+    const f32 shifter = 0x1.8p23f + 127, step = 0x1.62e43p-2f, per_step = 0x1.715476p1f;
+    f32 a = lt_blend_f32(__builtin_fabsf(x) > 10, 10.0f, __builtin_fabsf(x));
+    f32 shifted = __builtin_fmaf(a, per_step, shifter);
+    f32 r = __builtin_fmaf(shifted - shifter, -step, a), z = r * r;
+    f32 p = -0x1.afd662p-5f;
+    p = __builtin_fmaf(p, z, 0x1.110592p-3f);
+    p = __builtin_fmaf(p, z, -0x1.55554ep-2f);
+    f32 t = __builtin_fmaf(r * z, p, r), s = lt_from_bits_f32(lt_to_bits_f32(shifted) << 23);
+    f32 whole = lt_blend_f32(a > 0.55f, 1.0f, 0.0f);
+    f32 above = lt_blend_f32(a > 0.55f, __builtin_fmaf(t, 2.0f, -2.0f), __builtin_fmaf(s + 1, t, s - 1));
+    return __builtin_copysignf(whole + above / __builtin_fmaf(s - 1, t, s + 1), x);
+}
+
+// As in f32, but what is divided for is the distance from a guess w = min(k / 4, 1), which keeps
+// the quotient's error small. The fit is (tanh r - r) / r^3 on |r| <= ln(2) / 4, to 2^-65.9.
+LT_INLINE f64 lt_tanh_f64(f64 x) {
+    const f64 shifter = 0x1.8p52 + 1023, per_step = 0x1.71547652b82fep1;
+    const f64 step = 0x1.62e42fefa39efp-2, step_low = 0x1.abc9e3b39803fp-57;
+    f64 a = lt_blend_f64(__builtin_fabs(x) > 20, 20.0, __builtin_fabs(x));
+    f64 shifted = __builtin_fma(a, per_step, shifter), k = shifted - shifter;
+    f64 r = __builtin_fma(k, -step, a), z = r * r;
+    f64 p = -0x1.6c0ee28ef3ef4p-10;
+    p = __builtin_fma(p, z, 0x1.d66ad300a9452p-9);
+    p = __builtin_fma(p, z, -0x1.226d93714808ap-7);
+    p = __builtin_fma(p, z, 0x1.664f47736a6f7p-6);
+    p = __builtin_fma(p, z, -0x1.ba1ba1b92e255p-5);
+    p = __builtin_fma(p, z, 0x1.1111111110e25p-3);
+    p = __builtin_fma(p, z, -0x1.5555555555555p-2);
+    f64 t = r + __builtin_fma(r * z, p, k * -step_low);
+    f64 s = lt_from_bits_f64(lt_to_bits_f64(shifted) << 52);
+    f64 w = 0.25 * lt_blend_f64(k < 4, k, 4.0);
+    f64 above = __builtin_fma(__builtin_fma(1 - w, s, 1 + w), t, __builtin_fma(1 - w, s, -1 - w));
+    return __builtin_copysign(w + above / __builtin_fma(s - 1, t, s + 1), x);
+}
+
+// The k, in the exponent field's place, that puts x / 2^k in [sqrt(1/2), sqrt(2)), from x's bits.
+LT_INLINE u32 lt_log_octave_f32(u32 bits) {
+    return (bits - lt_to_bits_f32(0x1.6a09e6p-1f)) & 0xff800000u;
+}
+
+// The k, in the exponent field's place, that puts x / 2^k in [sqrt(1/2), sqrt(2)), from x's bits.
+LT_INLINE u64 lt_log_octave_f64(u64 bits) {
+    return (bits - lt_to_bits_f64(0x1.6a09e667f3bcdp-1)) & 0xfff0000000000000ull;
+}
+
+// That k as a number. AVX2 can neither shift nor convert signed 64-bit integers.
+LT_INLINE f64 lt_log_octave_number_f64(u64 octave) {
+    const f64 shifter = 0x1.8p52 + 2048;
+    return lt_from_bits_f64((octave >> 52) ^ lt_to_bits_f64(shifter)) - shifter;
+}
+
+// Splits a positive, finite x into 2^k (1 + f), with 1 + f in [sqrt(1/2), sqrt(2)), and returns f.
+LT_INLINE f32 lt_log_split_f32(f32 x, f32 *k) {
+    // A denormal is normalised, and its exponent then lowered past the bottom of the field.
+    u32 extended = lt_to_bits_f32(x * 0x1p23f) - (23u << 23);
+    u32 bits = x < 0x1p-126f ? extended : lt_to_bits_f32(x);
+    u32 octave = lt_log_octave_f32(bits);
+    *k = (f32)((i32)octave >> 23);
+    return lt_from_bits_f32(bits - octave) - 1;
+}
+
+// Splits a positive, finite x into 2^k (1 + f), with 1 + f in [sqrt(1/2), sqrt(2)), and returns f.
+LT_INLINE f64 lt_log_split_f64(f64 x, f64 *k) {
+    // A denormal is normalised, and its exponent then lowered past the bottom of the field.
+    u64 extended = lt_to_bits_f64(x * 0x1p52) - (52ull << 52);
+    u64 bits = x < 0x1p-1022 ? extended : lt_to_bits_f64(x);
+    u64 octave = lt_log_octave_f64(bits);
+    *k = lt_log_octave_number_f64(octave);
+    return lt_from_bits_f64(bits - octave) - 1;
+}
+
+// (ln(1 + f) - f) / f^2 for 1 + f in [sqrt(1/2), sqrt(2)], which gives ln(1 + f) to 2^-27.8.
+LT_INLINE f32 lt_log_series_f32(f32 f) {
+    f32 p = -0x1.381358p-4f;
+    p = __builtin_fmaf(p, f, 0x1.08740ep-3f);
+    p = __builtin_fmaf(p, f, -0x1.0f516cp-3f);
+    p = __builtin_fmaf(p, f, 0x1.226c7cp-3f);
+    p = __builtin_fmaf(p, f, -0x1.5423f4p-3f);
+    p = __builtin_fmaf(p, f, 0x1.99a41ep-3f);
+    p = __builtin_fmaf(p, f, -0x1.000438p-2f);
+    p = __builtin_fmaf(p, f, 0x1.55555p-2f);
+    p = __builtin_fmaf(p, f, -0x1.fffff8p-2f);
+    return p;
+}
+
+// ln(1 + f) - f for 1 + f in [sqrt(1/2), sqrt(2)], from ln(1 + f) = 2 atanh s with s = f / (2 + f)
+// and 2s = f - sf. The fit is (2 atanh s - 2s) / s^3 on |s| <= 0.1716, to 2^-59.5.
+LT_INLINE f64 lt_log_tail_f64(f64 f) {
+    f64 s = f / (2 + f), z = s * s;
+    f64 p = 0x1.2f044e1ad0735p-3;
+    p = __builtin_fma(p, z, 0x1.39a1db6822a61p-3);
+    p = __builtin_fma(p, z, 0x1.74663d6380562p-3);
+    p = __builtin_fma(p, z, 0x1.c71c521265a51p-3);
+    p = __builtin_fma(p, z, 0x1.24924941e331p-2);
+    p = __builtin_fma(p, z, 0x1.999999997ff04p-2);
+    p = __builtin_fma(p, z, 0x1.5555555555592p-1);
+    return s * __builtin_fma(z, p, -f);
+}
+
+// A logarithm of x, given the value y that is right if x is positive and finite.
+LT_INLINE f32 lt_log_limits_f32(f32 x, f32 y) {
+    y = lt_blend_f32(x < __builtin_inff(), y, x);
+    y = lt_blend_f32(x == 0, -__builtin_inff(), y);
+    return lt_from_bits_f32(lt_to_bits_f32(y) | -(u32)(x < 0));  // All ones is a NaN.
+}
+
+// A logarithm of x, given the value y that is right if x is positive and finite.
+LT_INLINE f64 lt_log_limits_f64(f64 x, f64 y) {
+    y = lt_blend_f64(x < __builtin_inf(), y, x);
+    y = lt_blend_f64(x == 0, -__builtin_inf(), y);
+    return lt_from_bits_f64(lt_to_bits_f64(y) | -(u64)(x < 0));  // All ones is a NaN.
+}
+
+LT_INLINE f32 lt_log_f32(f32 x) {
+    const f32 ln2 = 0x1.62e43p-1f;
+    f32 k, f = lt_log_split_f32(x, &k);
+    f32 rest = __builtin_fmaf(f * f, lt_log_series_f32(f), f);
+    return lt_log_limits_f32(x, __builtin_fmaf(k, ln2, rest));
+}
+
+LT_INLINE f64 lt_log_f64(f64 x) {
+    const f64 ln2 = 0x1.62e42fefa39efp-1;
+    f64 k, f = lt_log_split_f64(x, &k);
+    return lt_log_limits_f64(x, __builtin_fma(k, ln2, f + lt_log_tail_f64(f)));
+}
+
+LT_INLINE f32 lt_log2_f32(f32 x) {
+    const f32 log2_e = 0x1.715476p0f, log2_e_low = 0x1.4ae0cp-26f;
+    f32 k, f = lt_log_split_f32(x, &k);
+    f32 small = f * __builtin_fmaf(f * log2_e, lt_log_series_f32(f), log2_e_low);
+    return lt_log_limits_f32(x, k + __builtin_fmaf(f, log2_e, small));
+}
+
+LT_INLINE f64 lt_log2_f64(f64 x) {
+    const f64 log2_e = 0x1.71547652b82fep0, log2_e_low = 0x1.777d0ffda0d24p-56;
+    f64 k, f = lt_log_split_f64(x, &k);
+    f64 small = __builtin_fma(lt_log_tail_f64(f), log2_e, f * log2_e_low);
+    return lt_log_limits_f64(x, k + __builtin_fma(f, log2_e, small));
+}
+
+// Summed from the smallest term up, so that powers of ten come out exact.
+LT_INLINE f32 lt_log10_f32(f32 x) {
+    const f32 log_e = 0x1.bcb7b2p-2f, log_e_low = -0x1.5b235ep-27f;
+    const f32 log_2 = 0x1.344136p-2f, log_2_low = -0x1.ec10cp-27f;
+    f32 k, f = lt_log_split_f32(x, &k);
+    f32 tail = __builtin_fmaf(f * log_e, lt_log_series_f32(f), log_e_low);
+    f32 rest = __builtin_fmaf(f, log_e, __builtin_fmaf(f, tail, k * log_2_low));
+    return lt_log_limits_f32(x, __builtin_fmaf(k, log_2, rest));
+}
+
+// Summed from the smallest term up, so that powers of ten come out exact.
+LT_INLINE f64 lt_log10_f64(f64 x) {
+    const f64 log_e = 0x1.bcb7b1526e50ep-2, log_e_low = 0x1.95355baaafad3p-57;
+    const f64 log_2 = 0x1.34413509f79ffp-2, log_2_low = -0x1.9dc1da994fd21p-59;
+    f64 k, f = lt_log_split_f64(x, &k);
+    f64 lows = __builtin_fma(f, log_e_low, k * log_2_low);
+    f64 rest = __builtin_fma(f, log_e, __builtin_fma(lt_log_tail_f64(f), log_e, lows));
+    return lt_log_limits_f64(x, __builtin_fma(k, log_2, rest));
+}
+
+// The rounded 1 + x only chooses k; f = x / 2^k - (1 - 2^-k) keeps the bits that it lost.
+// 2^-k is built four times too large, so that it is normal for every k.
+LT_INLINE f32 lt_log1p_f32(f32 x) {
+    const f32 ln2 = 0x1.62e43p-1f;
+    u32 octave = lt_log_octave_f32(lt_to_bits_f32(1 + x));
+    f32 offset = __builtin_fmaf(lt_from_bits_f32(lt_to_bits_f32(4.0f) - octave), -0.25f, 1.0f);
+    f32 f = lt_from_bits_f32(lt_to_bits_f32(x) - octave) - offset;
+    f32 rest = __builtin_fmaf(f * f, lt_log_series_f32(f), f);
+    f32 y = __builtin_fmaf((f32)(i32)octave, ln2 * 0x1p-23f, rest);
+    return lt_log_limits_f32(1 + x, __builtin_copysignf(y, x));
+}
+
+// The rounded 1 + x only chooses k; f = x / 2^k - (1 - 2^-k) keeps the bits that it lost.
+// 2^-k is built four times too large, so that it is normal for every k.
+LT_INLINE f64 lt_log1p_f64(f64 x) {
+    const f64 ln2 = 0x1.62e42fefa39efp-1;
+    u64 octave = lt_log_octave_f64(lt_to_bits_f64(1 + x));
+    f64 offset = __builtin_fma(lt_from_bits_f64(lt_to_bits_f64(4.0) - octave), -0.25, 1.0);
+    f64 f = lt_from_bits_f64(lt_to_bits_f64(x) - octave) - offset;
+    f64 y = __builtin_fma(lt_log_octave_number_f64(octave), ln2, f + lt_log_tail_f64(f));
+    return lt_log_limits_f64(1 + x, __builtin_copysign(y, x));
+}
+
+// The largest |x| for which three words of pi / 2 reduce the argument well enough.
+static const f32 lt_near_limit_f32 = 0x1p20f;
+
+// The largest |x| for which three words of pi / 2 reduce the argument well enough.
+static const f64 lt_near_limit_f64 = 0x1p40;
+
+// sin(a + quarters pi / 2), by Cody and Waite's reduction a = k pi / 2 + r. The fits are
+// (sin r - r) / r^3 to 2^-27.3 and (cos r - 1) / r^2 to 2^-32.1, on |r| <= 0.83: wider than pi / 4,
+// since the rounding of 2 / pi can misjudge a large k.
+LT_INLINE f32 lt_sin_turned_f32(f32 a, u32 quarters) {
+    const f32 shifter = 0x1.8p23f, per_quarter = 0x1.45f306p-1f;
+    const f32 quarter[] = {0x1.921fb6p0f, -0x1.777a5cp-25f, -0x1.ee59dap-50f};
+    f32 shifted = __builtin_fmaf(a, per_quarter, shifter), k = shifted - shifter;
+    f32 r = __builtin_fmaf(k, -quarter[0], a);
+    r = __builtin_fmaf(k, -quarter[1], r);
+    r = __builtin_fmaf(k, -quarter[2], r);
+    f32 z = r * r;
+    f32 s = -0x1.9862b4p-13f;
+    s = __builtin_fmaf(s, z, 0x1.110486p-7f);
+    s = __builtin_fmaf(s, z, -0x1.55553ep-3f);
+    f32 c = 0x1.993afp-16f;
+    c = __builtin_fmaf(c, z, -0x1.6c09bep-10f);
+    c = __builtin_fmaf(c, z, 0x1.555546p-5f);
+    c = __builtin_fmaf(c, z, -0x1p-1f);
+    u32 quadrant = lt_to_bits_f32(shifted) + quarters;
+    f32 y = quadrant & 1 ? __builtin_fmaf(c, z, 1.0f) : __builtin_fmaf(r * z, s, r);
+    return lt_from_bits_f32(lt_to_bits_f32(y) ^ (quadrant >> 1 << 31));
+}
+
+// sin(a + quarters pi / 2), by Cody and Waite's reduction a = k pi / 2 + r. The fits are
+// (sin r - r) / r^3 to 2^-57.9 and (cos r - 1) / r^2 to 2^-63.9, on |r| <= 0.7855.
+LT_INLINE f64 lt_sin_turned_f64(f64 a, u64 quarters) {
+    const f64 shifter = 0x1.8p52, per_quarter = 0x1.45f306dc9c883p-1;
+    const f64 quarter[] = {0x1.921fb54442d18p0, 0x1.1a62633145c07p-54, -0x1.f1976b7ed8fbcp-110};
+    f64 shifted = __builtin_fma(a, per_quarter, shifter), k = shifted - shifter;
+    f64 r = __builtin_fma(k, -quarter[0], a);
+    r = __builtin_fma(k, -quarter[1], r);
+    r = __builtin_fma(k, -quarter[2], r);
+    f64 z = r * r;
+    f64 s = 0x1.5d8b559ecfc3ep-33;
+    s = __builtin_fma(s, z, -0x1.ae5e4b840cf8ep-26);
+    s = __builtin_fma(s, z, 0x1.71de35552b894p-19);
+    s = __builtin_fma(s, z, -0x1.a01a019be921ap-13);
+    s = __builtin_fma(s, z, 0x1.111111110f73p-7);
+    s = __builtin_fma(s, z, -0x1.5555555555548p-3);
+    f64 c = -0x1.8fa649fb806cp-37;
+    c = __builtin_fma(c, z, 0x1.1ee9db6b79e5dp-29);
+    c = __builtin_fma(c, z, -0x1.27e4f7f116c35p-22);
+    c = __builtin_fma(c, z, 0x1.a01a019c8ea4bp-16);
+    c = __builtin_fma(c, z, -0x1.6c16c16c15012p-10);
+    c = __builtin_fma(c, z, 0x1.555555555554bp-5);
+    c = __builtin_fma(c, z, -0x1p-1);
+    u64 quadrant = lt_to_bits_f64(shifted) + quarters;
+    f64 y = quadrant & 1 ? __builtin_fma(c, z, 1.0) : __builtin_fma(r * z, s, r);
+    return lt_from_bits_f64(lt_to_bits_f64(y) ^ (quadrant >> 1 << 63));
+}
+
+// Right up to the near limit, and for infinities and NaN. The sign goes round, to preserve -0.
+LT_INLINE f32 lt_sin_near_f32(f32 x) {
+    u32 sign = lt_to_bits_f32(x) & (1u << 31);
+    return lt_from_bits_f32(lt_to_bits_f32(lt_sin_turned_f32(__builtin_fabsf(x), 0)) ^ sign);
+}
+
+// Right up to the near limit, and for infinities and NaN. The sign goes round, to preserve -0.
+LT_INLINE f64 lt_sin_near_f64(f64 x) {
+    u64 sign = lt_to_bits_f64(x) & (1ull << 63);
+    return lt_from_bits_f64(lt_to_bits_f64(lt_sin_turned_f64(__builtin_fabs(x), 0)) ^ sign);
+}
+
+// Right up to the near limit, and for infinities and NaN.
+LT_INLINE f32 lt_cos_near_f32(f32 x) {
+    return lt_sin_turned_f32(x, 1);
+}
+
+// Right up to the near limit, and for infinities and NaN.
+LT_INLINE f64 lt_cos_near_f64(f64 x) {
+    return lt_sin_turned_f64(x, 1);
+}
+
+// Right everywhere, but the library call keeps a loop scalar.
+LT_INLINE f32 lt_sin_f32(f32 x) {
+    return __builtin_fabsf(x) > lt_near_limit_f32 ? (f32)__builtin_sin(x) : lt_sin_near_f32(x);
+}
+
+// Right everywhere, but the library call keeps a loop scalar.
+LT_INLINE f64 lt_sin_f64(f64 x) {
+    return __builtin_fabs(x) > lt_near_limit_f64 ? __builtin_sin(x) : lt_sin_near_f64(x);
+}
+
+// Right everywhere, but the library call keeps a loop scalar.
+LT_INLINE f32 lt_cos_f32(f32 x) {
+    return __builtin_fabsf(x) > lt_near_limit_f32 ? (f32)__builtin_cos(x) : lt_cos_near_f32(x);
+}
+
+// Right everywhere, but the library call keeps a loop scalar.
+LT_INLINE f64 lt_cos_f64(f64 x) {
+    return __builtin_fabs(x) > lt_near_limit_f64 ? __builtin_cos(x) : lt_cos_near_f64(x);
+}
+
+// x^y from |x|^y: C99's rules for negative bases and for the results that are always 1.
+LT_INLINE f32 lt_pow_cases_f32(f32 x, f32 y, f32 magnitude) {
+    f32 whole = __builtin_rintf(y), half = 0.5f * whole;
+    f32 flipped = lt_blend_f32(__builtin_rintf(half) == half, magnitude, __builtin_copysignf(magnitude, x));
+    f32 fractional = lt_blend_f32((x < 0) & (x > -__builtin_inff()), __builtin_nanf(""), magnitude);
+    f32 result = lt_blend_f32(whole == y, flipped, fractional);
+    return lt_blend_f32((y == 0) | (x == 1) | ((x == -1) & (__builtin_fabsf(y) == __builtin_inff())), 1.0f, result);
+}
+
+// x^y from |x|^y: C99's rules for negative bases and for the results that are always 1.
+LT_INLINE f64 lt_pow_cases_f64(f64 x, f64 y, f64 magnitude) {
+    f64 whole = __builtin_rint(y), half = 0.5 * whole;
+    f64 flipped = lt_blend_f64(__builtin_rint(half) == half, magnitude, __builtin_copysign(magnitude, x));
+    f64 fractional = lt_blend_f64((x < 0) & (x > -__builtin_inf()), __builtin_nan(""), magnitude);
+    f64 result = lt_blend_f64(whole == y, flipped, fractional);
+    return lt_blend_f64((y == 0) | (x == 1) | ((x == -1) & (__builtin_fabs(y) == __builtin_inf())), 1.0, result);
+}
+
+// 2^(y log2 |x|) in f64, with series only as long as an f32 result needs. With s = f / (2 + f), the
+// fits are log2(1 + f) / s on |s| <= 0.1716, to 2^-37.8, and (2^r - 1) / r on |r| <= 1/2, to 2^-34.3.
+LT_INLINE f32 lt_pow_f32(f32 x, f32 y) {
+    const f64 shifter = 0x1.8p52 + 1023;
+    f32 a = __builtin_fabsf(x), k;
+    f64 f = lt_log_split_f32(a, &k), s = f / (2 + f), z = s * s;
+    f64 q = 0x1.5ceb085306fddp-2;
+    q = __builtin_fma(q, z, 0x1.a58d5ff6d6ae2p-2);
+    q = __builtin_fma(q, z, 0x1.27778048ee83p-1);
+    q = __builtin_fma(q, z, 0x1.ec709d123d80ep-1);
+    q = __builtin_fma(q, z, 0x1.71547652bee7ep1);
+    f64 exponent = lt_confine_f64(y * __builtin_fma(q, s, lt_log_limits_f32(a, k)), -160.0, 160.0);
+    f64 shifted = exponent + shifter, r = exponent - (shifted - shifter);
+    f64 p = 0x1.fde5e5ee1b29ep-17;
+    p = __builtin_fma(p, r, 0x1.445c821628e01p-13);
+    p = __builtin_fma(p, r, 0x1.5d8a8610837f6p-10);
+    p = __builtin_fma(p, r, 0x1.3b29f3a02c433p-7);
+    p = __builtin_fma(p, r, 0x1.c6b08ac05e0c7p-5);
+    p = __builtin_fma(p, r, 0x1.ebfbe07783126p-3);
+    p = __builtin_fma(p, r, 0x1.62e42ff0e199ap-1);
+    f64 scale = lt_from_bits_f64(lt_to_bits_f64(shifted) << 52);
+    return lt_pow_cases_f32(x, y, (f32)(__builtin_fma(p, r, 1.0) * scale));
+}
+
+// a + b rounded, with the rounding error added to *low. Needs |a| >= |b| or a = 0 (Dekker, 1971).
+LT_INLINE f64 lt_wide_sum_f64(f64 a, f64 b, f64 *low) {
+    f64 sum = a + b;
+    *low += (a - sum) + b;
+    return sum;
+}
+
+// ln x as the result plus *low, to about 2^-64, for positive, finite x. With s = f / (2 + f),
+// ln(1 + f) = 2s + 2s^3 / 3 + s^5 p(s^2), and the first two terms are carried in two words.
+// The fit is on |s| <= 0.1716, to 2^-73.5.
+LT_INLINE f64 lt_wide_log_f64(f64 x, f64 *low) {
+    const f64 ln2 = 0x1.62e42fefa39efp-1, ln2_low = 0x1.abc9e3b39803fp-56;
+    const f64 two_thirds = 0x1.5555555555555p-1, two_thirds_low = 0x1.5555555555555p-55;
+    f64 k, f = lt_log_split_f64(x, &k);
+    f64 inverse = 1 / (2 + f), s = f * inverse;
+    f64 s_low = __builtin_fma(-s, f, __builtin_fma(s, -2.0, f)) * inverse;
+    f64 z = s * s, z_low = __builtin_fma(s, s, -z);
+    f64 cube = s * z, cube_low = __builtin_fma(s, z_low, __builtin_fma(s, z, -cube));
+    f64 p = 0x1.eac63701ba647p-4;
+    p = __builtin_fma(p, z, 0x1.de3d63cb47c7cp-4);
+    p = __builtin_fma(p, z, 0x1.11206f71f2d25p-3);
+    p = __builtin_fma(p, z, 0x1.3b1364c7e97a3p-3);
+    p = __builtin_fma(p, z, 0x1.745d182959fb6p-3);
+    p = __builtin_fma(p, z, 0x1.c71c71c5968c3p-3);
+    p = __builtin_fma(p, z, 0x1.2492492492f51p-2);
+    p = __builtin_fma(p, z, 0x1.9999999999996p-2);
+    f64 factor_low = two_thirds_low, factor = lt_wide_sum_f64(two_thirds, z * p, &factor_low);
+    f64 tail = cube * factor, octaves = k * ln2;
+    f64 error = __builtin_fma(cube, factor, -tail) + __builtin_fma(cube, factor_low, cube_low * factor);
+    // s_low enters through the derivative, 2 / (1 - s^2).
+    error = __builtin_fma(2 * s_low, __builtin_fma(z, z, z) + 1, error);
+    error += __builtin_fma(k, ln2_low, __builtin_fma(k, ln2, -octaves));
+    f64 sum = lt_wide_sum_f64(octaves, lt_wide_sum_f64(2 * s, tail, &error), &error);
+    *low = 0;
+    return lt_wide_sum_f64(sum, error, low);
+}
+
+// e^(x + low) for a tiny `low`. Only the last rounding matters, so exact powers come out exact.
+LT_INLINE f64 lt_wide_exp_f64(f64 x, f64 low) {
+    const f64 shifter = 0x1.8p52 + 1022, log2_e = 0x1.71547652b82fep0;
+    const f64 ln2 = 0x1.62e42fefa39efp-1, ln2_low = 0x1.abc9e3b39803fp-56;
+    low = lt_blend_f64(__builtin_fabs(x) < 750, low, 0.0);
+    x = lt_confine_f64(x, -752.75, 710.0);
+    f64 shifted = __builtin_fma(x, log2_e, shifter), k = shifted - shifter;
+    f64 r = __builtin_fma(k, -ln2, x), r_low = __builtin_fma(k, -ln2_low, low);
+    f64 tail = 0, head = lt_wide_sum_f64(1.0, r, &tail);
+    tail = __builtin_fma(r * r, lt_exp_series_f64(r), tail);
+    return lt_exp_scale_f64(head + __builtin_fma(r_low, head + tail, tail), shifted, x);
+}
+
+// e^(y ln |x|). The exponent reaches 745, so it needs ten more bits than an f64 has.
+LT_INLINE f64 lt_pow_f64(f64 x, f64 y) {
+    f64 a = __builtin_fabs(x), ln_low, ln = lt_log_limits_f64(a, lt_wide_log_f64(a, &ln_low));
+    f64 exponent = y * ln, exponent_low = __builtin_fma(y, ln_low, __builtin_fma(y, ln, -exponent));
+    return lt_pow_cases_f64(x, y, lt_wide_exp_f64(exponent, exponent_low));
+}
