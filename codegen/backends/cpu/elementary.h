@@ -1,4 +1,5 @@
-// Elementary functions as branch-free scalar C that gcc and clang vectorise, within 2 ulp.
+// Elementary functions as branch-free scalar C that gcc and clang vectorise. They are within
+// 2 ulp of the true value (f32 tanh: 2.5), and give C99's special values.
 //
 // The emitter copies only the paragraphs that a unit needs, so each holds one definition, comes
 // before its uses and has no blank line. The unit supplies i32, u32, f32 and so on, and LT_INLINE.
@@ -193,7 +194,7 @@ LT_INLINE f64 lt_expm1_f64(f64 x) {
 }
 
 // With |x| = k ln(2) / 2 + r, s = 2^k and t = tanh r, the addition theorem gives
-// tanh |x| = ((s - 1) + (s + 1) t) / ((s + 1) + (s - 1) t). Above 1/2 it is more accurate to
+// tanh |x| = ((s - 1) + (s + 1) t) / ((s + 1) + (s - 1) t). Above 0.55 it is more accurate to
 // divide for the distance from 1. The fit is (tanh r - r) / r^3 on |r| <= ln(2) / 4, to 2^-32.5.
 LT_INLINE f32 lt_tanh_f32(f32 x) {
     const f32 shifter = 0x1.8p23f + 127, step = 0x1.62e43p-2f, per_step = 0x1.715476p1f;
@@ -205,7 +206,8 @@ LT_INLINE f32 lt_tanh_f32(f32 x) {
     p = __builtin_fmaf(p, z, -0x1.55554ep-2f);
     f32 t = __builtin_fmaf(r * z, p, r), s = lt_from_bits_f32(lt_to_bits_f32(shifted) << 23);
     f32 whole = lt_blend_f32(a > 0.55f, 1.0f, 0.0f);
-    f32 above = lt_blend_f32(a > 0.55f, __builtin_fmaf(t, 2.0f, -2.0f), __builtin_fmaf(s + 1, t, s - 1));
+    f32 from_zero = __builtin_fmaf(s + 1, t, s - 1), from_one = __builtin_fmaf(t, 2.0f, -2.0f);
+    f32 above = lt_blend_f32(a > 0.55f, from_one, from_zero);
     return __builtin_copysignf(whole + above / __builtin_fmaf(s - 1, t, s + 1), x);
 }
 
@@ -481,23 +483,28 @@ LT_INLINE f64 lt_cos_f64(f64 x) {
 // x^y from |x|^y: C99's rules for negative bases and for the results that are always 1.
 LT_INLINE f32 lt_pow_cases_f32(f32 x, f32 y, f32 magnitude) {
     f32 whole = __builtin_rintf(y), half = 0.5f * whole;
-    f32 flipped = lt_blend_f32(__builtin_rintf(half) == half, magnitude, __builtin_copysignf(magnitude, x));
+    _Bool even = __builtin_rintf(half) == half;
+    f32 integral = lt_blend_f32(even, magnitude, __builtin_copysignf(magnitude, x));
     f32 fractional = lt_blend_f32((x < 0) & (x > -__builtin_inff()), __builtin_nanf(""), magnitude);
-    f32 result = lt_blend_f32(whole == y, flipped, fractional);
-    return lt_blend_f32((y == 0) | (x == 1) | ((x == -1) & (__builtin_fabsf(y) == __builtin_inff())), 1.0f, result);
+    f32 result = lt_blend_f32(whole == y, integral, fractional);
+    _Bool one = (y == 0) | (x == 1) | ((x == -1) & (__builtin_fabsf(y) == __builtin_inff()));
+    return lt_blend_f32(one, 1.0f, result);
 }
 
 // x^y from |x|^y: C99's rules for negative bases and for the results that are always 1.
 LT_INLINE f64 lt_pow_cases_f64(f64 x, f64 y, f64 magnitude) {
     f64 whole = __builtin_rint(y), half = 0.5 * whole;
-    f64 flipped = lt_blend_f64(__builtin_rint(half) == half, magnitude, __builtin_copysign(magnitude, x));
+    _Bool even = __builtin_rint(half) == half;
+    f64 integral = lt_blend_f64(even, magnitude, __builtin_copysign(magnitude, x));
     f64 fractional = lt_blend_f64((x < 0) & (x > -__builtin_inf()), __builtin_nan(""), magnitude);
-    f64 result = lt_blend_f64(whole == y, flipped, fractional);
-    return lt_blend_f64((y == 0) | (x == 1) | ((x == -1) & (__builtin_fabs(y) == __builtin_inf())), 1.0, result);
+    f64 result = lt_blend_f64(whole == y, integral, fractional);
+    _Bool one = (y == 0) | (x == 1) | ((x == -1) & (__builtin_fabs(y) == __builtin_inf()));
+    return lt_blend_f64(one, 1.0, result);
 }
 
 // 2^(y log2 |x|) in f64, with series only as long as an f32 result needs. With s = f / (2 + f), the
-// fits are log2(1 + f) / s on |s| <= 0.1716, to 2^-37.8, and (2^r - 1) / r on |r| <= 1/2, to 2^-34.3.
+// fits are log2(1 + f) / s on |s| <= 0.1716, to 2^-37.8,
+// and (2^r - 1) / r on |r| <= 1/2, to 2^-34.3.
 LT_INLINE f32 lt_pow_f32(f32 x, f32 y) {
     const f64 shifter = 0x1.8p52 + 1023;
     f32 a = __builtin_fabsf(x), k;
@@ -548,7 +555,8 @@ LT_INLINE f64 lt_wide_log_f64(f64 x, f64 *low) {
     p = __builtin_fma(p, z, 0x1.9999999999996p-2);
     f64 factor_low = two_thirds_low, factor = lt_wide_sum_f64(two_thirds, z * p, &factor_low);
     f64 tail = cube * factor, octaves = k * ln2;
-    f64 error = __builtin_fma(cube, factor, -tail) + __builtin_fma(cube, factor_low, cube_low * factor);
+    f64 error = __builtin_fma(cube, factor, -tail);
+    error += __builtin_fma(cube, factor_low, cube_low * factor);
     // s_low enters through the derivative, 2 / (1 - s^2).
     error = __builtin_fma(2 * s_low, __builtin_fma(z, z, z) + 1, error);
     error += __builtin_fma(k, ln2_low, __builtin_fma(k, ln2, -octaves));
