@@ -1,0 +1,392 @@
+"""Runs `CupyDevice` with no driver, against a stand-in that is held to the installed CuPy.
+
+Every name that the device uses must exist in the real CuPy, and every call must fit the real
+signature. Only the results are made up.
+"""
+
+import ast
+import ctypes
+import functools
+import importlib.util
+import inspect
+import re
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from codegen.backends.cuda import cupy_device, nvrtc
+from codegen.backends.cuda.device import Gemm, Properties
+from codegen.errors import BackendUnavailableError
+
+cupy = pytest.importorskip("cupy", reason="CuPy is not installed")
+
+SOURCE = 'extern "C" __global__ void fill(int* x) { *x = 1; }'
+PROPERTIES = {
+    "name": b"Stand-in",
+    "major": 8,
+    "minor": 6,
+    "multiProcessorCount": 10,
+    "cooperativeLaunch": 1,
+}
+
+
+@functools.cache
+def binary(module):
+    return Path(importlib.util.find_spec(module).origin).read_bytes()
+
+
+def parse_signature(text):
+    """The signature that Cython embeds in a docstring, such as `f(int a, *, b=None)`."""
+    parameters = re.match(r"[\w.]+\((.*)\)", text)[1]
+    parameters = re.sub(r"(^|, )(?:[\w.]+ )+(?=\w+(?:[=,]|$))", r"\1", parameters)
+    parameters = re.sub(r"(: [^,=]+)?( ?=[^,]+)?", lambda m: "=None" if m[2] else "", parameters)
+    return inspect.signature(eval(f"lambda {parameters}: None"))
+
+
+def signature_of(real):
+    try:
+        return inspect.signature(real)
+    except ValueError:
+        return parse_signature(real.__doc__)
+
+
+class Held:
+    """Stands for `real`, a module, a class's instance or a function, and logs the calls made."""
+
+    def __init__(self, real, results, log, **values):
+        vars(self).update(_real=real, _results=results, _log=log, _values=values)
+
+    def __getattr__(self, name):
+        if name == "cublas":
+            assert "'cublas'" in inspect.getsource(cupy.cuda.__getattr__)
+            return self._results["cublas"]()
+        if name == "ndarray":
+            return Array
+        real = getattr(self._real, name)
+        if name in self._values:
+            return self._values[name]
+        if inspect.isclass(real) and issubclass(real, Exception):
+            return real
+        if inspect.isclass(self._real):
+            return functools.partial(Held(real, self._results, self._log), self)
+        return Held(real, self._results, self._log)
+
+    def __call__(self, *arguments, **keywords):
+        name = self._real.__name__
+        bound = signature_of(self._real).bind(*arguments, **keywords).arguments
+        self._log.append((name, {key: bound[key] for key in bound if key != "self"}))
+        return self._results.get(name, lambda *_, **__: None)(*arguments, **keywords)
+
+    def __enter__(self):
+        self.__getattr__("__enter__")()
+        return self
+
+    def __exit__(self, *failure):
+        self.__getattr__("__exit__")(*failure)
+
+
+class Array(Held):
+    pass
+
+
+class Function:
+    """`cupy.cuda.Function`, whose call embeds no signature but can be tried on a blank instance."""
+
+    ptr = 77
+
+    def __init__(self, log):
+        assert hasattr(cupy.cuda.Function, "ptr")
+        self.log = log
+
+    def __call__(self, *arguments, **keywords):
+        # Arguments are parsed before CUDA is asked for anything, so a wrong one is a TypeError.
+        with pytest.raises(RuntimeError, match=r"cudaError|CUDA_ERROR"):
+            cupy.cuda.Function.__new__(cupy.cuda.Function)(*arguments, **keywords)
+        self.log.append(("Function", {"arguments": arguments, **keywords}))
+
+
+class Cublas:
+    """Column-major BLAS on host memory. CuPy's module cannot be imported without the real
+    library, so its signatures are read from its binary.
+    """
+
+    CUBLAS_OP_N, CUBLAS_OP_T, CUBLAS_POINTER_MODE_HOST, CUBLAS_DEFAULT_MATH = 0, 1, 0, 0
+
+    def __init__(self):
+        self.modes = {"Pointer": 1, "Math": 3}  # the user's: device pointers and TF32
+        for name in dir(Cublas):
+            assert not name.startswith("CUBLAS") or name.encode() in self.binary()
+
+    @staticmethod
+    def binary():
+        return binary("cupy_backends.cuda.libs.cublas")
+
+    def __getattr__(self, name):
+        signature = parse_signature(
+            re.search(rb"%b\(intptr_t handle[^)]*\)" % name.encode(), self.binary())[0].decode()
+        )
+
+        def call(*arguments):
+            given = SimpleNamespace(**signature.bind(*arguments).arguments)
+            if name.endswith("gemmStridedBatched"):
+                return self.multiply(np.dtype("fdFD"["sdcz".index(name[0])]), given)
+            if name.startswith("set"):
+                self.modes[name[3:-4]] = given.mode
+            return self.modes[name[3:-4]]
+
+        return call
+
+    def multiply(self, dtype, given):
+        def matrices(address, rows, columns, leading, stride, transposed=False):
+            if transposed:
+                return matrices(address, columns, rows, leading, stride).mT
+            assert leading >= rows
+            first = np.frombuffer((ctypes.c_char * dtype.itemsize).from_address(address), dtype)
+            strides = np.array([stride, 1, leading]) * dtype.itemsize
+            shape = given.batchCount, rows, columns
+            return np.lib.stride_tricks.as_strided(first, shape, strides)
+
+        assert self.modes == {"Pointer": 0, "Math": 0}
+        a = matrices(given.A, given.m, given.k, given.lda, given.strideA, given.transa)
+        b = matrices(given.B, given.k, given.n, given.ldb, given.strideB, given.transb)
+        c = matrices(given.C, given.m, given.n, given.ldc, given.strideC)
+        c[...] = matrices(given.alpha, 1, 1, 1, 0) * (a @ b) + matrices(given.beta, 1, 1, 1, 0) * c
+
+
+class Rig:
+    def __init__(self):
+        self.log, self.blas = [], Cublas()
+        self.results = {
+            "getDeviceCount": lambda: 2,
+            "getDevice": lambda: 1,
+            "getDeviceProperties": lambda ordinal: PROPERTIES,
+            "Device": lambda ordinal: self.held(cupy.cuda.Device),
+            "empty": lambda shape, dtype: self.array(),
+            "from_dlpack": lambda producer: producer.array,
+            "RawModule": lambda path: self.held(cupy.RawModule),
+            "get_function": lambda module, name: self.kernel(name),
+            "occupancyMaxActiveBlocksPerMultiprocessor": lambda *_: 3,
+            "Stream": lambda **_: self.held(cupy.cuda.Stream),
+            "get_current_stream": lambda: self.stream(),
+            "end_capture": lambda stream: self.held(cupy.cuda.Graph),
+            "cublas": lambda: self.blas,
+        }
+
+    def held(self, real, **values):
+        return Held(real, self.results, self.log, **values)
+
+    def stream(self):
+        null = cupy.cuda.Stream.null
+        return SimpleNamespace(ptr=null.ptr + 9, synchronize=self.held(null.synchronize))
+
+    def kernel(self, name):
+        real = cupy.RawKernel(SOURCE, name)
+        assert hasattr(cupy.RawKernel, "kernel")
+        return SimpleNamespace(name=real.name, kernel=Function(self.log))
+
+    def array(self, address=512, contiguous=True, ordinal=1):
+        return Array(
+            *(cupy.ndarray, self.results, self.log),
+            shape=(3,),
+            dtype=np.dtype(np.float32),
+            data=self.held(cupy.cuda.MemoryPointer, ptr=address),
+            device=self.held(cupy.cuda.Device, id=ordinal),
+            flags=self.held(cupy._core.flags.Flags, c_contiguous=contiguous),
+        )
+
+    def take_calls(self):
+        names = [name for name, _ in self.log]
+        self.log.clear()
+        return names
+
+    def fail(self, name, error):
+        def raise_error(*_, **__):
+            raise error
+
+        self.results[name] = raise_error
+
+
+@pytest.fixture(autouse=True)
+def _forget_devices():
+    cupy_device._device.cache_clear()
+    yield
+    cupy_device._device.cache_clear()
+
+
+@pytest.fixture
+def rig(monkeypatch):
+    rig = Rig()
+    monkeypatch.setattr(cupy_device, "_import_cupy", lambda: rig.held(cupy))
+    return rig
+
+
+@pytest.fixture
+def device(rig):
+    try:
+        device = cupy_device.open_device()
+    except BackendUnavailableError:
+        pytest.skip("NVRTC is not installed")
+    rig.log.clear()
+    return device
+
+
+def test_stand_in_rejects_wrong_names_and_signatures(rig):
+    runtime = rig.held(cupy).cuda.runtime
+    with pytest.raises(AttributeError):
+        runtime.getDeviceTotal()
+    with pytest.raises(TypeError):
+        runtime.memsetAsync(0, 0, 0)
+    with pytest.raises(TypeError):
+        rig.array().get(into=None)
+    with pytest.raises(TypeError):
+        Function([])((1,), (1,), (), cooperative=True)
+
+
+def test_every_dotted_name_in_the_source_exists():
+    tree = ast.parse(inspect.getsource(cupy_device))
+    texts = {ast.unparse(node) for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
+    paths = [m[1] for text in texts if (m := re.fullmatch(r"(?:self\._)?cupy\.([\w.]+)", text))]
+    assert "cuda.runtime.getDeviceCount" in paths
+    for path in set(paths) - {"cuda.cublas"}:
+        assert functools.reduce(getattr, path.split("."), cupy) is not None
+
+
+def test_device_is_the_current_one_and_is_cached(rig, device):
+    assert device is cupy_device.open_device(1)
+    assert device is not cupy_device.open_device(0)
+    assert device.properties == Properties("Stand-in", 86, 10, True)
+    with device.activate():
+        assert rig.log[-2:] == [("Device", {"device": 1}), ("__enter__", {})]
+    with pytest.raises(BackendUnavailableError, match="no GPU 2"):
+        cupy_device.open_device(2)
+
+
+def test_full_pool_says_how_much_was_needed(rig, device):
+    assert device.address(device.empty((3,), np.dtype(np.float32))) == 512
+    rig.fail("empty", cupy.cuda.memory.OutOfMemoryError(8000, 0))
+    with pytest.raises(MemoryError, match=r"8,000 bytes\. Free"):
+        device.empty((10, 100), np.dtype(np.float64))
+
+
+@pytest.mark.parametrize("foreign", [False, True])
+@pytest.mark.parametrize("layout", [{}, {"address": 516}, {"contiguous": False}])
+def test_adopt_copies_only_strided_or_misaligned_arrays(rig, device, foreign, layout):
+    array = rig.array(**layout)
+    producer = SimpleNamespace(__dlpack_device__=lambda: (2, 1), array=array)
+    adopted = device.adopt(producer if foreign else array)
+    if layout:
+        assert rig.log[-1] == ("copyto", {"dst": adopted, "src": array})
+    assert (adopted is array) == (not layout)
+
+
+def test_adopt_refuses_arrays_that_are_elsewhere(rig, device):
+    with pytest.raises(ValueError, match="on GPU 0, but this call runs on GPU 1"):
+        device.adopt(rig.array(ordinal=0))
+    for host in np.zeros(3), [1.0]:
+        with pytest.raises(TypeError, match="not on a CUDA device"):
+            device.adopt(host)
+
+
+@pytest.mark.parametrize("pinned", [False, True])
+def test_upload_waits_only_for_a_pinned_source(rig, device, pinned):
+    rig.results["is_memory_pinned"] = lambda address: pinned
+    device.upload(rig.array(), np.zeros(3, np.float32))
+    calls = rig.take_calls()
+    assert calls[0] == "set"
+    assert ("synchronize" in calls) == pinned
+
+
+def test_download_fills_a_new_host_array(rig, device):
+    rig.results["get"] = lambda array, out: out.fill(4)
+    np.testing.assert_array_equal(device.download(rig.array()), np.float32([4] * 3), strict=True)
+
+
+@pytest.mark.parametrize("cooperative", [False, True])
+def test_kernel_is_loaded_from_our_cubin_and_launched(rig, device, cooperative):
+    (kernel,) = device.load(SOURCE, ["fill"], fastmath=False)
+    assert rig.log[0][1] == {"path": str(nvrtc.compile_cubin(SOURCE, 86, fastmath=False))}
+    assert device.resident_blocks(kernel, 256) == 30
+    assert list(rig.log[-1][1].values()) == [77, 256, 0]
+    arguments = np.uintp(0), np.int32(1), np.int64(2)
+    device.launch(kernel, 30, 256, list(arguments), cooperative=cooperative)
+    assert rig.log[-1][1] == {
+        "arguments": ((30,), (256,), arguments),
+        "enable_cooperative_groups": cooperative,
+    }
+    with pytest.raises(ValueError, match="fill cannot run as"):
+        device.launch(kernel, 31 if cooperative else 0, 256, [], cooperative=cooperative)
+
+
+def test_capture_uses_a_private_stream_and_replay_the_current_one(rig, device):
+    replay = device.capture(lambda: rig.log.append(("work", {})))
+    assert rig.log[0] == ("Stream", {"non_blocking": True})
+    assert rig.take_calls()[1:] == ["__enter__", "begin_capture", "work", "end_capture", "__exit__"]
+    replay()
+    assert rig.log == [("launch", {})]
+
+
+def test_failed_capture_is_ended_and_keeps_its_own_error(rig, device):
+    rig.fail("end_capture", cupy.cuda.runtime.CUDARuntimeError(901))
+    with pytest.raises(ZeroDivisionError):
+        device.capture(lambda: 1 / 0)
+    assert rig.take_calls()[-2:] == ["end_capture", "__exit__"]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
+@pytest.mark.parametrize("transpose_a", [False, True])
+@pytest.mark.parametrize("transpose_b", [False, True])
+def test_gemm_is_row_major_and_restores_the_handle(rig, device, dtype, transpose_a, transpose_b):
+    unit = 1 + 2j if "complex" in dtype else 1
+    a = (np.arange(24).reshape(2, 3, 4) * unit).astype(dtype)
+    b = (np.arange(40).reshape(2, 4, 5) - unit).astype(dtype)
+    c = np.ones((2, 3, 5), dtype)
+    stored = a.mT.copy() if transpose_a else a, b.mT.copy() if transpose_b else b, c
+    product = Gemm(c.dtype, 2, 3, 5, 4, transpose_a, transpose_b)
+    device.gemm(product, *(array.ctypes.data for array in stored))
+    np.testing.assert_array_equal(c, a @ b)
+    assert rig.blas.modes == {"Pointer": 1, "Math": 3}
+
+
+def test_gemm_handles_what_cublas_cannot(rig, device):
+    def gemm(m, k, dtype="float32"):
+        device.gemm(Gemm(np.dtype(dtype), 2, m, 5, k, False, False), 16, 32, 48)
+
+    gemm(0, 4)
+    assert not rig.log
+    gemm(3, 0)
+    assert rig.log[-1] == ("memsetAsync", {"ptr": 48, "value": 0, "size": 120, "stream": 9})
+    with pytest.raises(ValueError, match="sizes up to 2,147,483,647"):
+        gemm(2**31, 4)
+    with pytest.raises(TypeError, match="not int32"):
+        gemm(3, 4, "int32")
+    rig.fail("cublas", ImportError())
+    with pytest.raises(BackendUnavailableError, match=r"need cuBLAS.*pip install"):
+        gemm(3, 4)
+
+
+def test_missing_cupy_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    with pytest.raises(BackendUnavailableError, match=r"needs CuPy.*pip install"):
+        cupy_device.open_device()
+
+
+def test_missing_driver_says_what_to_check():
+    if cupy.cuda.is_available():
+        pytest.skip("this machine has a GPU")
+    with pytest.raises(BackendUnavailableError, match=r"no usable GPU.*nvidia-smi"):
+        cupy_device.open_device()
+
+
+def test_missing_nvrtc_says_what_to_install(rig, monkeypatch):
+    from cuda import pathfinder
+
+    def find_nothing(name):
+        raise pathfinder.DynamicLibNotFoundError(name)
+
+    monkeypatch.setattr(pathfinder, "load_nvidia_dynamic_lib", find_nothing)
+    nvrtc._library.cache_clear()
+    with pytest.raises(BackendUnavailableError, match=r"NVRTC.*pip install"):
+        cupy_device.open_device()
