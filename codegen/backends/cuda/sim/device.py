@@ -1,0 +1,298 @@
+"""The device interface on the simulator. It counts what crosses between host and device, and
+refuses what a GPU would refuse or get silently wrong.
+"""
+
+import contextlib
+import functools
+import math
+import os
+import threading
+import weakref
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from codegen.backends.cuda.device import DeviceArray, Gemm, Properties
+from codegen.backends.cuda.sim.kernel import Kernel, KernelFault, load
+from codegen.backends.cuda.sim.memory import Allocation, Memory
+
+_DLPACK_EXTENSION = 12  # kDLExtDev
+_BLOCKS_PER_MULTIPROCESSOR = 2
+_INT_MAX = 2**31 - 1
+_BLAS_TYPES = "float32", "float64", "complex64", "complex128"
+
+
+@dataclass
+class Counters:
+    launches: int = 0  # made one by one: neither recorded nor replayed
+    graph_launches: int = 0
+    uploads: int = 0
+    downloads: int = 0
+    uploaded_bytes: int = 0
+    downloaded_bytes: int = 0
+    synchronisations: int = 0
+    allocations: int = 0
+    library_calls: int = 0
+    kernels: Counter[str] = field(default_factory=Counter)  # runs by name, replays included
+
+    def reset(self) -> None:
+        vars(self).update(vars(Counters()))
+
+
+class SimArray:
+    """A C-contiguous array in simulated device memory, which the host reads only by `get`."""
+
+    def __init__(
+        self,
+        device: "SimDevice",
+        allocation: Allocation,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+    ) -> None:
+        self._device, self._allocation = device, allocation
+        self.shape, self.dtype = shape, dtype
+        self.ndim, self.size, self.nbytes = len(shape), math.prod(shape), allocation.bytes.size
+
+    def get(self) -> NDArray[Any]:
+        return self._device.download(self)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_EXTENSION, 0
+
+    def __dlpack__(self, **options: object) -> NoReturn:
+        raise BufferError("No other library can use simulated device memory. Use `.get()`.")
+
+    def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
+        raise TypeError("Implicit conversion to a NumPy array is not allowed. Use `.get()`.")
+
+    def __repr__(self) -> str:
+        return f"SimArray(shape={self.shape}, dtype={self.dtype})"
+
+
+@dataclass(frozen=True)
+class _Launch:
+    kernel: Kernel
+    blocks: int
+    threads: int
+    cooperative: bool
+    packed: bytes
+    # By argument. Weak, because a CUDA graph does not keep its buffers alive.
+    buffers: dict[int, weakref.ref[Allocation]]
+
+
+class _Capture(threading.local):
+    """Like CuPy's current stream, a capture belongs to one host thread."""
+
+    launches: list[_Launch] | None = None
+
+
+# The scheduler's state and the signal handlers belong to the process, not to one device.
+_lock = threading.RLock()
+
+
+class SimDevice:
+    """Runs each piece of work at once. Tests may change the public attributes."""
+
+    properties = Properties("simulator", architecture=80, multiprocessors=2, cooperative=True)
+
+    def __init__(self) -> None:
+        order = os.environ.get("LAZYTENSOR_SIM_ORDER") or "forward"
+        if order not in ("forward", "reverse"):
+            raise ValueError(f"LAZYTENSOR_SIM_ORDER is {order!r}, but takes forward or reverse.")
+        self.reverse = order == "reverse"  # also guards the start of new arrays, not the end
+        self.capacity = 4 << 30  # bytes
+        self.time_limit = 120.0  # processor seconds for one kernel
+        self.portable = False  # whether kernels loaded from now on switch fibers by ucontext
+        self.counters = Counters()
+        self._memory = Memory()
+        self._capture = _Capture()
+
+    @property
+    def used_bytes(self) -> int:
+        with _lock:
+            return self._memory.used
+
+    def activate(self) -> AbstractContextManager[object]:
+        return contextlib.nullcontext()
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> SimArray:
+        dtype = np.dtype(dtype)
+        size = math.prod(shape) * dtype.itemsize
+        with _lock:
+            if size and size > self.capacity - self.used_bytes:
+                raise MemoryError(
+                    f"The simulated GPU has no room for {size:,} bytes. Free other device "
+                    "arrays, use a smaller problem or dtype, or use backend='cpu'."
+                )
+            allocation = self._memory.allocate(size, guard_start=self.reverse)
+            self.counters.allocations += 1
+        return SimArray(self, allocation, tuple(shape), dtype)
+
+    def adopt(self, array: Any) -> SimArray:
+        if not isinstance(array, SimArray) or array._device is not self:
+            raise TypeError(
+                f"This {type(array).__name__} is not on the simulated device. "
+                "Move it there with lt.to_device."
+            )
+        return array
+
+    def address(self, array: DeviceArray) -> int:
+        return self.adopt(array)._allocation.address
+
+    def upload(self, target: DeviceArray, source: NDArray[Any]) -> None:
+        self._refuse_in_capture("An upload")
+        if not isinstance(source, np.ndarray) or source.dtype != target.dtype:
+            raise TypeError(f"An upload to {target} needs a NumPy array of that dtype.")
+        if source.shape != target.shape:
+            raise ValueError(f"An array of shape {source.shape} cannot fill {target}.")
+        with _lock:
+            self._contents(target)[...] = source
+            self.counters.uploads += 1
+            self.counters.uploaded_bytes += source.nbytes
+
+    def download(self, source: DeviceArray) -> NDArray[Any]:
+        self._refuse_in_capture("A download")
+        with _lock:
+            host = self._contents(source).copy()
+            self.counters.downloads += 1
+            self.counters.downloaded_bytes += host.nbytes
+            self.counters.synchronisations += 1
+        return host
+
+    def load(
+        self, source: str, names: Sequence[str], *, fastmath: bool, counted: bool = True
+    ) -> list[Any]:
+        """`fastmath` permits fused multiply-adds, and the simulator never makes them."""
+        with _lock:
+            return load(source, names, counted=counted, portable=self.portable)
+
+    def resident_blocks(self, kernel: Kernel, threads: int) -> int:
+        if threads > kernel.max_threads:
+            return 0
+        return _BLOCKS_PER_MULTIPROCESSOR * self.properties.multiprocessors
+
+    def launch(
+        self,
+        kernel: Kernel,
+        blocks: int,
+        threads: int,
+        arguments: Sequence[np.generic],
+        *,
+        cooperative: bool = False,
+    ) -> None:
+        most = self.resident_blocks(kernel, 1) if cooperative else _INT_MAX
+        if not (1 <= blocks <= most and 1 <= threads <= kernel.max_threads):
+            raise ValueError(
+                f"{kernel.name} cannot run as {blocks} blocks of {threads} threads: "
+                f"it takes 1 to {most} blocks of 1 to {kernel.max_threads}."
+            )
+        packed = kernel.pack(arguments)
+        with _lock:
+            buffers = {
+                index: weakref.ref(self._find(argument.item(), 0, kernel.name, index))
+                for index, argument in enumerate(arguments)
+                if argument.dtype == np.uintp and argument
+            }
+            launch = _Launch(kernel, blocks, threads, cooperative, packed, buffers)
+            if self._capture.launches is not None:
+                self._capture.launches.append(launch)
+            else:
+                self.counters.launches += 1
+                self._run(launch)
+
+    def capture(self, work: Callable[[], None]) -> Callable[[], None]:
+        self._refuse_in_capture("Another capture")
+        launches: list[_Launch] = []
+        self._capture.launches = launches
+        try:
+            work()
+        finally:
+            self._capture.launches = None
+
+        def replay() -> None:
+            self._refuse_in_capture("A replay")
+            with _lock:
+                self.counters.graph_launches += 1
+                for launch in launches:
+                    self._run(launch)
+
+        return replay
+
+    def gemm(self, product: Gemm, a: int, b: int, c: int) -> None:
+        self._refuse_in_capture("A cuBLAS call", NotImplementedError)
+        dtype, batch, m, n, k = product.dtype, product.batch, product.m, product.n, product.k
+        if dtype.name not in _BLAS_TYPES:
+            raise TypeError(f"cuBLAS multiplies {', '.join(_BLAS_TYPES)}, not {dtype}.")
+        if max(batch, m, n, k) > _INT_MAX:
+            raise ValueError(f"cuBLAS takes sizes up to {_INT_MAX:,}, which {product} exceeds.")
+
+        def matrices(index: int, rows: int, columns: int, transposed: bool) -> NDArray[Any]:
+            if transposed:
+                return matrices(index, columns, rows, False).swapaxes(1, 2)
+            address, size = (a, b, c)[index], batch * rows * columns * dtype.itemsize
+            if not size:
+                return np.empty((batch, rows, columns), dtype)
+            if address % dtype.itemsize:
+                raise KernelFault(f"gemm: argument {index} is misaligned.")
+            allocation = self._find(address, size, "gemm", index)
+            span = allocation.bytes[address - allocation.address :][:size]
+            return span.view(dtype).reshape(batch, rows, columns)
+
+        with _lock, np.errstate(all="ignore"):
+            left = matrices(0, m, k, product.transpose_a)
+            right = matrices(1, k, n, product.transpose_b)
+            result = matrices(2, m, n, False)
+            if np.may_share_memory(result, left) or np.may_share_memory(result, right):
+                raise KernelFault("gemm: the result overlaps an operand.")
+            np.matmul(left, right, out=result)
+            self.counters.library_calls += 1
+
+    def _run(self, launch: _Launch) -> None:
+        name = launch.kernel.name
+        buffers: dict[int, Allocation] = {}
+        for index, reference in launch.buffers.items():
+            if (allocation := reference()) is None:
+                raise KernelFault(f"{name}: argument {index} has been freed.")
+            buffers[index] = allocation
+        self.counters.kernels[name] += 1
+        try:
+            launch.kernel.run(
+                launch.blocks,
+                launch.threads,
+                launch.packed,
+                cooperative=launch.cooperative,
+                reverse=self.reverse,
+                time_limit=self.time_limit,
+            )
+        finally:  # so that a later kernel is not blamed
+            overrun = [index for index, buffer in buffers.items() if buffer.take_overrun()]
+        if overrun:
+            raise KernelFault(f"{name}: out-of-bounds write just past argument {overrun[0]}.")
+
+    def _find(self, address: int, size: int, user: str, index: int) -> Allocation:
+        if (allocation := self._memory.find(address, size)) is None:
+            raise KernelFault(f"{user}: argument {index} is not within live device memory.")
+        return allocation
+
+    def _contents(self, array: DeviceArray) -> NDArray[Any]:
+        return self.adopt(array)._allocation.bytes.view(array.dtype).reshape(array.shape)
+
+    def _refuse_in_capture(self, what: str, error: type[Exception] = RuntimeError) -> None:
+        if self._capture.launches is not None:
+            raise error(f"{what} is not allowed during stream capture.")
+
+
+def open_device() -> SimDevice:
+    """The process's one simulated GPU."""
+    with _lock:
+        return _device()
+
+
+@functools.cache
+def _device() -> SimDevice:
+    return SimDevice()
