@@ -14,7 +14,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-counts: Counter[str] = Counter()  # "compiles" and "disk_hits" of programs in this process
+counts: Counter[str] = Counter()  # "traces", "compiles" and "disk_hits" of programs in this process
 
 
 def folder() -> Path:
@@ -94,6 +94,10 @@ def _stand_in(chosen: Path, reason: str) -> Path:
         stacklevel=2,
     )
     path, owner = Path(tempfile.mkdtemp(prefix="lazytensor-")), os.getpid()
-    # A forked child inherits exit handlers, and must leave its parent's folder alone.
-    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(path, ignore_errors=True))
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:  # a forked child inherits this handler
+            shutil.rmtree(path, ignore_errors=True)
+
     return path

@@ -66,6 +66,7 @@ class CupyDevice:
         found = self._cupy.cuda.runtime.getDeviceProperties(ordinal)
         self.properties = Properties(
             name=found["name"].decode(errors="replace"),
+            ordinal=ordinal,
             architecture=10 * found["major"] + found["minor"],
             multiprocessors=found["multiProcessorCount"],
             cooperative=bool(found["cooperativeLaunch"]),

@@ -11,6 +11,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from codegen.graph.primitives import Gemm as Gemm
+
 ALIGNMENT = 16  # bytes that a 128-bit access needs
 
 
@@ -24,25 +26,10 @@ class DeviceArray(Protocol):
 @dataclass(frozen=True)
 class Properties:
     name: str
+    ordinal: int
     architecture: int  # 80 for sm_80
     multiprocessors: int
     cooperative: bool  # whether it can launch a grid whose blocks are all resident
-
-
-@dataclass(frozen=True)
-class Gemm:
-    """`batch` contiguous row-major products C = A B, of shapes (m, k) and (k, n).
-
-    A transposed operand is stored as (k, m) or (n, k).
-    """
-
-    dtype: np.dtype[Any]
-    batch: int
-    m: int
-    n: int
-    k: int
-    transpose_a: bool
-    transpose_b: bool
 
 
 class Device(Protocol):

@@ -61,6 +61,11 @@ class SimArray:
     def get(self) -> NDArray[Any]:
         return self._device.download(self)
 
+    def copy(self) -> "SimArray":
+        copied = self._device.empty(self.shape, self.dtype)
+        copied._allocation.bytes[:] = self._allocation.bytes
+        return copied
+
     def __dlpack_device__(self) -> tuple[int, int]:
         return _DLPACK_EXTENSION, 0
 
@@ -98,7 +103,7 @@ _lock = threading.RLock()
 class SimDevice:
     """Runs each piece of work at once. Tests may change the public attributes."""
 
-    properties = Properties("simulator", architecture=80, multiprocessors=2, cooperative=True)
+    properties = Properties("simulator", 0, architecture=80, multiprocessors=2, cooperative=True)
 
     def __init__(self) -> None:
         order = os.environ.get("LAZYTENSOR_SIM_ORDER") or "forward"

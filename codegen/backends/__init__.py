@@ -1,0 +1,1 @@
+"""The back ends: each takes a Graph and gives an Executable."""

@@ -1,0 +1,1 @@
+"""Threaded, vectorised C for the host."""

@@ -1,0 +1,43 @@
+"""What every back end gives for a graph: something to run, and an account of what it will do."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from codegen.graph.origin import Origin
+
+
+@dataclass(frozen=True)
+class Pass:
+    """One pass over arrays: a kernel or a library call."""
+
+    name: str
+    summary: str
+    reads: tuple[str, ...]
+    writes: tuple[str, ...]
+    bytes: int
+    origins: tuple[Origin, ...]
+
+
+@dataclass(frozen=True)
+class Plan:
+    backend: str
+    outline: tuple[str, ...]  # the program, a line for each step
+    notes: tuple[str, ...]  # the choices that were made, and why
+    passes: tuple[Pass, ...]
+    kernels_per_iteration: int
+    bytes_per_iteration: int
+    peak_bytes: int
+    host_syncs_per_iteration: float
+    source: str
+
+
+class Executable(Protocol):
+    def run(self, arguments: Sequence[Any]) -> list[Any]:
+        """Takes a C-contiguous, aligned array for each parameter, and gives new arrays."""
+
+    def plan(self) -> Plan:
+        """Describes the program without building or running it."""
+
+    def profile(self, arguments: Sequence[Any]) -> dict[str, tuple[int, float]]:
+        """Runs the program, and gives each pass's number of calls and their total seconds."""

@@ -1,0 +1,1 @@
+"""The reference back end: the unoptimised graph, printed as NumPy source and executed."""

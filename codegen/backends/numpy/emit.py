@@ -1,0 +1,235 @@
+"""Prints a Graph as readable NumPy source that drops each temporary when it is dead."""
+
+import itertools
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from codegen.graph.elementwise import ELEMENTWISE
+from codegen.graph.node import DType, Graph, Node
+from codegen.graph.primitives import UNBOUNDED, VIEWS, Failure, constant_value
+
+HEADER = '''import itertools
+
+import numpy as np
+
+
+def window(array, starts, shape, steps):
+    """The index of a window, moved if need be so that it fits."""
+    index = []
+    for size, start, length, step in zip(array.shape, starts, shape, steps):
+        span = (length - 1) * step + 1
+        start = min(max(int(start), 0), size - span)
+        index.append(slice(start, start + span, step))
+    return tuple(index)
+
+
+def make_complex(real, imag):
+    result = np.empty(np.shape(real), np.result_type(real, np.complex64))
+    result.real, result.imag = real, imag
+    return result
+
+'''
+
+
+@dataclass
+class Printed:
+    lines: list[str] = field(default_factory=list)
+    failures: list[Failure] = field(default_factory=list)
+    # For each line that computes an array: its node, and the names that it writes and reads.
+    computed: dict[int, tuple[Node, str, list[str]]] = field(default_factory=dict)
+    outer_loops: list[range] = field(default_factory=list)  # as spans of lines
+    peak_bytes: int = 0
+
+    @property
+    def source(self) -> str:
+        return HEADER + "\n" + "\n".join(self.lines) + "\n"
+
+
+def emit(graph: Graph) -> Printed:
+    """Source that defines `program(failures, *arguments)`."""
+    printer = _Printer()
+    arguments = [f"x{k}" for k in range(len(graph.params))]
+    printer.live = {name: p.type.nbytes for name, p in zip(arguments, graph.params, strict=True)}
+    printer.out.peak_bytes = sum(printer.live.values())
+    printer.out.lines.append(f"def program({', '.join(['failures', *arguments])}):")
+    printer.block(graph, arguments, "return", depth=1)
+    return printer.out
+
+
+class _Printer:
+    def __init__(self) -> None:
+        self.out = Printed()
+        self.live: dict[str, int] = {}
+        self.numbers = itertools.count()
+        self.loop_depth = 0
+
+    def line(self, depth: int, text: str) -> None:
+        self.out.lines.append("    " * depth + text)
+
+    def define(self, nbytes: int) -> str:
+        name = f"v{next(self.numbers)}"
+        self.live[name] = nbytes
+        self.out.peak_bytes = max(self.out.peak_bytes, sum(self.live.values()))
+        return name
+
+    def drop(self, depth: int, names: Sequence[str]) -> None:
+        if names:
+            self.line(depth, f"del {', '.join(names)}")
+        for name in names:
+            del self.live[name]
+
+    def block(
+        self, graph: Graph, arguments: Sequence[str], sink: str, depth: int, own: Sequence[str] = ()
+    ) -> None:
+        """Prints `graph`, then `sink` before its results. It may overwrite the arrays `own`."""
+        order = graph.nodes()
+        names = dict(zip(graph.params, arguments, strict=True))
+        uses = Counter(itertools.chain(graph.outputs, *(node.inputs for node in order)))
+        writable = {n for n in order if n.op == "update" or names.get(n) in own}
+        writable = {n for n in writable if uses[n] == 1}
+        for node in order:
+            if node.op == "param":
+                continue
+            if node.op == "const":
+                names[node] = _literal(node)
+                continue
+            operands = [names[source] for source in node.inputs]
+            if node.op == "loop":
+                names[node] = self.loop(node, operands, depth)
+            elif node.op == "cond":
+                names[node] = self.cond(node, operands, depth)
+            else:
+                names[node] = self.value(node, operands, depth, writable)
+            uses.subtract(node.inputs)
+            dead = [x for x in dict.fromkeys(node.inputs) if not uses[x]]
+            self.drop(depth, [names[x] for x in dead if x.op not in ("param", "const")])
+        self.line(depth, f"{sink} [{', '.join(names[output] for output in graph.outputs)}]")
+        if sink != "return":
+            kept = dict.fromkeys(graph.outputs)
+            self.drop(depth, [names[x] for x in kept if x.op not in ("param", "const")])
+
+    def value(self, node: Node, operands: list[str], depth: int, writable: set[Node]) -> str:
+        is_free = node.op in VIEWS or node.op in ("result", "check", "real", "imag")
+        name = self.define(0 if is_free else node.type.nbytes)
+        if not is_free and any(x.size > 1 for x in (node, *node.inputs)):
+            self.out.computed[len(self.out.lines)] = node, name, operands
+        if node.op == "check":
+            self.line(depth, f"if not {operands[1]}:")
+            self.line(depth + 1, f"raise failures[{len(self.out.failures)}].exception()")
+            self.out.failures.append(node.attrs[0])
+            self.line(depth, f"{name} = {operands[0]}")
+        elif node.op == "update":
+            base, value, *starts = operands
+            copied = base if node.inputs[0] in writable else f"np.array({base})"
+            where = (
+                f"window({name}, [{', '.join(starts)}], {node.inputs[1].shape}, {node.attrs[0]})"
+            )
+            self.line(depth, f"{name} = {copied}")
+            self.line(depth, f"{name}[{where}] = {value}")
+        else:
+            self.line(depth, f"{name} = {_expression(node, operands)}")
+        return name
+
+    def loop(self, node: Node, operands: list[str], depth: int) -> str:
+        body, predicate = node.attrs
+        count, invariants = node.inputs[0], operands[1 + len(node.types) :]
+        counter, *carries = (self.define(x.type.nbytes) for x in body.params[: 1 + len(node.types)])
+        # A carry that the body only ever updates is copied once, and then written in place.
+        own = [
+            carry
+            for carry, output in zip(carries, body.outputs, strict=True)
+            if output.op == "update" and body.outputs.count(output) == 1
+        ]
+        own = own if _outputs_are_unshared(body) else []
+        for carry, initial in zip(carries, operands[1:], strict=False):
+            self.line(depth, f"{carry} = {f'np.array({initial})' if carry in own else initial}")
+        endless = count.op == "const" and constant_value(count) == UNBOUNDED
+        first_line = len(self.out.lines)
+        steps = "itertools.count()" if endless else f"range({operands[0]})"
+        self.line(depth, f"for {counter} in map(np.int64, {steps}):")
+        self.loop_depth += 1
+        arguments = [counter, *carries, *invariants]
+        if predicate:
+            self.block(predicate, arguments, "[going] =", depth + 1)
+            self.line(depth + 1, "if not going:")
+            self.line(depth + 2, "break")
+        self.block(body, arguments, f"[{', '.join(carries)}] =", depth + 1, own)
+        self.loop_depth -= 1
+        if not self.loop_depth:
+            self.out.outer_loops.append(range(first_line, len(self.out.lines)))
+        del self.live[counter]
+        name = self.define(0)
+        self.line(depth, f"{name} = [{', '.join(carries)}]")
+        self.live[name] = sum(self.live[carry] for carry in carries)
+        self.drop(depth, carries)
+        return name
+
+    def cond(self, node: Node, operands: list[str], depth: int) -> str:
+        name = self.define(0)
+        for header, branch in zip((f"if {operands[0]}:", "else:"), node.attrs, strict=True):
+            self.line(depth, header)
+            self.block(branch, operands[1:], f"{name} =", depth + 1)
+        self.live[name] = sum(type.nbytes for type in node.types)
+        return name
+
+
+def _outputs_are_unshared(body: Graph) -> bool:
+    """Whether no carry can be a view of an updated one, which the next update would change."""
+    updated = {output for output in body.outputs if output.op == "update"}
+    sharing = VIEWS | {"check", "real", "imag", "loop", "cond"}
+    return not any(
+        node.op in sharing and not updated.isdisjoint(node.inputs) for node in body.nodes()
+    )
+
+
+def _dtype(dtype: DType) -> str:
+    return f"np.{dtype.name}"
+
+
+def _literal(node: Node) -> str:
+    def number(value: float) -> str:
+        return repr(value).replace("inf", "np.inf").replace("nan", "np.nan")
+
+    value = constant_value(node).item()
+    if isinstance(value, complex):
+        return f"{_dtype(node.dtype)}(complex({number(value.real)}, {number(value.imag)}))"
+    return f"{_dtype(node.dtype)}({number(value)})"
+
+
+def _slice(start: int, step: int, length: int) -> str:
+    stop = start + step * length
+    return f"{start}:{stop if stop >= 0 else ''}" + (f":{step}" if step != 1 else "")
+
+
+def _expression(node: Node, operands: list[str]) -> str:
+    x, joined = operands[0] if operands else "", ", ".join(operands)
+    match node.op:
+        case "iota":
+            return f"np.arange({node.size}, dtype=np.int64)"
+        case "cast":
+            return f"{x}.astype({_dtype(node.dtype)})"
+        case "complex":
+            return f"make_complex({joined})"
+        case "broadcast":
+            return f"np.broadcast_to({x}, {node.shape})"
+        case "reshape":
+            return f"{x}.reshape({node.shape})"
+        case "transpose":
+            return f"{x}.transpose({node.attrs[0]})"
+        case "slice":
+            return f"{x}[{', '.join(map(_slice, *node.attrs, node.shape))}]"
+        case "dynamic_slice":
+            ones = (1,) * len(node.shape)
+            return f"{x}[window({x}, [{', '.join(operands[1:])}], {node.shape}, {ones})]"
+        case "concat":
+            return f"np.concatenate([{joined}], axis={node.attrs[0]})"
+        case "reduce":
+            op, axes = node.attrs
+            return f"np.{op}.reduce({x}, axis={axes}, dtype={_dtype(node.dtype)})"
+        case "dot":
+            return f"np.matmul({joined})"
+        case "result":
+            return f"{x}[{node.attrs[0]}]"
+    assert node.op in ELEMENTWISE, node
+    return f"np.{node.op}({joined})"

@@ -1,0 +1,57 @@
+"""Finds a back end by name. Each is imported when it is first asked for."""
+
+import functools
+import warnings
+
+from codegen.backends.cuda.device import Device
+from codegen.backends.executable import Executable
+from codegen.backends.toolchain import find_compiler
+from codegen.errors import BackendUnavailableError
+from codegen.graph.node import Graph
+from codegen.options import Options
+
+BACKENDS = ("cpu", "cuda", "cuda-sim", "numpy")
+DEVICE_BACKENDS = ("cuda", "cuda-sim")
+
+
+def check_name(backend: object, setting: str = "backend") -> None:
+    if not isinstance(backend, str) or backend not in BACKENDS:
+        raise ValueError(f"{setting} is {backend!r}, but the back ends are {', '.join(BACKENDS)}.")
+
+
+@functools.cache
+def host_default() -> str:
+    """Native code where it can be built, else NumPy, with one warning."""
+    try:
+        find_compiler()
+    except BackendUnavailableError as error:
+        message = f"lazytensor is using its NumPy back end, which is no faster than NumPy. {error}"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        return "numpy"
+    return "cpu"
+
+
+def open_device(backend: str, ordinal: int | None = None) -> Device:
+    if backend == "cuda-sim":
+        from codegen.backends.cuda import sim
+
+        return sim.open_device()
+    from codegen.backends.cuda import cupy_device
+
+    return cupy_device.open_device(ordinal)
+
+
+def prepare(graph: Graph, backend: str, options: Options, device: Device | None) -> Executable:
+    """Plans `graph`. The binary is built on the first run."""
+    if backend == "numpy":
+        from codegen.backends.numpy.runtime import NumpyExecutable
+
+        return NumpyExecutable(graph)
+    if backend == "cpu":
+        from codegen.backends.cpu.runtime import CpuExecutable
+
+        return CpuExecutable(graph, options)
+    from codegen.backends.cuda.runtime import CudaExecutable
+
+    assert device is not None
+    return CudaExecutable(graph, options, device, backend)

@@ -1,0 +1,170 @@
+"""The graph: immutable, hash-consed nodes, and the traversals that every pass is built on.
+
+Equal computations are the same object, so common subexpressions never exist. Nothing here
+recurses over a graph, and every order comes from traversal, never from addresses.
+"""
+
+from __future__ import annotations
+
+import math
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
+
+import numpy as np
+
+from codegen.graph.origin import Origin, user_line
+
+Shape = tuple[int, ...]
+DType = np.dtype[Any]
+
+BOOL: DType = np.dtype(bool)
+INDEX: DType = np.dtype(np.int64)
+
+
+class Type(NamedTuple):
+    shape: Shape
+    dtype: DType
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+class Node:
+    """One operation. Loops and branches have several results, which `result` nodes select."""
+
+    __slots__ = ("__weakref__", "attrs", "inputs", "op", "origin", "types")
+
+    op: str
+    inputs: tuple[Node, ...]
+    attrs: tuple[Any, ...]
+    types: tuple[Type, ...]
+    origin: Origin  # the line that first built it; no part of its identity
+
+    def __new__(
+        cls, op: str, inputs: Sequence[Node], attrs: tuple[Any, ...], types: tuple[Type, ...]
+    ) -> Node:
+        key = op, tuple(inputs), attrs, types
+        with _interning:
+            node = _interned.get(key)
+            if node is None:
+                node = _interned[key] = super().__new__(cls)
+                node.op, node.inputs, node.attrs, node.types = key
+                node.origin = _inherited_origin.get() or user_line()
+        return node
+
+    @property
+    def type(self) -> Type:
+        return self.types[0]
+
+    @property
+    def shape(self) -> Shape:
+        return self.types[0].shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.types[0].dtype
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.types[0].shape)
+
+    @property
+    def bodies(self) -> list[Graph]:
+        return [attr for attr in self.attrs if isinstance(attr, Graph)]
+
+    def with_inputs(self, inputs: Sequence[Node]) -> Node:
+        if tuple(inputs) == self.inputs:
+            return self
+        return Node(self.op, inputs, self.attrs, self.types)
+
+    def __repr__(self) -> str:
+        return f"<{self.op} {', '.join(map(str, self.types))}>"
+
+
+_interned: weakref.WeakValueDictionary[Any, Node] = weakref.WeakValueDictionary()
+_interning = threading.RLock()
+_inherited_origin: ContextVar[Origin | None] = ContextVar("origin", default=None)
+
+
+@dataclass(frozen=True)
+class Graph:
+    """A closed function. Parameters are numbered, so equal functions compare equal."""
+
+    params: tuple[Node, ...]
+    outputs: tuple[Node, ...]
+
+    @classmethod
+    def closing(cls, arguments: Sequence[Node], outputs: Sequence[Node]) -> Graph:
+        """The function that computes `outputs` from `arguments`, which may be any nodes."""
+        params = tuple(Node("param", (), (k,), a.types) for k, a in enumerate(arguments))
+        return cls(params, rewrite(outputs, known=dict(zip(arguments, params, strict=True))))
+
+    def __call__(self, arguments: Sequence[Node]) -> tuple[Node, ...]:
+        """Inlines the function."""
+        return rewrite(self.outputs, known=dict(zip(self.params, arguments, strict=True)))
+
+    def nodes(self) -> list[Node]:
+        return toposort(self.outputs)
+
+
+class HasInputs(Protocol):
+    @property
+    def inputs(self) -> Sequence[Self]: ...
+
+
+N = TypeVar("N", bound=HasInputs)
+
+
+def toposort(roots: Iterable[N], stop: Callable[[N], bool] | None = None) -> list[N]:
+    """Every node that `roots` need, inputs first. The inputs of a `stop` node are not visited."""
+    order: list[N] = []
+    seen: set[N] = set()
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        node, expanded = stack.pop()
+        if expanded:
+            order.append(node)
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            if stop is None or not stop(node):
+                stack.extend((source, False) for source in reversed(node.inputs))
+    return order
+
+
+def rewrite(
+    roots: Sequence[Node],
+    rule: Callable[[Node, list[Any]], Any] = Node.with_inputs,
+    known: Mapping[Node, Any] | None = None,
+) -> tuple[Any, ...]:
+    """Maps each node to `rule(node, its mapped inputs)`. New nodes inherit the old one's line."""
+    done = dict(known or {})
+    outer = _inherited_origin.get()
+    try:
+        for node in toposort(roots, done.__contains__):
+            if node not in done:
+                _inherited_origin.set(node.origin)
+                done[node] = rule(node, [done[source] for source in node.inputs])
+    finally:
+        _inherited_origin.set(outer)
+    return tuple(done[root] for root in roots)
+
+
+def map_bodies(node: Node, inputs: Sequence[Node], transform: Callable[[Graph], Graph]) -> Node:
+    """`node` on new inputs, with each of its bodies transformed."""
+    if not node.bodies:
+        return node.with_inputs(inputs)
+    attrs = tuple(transform(a) if isinstance(a, Graph) else a for a in node.attrs)
+    return Node(node.op, inputs, attrs, node.types)

@@ -1,0 +1,128 @@
+"""Splits every complex value into two real ones, so that no later pass meets a complex number.
+
+Parts stay in separate arrays, which vectorise well, and are interleaved only where NumPy's layout
+is needed: in arguments, results and library calls.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from codegen.graph import primitives as prim
+from codegen.graph.elementwise import ELEMENTWISE
+from codegen.graph.node import BOOL, Graph, Node, Type, map_bodies, rewrite
+from codegen.graph.optimise.complex_math import COMPLEX
+from codegen.graph.optimise.reals import Pair, Real
+
+Parts = tuple[Node, ...]  # a real value alone, or the real and imaginary parts
+
+
+def split_complex(graph: Graph) -> Graph:
+    params = [prim.placeholder(_packed_type(param.type)) for param in graph.params]
+    arguments = [_unpacked(new, old.type) for new, old in zip(params, graph.params, strict=True)]
+    return Graph.closing(params, [_packed(parts) for parts in _split(graph, arguments)])
+
+
+def _packed_type(type: Type) -> Type:
+    return Type((*type.shape, 2), prim.real_dtype(type.dtype)) if type.dtype.kind == "c" else type
+
+
+def _packed(parts: Parts) -> Node:
+    if len(parts) == 1:
+        return parts[0]
+    shape = parts[0].shape
+    return prim.concat([prim.reshape(part, (*shape, 1)) for part in parts], len(shape))
+
+
+def _unpacked(node: Node, type: Type) -> Parts:
+    if type.dtype.kind != "c":
+        return (node,)
+    halves = (prim.slice_axis(node, len(type.shape), slice(k, k + 1)) for k in (0, 1))
+    return tuple(prim.reshape(half, type.shape) for half in halves)
+
+
+def _part_types(type: Type) -> list[Type]:
+    return [Type(type.shape, prim.real_dtype(type.dtype))] * (1 + (type.dtype.kind == "c"))
+
+
+def _flat(values: Sequence[Parts]) -> list[Node]:
+    return [part for parts in values for part in parts]
+
+
+def _split_body(body: Graph) -> Graph:
+    arguments = [tuple(map(prim.placeholder, _part_types(param.type))) for param in body.params]
+    return Graph.closing(_flat(arguments), _flat(_split(body, arguments)))
+
+
+def _split(graph: Graph, arguments: Sequence[Parts]) -> Sequence[Parts]:
+    return rewrite(graph.outputs, _rule, dict(zip(graph.params, arguments, strict=True)))
+
+
+def _rule(node: Node, inputs: list[Any]) -> Any:
+    if node.bodies:
+        types = [_part_types(type) for type in node.types]
+        split = map_bodies(node, _flat(inputs), _split_body)
+        split = Node(node.op, split.inputs, split.attrs, tuple(t for each in types for t in each))
+        results = iter(prim.results(split))
+        return [tuple(next(results) for _ in each) for each in types]
+    if node.op == "result":
+        return inputs[0][node.attrs[0]]
+    if all(x.dtype.kind != "c" for x in (node, *node.inputs)):
+        return (node.with_inputs(_flat(inputs)),)
+    real = prim.real_dtype(node.dtype)
+    match node.op:
+        case "const":
+            value = prim.constant_value(node)
+            return prim.constant(value.real, real), prim.constant(value.imag, real)
+        case "gemm":
+            packed = Node(
+                "gemm", list(map(_packed, inputs)), node.attrs, (_packed_type(node.type),)
+            )
+            return _unpacked(packed, node.type)
+        case "cast":
+            return _cast(inputs[0], node)
+        case "complex":
+            return tuple(_flat(inputs))
+        case "real" | "imag":
+            return (inputs[0][node.op == "imag"],)
+        case "reduce" if node.attrs[0] == "multiply":
+            return _product(inputs[0], node)
+    if node.op in ELEMENTWISE and node.op != "where":
+        return _applied(node.op, inputs)
+    # What remains moves or adds elements, and so acts on each part alone.
+    type = Type(node.shape, real)
+    return tuple(
+        Node(node.op, [x[k % len(x)] for x in inputs], node.attrs, (type,)) for k in (0, 1)
+    )
+
+
+def _applied(op: str, operands: Sequence[Parts]) -> Parts:
+    result = COMPLEX[op](*(Pair(Real(re), Real(im)) for re, im in operands))
+    return (result.node,) if isinstance(result, Real) else (result.re.node, result.im.node)
+
+
+def _cast(parts: Parts, node: Node) -> Parts:
+    if node.dtype == BOOL:
+        return (prim.elementwise("bitwise_or", *(prim.cast(part, BOOL) for part in parts)),)
+    real = prim.real_dtype(node.dtype)
+    converted = (*(prim.cast(part, real) for part in parts), prim.full(node.shape, 0, real))
+    return converted[: len(_part_types(node.type))]
+
+
+def _product(parts: Parts, node: Node) -> Parts:
+    """Multiplies neighbours until one is left, as no reduction combines pairs."""
+    axes, source = node.attrs[1], node.inputs[0]
+    order = [*axes, *(k for k in range(len(source.shape)) if k not in axes)]
+    count = math.prod(source.shape[k] for k in axes)
+    parts = tuple(prim.reshape(prim.transpose(x, order), (count, *node.shape)) for x in parts)
+    while (count := parts[0].shape[0]) > 1:
+        even = count - count % 2
+        left, right, odd = (
+            tuple(prim.slice_axis(x, 0, window) for x in parts)
+            for window in (slice(0, even, 2), slice(1, even, 2), slice(even, count))
+        )
+        parts = tuple(
+            prim.concat(pair, 0)
+            for pair in zip(_applied("multiply", [left, right]), odd, strict=True)
+        )
+    return tuple(prim.reshape(x, node.shape) for x in parts)

@@ -1,0 +1,126 @@
+"""Normal forms for loops, branches and checks."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from codegen.graph import primitives as prim
+from codegen.graph.node import BOOL, INDEX, Graph, Node, Type, map_bodies, rewrite, toposort
+
+
+def fresh(models: Sequence[Node]) -> list[Node]:
+    return [prim.placeholder(model.type) for model in models]
+
+
+def carry_predicates(graph: Graph) -> Graph:
+    """Makes each loop's condition a carry, so that it is computed by the kernels of the body."""
+
+    def rule(node: Node, inputs: list[Node]) -> Node:
+        node = map_bodies(node, inputs, carry_predicates)
+        if node.op != "loop" or node.attrs[1] is None:
+            return node
+        body, predicate = node.attrs
+        end = 1 + len(node.types)
+        params, going = fresh(body.params), prim.placeholder(Type((), BOOL))
+        carries = body(params)
+        following = prim.elementwise("add", params[0], prim.constant(1, INDEX))
+        outputs = [*carries, *predicate([following, *carries, *params[end:]])]
+        (first,) = predicate([prim.constant(0, INDEX), *inputs[1:]])
+        params.insert(end, going)
+        graphs = Graph.closing(params, outputs), Graph.closing(params, [going])
+        return prim.loop([*inputs[:end], first, *inputs[end:]], *graphs)[0].inputs[0]
+
+    return Graph(graph.params, rewrite(graph.outputs, rule))
+
+
+def _has_checks(node: Node) -> bool:
+    return any(n.op == "check" or _has_checks(n) for body in node.bodies for n in body.nodes())
+
+
+def thread_checks(graph: Graph) -> Graph:
+    """Chains all checks on a token, so that no pass drops, hoists or reorders one."""
+    token, outputs = _threaded(graph, graph.params, prim.constant(True, BOOL))
+    return Graph(graph.params, (token, *outputs))
+
+
+def _threaded(graph: Graph, arguments: Sequence[Node], token: Node) -> tuple[Node, Sequence[Node]]:
+    def with_token(body: Graph, position: int, gives_token: bool = True) -> Graph:
+        params, inner = fresh(body.params), prim.placeholder(token.type)
+        last, outputs = _threaded(body, params, inner)
+        params.insert(position, inner)
+        return Graph.closing(params, [*outputs, last] if gives_token else outputs)
+
+    def rule(node: Node, inputs: list[Node]) -> Node:
+        nonlocal token
+        if node.op == "check":
+            token = prim.check(token, inputs[1], *node.attrs)
+            return inputs[0]
+        if not _has_checks(node):
+            return node.with_inputs(inputs)
+        if node.op == "cond":
+            branches = (with_token(branch, 0) for branch in node.attrs)
+            token = prim.cond(inputs[0], [token, *inputs[1:]], *branches)[-1]
+        else:
+            end, (body, predicate) = 1 + len(node.types), node.attrs
+            predicate = predicate and with_token(predicate, end, gives_token=False)
+            operands = [*inputs[:end], token, *inputs[end:]]
+            token = prim.loop(operands, with_token(body, end), predicate)[-1]
+        return token.inputs[0]
+
+    outputs = rewrite(graph.outputs, rule, dict(zip(graph.params, arguments, strict=True)))
+    return token, outputs
+
+
+def prune_results(graph: Graph) -> Graph:
+    """Drops the results that nothing reads, the carries that never change, and unread operands."""
+    used: dict[Node, list[int]] = defaultdict(list)
+    for node in graph.nodes():
+        if node.op == "result":
+            used[node.inputs[0]].append(node.attrs[0])
+
+    def rule(node: Node, inputs: list[Node]) -> Node | dict[int, Node]:
+        if node.op == "result":
+            return inputs[0][node.attrs[0]]  # type: ignore[index,no-any-return]
+        if node.op == "loop":
+            return _pruned_loop(node, inputs, used[node])
+        if node.op == "cond":
+            kept = sorted(used[node])
+            branches = [_pruned(branch, kept) for branch in node.attrs]
+            branches, read = _on_read_params(branches, always=())
+            results = prim.cond(inputs[0], [inputs[1 + k] for k in read], *branches)
+            return dict(zip(kept, results, strict=True))
+        return node.with_inputs(inputs)
+
+    return Graph(graph.params, rewrite(graph.outputs, rule))
+
+
+def _pruned(body: Graph, kept: Sequence[int]) -> Graph:
+    return prune_results(Graph(body.params, tuple(body.outputs[k] for k in kept)))
+
+
+def _read_params(outputs: Sequence[Node]) -> set[int]:
+    return {node.attrs[0] for node in toposort(outputs) if node.op == "param"}
+
+
+def _on_read_params(
+    graphs: Sequence[Graph], always: Sequence[int]
+) -> tuple[list[Graph], list[int]]:
+    """The graphs as functions of the parameters `always`, then of the others that they read."""
+    read = _read_params([output for graph in graphs for output in graph.outputs])
+    order = [*always, *sorted(read.difference(always))]
+    return [Graph.closing([g.params[k] for k in order], g.outputs) for g in graphs], order
+
+
+def _pruned_loop(node: Node, inputs: list[Node], used: Sequence[int]) -> dict[int, Node]:
+    body, *predicate = node.bodies
+    changing = {k for k, output in enumerate(body.outputs) if output is not body.params[1 + k]}
+    live: set[int] = set()
+    wanted = {*used, *(k - 1 for test in predicate for k in _read_params(test.outputs))}
+    while added := (wanted & changing) - live:
+        live |= added
+        wanted = {k - 1 for k in _read_params([body.outputs[k] for k in sorted(added)])}
+    results = {k: inputs[1 + k] for k in used}
+    if kept := sorted(live):
+        graphs = [_pruned(body, kept), *predicate]
+        graphs, order = _on_read_params(graphs, always=[0, *(1 + k for k in kept)])
+        results |= zip(kept, prim.loop([inputs[k] for k in order], *graphs), strict=True)
+    return results

@@ -1,0 +1,66 @@
+"""Rewrites primitives in terms of those that fuse: products as sums, short sums as additions."""
+
+import functools
+import itertools
+import math
+
+from codegen.graph import primitives as prim
+from codegen.graph.node import Graph, Node, map_bodies, rewrite
+from codegen.graph.optimise.hoist import SHORT_REDUCTION
+
+MAX_PIECES = 8  # of one concatenation, each of which costs a comparison for every element
+
+
+def expand(graph: Graph, library_product: int) -> Graph:
+    def rule(node: Node, inputs: list[Node]) -> Node:
+        node = map_bodies(node, inputs, lambda body: expand(body, library_product))
+        if node.op in ("loop", "cond", "result", "param"):
+            return node
+        if not node.size:
+            return prim.full(node.shape, 0, node.dtype)
+        if node.op == "dot":
+            return _product(node, library_product)
+        if node.op == "reduce":
+            return _reduction(inputs[0], *node.attrs)
+        if node.op == "concat":
+            while len(inputs) > MAX_PIECES:
+                starts = range(0, len(inputs), MAX_PIECES)
+                inputs = [prim.concat(inputs[k : k + MAX_PIECES], *node.attrs) for k in starts]
+            return prim.concat(inputs, *node.attrs)
+        return node
+
+    return Graph(graph.params, rewrite(graph.outputs, rule))
+
+
+def _product(node: Node, library_product: int) -> Node:
+    a, b = node.inputs
+    *batch, m, k = a.shape
+    n = b.shape[-1]
+    is_large = min(m, n) > 1 and k > SHORT_REDUCTION and m * n * k >= library_product
+    if is_large and node.dtype.kind in "fc" and max(m, n, k) < 2**31:
+        swapped = (*range(len(batch)), len(batch) + 1, len(batch))
+        flips = tuple(x.op == "transpose" and x.attrs[0] == swapped for x in node.inputs)
+        stored = [x.inputs[0] if flip else x for x, flip in zip(node.inputs, flips, strict=True)]
+        product = prim.Gemm(node.dtype, math.prod(batch), m, n, k, *flips)
+        return Node("gemm", stored, (product,), node.types)
+    box = (*batch, m, k, n)
+    left = prim.broadcast(prim.reshape(a, (*batch, m, k, 1)), box)
+    right = prim.broadcast(prim.reshape(b, (*batch, 1, k, n)), box)
+    return _reduction(prim.elementwise("multiply", left, right), "add", (len(batch) + 1,))
+
+
+def _reduction(x: Node, op: str, axes: tuple[int, ...]) -> Node:
+    shape = tuple(n for k, n in enumerate(x.shape) if k not in axes)
+    start = prim.full(shape, prim.identity(op, x.dtype), x.dtype)
+    if math.prod(x.shape[k] for k in axes) > SHORT_REDUCTION:
+        return prim.reduce(op, x, axes)
+    window = tuple(1 if k in axes else n for k, n in enumerate(x.shape))
+    corners = itertools.product(*(range(n if k in axes else 1) for k, n in enumerate(x.shape)))
+    terms = [
+        prim.reshape(prim.strided_slice(x, at, [1] * len(at), window), shape) for at in corners
+    ]
+    # NumPy's sums start from +0, which a sum of squares cannot tell.
+    is_square = x.op == "multiply" and x.inputs[0] is x.inputs[1] and x.dtype.kind != "c"
+    if not terms or (op == "add" and not is_square):
+        terms.insert(0, start)
+    return functools.reduce(functools.partial(prim.elementwise, op), terms)

@@ -1,0 +1,104 @@
+"""Decides on which side of a loop each invariant value is computed.
+
+What saves work is computed once, outside. Views, and cheap values that would take more memory
+than their operands, move inside, where they fuse with their readers.
+"""
+
+from collections.abc import Sequence
+
+from codegen.graph import primitives as prim
+from codegen.graph.elementwise import ELEMENTWISE, SLOW
+from codegen.graph.node import Graph, Node, map_bodies, rewrite, toposort
+from codegen.graph.optimise.control import fresh
+
+# Above this many operations for each element, reading a stored value beats computing it again.
+RECOMPUTED_COST = 32
+SHORT_REDUCTION = 4  # is unrolled into its readers
+
+
+class _Worth:
+    """Which values are better stored than recomputed from the stored values behind them."""
+
+    def __init__(self) -> None:
+        # For a recomputed value: its cost, and those stored arrays. None for a stored one.
+        self._recipes: dict[Node, tuple[int, frozenset[Node]] | None] = {}
+
+    def __call__(self, root: Node) -> bool:
+        for node in toposort([root], self._recipes.__contains__):
+            if node not in self._recipes:
+                self._recipes[node] = self._recipe(node)
+        return self._recipes[root] is None
+
+    def _recipe(self, node: Node) -> tuple[int, frozenset[Node]] | None:
+        if node.op in ("const", "iota"):
+            return 0, frozenset()
+        repeats = node.inputs[0].size // max(node.size, 1) if node.op == "reduce" else 1
+        is_short = node.op == "reduce" and repeats <= SHORT_REDUCTION
+        is_view = node.op in prim.VIEWS or node.op == "concat"
+        if not (is_view or is_short or node.op in ELEMENTWISE) or not node.shape:
+            return None
+        cost = ELEMENTWISE[node.op].cost if node.op in ELEMENTWISE else is_short
+        arrays: frozenset[Node] = frozenset()
+        for source in dict.fromkeys(node.inputs):
+            recipe = self._recipes[source] or (0, frozenset([source] if source.size > 1 else []))
+            cost, arrays = cost + recipe[0], arrays | recipe[1]
+        cost *= repeats
+        if node.op in prim.VIEWS:
+            return cost, arrays
+        read = sum(array.size for array in arrays)
+        if 4 * read <= node.size:
+            is_cheap = cost <= RECOMPUTED_COST
+        else:
+            is_cheap = cost < SLOW and read <= node.size
+        return (cost, arrays) if is_cheap else None
+
+
+def place_invariants(graph: Graph) -> Graph:
+    is_worth_storing = _Worth()
+
+    def rule(node: Node, inputs: list[Node]) -> Node:
+        if node.op not in ("loop", "cond"):
+            return node.with_inputs(inputs)
+        # Going in first lets views reach the innermost loop; coming out, work leaves it again.
+        node = _placed(node.with_inputs(inputs), is_worth_storing)
+        return _placed(map_bodies(node, node.inputs, place_invariants), is_worth_storing)
+
+    return Graph(graph.params, rewrite(graph.outputs, rule))
+
+
+def _placed(node: Node, is_worth_storing: _Worth) -> Node:
+    bodies = node.bodies
+    own = fresh(bodies[0].params[: 1 + len(node.types)]) if node.op == "loop" else []
+    fixed, outside = node.inputs[: len(own) or 1], node.inputs[len(own) or 1 :]
+    outputs = [body([*own, *outside]) for body in bodies]
+    roots = [output for each in outputs for output in each]
+    pinned = _pinned(roots, own, outside, may_hoist=node.op == "loop")
+
+    def is_operand(each: Node) -> bool:
+        return each not in pinned and is_worth_storing(each)
+
+    operands = [each for each in toposort(roots, is_operand) if is_operand(each)]
+    graphs = iter([Graph.closing([*own, *operands], each) for each in outputs])
+    return map_bodies(node, [*fixed, *operands], lambda _: next(graphs))
+
+
+def _pinned(
+    roots: Sequence[Node], own: Sequence[Node], outside: Sequence[Node], may_hoist: bool
+) -> set[Node]:
+    """What must be computed inside. A body may never run, so what may fail or hang stays."""
+    pinned, given = set(own), set(outside)
+    for node in toposort(roots, given.__contains__):
+        if node in given or node.op == "const":
+            continue
+        if not may_hoist or node.op == "check" or _may_not_return(node):
+            pinned.add(node)
+        elif not pinned.isdisjoint(node.inputs):
+            pinned.add(node)
+    return pinned
+
+
+def _may_not_return(node: Node) -> bool:
+    if node.op == "loop" and (node.attrs[1] or node.inputs[0].op != "const"):
+        return True
+    inner = (each for body in node.bodies for each in body.nodes())
+    return any(each.op == "check" or _may_not_return(each) for each in inner)

@@ -1,0 +1,139 @@
+"""Constant folding and algebra. Every rule preserves every bit, signed zeros included."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from codegen.graph import primitives as prim
+from codegen.graph.elementwise import ELEMENTWISE
+from codegen.graph.node import Graph, Node, map_bodies, rewrite
+
+
+def simplify(graph: Graph) -> Graph:
+    def rule(node: Node, inputs: list[Any]) -> Any:
+        if node.op == "result" and isinstance(inputs[0], tuple):
+            return inputs[0][node.attrs[0]]
+        node = map_bodies(node, inputs, simplify)
+        return _RULES.get(node.op, _unchanged)(node)
+
+    return Graph(graph.params, rewrite(graph.outputs, rule))
+
+
+def _unchanged(node: Node) -> Node:
+    return node
+
+
+def _uniform(node: Node) -> Node | None:
+    """The scalar that fills `node`, if there is one."""
+    while node.shape and node.op in prim.VIEWS:
+        node = node.inputs[0]
+    return None if node.shape else node
+
+
+def _constant(node: Node) -> Any:
+    scalar = _uniform(node)
+    return prim.constant_value(scalar) if scalar and scalar.op == "const" else None
+
+
+def _is(node: Node, value: float) -> bool:
+    scalar = _uniform(node)
+    return node.dtype.kind in "iuf" and scalar is prim.constant(value, node.dtype)
+
+
+def _applied(node: Node, inputs: list[Node]) -> Node:
+    return (
+        prim.cast(inputs[0], node.dtype)
+        if node.op == "cast"
+        else prim.elementwise(node.op, *inputs)
+    )
+
+
+def _folded(node: Node) -> Node:
+    values = [prim.constant_value(x) for x in node.inputs]
+    if node.op == "power" and node.dtype.kind == "i" and values[1] < 0:
+        return node  # its check fails first
+    with np.errstate(all="ignore"):
+        if node.op == "cast":
+            return prim.constant(values[0].astype(node.dtype), node.dtype)
+        function = complex if node.op == "complex" else getattr(np, node.op)
+        return prim.constant(function(*values), node.dtype)
+
+
+def _elementwise(node: Node) -> Node:
+    first, last = node.inputs[0], node.inputs[-1]
+    if all(x.op == "const" for x in node.inputs):
+        return _folded(node)
+    if node.op == "where" and (condition := _constant(first)) is not None:
+        return node.inputs[1 if condition else 2]
+    neutral = {"add": -0.0, "subtract": 0.0, "multiply": 1, "divide": 1}.get(node.op)
+    if neutral is not None and _is(last, neutral):
+        return first
+    if neutral is not None and node.op in ("add", "multiply") and _is(first, neutral):
+        return last
+    if node.op == first.op and node.op in ("negative", "conjugate", "invert"):
+        return first.inputs[0]
+    return _before_broadcasting(node) if node.shape else node
+
+
+def _before_broadcasting(node: Node) -> Node:
+    """Computes on the small operands, and broadcasts the result."""
+    scalars = [scalar for x in node.inputs if (scalar := _uniform(x))]
+    if len(scalars) == len(node.inputs):
+        return prim.broadcast(_elementwise(_applied(node, scalars)), node.shape)
+    if any(x.op != "broadcast" for x in node.inputs):
+        return node
+    cores = [x.inputs[0] for x in node.inputs]
+    shape = np.broadcast_shapes(*(core.shape for core in cores))
+    return prim.broadcast(_applied(node, [prim.broadcast(x, shape) for x in cores]), node.shape)
+
+
+def _view(node: Node) -> Node:
+    source = node.inputs[0]
+    if scalar := _uniform(source):
+        return prim.broadcast(scalar, node.shape)
+    match node.op, source.op:
+        case "reshape", "reshape":
+            return prim.reshape(source.inputs[0], node.shape)
+        case "broadcast", "broadcast":
+            return prim.broadcast(source.inputs[0], node.shape)
+        case "transpose", "transpose":
+            return prim.transpose(source.inputs[0], [source.attrs[0][k] for k in node.attrs[0]])
+        case "slice", "slice":
+            pairs = list(zip(*source.attrs, *node.attrs, strict=True))
+            starts = [base + stride * start for base, stride, start, _ in pairs]
+            steps = [stride * step for _, stride, _, step in pairs]
+            return prim.strided_slice(source.inputs[0], starts, steps, node.shape)
+        case "slice", "update":
+            value, *starts_ = source.inputs[1:]
+            window = tuple(map(_constant, starts_)), source.attrs[0]
+            return value if (window, value.shape) == (node.attrs, node.shape) else node
+    return node
+
+
+def _update(node: Node) -> Node:
+    base, value = node.inputs[:2]
+    if base.op == "update" and (base.attrs, base.inputs[2:]) == (node.attrs, node.inputs[2:]):
+        covered = base.inputs[1].shape == value.shape
+        return node.with_inputs([base.inputs[0], *node.inputs[1:]]) if covered else node
+    return node
+
+
+def _loop(node: Node) -> Node | tuple[Node, ...]:
+    count = _constant(node.inputs[0])
+    return node.inputs[1:] if count is not None and count <= 0 else node
+
+
+def _cond(node: Node) -> Node | tuple[Node, ...]:
+    choice = _constant(node.inputs[0])
+    return node if choice is None else node.bodies[not choice](node.inputs[1:])
+
+
+_RULES: dict[str, Callable[[Node], Any]] = {
+    **dict.fromkeys(ELEMENTWISE, _elementwise),
+    **dict.fromkeys(prim.VIEWS, _view),
+    "update": _update,
+    "check": lambda node: prim.check(node.inputs[0], node.inputs[1], *node.attrs),
+    "loop": _loop,
+    "cond": _cond,
+}

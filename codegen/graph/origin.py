@@ -1,0 +1,50 @@
+"""Where in the user's code something happened."""
+
+import functools
+import linecache
+import os
+import sys
+from typing import NamedTuple
+
+import numpy as np
+
+_ROOT = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+_LIBRARY_FOLDERS = tuple(
+    os.path.join(folder, "")
+    for folder in (
+        os.path.join(_ROOT, "codegen"),
+        os.path.join(_ROOT, "lazytensor"),
+        os.path.dirname(np.__file__),
+    )
+)
+
+
+class Origin(NamedTuple):
+    file: str
+    line: int
+
+    @property
+    def short(self) -> str:
+        return f"{os.path.basename(self.file)}:{self.line}"
+
+    def __str__(self) -> str:
+        return f"  {self.short}    {linecache.getline(self.file, self.line).strip()}".rstrip()
+
+
+@functools.lru_cache(maxsize=1024)
+def is_library(file: str) -> bool:
+    return file.startswith(_LIBRARY_FOLDERS)
+
+
+def user_line() -> Origin:
+    """The innermost frame that is neither ours nor NumPy's."""
+    frame = sys._getframe(1)
+    while frame.f_back and is_library(frame.f_code.co_filename):
+        frame = frame.f_back
+    return Origin(frame.f_code.co_filename, frame.f_lineno)
+
+
+def with_origin(message: str, origin: Origin) -> str:
+    """A message's first line says what went wrong and the rest what to do; where goes between."""
+    what, _, cure = message.partition("\n")
+    return f"{what}\n{origin}\n{cure}".rstrip()

@@ -1,0 +1,119 @@
+"""What `explain` and `profile` return: a plan and its timings, readable by people and programs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from codegen.backends.executable import Plan
+from lazytensor._compile.traced import Traced
+from lazytensor._language.arrays import Place
+
+
+def _size(nbytes: float) -> str:
+    for unit in "B", "kB", "MB":
+        if nbytes < 999.5:
+            return f"{nbytes:.3g} {unit}"
+        nbytes /= 1000
+    return f"{nbytes:.4g} GB"
+
+
+class Explanation:
+    """The plan of a compiled function. An iteration is one of its costliest outermost loop, or
+    the whole call if it has no loop.
+    """
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+
+    @property
+    def backend(self) -> str:
+        return self._plan.backend
+
+    @property
+    def kernels_per_iteration(self) -> int:
+        """Passes over arrays: fused kernels and library calls."""
+        return self._plan.kernels_per_iteration
+
+    @property
+    def bytes_per_iteration(self) -> int:
+        """What those passes read and write, counting an array once in each pass and direction."""
+        return self._plan.bytes_per_iteration
+
+    @property
+    def peak_bytes(self) -> int:
+        """The arguments, the results and the working memory."""
+        return self._plan.peak_bytes
+
+    @property
+    def host_syncs_per_iteration(self) -> float:
+        """How often the host waits for the device; pauses between long slices do not count."""
+        return self._plan.host_syncs_per_iteration
+
+    @property
+    def source(self) -> str:
+        """The generated code, as one translation unit."""
+        return self._plan.source
+
+    def to_networkx(self) -> Any:
+        """A `networkx.DiGraph` of the kernels and the arrays between them, marked by `kind`."""
+        import networkx
+
+        graph = networkx.DiGraph()
+        for each in self._plan.passes:
+            kernel = f"kernel {each.name}"
+            lines = [origin.short for origin in each.origins]
+            graph.add_node(kernel, kind="kernel", label=each.summary, bytes=each.bytes, lines=lines)
+            graph.add_nodes_from([*each.reads, *each.writes], kind="array")
+            graph.add_edges_from((array, kernel) for array in each.reads)
+            graph.add_edges_from((kernel, array) for array in each.writes)
+        return graph
+
+    def __str__(self) -> str:
+        kernels = self.kernels_per_iteration
+        headline = (
+            f'Plan for "{self.backend}": {kernels} kernel{"s" * (kernels != 1)}, '
+            f"{_size(self.bytes_per_iteration)} moved and {self.host_syncs_per_iteration:.3g} "
+            f"host syncs per iteration; peak memory {_size(self.peak_bytes)}."
+        )
+        return "\n".join(
+            [headline, *(f"  {line}" for line in self._plan.outline), *self._plan.notes]
+        )
+
+    __repr__ = __str__
+
+
+class KernelTime(NamedTuple):
+    name: str
+    summary: str
+    calls: int
+    seconds: float  # over all calls
+    bytes_per_second: float
+
+
+@dataclass(frozen=True, repr=False)
+class Profile:
+    """The measured time of each kernel in one call."""
+
+    kernels: tuple[KernelTime, ...]
+
+    @classmethod
+    def measure(cls, traced: Traced, arguments: Sequence[Any], place: Place | None) -> Profile:
+        executable, target = traced.executable(place)
+        timings = executable.profile(traced.operands(arguments, target))
+        kernels = []
+        for each in executable.plan().passes:
+            calls, seconds = timings[each.name]
+            rate = each.bytes * calls / seconds if seconds else 0.0
+            kernels.append(KernelTime(each.name, each.summary, calls, seconds, rate))
+        return cls(tuple(kernels))
+
+    def __str__(self) -> str:
+        rows = [
+            f"{k.name:<8}{k.calls:>8}{k.seconds * 1e3:>12.3f}{k.bytes_per_second / 1e9:>10.1f}  {k.summary}"
+            for k in self.kernels
+        ]
+        return "\n".join([f"{'kernel':<8}{'calls':>8}{'total ms':>12}{'GB/s':>10}", *rows])
+
+    __repr__ = __str__

@@ -1,0 +1,98 @@
+"""Notices when something that a traced function captured has changed since its trace."""
+
+import functools
+import sysconfig
+import types
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from codegen.graph.origin import is_library
+from lazytensor._language.tensor import Tensor
+
+SMALL_ARRAY_BYTES = 1 << 16  # comparing more would be felt on every call
+
+_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+_UNBOUND = object()
+
+
+class Guard:
+    """The globals and closure variables that some functions name, and those that they call."""
+
+    def __init__(self, roots: Iterable[Any]) -> None:
+        self._bindings: list[tuple[Callable[[], Any], Any]] = []
+        self._contents: list[tuple[Any, Any]] = []
+        pending = list(roots)
+        direct, seen = {id(root) for root in pending}, {}
+        while pending:
+            value = pending.pop()
+            if id(value) not in seen:
+                seen[id(value)] = value
+                pending.extend(self._watch(value, id(value) in direct))
+
+    def _watch(self, value: Any, is_root: bool) -> Iterator[Any]:
+        """Records what can change about `value`, and yields what it leads to."""
+        if isinstance(value, Tensor) or (
+            isinstance(value, np.ndarray) and value.nbytes <= SMALL_ARRAY_BYTES
+        ):
+            self._contents.append((value, _contents(value)))
+        elif isinstance(value, types.FunctionType):
+            file = value.__code__.co_filename
+            is_users = is_root or not (file.startswith(_INSTALLED) or is_library(file))
+            readers = [functools.partial(_read_cell, cell) for cell in value.__closure__ or ()]
+            if is_users:
+                names = dict.fromkeys(_names(value.__code__))
+                spaces = [value.__globals__]
+                spaces += [vars(m) for m in map(spaces[0].get, names) if _is_users_module(m)]
+                readers += [
+                    functools.partial(space.get, name, _UNBOUND)
+                    for space in spaces
+                    for name in names
+                    if name in space
+                ]
+                yield from value.__defaults__ or ()
+            for read in readers:
+                self._bindings.append((read, read()))
+                yield read()
+        elif isinstance(value, functools.partial):
+            yield from (value.func, *value.args, *value.keywords.values())
+        elif isinstance(value, types.MethodType):
+            yield value.__func__
+        elif callable(value) and "__wrapped__" in getattr(value, "__dict__", ()):
+            yield value.__wrapped__
+
+    def holds(self) -> bool:
+        for read, value in self._bindings:
+            if (now := read()) is not value and not _same_number(now, value):
+                return False
+        return not self._contents or all(_contents(x) == before for x, before in self._contents)
+
+
+def _contents(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return (value if value._root is None else value._root)._writes
+    return value.shape, value.dtype, value.tobytes()
+
+
+def _same_number(a: Any, b: Any) -> bool:
+    return type(a) is type(b) and type(a) in (int, float, str) and repr(a) == repr(b)
+
+
+def _read_cell(cell: types.CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return _UNBOUND
+
+
+def _names(code: types.CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _names(constant)
+
+
+def _is_users_module(value: Any) -> bool:
+    file = vars(value).get("__file__") if isinstance(value, types.ModuleType) else None
+    return isinstance(file, str) and not file.startswith(_INSTALLED) and not is_library(file)

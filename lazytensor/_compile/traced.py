@@ -1,0 +1,96 @@
+"""A traced computation, and how a call of it reaches a back end: which one, on which device, and
+with its data moved there and its results moved back.
+"""
+
+import copy
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from codegen.backends import registry
+from codegen.backends.executable import Executable
+from codegen.graph.node import Graph, Node, toposort
+from codegen.options import Options
+from lazytensor._language import arrays
+from lazytensor._language.arrays import Place
+from lazytensor._language.sources import Data, Named
+
+
+class Traced:
+    def __init__(
+        self,
+        arguments: Sequence[Node],
+        outputs: Sequence[Node],
+        *,
+        backend: str | None,
+        fastmath: bool = False,
+        donated: frozenset[int] = frozenset(),
+    ) -> None:
+        bound = set(arguments)
+        leaves = [n for n in toposort(outputs) if n.op == "input" and n not in bound]
+        self.graph = Graph.closing([*arguments, *leaves], outputs)
+        self.sources = [_data_of(leaf) for leaf in leaves]
+        self._backend, self._fastmath, self._donated = backend, fastmath, donated
+        self._executables: dict[tuple[Any, ...], tuple[Executable, Place | None]] = {}
+
+    def without_data(self) -> "Traced":
+        """The same program, for a cache that should not keep arrays alive."""
+        program = copy.copy(self)
+        program.sources = []
+        return program
+
+    def executable(self, place: Place | None) -> tuple[Executable, Place | None]:
+        """For data at `place`: the executable, and where it runs."""
+        named = self._backend or os.environ.get("LAZYTENSOR_BACKEND")
+        if (named, place) not in self._executables:
+            backend = named or (place[0] if place else registry.host_default())
+            registry.check_name(backend, "LAZYTENSOR_BACKEND")
+            target = device = None
+            if backend in registry.DEVICE_BACKENDS:
+                target = place if place and place[0] == backend else arrays.current_place(backend)
+                device = arrays.device_at(target)
+            options = Options.from_environment(self._fastmath, self._donated)
+            executable = registry.prepare(self.graph, backend, options, device)
+            self._executables[named, place] = executable, target
+        return self._executables[named, place]
+
+    def place(self, arguments: Sequence[Any]) -> Place | None:
+        """The device that holds some of the data, if any does."""
+        places = set(map(arrays.place_of, [*arguments, *(data.array for data in self.sources)]))
+        places.discard(None)
+        if len(places) > 1:
+            listed = " and ".join(sorted(f"{p[0]}:{p[1]}" for p in places if p))
+            raise ValueError(
+                f"The arrays of this call are on two devices, {listed}.\n"
+                "Copy them to one, for example with cupy.asarray inside `with cupy.cuda.Device(k)`."
+            )
+        return places.pop() if places else None
+
+    def operands(self, arguments: Sequence[Any], target: Place | None) -> list[Any]:
+        # A device's executable uploads host arguments itself, so that scalars travel together.
+        moved = [
+            x if target and not arrays.place_of(x) else arrays.moved(x, target) for x in arguments
+        ]
+        return moved + [data.at(target) for data in self.sources]
+
+    def run(self, arguments: Sequence[Any], place: Place | None) -> list[Any]:
+        """The results, where the back end left them."""
+        executable, target = self.executable(place)
+        if place or target or self.sources:
+            arguments = self.operands(arguments, target)
+        return executable.run(arguments)
+
+
+def _data_of(leaf: Node) -> Data:
+    source = leaf.attrs[0]
+    if isinstance(source, Data):
+        return source
+    if isinstance(source, Named):
+        raise ValueError(
+            f"The result depends on the placeholder {source.name!r}, which has no value.\n"
+            "List it among the inputs of lt.function."
+        )
+    raise ValueError(
+        f"The result depends on a traced value from {leaf.origin.short}, which has none yet.\n"
+        "Inside a trace, call the operations themselves or a function made by lt.jit."
+    )

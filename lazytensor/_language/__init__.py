@@ -1,0 +1,1 @@
+"""Tensors, the traces that they belong to, and the rules that every operation follows."""

@@ -1,0 +1,121 @@
+"""Concrete data: which arrays and dtypes we take, where they live, and the form kernels need."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from codegen.backends import registry
+from codegen.backends.cuda.device import Device
+from codegen.graph import primitives as prim
+from codegen.graph.node import DType, Node, Shape
+
+DTYPES = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8 c8 c16".split()))
+WEAK_DTYPES: dict[type, DType] = {kind: np.dtype(kind) for kind in (bool, int, float, complex)}
+
+# DLPack's codes for CUDA memory, managed CUDA memory, and the extension that the simulator uses.
+_DEVICE_KINDS = {2: "cuda", 13: "cuda", 12: "cuda-sim"}
+
+Place = tuple[str, int | None]  # a device's back end and ordinal
+
+
+def check_dtype(dtype: Any) -> DType:
+    checked: DType = np.dtype(dtype).newbyteorder("=")
+    if checked not in DTYPES:
+        raise TypeError(
+            f"The dtype {checked} is not supported.\nlazytensor has Booleans, integers, float32, "
+            "float64, complex64 and complex128; convert with astype."
+        )
+    return np.dtype(checked.str)
+
+
+def check_size(shape: Shape) -> Shape:
+    if min(shape, default=0) < 0:
+        raise ValueError(f"Negative dimensions are not allowed, and the shape is {shape}.")
+    if math.prod(n or 1 for n in shape) >= 2**59:
+        raise ValueError(f"An array of shape {shape} is too big.")
+    return shape
+
+
+def is_array(value: Any) -> bool:
+    kind = type(value)
+    return hasattr(kind, "__array__") or hasattr(kind, "__dlpack_device__")
+
+
+def place_of(value: Any) -> Place | None:
+    """The device that holds `value`, or None for the host."""
+    if type(value) is np.ndarray or not hasattr(value, "__dlpack_device__"):
+        return None
+    kind, ordinal = value.__dlpack_device__()
+    backend = _DEVICE_KINDS.get(int(kind))
+    return (backend, int(ordinal)) if backend else None
+
+
+def device_at(place: Place) -> Device:
+    return registry.open_device(*place)
+
+
+def host_array(value: Any) -> NDArray[Any]:
+    """`value` as a plain NumPy array of a supported dtype, copied only if that needs it."""
+    if isinstance(value, np.ndarray) and hasattr(value, "mask"):
+        raise TypeError("Masked arrays are not supported.\nPass `.filled()` and the mask apart.")
+    if place := place_of(value):
+        return download(value, place)
+    array = np.asarray(value)
+    return array.astype(check_dtype(array.dtype), copy=False)
+
+
+def dense(value: Any) -> tuple[Any, bool]:
+    """An aligned C-contiguous array with `value`'s elements, and whether it is the transpose."""
+    if place := place_of(value):
+        device = device_at(place)
+        with device.activate():
+            adopted = device.adopt(value)
+        check_dtype(adopted.dtype)
+        return adopted, False
+    array = host_array(value)
+    transposed = array.flags.f_contiguous and not array.flags.c_contiguous
+    return np.require(array.T if transposed else array, requirements="CA"), transposed
+
+
+def oriented(node: Node, transposed: bool) -> Node:
+    """Undoes the transposition that `dense` reports."""
+    return prim.transpose(node, range(len(node.shape))[::-1]) if transposed else node
+
+
+def upload(array: NDArray[Any], device: Device) -> Any:
+    with device.activate():
+        target = device.empty(array.shape, array.dtype)
+        device.upload(target, np.require(array, requirements="CA"))
+    return target
+
+
+def download(array: Any, place: Place) -> NDArray[Any]:
+    device = device_at(place)
+    with device.activate():
+        return device.download(device.adopt(array))
+
+
+def moved(array: Any, target: Place | None) -> Any:
+    """The dense `array` at `target`; itself if it is there already."""
+    source = place_of(array)
+    if source == target:
+        return array
+    array = download(array, source) if source else array
+    return upload(array, device_at(target)) if target else array
+
+
+def current_place(backend: str) -> Place:
+    return backend, registry.open_device(backend).properties.ordinal
+
+
+def overlap(a: Any, b: Any) -> bool:
+    """Whether two dense arrays share memory."""
+    place = place_of(a)
+    if b is None or place != place_of(b):
+        return False
+    if place is None:
+        return bool(np.may_share_memory(a, b))
+    first, second = map(device_at(place).address, (a, b))
+    return bool(first < second + b.nbytes and second < first + a.nbytes)

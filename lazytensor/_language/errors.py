@@ -1,0 +1,50 @@
+"""Puts the user's line into errors.
+
+Library code raises plain exceptions, whose first line says what is wrong and whose rest says what
+to do. `public` adds where, also to what NumPy raised on our behalf.
+"""
+
+import functools
+import traceback
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+from codegen.graph.origin import Origin, is_library, user_line, with_origin
+
+P = ParamSpec("P")
+R = TypeVar("R")
+E = TypeVar("E", bound=Exception)
+
+
+def located(error: E, origin: Origin) -> E:
+    if getattr(error, "_has_origin", False):
+        return error
+    message = with_origin(str(error), origin)
+    kind = type(error)
+    if kind.__str__ is BaseException.__str__:
+        error.args = (message,)
+    elif kind.__module__.startswith("numpy"):
+        # These format their own fields. A subclass keeps `except` clauses working.
+        members = {"__str__": lambda _: message, "__module__": kind.__module__, "__slots__": ()}
+        error.__class__ = type(kind.__name__, (kind,), members)
+    error._has_origin = True  # type: ignore[attr-defined]
+    return error
+
+
+def locate_if_ours(error: Exception) -> None:
+    """Adds the caller's line, unless the error came out of the user's own code."""
+    frames = traceback.walk_tb(error.__traceback__)
+    if all(is_library(frame.f_code.co_filename) for frame, _ in frames):
+        located(error, user_line())
+
+
+def public(function: Callable[P, R]) -> Callable[P, R]:
+    @functools.wraps(function)
+    def locating(*args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            return function(*args, **kwargs)
+        except Exception as error:
+            locate_if_ours(error)
+            raise
+
+    return locating

@@ -1,0 +1,154 @@
+"""Turns what users pass into nodes of one shape and dtype, by NumPy 2's rules."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from codegen.graph import primitives as prim
+from codegen.graph.node import INDEX, DType, Node, Shape
+from codegen.graph.origin import user_line
+from lazytensor._language import arrays
+from lazytensor._language.sources import data_node
+from lazytensor._language.tensor import Tensor
+
+# A Python number stays one until its dtype is known, as it may not fit in 64 bits.
+Operand = Tensor | bool | int | float | complex
+
+_PYTHON_TYPES = {"b": bool, "i": int, "f": float, "c": complex}
+
+
+def is_array_like(value: Any) -> bool:
+    return isinstance(value, int | float | complex | list | tuple | range) or arrays.is_array(value)
+
+
+def as_operand(value: Any) -> Operand:
+    if isinstance(value, Tensor):
+        if value._weak and value._value.op == "const":
+            value = prim.constant_value(value._value).item()
+        return value  # type: ignore[no-any-return]
+    if isinstance(value, int | float | complex) and not isinstance(value, np.generic):
+        return next(kind(value) for kind in arrays.WEAK_DTYPES if isinstance(value, kind))  # type: ignore[no-any-return]
+    return as_tensor(value)
+
+
+def as_tensor(value: Any) -> Tensor:
+    if isinstance(value, Tensor):
+        return value
+    if type(value) in arrays.WEAK_DTYPES:
+        if type(value) is int and value >= 2**63:
+            return Tensor(prim.constant(value, np.dtype(np.uint64)))
+        return Tensor(prim.constant(value, arrays.WEAK_DTYPES[type(value)]), weak=True)
+    if not is_array_like(value):
+        raise TypeError(f"Expected a tensor, an array or a number, not a {type(value).__name__}.")
+    if holds_tensor(value):
+        return Tensor(stacked([as_node(item) for item in value], 0))
+    return Tensor(data_node(value), is_array=not isinstance(value, np.generic))
+
+
+def as_node(value: Any) -> Node:
+    return as_tensor(value)._node
+
+
+def holds_tensor(value: Any) -> bool:
+    if not isinstance(value, list | tuple):
+        return False
+    return any(isinstance(item, Tensor) or holds_tensor(item) for item in value)
+
+
+def stacked(pieces: Sequence[Node], axis: int) -> Node:
+    shapes = list(dict.fromkeys(piece.shape for piece in pieces))
+    if len(shapes) != 1:
+        raise ValueError(f"Stacking needs one or more arrays of one shape, not {shapes}.")
+    axis = as_axis(axis, len(shapes[0]) + 1)
+    shape = (*shapes[0][:axis], 1, *shapes[0][axis:])
+    dtype = np.result_type(*{piece.dtype for piece in pieces})
+    return prim.concat([prim.reshape(prim.cast(piece, dtype), shape) for piece in pieces], axis)
+
+
+def is_weak(operand: Operand) -> bool:
+    return not isinstance(operand, Tensor) or operand._weak
+
+
+def kind_of(operand: Operand) -> DType | type:
+    """The dtype, or the Python type of a weak operand, as NumPy's resolver takes them."""
+    if not isinstance(operand, Tensor):
+        return type(operand)
+    return _PYTHON_TYPES[operand.dtype.kind] if operand._weak else operand.dtype
+
+
+def common_dtype(*operands: Operand) -> DType:
+    kinds = map(kind_of, operands)
+    return np.result_type(*(kind() if isinstance(kind, type) else kind for kind in kinds))
+
+
+def convert(operand: Operand, dtype: DType) -> Node:
+    """`operand` in `dtype`. A Python integer that does not fit is an error, as in NumPy."""
+    if not isinstance(operand, Tensor):
+        return prim.constant(operand, dtype)
+    node = operand._node
+    if operand._weak and node.dtype == INDEX and dtype.kind in "iu" and dtype != INDEX:
+        limits = np.iinfo(dtype)
+        fits = within(node, limits.min, min(limits.max, prim.UNBOUNDED))
+        node = checked(node, fits, OverflowError, f"A Python integer is out of bounds for {dtype}.")
+    if node.dtype.kind == "c" and dtype.kind not in "cb":
+        if operand._weak:
+            raise TypeError(f"A complex number cannot be converted to {dtype}.")
+        node = prim.elementwise("real", node)
+    return prim.cast(node, dtype)
+
+
+def within(x: Node, low: int, high: int) -> Node:
+    above = prim.elementwise("greater_equal", x, prim.full(x.shape, low, x.dtype))
+    below = prim.elementwise("less_equal", x, prim.full(x.shape, high, x.dtype))
+    return prim.elementwise("bitwise_and", above, below)
+
+
+def checked(value: Node, ok: Node, kind: type[Exception], message: str) -> Node:
+    """`value`, or an error at the user's present line if any of `ok` is false at run time."""
+    everywhere = prim.reduce("minimum", ok, range(len(ok.shape)))
+    return prim.check(value, everywhere, prim.Failure(kind, message, user_line()))
+
+
+def common_shape(*shapes: Shape) -> Shape:
+    rank = max(map(len, shapes))
+    result = []
+    for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
+        size, *others = set(sizes) - {1} or {1}
+        if others:
+            listed = " and ".join(map(str, shapes))
+            raise ValueError(f"The shapes {listed} could not be broadcast together.")
+        result.append(size)
+    return arrays.check_size(tuple(result))
+
+
+def broadcast_together(nodes: Sequence[Node]) -> list[Node]:
+    shape = common_shape(*(node.shape for node in nodes))
+    return [prim.broadcast(node, shape) for node in nodes]
+
+
+def broadcast_into(node: Node, shape: Shape) -> Node:
+    sizes = zip(reversed(node.shape), reversed(shape), strict=False)
+    if len(node.shape) > len(shape) or any(old not in (1, new) for old, new in sizes):
+        raise ValueError(f"Could not broadcast an array of shape {node.shape} into shape {shape}.")
+    return prim.broadcast(node, shape)
+
+
+def as_integers(value: Any) -> tuple[int, ...]:
+    is_sequence = isinstance(value, list | tuple | range) or getattr(value, "ndim", 0)
+    return tuple(map(operator.index, value if is_sequence else [value]))
+
+
+def as_shape(value: Any) -> Shape:
+    return arrays.check_size(as_integers(value))
+
+
+def as_axis(axis: Any, rank: int) -> int:
+    return normalize_axis_index(operator.index(axis), rank)
+
+
+def as_axes(axis: Any, rank: int) -> tuple[int, ...]:
+    """None stands for every axis."""
+    return tuple(range(rank)) if axis is None else normalize_axis_tuple(as_integers(axis), rank)

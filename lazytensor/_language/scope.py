@@ -1,0 +1,81 @@
+"""The traces in progress on this thread: a jitted function, and the bodies nested inside it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from codegen.graph import primitives as prim
+from codegen.graph.node import Graph, Node, Type, toposort
+
+
+@dataclass(eq=False)
+class Scope:
+    parent: Scope | None
+    # Values from outside that were read here. They become operands, computed once outside.
+    captured: set[Node] = field(default_factory=set)
+    is_open: bool = True
+
+    def argument(self, type: Type) -> Node:
+        return prim.placeholder(type, Argument(self))
+
+    def free_values(self, outputs: Sequence[Node]) -> list[Node]:
+        def is_free(node: Node) -> bool:
+            source = node.attrs[0] if node.op == "input" else None
+            if isinstance(source, Argument):
+                return source.scope is not self
+            return source is not None or (node in self.captured and node.op != "const")
+
+        return [node for node in toposort(outputs, is_free) if is_free(node)]
+
+
+@dataclass(eq=False)
+class Argument:
+    """What a placeholder stands for when it is an argument of a traced function."""
+
+    scope: Scope
+
+
+_current: ContextVar[Scope | None] = ContextVar("scope", default=None)
+current = _current.get
+
+
+@contextlib.contextmanager
+def tracing() -> Iterator[Scope]:
+    scope = Scope(current())
+    token = _current.set(scope)
+    try:
+        yield scope
+    finally:
+        _current.reset(token)
+        scope.is_open = False
+        scope.parent = None
+
+
+def admit(node: Node, home: Scope | None) -> None:
+    """Lets the current trace read `node`, which was built in `home`."""
+    if home is not None and not home.is_open:
+        for leaf in toposort([node]):
+            source = leaf.attrs[0] if leaf.op == "input" else None
+            if isinstance(source, Argument) and not source.scope.is_open:
+                raise ValueError(
+                    f"This tensor was made at {node.origin.short}, in a trace that has ended.\n"
+                    "Return it from the traced function, or carry it out of the loop."
+                )
+        return
+    scope = current()
+    while scope is not None and scope is not home:
+        scope.captured.add(node)
+        scope = scope.parent
+
+
+def close_together(
+    parts: Sequence[tuple[Scope, Sequence[Node], Sequence[Node]]],
+) -> tuple[list[Graph], list[Node]]:
+    """Closes traces of (scope, arguments, outputs) over one list of operands, which it gives."""
+    free = [node for scope, _, outputs in parts for node in scope.free_values(outputs)]
+    operands = list(dict.fromkeys(free))
+    graphs = [Graph.closing([*arguments, *operands], outputs) for _, arguments, outputs in parts]
+    return graphs, operands

@@ -1,0 +1,72 @@
+"""What the free variables of a graph stand for."""
+
+import weakref
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from codegen.graph import primitives as prim
+from codegen.graph.node import Node, Type
+from lazytensor._language import arrays
+from lazytensor._language.arrays import Place
+
+
+@dataclass(eq=False)
+class Named:
+    """A placeholder, bound by `lt.function`."""
+
+    name: str
+
+
+@dataclass(eq=False)
+class Data:
+    """A dense array that a graph reads each time it runs."""
+
+    array: Any
+    is_snapshot: bool = False  # nothing can change it, so its copies elsewhere stay right
+    copies: dict[Place | None, Any] = field(default_factory=dict)
+
+    def at(self, place: Place | None) -> Any:
+        if not self.is_snapshot:
+            return arrays.moved(self.array, place)
+        if place not in self.copies:
+            self.copies[place] = arrays.moved(self.array, place)
+        return self.copies[place]
+
+    @property
+    def node(self) -> Node:
+        return prim.placeholder(Type(self.array.shape, self.array.dtype), self)
+
+
+class State(Data):
+    """The contents of an `lt.shared`, which are None once freed."""
+
+    def at(self, place: Place | None) -> Any:
+        if self.array is None:
+            raise ValueError("This shared value has been freed.\nGive it new data with `.set`.")
+        return super().at(place)
+
+
+# One snapshot serves `A` and `A.T`, so that the compiler sees one matrix.
+_snapshots: weakref.WeakValueDictionary[Any, Data] = weakref.WeakValueDictionary()
+
+
+def data_node(value: Any, *, borrow: bool = False) -> Node:
+    """A node for the array `value` as it is now or, if borrowed, as it is when the graph runs."""
+    array, transposed = arrays.dense(value)
+    if borrow:
+        return arrays.oriented(Data(array).node, transposed)
+    if arrays.place_of(array):
+        return Data(array.copy(), is_snapshot=True).node
+    if array.size == 1:
+        return prim.reshape(prim.constant(array.reshape(()), array.dtype), array.shape)
+    key = array.ctypes.data, array.shape, array.dtype
+    data = _snapshots.get(key)
+    if data is None or not np.array_equal(_bits(data.array), _bits(array)):
+        data = _snapshots[key] = Data(array.copy(), is_snapshot=True)
+    return arrays.oriented(data.node, transposed)
+
+
+def _bits(array: Any) -> Any:
+    return array.reshape(-1).view(f"u{min(array.itemsize, 8)}")

@@ -1,0 +1,273 @@
+"""`Tensor`: a node of the graph, dressed as a NumPy array."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import lazytensor as lt  # operations are looked up on use, as they need this class
+from codegen.graph.node import DType, Node, Shape
+from lazytensor._language import scope, views
+from lazytensor._language.errors import public
+
+_BRANCH = "Use lt.cond or lt.where to branch, or lt.while_loop to stop a loop."
+_STATIC = (
+    "Shapes, axes and slice bounds are fixed when a function is traced: name the argument in "
+    "lt.jit(..., static=...), or use lt.fori_loop and lt.dynamic_slice."
+)
+_LAZY = "Use the lt function of the same name, lt.stack for a list, and lt.zeros to assign into."
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[..., Tensor]:
+    def method(self: Tensor, *other: Any) -> Tensor:
+        operands = (*other, self) if reflected else (self, *other)
+        return lt._ops.ufuncs.operator(getattr(np, name), *operands)
+
+    return public(method)
+
+
+def _operators(name: str) -> tuple[Callable[[Tensor, Any], Tensor], ...]:
+    """`t + x`, `x + t` and `t += x`."""
+
+    def in_place(self: Tensor, other: Any) -> Tensor:
+        return lt._ops.ufuncs.in_place(getattr(np, name), self, other)
+
+    return _operator(name), _operator(name, reflected=True), public(in_place)
+
+
+def _method(name: str) -> Callable[..., Tensor]:
+    def method(self: Tensor, *args: Any, **kwargs: Any) -> Any:
+        return getattr(lt, name)(self, *args, **kwargs)
+
+    method.__name__, method.__doc__ = name, f"`lt.{name}` of this tensor."
+    return method
+
+
+class Tensor:
+    """A deferred array with a static shape and dtype.
+
+    Make one with `lt.tensor`, `lt.asarray` or `lt.shared`, or receive one in a traced function.
+    """
+
+    __slots__ = ("_chain", "_first", "_home", "_root", "_scalar", "_value", "_weak", "_writes")
+
+    def __init__(self, node: Node, *, weak: bool = False, is_array: bool = False) -> None:
+        if not isinstance(node, Node):
+            raise TypeError("Make a tensor with lt.asarray(data) or lt.tensor(name, shape).")
+        self._value = node
+        self._weak = weak  # a Python number, which adapts to the dtype of what it meets
+        self._scalar = not node.shape and not is_array  # immutable, like NumPy's scalars
+        self._home = scope.current()
+        self._first: Node | None = node  # the value before any write; None after .copy()
+        self._root: Tensor | None = None  # for a view: what it shows, and how
+        self._chain: views.Chain | None = None
+        self._writes = 0  # how many writes to the root the value includes
+
+    @property
+    def _node(self) -> Node:
+        """The present value, for use in the current trace."""
+        root = self._root
+        if root is not None and self._chain and root._writes != self._writes:
+            self._value = views.read_through(self._chain.steps(root._first), root._value)
+            self._writes = root._writes
+        if self._home is not scope.current():
+            scope.admit(self._value, self._home)
+        return self._value
+
+    def _viewed(self, view: views.View) -> Tensor:
+        result = Tensor(view.read(self._node), is_array=True)
+        if not self._scalar:
+            root = self if self._root is None else self._root
+            result._root, result._writes = root, root._writes
+            result._chain = views.Chain(view, self._chain)
+        return result
+
+    def _detached(self) -> Tensor:
+        """The present value, in a tensor of its own."""
+        return Tensor(self._node, weak=self._weak, is_array=not self._scalar)
+
+    def _write(self, value: Node) -> None:
+        root = self if self._root is None else self._root
+        if root._home is not scope.current():
+            raise ValueError(
+                "A traced function cannot write to a tensor from outside it.\n"
+                "Carry the tensor through the loop or pass it in, or write to a .copy()."
+            )
+        if self._chain:
+            value = views.write_through(self._chain.steps(root._first), root._value, value)
+        root._rebind(value)
+
+    def _rebind(self, value: Node) -> None:
+        self._value = value
+        self._writes += 1
+
+    @property
+    def shape(self) -> Shape:
+        return self._value.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._value.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return self._value.size
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self._value.type.nbytes
+
+    @property
+    def T(self) -> Tensor:
+        return lt.transpose(self)
+
+    @property
+    def mT(self) -> Tensor:
+        return lt.matrix_transpose(self)
+
+    @property
+    def real(self) -> Tensor:
+        return lt.real(self)
+
+    @real.setter
+    def real(self, value: Any) -> None:
+        lt.real(self)[...] = value
+
+    @property
+    def imag(self) -> Tensor:
+        return lt.imag(self)
+
+    @imag.setter
+    def imag(self, value: Any) -> None:
+        lt.imag(self)[...] = value
+
+    __add__, __radd__, __iadd__ = _operators("add")
+    __sub__, __rsub__, __isub__ = _operators("subtract")
+    __mul__, __rmul__, __imul__ = _operators("multiply")
+    __truediv__, __rtruediv__, __itruediv__ = _operators("divide")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators("floor_divide")
+    __mod__, __rmod__, __imod__ = _operators("remainder")
+    __pow__, __rpow__, __ipow__ = _operators("power")
+    __matmul__, __rmatmul__, __imatmul__ = _operators("matmul")
+    __and__, __rand__, __iand__ = _operators("bitwise_and")
+    __or__, __ror__, __ior__ = _operators("bitwise_or")
+    __xor__, __rxor__, __ixor__ = _operators("bitwise_xor")
+    __lshift__, __rlshift__, __ilshift__ = _operators("left_shift")
+    __rshift__, __rrshift__, __irshift__ = _operators("right_shift")
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __eq__, __ne__ = _operator("equal"), _operator("not_equal")  # type: ignore[assignment]
+    __neg__, __pos__ = _operator("negative"), _operator("positive")
+    __abs__, __invert__ = _operator("absolute"), _operator("invert")
+    __hash__ = object.__hash__  # shared values key `updates`
+
+    def __divmod__(self, other: Any) -> tuple[Tensor, Tensor]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Tensor, Tensor]:
+        return other // self, other % self
+
+    all, any, sum, prod = map(_method, ("all", "any", "sum", "prod"))
+    max, min, argmax, argmin = map(_method, ("max", "min", "argmax", "argmin"))
+    mean, var, std, dot = map(_method, ("mean", "var", "std", "dot"))
+    astype, copy, clip, round = map(_method, ("astype", "copy", "clip", "round"))
+    conj, conjugate, repeat = map(_method, ("conj", "conjugate", "repeat"))
+    ravel, squeeze, swapaxes = map(_method, ("ravel", "squeeze", "swapaxes"))
+
+    @public
+    def reshape(self, *shape: Any, **options: Any) -> Tensor:
+        return lt.reshape(self, shape[0] if len(shape) == 1 else shape, **options)
+
+    @public
+    def transpose(self, *axes: Any) -> Tensor:
+        return lt.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+
+    @public
+    def flatten(self, order: str = "C") -> Tensor:
+        return lt.copy(lt.ravel(self, order))
+
+    @public
+    def fill(self, value: Any) -> None:
+        self[...] = value
+
+    def __copy__(self) -> Tensor:
+        return self._detached()
+
+    def __deepcopy__(self, memo: Any) -> Tensor:
+        return self._detached()
+
+    @public
+    def __getitem__(self, key: Any) -> Tensor:
+        return lt._ops.indexing.get(self, key)
+
+    @public
+    def __setitem__(self, key: Any, value: Any) -> None:
+        lt._ops.indexing.assign(self, key, value)
+
+    @public
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("A 0-d tensor has no length.")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[k] for k in range(len(self)))
+
+    @public
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        return lt._ops.dispatch.ufunc(ufunc, method, inputs, options)
+
+    @public
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return lt._ops.dispatch.function(function, args, kwargs)
+
+    def _computed(self, user: str, cure: str) -> NDArray[Any]:
+        return lt._compile.evaluate.value_of(self, user, cure)
+
+    @public
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self._computed("Conversion to a NumPy array", _LAZY), dtype)
+
+    @public
+    def __bool__(self) -> bool:
+        cure = f"{_BRANCH} For an argument, see lt.jit(..., static=...)."
+        return bool(self._computed("`if` (like `while`, `and`, `or`, `min` and `max`)", cure))
+
+    @public
+    def __index__(self) -> int:
+        return self._computed("A shape, an axis or a Python index", _STATIC).__index__()
+
+    @public
+    def __int__(self) -> int:
+        return int(self._computed("`int`", f"Use .astype(int) to stay lazy. {_STATIC}"))
+
+    @public
+    def __float__(self) -> float:
+        cure = "Use lt's functions rather than math's, and lt.zeros to assign into."
+        return float(self._computed("`float`", cure))
+
+    @public
+    def __complex__(self) -> complex:
+        return complex(self._computed("`complex`", "Write `x + 1j * y` to stay lazy."))
+
+    @public
+    def item(self) -> Any:
+        return self._computed("`.item()`", "Keep the value as a 0-d tensor.").item()
+
+    @public
+    def tolist(self) -> Any:
+        return self._computed("`.tolist()`", "Index or iterate over the tensor.").tolist()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {'weak ' * self._weak}{self._value.type}>"

@@ -1,0 +1,1 @@
+"""NumPy's functions, written as primitives."""

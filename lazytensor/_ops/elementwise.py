@@ -1,0 +1,218 @@
+"""Functions that act on each element alone."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from codegen.graph import primitives as prim
+from codegen.graph.node import BOOL, Node
+from lazytensor._language import arrays, promotion
+from lazytensor._language.errors import public
+from lazytensor._language.promotion import as_operand, as_tensor, convert
+from lazytensor._language.tensor import Tensor
+from lazytensor._language.views import View
+from lazytensor._ops import ufuncs
+
+
+class Ufunc:
+    """A NumPy ufunc, for tensors."""
+
+    def __init__(self, ufunc: np.ufunc) -> None:
+        self._ufunc = ufunc
+        self.__name__, self.__doc__ = ufunc.__name__, f"`np.{ufunc.__name__}`, deferred."
+
+    @public
+    def __call__(self, *args: Any, out: Any = None, dtype: Any = None, **unknown: Any) -> Tensor:
+        if unknown:
+            raise TypeError(
+                f"{self.__name__}() got an unexpected keyword argument {min(unknown)!r}"
+            )
+        count = self._ufunc.nin
+        if len(args) == count + 1 and out is None:
+            args, out = args[:-1], args[-1]
+        if len(args) != count:
+            raise TypeError(f"{self.__name__}() takes {count} operand(s), not {len(args)}.")
+        result = ufuncs.apply(self._ufunc, *args, dtype=dtype)
+        if out is None:
+            return Tensor(result)
+        return ufuncs.write_result(self.__name__, result, out[0] if type(out) is tuple else out)
+
+    def __repr__(self) -> str:
+        return f"<lazytensor ufunc {self.__name__!r}>"
+
+
+add = Ufunc(np.add)
+subtract = Ufunc(np.subtract)
+multiply = Ufunc(np.multiply)
+divide = true_divide = Ufunc(np.divide)
+floor_divide = Ufunc(np.floor_divide)
+remainder = mod = Ufunc(np.remainder)
+fmod = Ufunc(np.fmod)
+power = pow = Ufunc(np.power)
+float_power = Ufunc(np.float_power)
+negative = Ufunc(np.negative)
+positive = Ufunc(np.positive)
+absolute = abs = Ufunc(np.absolute)
+fabs = Ufunc(np.fabs)
+sign = Ufunc(np.sign)
+square = Ufunc(np.square)
+reciprocal = Ufunc(np.reciprocal)
+sqrt = Ufunc(np.sqrt)
+cbrt = Ufunc(np.cbrt)
+exp = Ufunc(np.exp)
+exp2 = Ufunc(np.exp2)
+expm1 = Ufunc(np.expm1)
+log = Ufunc(np.log)
+log2 = Ufunc(np.log2)
+log10 = Ufunc(np.log10)
+log1p = Ufunc(np.log1p)
+logaddexp = Ufunc(np.logaddexp)
+logaddexp2 = Ufunc(np.logaddexp2)
+sin = Ufunc(np.sin)
+cos = Ufunc(np.cos)
+tan = Ufunc(np.tan)
+arcsin = asin = Ufunc(np.arcsin)
+arccos = acos = Ufunc(np.arccos)
+arctan = atan = Ufunc(np.arctan)
+arctan2 = atan2 = Ufunc(np.arctan2)
+sinh = Ufunc(np.sinh)
+cosh = Ufunc(np.cosh)
+tanh = Ufunc(np.tanh)
+arcsinh = asinh = Ufunc(np.arcsinh)
+arccosh = acosh = Ufunc(np.arccosh)
+arctanh = atanh = Ufunc(np.arctanh)
+hypot = Ufunc(np.hypot)
+deg2rad = radians = Ufunc(np.deg2rad)
+rad2deg = degrees = Ufunc(np.rad2deg)
+floor = Ufunc(np.floor)
+ceil = Ufunc(np.ceil)
+trunc = Ufunc(np.trunc)
+rint = Ufunc(np.rint)
+copysign = Ufunc(np.copysign)
+nextafter = Ufunc(np.nextafter)
+heaviside = Ufunc(np.heaviside)
+signbit = Ufunc(np.signbit)
+isnan = Ufunc(np.isnan)
+isinf = Ufunc(np.isinf)
+isfinite = Ufunc(np.isfinite)
+maximum = Ufunc(np.maximum)
+minimum = Ufunc(np.minimum)
+fmax = Ufunc(np.fmax)
+fmin = Ufunc(np.fmin)
+equal = Ufunc(np.equal)
+not_equal = Ufunc(np.not_equal)
+less = Ufunc(np.less)
+less_equal = Ufunc(np.less_equal)
+greater = Ufunc(np.greater)
+greater_equal = Ufunc(np.greater_equal)
+logical_and = Ufunc(np.logical_and)
+logical_or = Ufunc(np.logical_or)
+logical_xor = Ufunc(np.logical_xor)
+logical_not = Ufunc(np.logical_not)
+bitwise_and = Ufunc(np.bitwise_and)
+bitwise_or = Ufunc(np.bitwise_or)
+bitwise_xor = Ufunc(np.bitwise_xor)
+invert = bitwise_invert = bitwise_not = Ufunc(np.invert)
+left_shift = bitwise_left_shift = Ufunc(np.left_shift)
+right_shift = bitwise_right_shift = Ufunc(np.right_shift)
+conjugate = conj = Ufunc(np.conjugate)
+
+
+@public
+def where(condition: Any, x: Any, y: Any, /) -> Tensor:
+    """`x` where `condition` holds, and `y` elsewhere."""
+    choices = as_operand(x), as_operand(y)
+    dtype = promotion.common_dtype(*choices)
+    nodes = [convert(as_operand(condition), BOOL), *(convert(each, dtype) for each in choices)]
+    return Tensor(prim.elementwise("where", *promotion.broadcast_together(nodes)))
+
+
+@public
+def astype(x: Any, dtype: Any, /, *, copy: bool = True) -> Tensor:
+    """`x` converted to `dtype`. Floats are truncated, and complex values lose their imaginary part."""
+    tensor, dtype = as_tensor(x), arrays.check_dtype(dtype)
+    if not copy and tensor.dtype == dtype and not tensor._weak:
+        return tensor
+    return Tensor(convert(Tensor(tensor._node), dtype), is_array=not tensor._scalar)
+
+
+@public
+def clip(
+    a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
+) -> Tensor:
+    """`a` limited to the bounds, of which either may be None."""
+    result = Tensor(promotion.as_node(a))
+    for limit, bound, side in (
+        (maximum, min if a_min is None else a_min, "min"),
+        (minimum, max if a_max is None else a_max, "max"),
+    ):
+        if type(bound) is int and result.dtype.kind in "iu":
+            # A bound beyond the dtype's range limits nothing.
+            end = getattr(np.iinfo(result.dtype), side)
+            bound = None if (bound <= end if side == "min" else bound >= end) else bound
+        result = result if bound is None else limit(result, bound)
+    return result
+
+
+@public
+def round(a: Any, decimals: int = 0) -> Tensor:
+    """`a` rounded to `decimals` places, with ties to even."""
+    x, decimals = Tensor(promotion.as_node(a)), operator.index(decimals)
+    if x.dtype.kind == "c" and decimals:
+        return Tensor(
+            prim.elementwise("complex", *(round(p, decimals)._node for p in (x.real, x.imag)))
+        )
+    if x.dtype.kind in "iu" and decimals >= 0:
+        return x
+    if not decimals:
+        return rint(x)
+    scale = 10.0 ** (decimals if decimals > 0 else -decimals)
+    return astype(rint(x * scale) / scale if decimals > 0 else rint(x / scale) * scale, x.dtype)
+
+
+around = round
+
+
+def _part(x: Tensor, name: str) -> Tensor:
+    def write(whole: Node, part: Node) -> Node:
+        parts = (
+            part if each == name else prim.elementwise(each, whole) for each in ("real", "imag")
+        )
+        return prim.elementwise("complex", *parts)
+
+    if x._scalar:
+        return Tensor(prim.elementwise(name, x._node), weak=x._weak)
+    return x._viewed(View(lambda whole: prim.elementwise(name, whole), write))
+
+
+@public
+def real(val: Any) -> Tensor:
+    """The real part, as a view."""
+    x = as_tensor(val)
+    return _part(x, "real") if x.dtype.kind == "c" else x
+
+
+@public
+def imag(val: Any) -> Tensor:
+    """The imaginary part, as a view."""
+    x = as_tensor(val)
+    if x.dtype.kind == "c":
+        return _part(x, "imag")
+    return x._viewed(View(lambda whole: prim.full(whole.shape, 0, whole.dtype), None))
+
+
+@public
+def angle(z: Any, deg: bool = False) -> Tensor:
+    """The argument of complex numbers."""
+    result = arctan2(imag(z), real(z))
+    return result * (180 / np.pi) if deg else result
+
+
+@public
+def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Tensor:
+    """Whether `abs(a - b) <= atol + rtol * abs(b)`."""
+    x, y = as_tensor(a), as_tensor(b)
+    y = y if y.dtype.kind in "fc" else y * 1.0
+    close = (less_equal(absolute(x - y), atol + rtol * y.__abs__()) & isfinite(y)) | (x == y)
+    return close | (isnan(x) & isnan(y)) if equal_nan else close

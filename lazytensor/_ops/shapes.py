@@ -1,0 +1,154 @@
+"""Functions that show the same elements in another arrangement, as views."""
+
+import math
+from typing import Any
+
+from codegen.graph import primitives as prim
+from codegen.graph.node import Shape
+from lazytensor._language import promotion
+from lazytensor._language.errors import public
+from lazytensor._language.promotion import as_axes, as_axis, as_integers, as_tensor
+from lazytensor._language.tensor import Tensor
+from lazytensor._language.views import View
+
+
+def _reshaped(x: Tensor, shape: Shape, *, flattening: bool = False) -> Tensor:
+    view = View(
+        lambda parent: prim.reshape(parent, shape),
+        lambda parent, value: prim.reshape(value, parent.shape),
+        keeps_contiguity=True,
+        needs_contiguity=flattening
+        or [n for n in shape if n != 1] != [n for n in x.shape if n != 1],
+    )
+    return x._viewed(view)
+
+
+def _is_fortran(order: str) -> bool:
+    if order not in ("C", "F"):
+        raise ValueError(f"order is {order!r}, but a tensor has no layout: use 'C' or 'F'.")
+    return order == "F"
+
+
+@public
+def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Tensor:
+    """`a` in another shape, of which one entry may be -1."""
+    x, wanted = as_tensor(a), as_integers(shape)
+    known = math.prod(n for n in wanted if n >= 0)
+    sizes = tuple(x.size // known if n < 0 and known else n for n in wanted)
+    if sum(n < 0 for n in wanted) > 1 or min(sizes, default=0) < 0 or math.prod(sizes) != x.size:
+        raise ValueError(f"Cannot reshape an array of shape {x.shape} into shape {wanted}.")
+    result = _reshaped(x.T, sizes[::-1]).T if _is_fortran(order) else _reshaped(x, sizes)
+    return result.copy() if copy else result
+
+
+@public
+def ravel(a: Any, order: str = "C") -> Tensor:
+    """`a` in one dimension."""
+    x = as_tensor(a)
+    return _reshaped(x.T if _is_fortran(order) else x, (x.size,), flattening=True)
+
+
+@public
+def expand_dims(a: Any, axis: Any = 0) -> Tensor:
+    """`a` with new axes of length one."""
+    x = as_tensor(a)
+    rank = x.ndim + len(as_integers(axis))
+    axes, sizes = as_axes(axis, rank), iter(x.shape)
+    return _reshaped(x, tuple(1 if k in axes else next(sizes) for k in range(rank)))
+
+
+@public
+def squeeze(a: Any, axis: Any = None) -> Tensor:
+    """`a` without axes of length one: all of them, or those named."""
+    x = as_tensor(a)
+    axes = as_axes(axis, x.ndim)
+    if axis is not None and any(x.shape[k] != 1 for k in axes):
+        raise ValueError(
+            f"Cannot squeeze axis {axis} of shape {x.shape}, as its length is not one."
+        )
+    return _reshaped(x, tuple(n for k, n in enumerate(x.shape) if n != 1 or k not in axes))
+
+
+@public
+def transpose(a: Any, axes: Any = None) -> Tensor:
+    """`a` with its axes in the given order, or reversed."""
+    x = as_tensor(a)
+    order = as_axes(axes, x.ndim)[:: -1 if axes is None else 1]
+    if len(order) != x.ndim:
+        raise ValueError(f"The axes {axes} do not match an array of shape {x.shape}.")
+    inverse = sorted(range(x.ndim), key=order.__getitem__)
+    view = View(
+        lambda parent: prim.transpose(parent, order),
+        lambda _, value: prim.transpose(value, inverse),
+        keeps_contiguity=list(order) == sorted(order),
+    )
+    return x._viewed(view)
+
+
+permute_dims = transpose
+
+
+@public
+def swapaxes(a: Any, axis1: int, axis2: int) -> Tensor:
+    """`a` with two axes exchanged."""
+    x = as_tensor(a)
+    first, second = as_axis(axis1, x.ndim), as_axis(axis2, x.ndim)
+    return transpose(x, [{first: second, second: first}.get(k, k) for k in range(x.ndim)])
+
+
+@public
+def matrix_transpose(x: Any, /) -> Tensor:
+    """`x` with its last two axes exchanged."""
+    return swapaxes(x, -2, -1)
+
+
+@public
+def moveaxis(a: Any, source: Any, destination: Any) -> Tensor:
+    """`a` with the `source` axes at `destination`, and the others in their order."""
+    x = as_tensor(a)
+    sources, destinations = as_axes(source, x.ndim), as_axes(destination, x.ndim)
+    if len(sources) != len(destinations):
+        raise ValueError("moveaxis needs as many destinations as sources.")
+    moved = dict(zip(destinations, sources, strict=True))
+    others = (k for k in range(x.ndim) if k not in sources)
+    return transpose(x, [moved[k] if k in moved else next(others) for k in range(x.ndim)])
+
+
+@public
+def flip(m: Any, axis: Any = None) -> Tensor:
+    """`m` reversed along `axis`."""
+    x = as_tensor(m)
+    axes = as_axes(axis, x.ndim)
+    return x[tuple(slice(None, None, -1 if k in axes else 1) for k in range(x.ndim))]
+
+
+@public
+def broadcast_to(array: Any, shape: Any) -> Tensor:
+    """A read-only view of `array` in a larger shape."""
+    sizes = promotion.as_shape(shape)
+    return as_tensor(array)._viewed(View(lambda x: promotion.broadcast_into(x, sizes), None))
+
+
+@public
+def broadcast_arrays(*args: Any) -> tuple[Tensor, ...]:
+    """Read-only views of the arguments in their common shape."""
+    tensors = [as_tensor(arg) for arg in args]
+    shape = promotion.common_shape((), *(x.shape for x in tensors))
+    return tuple(broadcast_to(x, shape) for x in tensors)
+
+
+@public
+def meshgrid(*xi: Any, indexing: str = "xy") -> tuple[Tensor, ...]:
+    """Coordinate arrays from coordinate vectors."""
+    if indexing not in ("xy", "ij"):
+        raise ValueError(f"indexing is {indexing!r}, but must be 'xy' or 'ij'.")
+    axes = list(range(len(xi)))
+    axes[:2] = axes[1::-1] if indexing == "xy" else axes[:2]
+    shapes = [[-1 if k == axis else 1 for k in range(len(xi))] for axis in axes]
+    return tuple(x.copy() for x in broadcast_arrays(*map(reshape, xi, shapes)))
+
+
+@public
+def unstack(x: Any, /, *, axis: int = 0) -> tuple[Tensor, ...]:
+    """The slices of `x` along `axis`."""
+    return tuple(moveaxis(x, axis, 0))

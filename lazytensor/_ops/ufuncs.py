@@ -1,0 +1,203 @@
+"""Applies NumPy's ufuncs to tensors. NumPy's own resolver chooses the dtypes."""
+
+import operator as python_operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from codegen.graph import primitives as prim
+from codegen.graph.elementwise import ELEMENTWISE
+from codegen.graph.node import BOOL, INDEX, DType, Node
+from codegen.graph.primitives import elementwise as op
+from lazytensor._language import arrays, promotion
+from lazytensor._language.promotion import Operand, as_operand, convert, is_weak, kind_of
+from lazytensor._language.tensor import Tensor
+from lazytensor._ops import products
+
+_COMPARISONS = {
+    "equal": python_operator.eq,
+    "not_equal": python_operator.ne,
+    "less": python_operator.lt,
+    "less_equal": python_operator.le,
+    "greater": python_operator.gt,
+    "greater_equal": python_operator.ge,
+}
+
+
+def _like(x: Node, value: Any) -> Node:
+    return prim.full(x.shape, value, x.dtype)
+
+
+def _logical(name: str) -> Callable[..., Node]:
+    return lambda *xs: op(name, *(prim.cast(x, BOOL) for x in xs))
+
+
+def _only_for(kinds: str, name: str) -> Callable[[Node], Node]:
+    return lambda x: op(name, x) if x.dtype.kind in kinds else x
+
+
+def _scaling(factor: Callable[[Any], Any]) -> Callable[[Node], Node]:
+    return lambda x: op("multiply", x, _like(x, factor(x.dtype.type(np.pi))))
+
+
+def _reciprocal(x: Node) -> Node:
+    if x.dtype.kind in "fc":
+        return op("divide", _like(x, 1), x)
+    return op("where", op("equal", op("absolute", x), _like(x, 1)), x, _like(x, 0))
+
+
+def _log_add(exp: str, scale: float) -> Callable[[Node, Node], Node]:
+    def log_add(a: Node, b: Node) -> Node:
+        # Equal infinities have no difference.
+        gap = op("where", op("equal", a, b), _like(a, 0), op("absolute", op("subtract", a, b)))
+        rest = op("log1p", op(exp, op("negative", gap)))
+        return op("add", op("maximum", a, b), op("multiply", rest, _like(a, scale)))
+
+    return log_add
+
+
+def _heaviside(x: Node, at_zero: Node) -> Node:
+    step = op("maximum", op("sign", x), _like(x, 0))
+    return op("where", op("equal", x, _like(x, 0)), at_zero, step)
+
+
+def _power(base: Node, exponent: Node) -> Node:
+    scalar = exponent
+    while scalar.op in ("broadcast", "reshape"):
+        scalar = scalar.inputs[0]
+    known = prim.constant_value(scalar) if scalar.op == "const" else None
+    kind = base.dtype.kind
+    if kind == "i" and (known is None or known < 0) and base.size:
+        message = "Integers to negative integer powers are not allowed."
+        if known is not None:
+            raise ValueError(message)
+        ok = op("greater_equal", scalar, _like(scalar, 0))
+        return promotion.checked(op("power", base, exponent), ok, ValueError, message)
+    # NumPy computes these exponents exactly, and the root differs from pow at -0 and -inf.
+    exact: dict[float, Callable[[], Node]] = {2: lambda: op("multiply", base, base)}
+    if kind in "fc":
+        exact |= {0.5: lambda: op("sqrt", base), -1: lambda: _reciprocal(base)}
+    if known is not None:
+        exact |= {1: lambda: base, 0: lambda: _like(base, 1)}
+        if kind != "c":  # two or three roundings, well within pow's tolerance
+            exact[3] = lambda: op("multiply", exact[2](), base)
+            exact[4] = lambda: op("multiply", exact[2](), exact[2]())
+        return exact.get(known.item(), lambda: op("power", base, exponent))()
+    result = op("power", base, exponent)
+    if kind == "f" and not scalar.shape:
+        for value, build in exact.items():
+            result = op("where", op("equal", exponent, _like(base, value)), build(), result)
+    return result
+
+
+# The ufuncs that are written with other operations.
+COMPOSITE: dict[str, Callable[..., Node]] = {
+    "positive": lambda x: x,
+    "square": lambda x: op("multiply", x, x),
+    "reciprocal": _reciprocal,
+    "fabs": lambda x: op("absolute", x),
+    "power": _power,
+    "float_power": lambda a, b: op("power", a, b),
+    "conjugate": _only_for("c", "conjugate"),
+    "floor": _only_for("f", "floor"),
+    "ceil": _only_for("f", "ceil"),
+    "trunc": _only_for("f", "trunc"),
+    "logical_and": _logical("bitwise_and"),
+    "logical_or": _logical("bitwise_or"),
+    "logical_xor": _logical("bitwise_xor"),
+    "logical_not": _logical("invert"),
+    "logaddexp": _log_add("exp", 1),
+    "logaddexp2": _log_add("exp2", 1 / np.log(2)),
+    "heaviside": _heaviside,
+    **dict.fromkeys(("deg2rad", "radians"), _scaling(lambda pi: pi / 180)),
+    **dict.fromkeys(("rad2deg", "degrees"), _scaling(lambda pi: 180 / pi)),
+}
+
+
+def _compare_integers(name: str, operands: Sequence[Operand]) -> Node:
+    """Integers compare by value, whatever their types."""
+    holds = _COMPARISONS[name]
+    a, b = operands
+    for tensor, number, order in (a, b, 1), (b, a, -1):
+        if isinstance(tensor, Tensor) and isinstance(number, int):
+            limits = np.iinfo(tensor.dtype)
+            if not limits.min <= number <= limits.max:
+                return prim.full(tensor.shape, holds(*(0, number)[::order]), BOOL)
+            both = convert(a, tensor.dtype), convert(b, tensor.dtype)
+            return op(name, *promotion.broadcast_together(both))
+    x, y = promotion.broadcast_together([promotion.as_node(each) for each in operands])
+    dtype = np.result_type(x.dtype, y.dtype)
+    if dtype.kind != "f":
+        return op(name, prim.cast(x, dtype), prim.cast(y, dtype))
+    # No type holds both int64 and uint64, but a negative value settles the matter alone.
+    signed, order = (x, 1) if x.dtype.kind == "i" else (y, -1)
+    unsigned = op(name, *(prim.cast(each, np.dtype(np.uint64)) for each in (x, y)))
+    settled = prim.full(x.shape, holds(*(-1, 0)[::order]), BOOL)
+    return op("where", op("less", signed, _like(signed, 0)), settled, unsigned)
+
+
+def _resolve(ufunc: np.ufunc, operands: Sequence[Operand], dtype: Any) -> Sequence[DType]:
+    kinds = [BOOL if kind is bool else kind for kind in map(kind_of, operands)]
+    signature = {} if dtype is None else {"signature": (*[None] * ufunc.nin, np.dtype(dtype))}
+    if all(map(is_weak, operands)):
+        kinds = [np.dtype(kind) for kind in kinds]
+    *inputs, output = ufunc.resolve_dtypes((*kinds, None), **signature)  # type: ignore[arg-type]
+    if output == np.float16:
+        raise TypeError(
+            f"NumPy's {ufunc.__name__} gives float16 here, which is not supported.\n"
+            "Convert the argument with .astype('float32') first."
+        )
+    return [arrays.check_dtype(each) for each in inputs]
+
+
+def apply(ufunc: np.ufunc, *args: Any, dtype: Any = None) -> Node:
+    name = ufunc.__name__
+    if ufunc is np.matmul:
+        return products.matmul(*args)._node
+    if name not in COMPOSITE and name not in ELEMENTWISE:
+        raise NotImplementedError(f"np.{name} is not supported on tensors.")
+    operands = [as_operand(arg) for arg in args]
+    if name in _COMPARISONS and all(np.dtype(kind_of(x)).kind in "iu" for x in operands):
+        return _compare_integers(name, operands)
+    dtypes = _resolve(ufunc, operands, dtype)
+    nodes = promotion.broadcast_together(list(map(convert, operands, dtypes)))
+    return COMPOSITE[name](*nodes) if name in COMPOSITE else op(name, *nodes)
+
+
+def operator(ufunc: np.ufunc, *args: Any) -> Tensor:
+    """As Python's operator, under which Python numbers give a Python number."""
+    if not all(map(promotion.is_array_like, args)):
+        return NotImplemented  # type: ignore[no-any-return]
+    operands = [as_operand(arg) for arg in args]
+    if not all(map(is_weak, operands)):
+        return Tensor(apply(ufunc, *operands))
+    is_logic = ufunc.__name__.startswith(("bitwise", "invert"))
+    if not is_logic and all(kind_of(x) is bool for x in operands):  # True + True is 2
+        operands = [Tensor(convert(x, INDEX), weak=True) for x in operands]
+    if ufunc is np.power and isinstance(operands[1], int) and operands[1] < 0:  # 2 ** -1 is 0.5
+        operands[1] = float(operands[1])
+    return Tensor(apply(ufunc, *operands), weak=True)
+
+
+def write_result(name: str, result: Node, out: Any) -> Tensor:
+    if not isinstance(out, Tensor):
+        raise TypeError(
+            "A tensor cannot be written into a NumPy array.\n"
+            "Write `x = x + t` rather than `x += t`, or make `x` a tensor with lt.asarray."
+        )
+    if not np.can_cast(result.dtype, out.dtype, "same_kind"):
+        raise TypeError(
+            f"Cannot cast the {result.dtype} result of {name} to its output's {out.dtype}."
+        )
+    out._write(promotion.broadcast_into(prim.cast(result, out.dtype), out.shape))
+    return out
+
+
+def in_place(ufunc: np.ufunc, target: Tensor, other: Any) -> Tensor:
+    if target._scalar:
+        return operator(ufunc, target, other)
+    if ufunc is not np.matmul and not is_weak(operand := as_operand(other)):
+        # For NumPy's own exception class when the result does not fit.
+        ufunc.resolve_dtypes((target.dtype, kind_of(operand), target.dtype))  # type: ignore[arg-type]
+    return write_result(ufunc.__name__, apply(ufunc, target, other), target)
