@@ -1,0 +1,1 @@
+"""Times lazytensor beside its peers: `python -m benchmarks` and `benchmarks.gpu_check`."""
