@@ -37,10 +37,14 @@ class Real:
     def __invert__(self) -> Real:
         return apply("invert", self)
 
+    @property
+    def dtype(self) -> DType:
+        return self.node.dtype
+
     def like(self, value: Real | float) -> Real:
         if isinstance(value, Real):
             return value
-        return Real(prim.full(self.node.shape, value, self.node.dtype))
+        return Real(prim.full(self.node.shape, value, self.dtype))
 
     def astype(self, dtype: DType) -> Real:
         return Real(prim.cast(self.node, dtype))
@@ -50,8 +54,37 @@ class Pair(NamedTuple):
     re: Real
     im: Real
 
+    def like(self, re: float, im: float) -> Pair:
+        return Pair(self.re.like(re), self.im.like(im))
+
+    def astype(self, dtype: DType) -> Pair:
+        """Both parts converted to the real `dtype`."""
+        return Pair(self.re.astype(dtype), self.im.astype(dtype))
+
+    def scaled(self, factor: Real | float) -> Pair:
+        return Pair(self.re * factor, self.im * factor)
+
+    def either(self, predicate: str) -> Real:
+        return apply(predicate, self.re) | apply(predicate, self.im)
+
+    def both(self, predicate: str) -> Real:
+        return apply(predicate, self.re) & apply(predicate, self.im)
+
 
 def apply(op: str, *operands: Real | float) -> Real:
     """The elementwise operation `op`. Its last `Real` operand gives the numbers their dtype."""
     model = next(x for x in reversed(operands) if isinstance(x, Real))
     return Real(prim.elementwise(op, *(model.like(x).node for x in operands)))
+
+
+def where(condition: Real, yes: Real | float, no: Real | float) -> Real:
+    assert isinstance(yes, Real) or isinstance(no, Real), "two numbers have no dtype"
+    return apply("where", condition, yes, no)
+
+
+def choose(condition: Real, yes: Pair, no: Pair) -> Pair:
+    return Pair(where(condition, yes.re, no.re), where(condition, yes.im, no.im))
+
+
+def copysign(magnitude: Real | float, sign: Real) -> Real:
+    return apply("copysign", magnitude, sign)
