@@ -12,6 +12,7 @@ import numpy as np
 from codegen.graph.optimise.reals import Pair, Real, apply, choose, copysign, where
 
 LN2 = math.log(2)
+DOUBLE = np.dtype(np.float64)
 
 
 def _larger_part(z: Pair) -> Real:
@@ -85,12 +86,14 @@ def exp(z: Pair) -> Pair:
 
 
 def expm1(z: Pair) -> Pair:
-    """As in NumPy, and unlike `exp`, a real e^x that overflows is simply multiplied through."""
-    x, y = z
-    growth, cos, half_sin = apply("exp", x), apply("cos", y), apply("sin", y * 0.5)
-    near_zero = apply("expm1", x) * cos - 2 * half_sin * half_sin
+    """As in NumPy, and unlike `exp`, an e^x that overflows in z's dtype is taken as infinite."""
+    x, y = z.astype(DOUBLE)
+    growth, cos = apply("exp", x), apply("cos", y)
+    growth = where(apply("isinf", growth.astype(z.re.dtype)), math.inf, growth)
+    half_sin = apply("sin", z.im * 0.5)  # narrow, so that its square underflows as in NumPy
+    near_zero = apply("expm1", x) * cos - (2 * half_sin * half_sin).astype(DOUBLE)
     re = where((cos > 0.5) & (abs(x) < 1), near_zero, growth * cos - 1)
-    return Pair(re, growth * apply("sin", y))
+    return Pair(re, growth * apply("sin", y)).astype(z.re.dtype)
 
 
 def _log(z: Pair, excess: Real) -> Pair:
@@ -139,10 +142,12 @@ def tanh(z: Pair) -> Pair:
     """The addition formula (h + it) / (1 + iht), which never amplifies an error in h or t."""
     x, y = z
     h, t = apply("tanh", x), apply("tan", y)
-    decay = apply("exp", -2 * abs(x))
-    sech_squared = where(abs(x) < 0.5, 1 - h * h, 4 * decay / (1 + decay * (2 + decay)))
-    denominator = 1 + (h * t) * (h * t)
-    re, im = (h + (h * t) * t) / denominator, t * sech_squared / denominator
+    # As h nears ±1, 1 - h² cancels, and the real part is better seen as a correction to h.
+    is_near, decay = abs(x) < 1, apply("exp", -2 * abs(x))
+    sech_squared = where(is_near, 1 - h * h, 4 * decay / (1 + decay * (2 + decay)))
+    denominator = 1 + (h * h) * (t * t)
+    im = t * sech_squared / denominator
+    re = where(is_near, h * ((1 + t * t) / denominator), h + (h * t) * im)
     is_limit = apply("isinf", x)
     is_real = y.equals(0) | (is_limit & ~apply("isfinite", y))
     return Pair(where(is_limit | x.equals(0), h, re), where(is_real, copysign(0, y), im))

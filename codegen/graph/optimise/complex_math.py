@@ -6,8 +6,6 @@ Arithmetic and ordering are here. They round as NumPy's own loops do, and so sha
 import math
 from collections.abc import Callable
 
-import numpy as np
-
 from codegen.graph.optimise import complex_elementary as elementary
 from codegen.graph.optimise.reals import Pair, Real, apply, choose, copysign, where
 
@@ -16,7 +14,7 @@ _MULTIPLIED_POWERS = 100  # NumPy multiplies out integer exponents smaller than 
 
 def _in_double(f: Callable[..., Pair]) -> Callable[..., Pair]:
     """`f` computed in float64, which leaves a complex64 result with a single rounding."""
-    return lambda *zs: f(*(z.astype(np.dtype(np.float64)) for z in zs)).astype(zs[0].re.dtype)
+    return lambda *zs: f(*(z.astype(elementary.DOUBLE) for z in zs)).astype(zs[0].re.dtype)
 
 
 def multiply(a: Pair, b: Pair) -> Pair:
@@ -123,12 +121,11 @@ COMPLEX: dict[str, Callable[..., Pair | Real]] = {
     "minimum": lambda a, b: choose(a.either("isnan") | _at_most(a, b), a, b),
     "fmax": lambda a, b: choose(b.either("isnan") | _at_least(a, b), a, b),
     "fmin": lambda a, b: choose(b.either("isnan") | _at_most(a, b), a, b),
-    # These keep their precision: solvers' loops hold the first three, and float64 is slow on many
-    # GPUs; the last two must round and overflow where NumPy does.
+    # Solvers' loops hold these three, so they keep their precision: float64 is slow on many GPUs.
     "sign": elementary.sign,
     "sqrt": elementary.sqrt,
     "exp": elementary.exp,
-    "exp2": lambda z: elementary.exp(z.scaled(math.log(2))),
+    "exp2": lambda z: elementary.exp(z.scaled(elementary.LN2)),  # NumPy rounds this product too
     "expm1": elementary.expm1,
     "log": _in_double(elementary.log),
     "log2": _in_double(lambda z: elementary.log(z).scaled(math.log2(math.e))),
