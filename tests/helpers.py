@@ -1,0 +1,75 @@
+"""Comparisons with NumPy that the tests share."""
+
+import os
+
+import numpy as np
+
+DTYPES = [np.dtype(code) for code in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8")]
+DTYPES += [np.dtype(code) for code in ("f4", "f8", "c8", "c16")]
+
+
+def _pairs(actual, expected):
+    """The arrays of two nests of tuples and lists, once their shapes and dtypes agree."""
+    if isinstance(expected, tuple | list):
+        assert len(actual) == len(expected), f"{len(actual)} results, not {len(expected)}"
+        for k, pair in enumerate(zip(actual, expected, strict=True)):
+            yield from ((f"[{k}]{path}", a, b) for path, a, b in _pairs(*pair))
+    else:
+        yield "", np.asarray(actual), np.asarray(expected)
+
+
+def _compare(actual, expected, agree):
+    for path, a, b in _pairs(actual, expected):
+        types = f"{a.dtype}{list(a.shape)}, not {b.dtype}{list(b.shape)}"
+        assert (a.shape, a.dtype) == (b.shape, b.dtype), f"result{path} is {types}"
+        with np.errstate(all="ignore"):
+            wrong = ~np.asarray(agree(a, b) if b.dtype.kind in "fc" else a == b)
+        if wrong.any():
+            first = tuple(map(int, np.argwhere(wrong)[0]))
+            raise AssertionError(
+                f"result{path} differs in {wrong.sum()} of {b.size} places; "
+                f"at {first} it is {a[first]!r}, not {b[first]!r}"
+            )
+
+
+def _identical(a, b, zero_signs):
+    if a.dtype.kind == "c":
+        return _identical(a.real, b.real, zero_signs) & _identical(a.imag, b.imag, zero_signs)
+    same = (a == b) & ((np.signbit(a) == np.signbit(b)) | (not zero_signs))
+    return same | (np.isnan(a) & np.isnan(b))
+
+
+def assert_same(actual, expected, *, zero_signs=True):
+    """The same shapes, dtypes and bits, but for NaN payloads."""
+    _compare(actual, expected, lambda a, b: _identical(a, b, zero_signs))
+
+
+def assert_close(actual, expected, *, single=2e-5, double=1e-12, floor=0.0):
+    """Within a share of each result's largest finite magnitude, or of `floor` if that is more."""
+
+    def agree(a, b):
+        scale = np.max(np.abs(b), where=np.isfinite(b), initial=floor)
+        share = single if np.finfo(b.dtype).bits == 32 else double
+        return (np.abs(a - b) <= share * scale) | _identical(a, b, zero_signs=False)
+
+    _compare(actual, expected, agree)
+
+
+def assert_within_ulps(actual, expected, ulps):
+    """Element by element. Zeros, infinities and NaN must be the same."""
+
+    def agree(a, b):
+        near = (np.abs(a - b) <= ulps * np.spacing(np.abs(b))) & ((a != 0) | (b != 0))
+        return near | _identical(a, b, zero_signs=True)
+
+    _compare(actual, expected, agree)
+
+
+def assert_names_line(error, function, marker="# here"):
+    """The error's message names the file and the line of `function` that ends with `marker`."""
+    code = function.__code__
+    with open(code.co_filename) as file:
+        lines = file.read().splitlines()
+    later = range(code.co_firstlineno, len(lines) + 1)
+    line = next(number for number in later if lines[number - 1].endswith(marker))
+    assert f"{os.path.basename(code.co_filename)}:{line} " in str(error), str(error)
