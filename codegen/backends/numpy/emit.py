@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from codegen.graph.elementwise import ELEMENTWISE
 from codegen.graph.node import DType, Graph, Node
-from codegen.graph.primitives import UNBOUNDED, VIEWS, Failure, constant_value
+from codegen.graph.primitives import UNBOUNDED, VIEWS, Failure, constant, constant_value, identity
 
 HEADER = '''import itertools
 
@@ -226,7 +226,9 @@ def _expression(node: Node, operands: list[str]) -> str:
             return f"np.concatenate([{joined}], axis={node.attrs[0]})"
         case "reduce":
             op, axes = node.attrs
-            return f"np.{op}.reduce({x}, axis={axes}, dtype={_dtype(node.dtype)})"
+            start = _literal(constant(identity(op, node.dtype), node.dtype))
+            initial = "" if node.inputs[0].size else f", initial={start}"
+            return f"np.{op}.reduce({x}, axis={axes}, dtype={_dtype(node.dtype)}{initial})"
         case "dot":
             return f"np.matmul({joined})"
         case "result":
