@@ -23,6 +23,10 @@ lint: $(VENV)/has-lint
 bench: $(VENV)/has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
+# The exception: a GPU machine is often offline, so this uses a $(PYTHON) that already has CuPy.
+gpu-check:
+	$(PYTHON) -m benchmarks.gpu_check $(PARTS) --backend $(or $(BACKEND),cuda) $(ARGS)
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 

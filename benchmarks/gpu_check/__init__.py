@@ -1,0 +1,1 @@
+"""Checks and times the CUDA back end on a GPU, with only what is already installed."""

@@ -1,0 +1,134 @@
+"""The parts of the GPU check. Each is stopped before five minutes, so a hang costs only itself."""
+
+import contextlib
+import functools
+import importlib.util
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import lazytensor as lt
+from benchmarks import machine, problems
+from benchmarks.harness import Comparison, compare
+from benchmarks.isolation import isolated
+from benchmarks.peers import gpu, jax_jit, torch_compile
+from codegen.options import LOOP_FORMS
+
+PART_SECONDS = 285
+TEST_PARTS = 3
+WORKLOAD_PARTS = 4
+PARTS = [
+    "check",
+    *(f"tests-{k + 1}" for k in range(TEST_PARTS)),
+    *(f"workloads-{k + 1}" for k in range(WORKLOAD_PARTS)),
+]
+# The simulator has the whole suite already; here it only shows that the command works.
+SIMULATED_TESTS = "tests/test_workloads.py", "-k", "matches_numpy and heat"
+
+
+@dataclass
+class Outcome:
+    status: str  # "passed", "skipped" or "FAILED"
+    summary: str
+    log: str = ""
+    comparisons: list[Comparison] = field(default_factory=list)
+    stamp: str = field(default_factory=machine.stamp)
+
+
+def run(part: str, backend: str, names: Sequence[str]) -> Outcome:
+    kind, _, number = part.partition("-")
+    if kind == "check":
+        return _command(backend, "lazytensor", "check", "--backend", backend)
+    if kind == "tests":
+        return _tests(backend, int(number) - 1)
+    share = problems.NAMES[int(number) - 1 :: WORKLOAD_PARTS]
+    return _workloads(backend, [name for name in share if name in names])
+
+
+def _tests(backend: str, index: int) -> Outcome:
+    if importlib.util.find_spec("pytest") is None:
+        return Outcome("skipped", "pytest is not installed; the part `check` needs none")
+    if backend == "cuda-sim":
+        chosen = [] if index else list(SIMULATED_TESTS)
+    else:
+        files = sorted((machine.ROOT / "tests").rglob("test_*.py"))[index::TEST_PARTS]
+        chosen = [str(path.relative_to(machine.ROOT)) for path in files]
+        if chosen and importlib.util.find_spec("xdist"):
+            chosen += ["-n", str(min(machine.cores(), 8))]
+    if not chosen:
+        return Outcome("skipped", "no tests fall to this part")
+    # A file that needs a missing package should not keep the others from running.
+    flags = "-q", "--tb=short", "--continue-on-collection-errors", "-p", "no:cacheprovider"
+    return _command(backend, "pytest", *flags, *chosen)
+
+
+def _command(backend: str, *module_and_arguments: str) -> Outcome:
+    with tempfile.TemporaryFile("w+", errors="replace") as output:
+        process = subprocess.Popen(
+            [sys.executable, "-u", "-m", *module_and_arguments],
+            cwd=machine.ROOT,
+            env=os.environ | {"LAZYTENSOR_TEST_BACKENDS": backend},
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,  # so that its workers can be stopped with it
+        )
+        try:
+            status = process.wait(PART_SECONDS)
+        except subprocess.TimeoutExpired:
+            status = None
+        finally:
+            if process.poll() is None:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+        output.seek(0)
+        log = output.read().strip()
+    summary = f"stopped after {PART_SECONDS} s" if status is None else log.rpartition("\n")[2]
+    command = f"$ python -m {shlex.join(module_and_arguments)}"
+    return Outcome("passed" if status == 0 else "FAILED", summary, f"{command}\n{log}")
+
+
+def _workloads(backend: str, names: Sequence[str]) -> Outcome:
+    if not names:
+        return Outcome("skipped", "none of its workloads was chosen")
+    deadline, comparisons = time.monotonic() + PART_SECONDS, []
+    for k, name in enumerate(names):
+        print(f"  {name}", file=sys.stderr)
+        # A process each, since a faulting kernel spoils its CUDA context for good.
+        timeout = deadline - time.monotonic() - 35 * (len(names) - 1 - k)
+        try:
+            comparison = isolated(functools.partial(measure, name, backend), timeout)
+        except (RuntimeError, TimeoutError) as error:
+            comparison = Comparison(name)
+            comparison.record_failure("lazytensor or a peer", error)
+        comparisons.append(comparison)
+    failed = [c.name for c in comparisons if c.lazytensor_failed]
+    if failed:
+        return Outcome("FAILED", f"see the notes on {', '.join(failed)}", comparisons=comparisons)
+    return Outcome("passed", f"{', '.join(names)} match NumPy", comparisons=comparisons)
+
+
+def measure(name: str, backend: str) -> Comparison:
+    real = backend == "cuda"
+    problem = problems.load(name, "full" if real else "small")
+    contenders = [gpu.lazytensor(backend, form) for form in ("", *LOOP_FORMS)]
+    if real:
+        contenders += gpu.CUPY, gpu.CUPY_FUSE
+        contenders += jax_jit.contender("gpu"), torch_compile.contender("cuda")
+    copy = gpu.copy_bandwidth(backend, 2**29 if real else 2**20)  # far beyond a GPU's L2 cache
+    comparison = compare(problem, contenders, rounds=3 if real else 1)
+    comparison.facts["copy_bytes_per_second"] = copy
+    if "lazytensor" in comparison.times:
+        plan = problem.jit(backend).explain(*lt.to_device((problem.state, problem.data), backend))
+        comparison.facts |= {
+            "bytes_per_iteration": plan.bytes_per_iteration,
+            "kernels_per_iteration": plan.kernels_per_iteration,
+            "plan": str(plan),
+        }
+    return comparison
