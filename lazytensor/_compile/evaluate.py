@@ -77,7 +77,8 @@ def value_of(tensor: Tensor, user: str, cure: str) -> NDArray[Any]:
     unknown = (Named, scope.Argument, State) if scope.current() else (Named, scope.Argument)
     if any(isinstance(source, unknown) for source in _sources([tensor._node])):
         raise TypeError(
-            f"{user} needs a value, but this tensor is computed only when the function runs.\n{cure}"
+            f"{user} needs a value, but this tensor is computed only when the function runs."
+            f"\n{cure}"
         )
     value: NDArray[Any] = arrays.moved(_values([tensor], None)[0], None)
     return value

@@ -110,7 +110,8 @@ class Function:
 
 
 def _placeholder(value: Any) -> Node:
-    first = value._first if isinstance(value, Tensor) else None
+    is_own = isinstance(value, Tensor) and (value._writes or value._first is value._value)
+    first: Node | None = value._first if is_own else None
     if first is None or first.op != "input" or not isinstance(first.attrs[0], Named):
         raise TypeError(
             f"The inputs of lt.function are placeholders from lt.tensor, not {value!r}.\n"

@@ -21,7 +21,7 @@ def _dense(data: Any) -> Any:
         return evaluate(data)
     if arrays.place_of(data):
         return arrays.dense(data)[0]
-    return np.require(arrays.host_array(data), requirements="CA")
+    return arrays.row_major(arrays.host_array(data))
 
 
 def _private_copy(array: Any, place: Place | None) -> Any:

@@ -11,7 +11,7 @@ from codegen.backends.cuda.device import Device
 from codegen.graph import primitives as prim
 from codegen.graph.node import DType, Node, Shape
 
-DTYPES = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8 c8 c16".split()))
+DTYPES = frozenset(map(np.dtype, "?bhiqBHIQfdFD"))
 WEAK_DTYPES: dict[type, DType] = {kind: np.dtype(kind) for kind in (bool, int, float, complex)}
 
 # DLPack's codes for CUDA memory, managed CUDA memory, and the extension that the simulator uses.
@@ -66,6 +66,10 @@ def host_array(value: Any) -> NDArray[Any]:
     return array.astype(check_dtype(array.dtype), copy=False)
 
 
+def row_major(array: NDArray[Any]) -> NDArray[Any]:
+    return np.require(array, requirements=("C", "A"))
+
+
 def dense(value: Any) -> tuple[Any, bool]:
     """An aligned C-contiguous array with `value`'s elements, and whether it is the transpose."""
     if place := place_of(value):
@@ -76,7 +80,7 @@ def dense(value: Any) -> tuple[Any, bool]:
         return adopted, False
     array = host_array(value)
     transposed = array.flags.f_contiguous and not array.flags.c_contiguous
-    return np.require(array.T if transposed else array, requirements="CA"), transposed
+    return row_major(array.T if transposed else array), transposed
 
 
 def oriented(node: Node, transposed: bool) -> Node:
@@ -87,7 +91,7 @@ def oriented(node: Node, transposed: bool) -> Node:
 def upload(array: NDArray[Any], device: Device) -> Any:
     with device.activate():
         target = device.empty(array.shape, array.dtype)
-        device.upload(target, np.require(array, requirements="CA"))
+        device.upload(target, row_major(array))
     return target
 
 
@@ -111,11 +115,11 @@ def current_place(backend: str) -> Place:
 
 
 def overlap(a: Any, b: Any) -> bool:
-    """Whether two dense arrays share memory."""
+    """Whether two arrays share memory. Those on a device must be dense."""
     place = place_of(a)
     if b is None or place != place_of(b):
         return False
     if place is None:
-        return bool(np.may_share_memory(a, b))
+        return bool(np.shares_memory(a, b))
     first, second = map(device_at(place).address, (a, b))
     return bool(first < second + b.nbytes and second < first + a.nbytes)

@@ -72,43 +72,51 @@ class _Body:
     collected_structure: nests.Structure
 
 
+def _trace_once(step: Step, initial: list[Tensor], structure: nests.Structure) -> _Body:
+    with tracing() as scope:
+        counter = scope.argument(Type((), INDEX))
+        params = [scope.argument(x._value.type) for x in initial]
+        carry, extra = step(Tensor(counter, weak=True), _rebuilt(structure, params, initial))
+        leaves, returned = _tensors(carry)
+        carries = nests.aligned(leaves, returned, structure)
+        if carries is None:
+            raise TypeError(
+                f"The loop's body takes the carry {nests.describe(structure)} but returns "
+                f"{nests.describe(returned)}.\nIt must return the same structure."
+            )
+        outputs = [
+            _adapted(new, old) if _adapts(new, old) else new._node
+            for new, old in zip(carries, initial, strict=True)
+        ]
+        return _Body(scope, [counter, *params], carries, outputs, *_tensors(extra))
+
+
 def _trace_body(step: Step, initial: list[Tensor], structure: nests.Structure) -> _Body:
     """Traces until the carry's types are settled, converting weak values in `initial`."""
-    while True:
-        with tracing() as scope:
-            counter = scope.argument(Type((), INDEX))
-            params = [scope.argument(x._value.type) for x in initial]
-            carry, extra = step(Tensor(counter, weak=True), _rebuilt(structure, params, initial))
-            leaves, returned = _tensors(carry)
-            carries = nests.aligned(leaves, returned, structure)
-            if carries is None:
-                raise TypeError(
-                    f"The loop's body takes the carry {nests.describe(structure)} but returns "
-                    f"{nests.describe(returned)}.\nIt must return the same structure."
-                )
-            outputs = [
-                _adapted(new, old) if _adapts(new, old) else new._node
-                for new, old in zip(carries, initial, strict=True)
-            ]
-            body = _Body(scope, [counter, *params], carries, outputs, *_tensors(extra))
-        read = set(toposort([*outputs, *(x._value for x in body.collected)], _outside(scope)))
-        stale = False
-        for k, (old, new) in enumerate(zip(initial, carries, strict=True)):
+    given = list(initial)
+    # A type passes from one carry to the next in each trace, so this many settle all that can.
+    for _ in range(2 * len(initial) + 2):
+        body = _trace_once(step, initial, structure)
+        results = [*body.outputs, *(x._value for x in body.collected)]
+        read = set(toposort(results, body.scope.captured.__contains__))
+        stale, changes = False, []
+        for k, (old, new) in enumerate(zip(initial, body.carries, strict=True)):
             if _adapts(new, old) or (not old._weak and old._value.type == new._value.type):
                 continue
-            if not _adapts(old, new):
-                path = nests.leaf_paths(structure, "carry")[k]
-                raise _type_change(path, params[k], new._value)
-            initial[k] = _like(_adapted(old, new), new)
-            # Only a body that read the weak value can have been traced with the wrong types.
-            stale |= params[k] in read
-            body.arguments[1 + k] = scope.argument(new._value.type)
+            param = body.arguments[1 + k]
+            changes.append((k, param, new._value, _adapts(given[k], new)))
+            if _adapts(given[k], new):
+                initial[k] = _like(_adapted(given[k], new), new)
+                body.arguments[1 + k] = body.scope.argument(new._value.type)
+                # Only a body that read the old value can have been traced with the wrong types.
+                stale |= param in read
         if not stale:
-            return body
-
-
-def _outside(scope: Scope) -> Callable[[Node], bool]:
-    return scope.captured.__contains__
+            changes = [change for change in changes if not change[-1]]
+            break
+    if changes:
+        k, param, output, _ = changes[0]
+        raise _type_change(nests.leaf_paths(structure, "carry")[k], param, output)
+    return body
 
 
 def _type_change(path: str, param: Node, output: Node) -> TypeError:

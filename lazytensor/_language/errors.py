@@ -27,7 +27,7 @@ def located(error: E, origin: Origin) -> E:
         # These format their own fields. A subclass keeps `except` clauses working.
         members = {"__str__": lambda _: message, "__module__": kind.__module__, "__slots__": ()}
         error.__class__ = type(kind.__name__, (kind,), members)
-    error._has_origin = True  # type: ignore[attr-defined]
+    vars(error)["_has_origin"] = True
     return error
 
 

@@ -7,7 +7,7 @@ import dataclasses
 import enum
 import types
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,6 +72,7 @@ def flatten(nest: Any, leaves: list[Any], static_booleans: bool = True) -> Struc
         leaves.append(nest)
         return None
     labels: Any = None
+    children: Iterable[Any]
     if kind is Attributes:
         kind, (labels, children) = type(nest.owner), _attributes(nest)
     elif kind is tuple or kind is list or (isinstance(nest, tuple) and hasattr(kind, "_make")):

@@ -25,13 +25,14 @@ def is_array_like(value: Any) -> bool:
 
 
 def as_operand(value: Any) -> Operand:
-    if isinstance(value, Tensor):
-        if value._weak and value._value.op == "const":
-            value = prim.constant_value(value._value).item()
-        return value  # type: ignore[no-any-return]
-    if isinstance(value, int | float | complex) and not isinstance(value, np.generic):
-        return next(kind(value) for kind in arrays.WEAK_DTYPES if isinstance(value, kind))  # type: ignore[no-any-return]
-    return as_tensor(value)
+    if isinstance(value, Tensor) and value._weak and value._value.op == "const":
+        value = prim.constant_value(value._value).item()
+    if isinstance(value, np.generic) or not isinstance(value, int | float | complex):
+        return as_tensor(value)
+    # Subclasses, such as enumerations, count as the plain number.
+    if isinstance(value, int):
+        return value if isinstance(value, bool) else int(value)
+    return float(value) if isinstance(value, float) else complex(value)
 
 
 def as_tensor(value: Any) -> Tensor:
@@ -136,9 +137,12 @@ def broadcast_into(node: Node, shape: Shape) -> Node:
     return prim.broadcast(node, shape)
 
 
+def is_sequence(value: Any) -> bool:
+    return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
+
+
 def as_integers(value: Any) -> tuple[int, ...]:
-    is_sequence = isinstance(value, list | tuple | range) or getattr(value, "ndim", 0)
-    return tuple(map(operator.index, value if is_sequence else [value]))
+    return tuple(map(operator.index, value if is_sequence(value) else [value]))
 
 
 def as_shape(value: Any) -> Shape:

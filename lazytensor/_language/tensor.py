@@ -18,7 +18,10 @@ _STATIC = (
     "Shapes, axes and slice bounds are fixed when a function is traced: name the argument in "
     "lt.jit(..., static=...), or use lt.fori_loop and lt.dynamic_slice."
 )
-_LAZY = "Use the lt function of the same name, lt.stack for a list, and lt.zeros to assign into."
+_LAZY = (
+    "Use the lt function of the same name, lt.stack for a list, lt.zeros to assign into, and "
+    "lt.asarray(array)[i] to index a NumPy array."
+)
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[..., Tensor]:
@@ -61,7 +64,7 @@ class Tensor:
         self._weak = weak  # a Python number, which adapts to the dtype of what it meets
         self._scalar = not node.shape and not is_array  # immutable, like NumPy's scalars
         self._home = scope.current()
-        self._first: Node | None = node  # the value before any write; None after .copy()
+        self._first: Node | None = node  # NumPy would lay it out like this value; None is row-major
         self._root: Tensor | None = None  # for a view: what it shows, and how
         self._chain: views.Chain | None = None
         self._writes = 0  # how many writes to the root the value includes
@@ -181,9 +184,20 @@ class Tensor:
     all, any, sum, prod = map(_method, ("all", "any", "sum", "prod"))
     max, min, argmax, argmin = map(_method, ("max", "min", "argmax", "argmin"))
     mean, var, std, dot = map(_method, ("mean", "var", "std", "dot"))
-    astype, copy, clip, round = map(_method, ("astype", "copy", "clip", "round"))
-    conj, conjugate, repeat = map(_method, ("conj", "conjugate", "repeat"))
+    astype, clip, round, repeat = map(_method, ("astype", "clip", "round", "repeat"))
     ravel, squeeze, swapaxes = map(_method, ("ravel", "squeeze", "swapaxes"))
+
+    def __round__(self, ndigits: int | None = None) -> Tensor:
+        return lt.round(self).astype(int) if ndigits is None else lt.round(self, ndigits)
+
+    def conj(self) -> Tensor:
+        return lt.conj(self) if self.dtype.kind == "c" else self  # NumPy makes no copy either
+
+    conjugate = conj
+
+    @public
+    def copy(self, order: str = "C") -> Tensor:
+        return lt.copy(self, order)
 
     @public
     def reshape(self, *shape: Any, **options: Any) -> Tensor:
@@ -195,7 +209,7 @@ class Tensor:
 
     @public
     def flatten(self, order: str = "C") -> Tensor:
-        return lt.copy(lt.ravel(self, order))
+        return lt.ravel(self, order).copy()
 
     @public
     def fill(self, value: Any) -> None:
@@ -268,6 +282,11 @@ class Tensor:
     @public
     def tolist(self) -> Any:
         return self._computed("`.tolist()`", "Index or iterate over the tensor.").tolist()
+
+    @public
+    def __format__(self, spec: str) -> str:
+        cure = "Return the value, and print it after the call."
+        return format(self._computed("Formatting", cure), spec) if spec else repr(self)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {'weak ' * self._weak}{self._value.type}>"

@@ -31,14 +31,14 @@ def tensor(name: str, shape: Any, dtype: Any = "float64") -> Tensor:
 def asarray(data: Any, dtype: Any = None, copy: bool | None = None) -> Tensor:
     """A tensor over a snapshot of `data`. With `copy=False` it reads `data` when it is computed."""
     dtype = None if dtype is None else arrays.check_dtype(dtype)
-    if isinstance(data, Tensor) and not data._scalar and not copy:
-        if dtype is None or dtype == data.dtype:
+    if isinstance(data, Tensor) and not copy:
+        if not data._scalar and (dtype is None or dtype == data.dtype):
             return data
         if copy is False:
-            raise ValueError(f"Converting {data.dtype} to {dtype} needs a copy, and copy=False.")
-    if copy is False and not isinstance(data, Tensor):
+            raise ValueError("A scalar, or a tensor of another dtype, needs a copy; copy=False.")
+    if copy is False:
         if not arrays.place_of(data):
-            data = np.asanyarray(data, dtype, copy=False)  # type: ignore[call-overload]
+            data = np.asanyarray(data, dtype, copy=False)
             flags = data.flags
             if not (flags.forc and flags.aligned and data.dtype.isnative):
                 raise ValueError(
@@ -62,11 +62,19 @@ def array(object: Any, dtype: Any = None) -> Tensor:
 
 
 @public
-def copy(a: Any) -> Tensor:
-    """A tensor that does not see later writes to `a`, nor `a` writes to it."""
+def copy(a: Any, order: str = "K") -> Tensor:
+    """A tensor that does not see later writes to `a`, nor `a` writes to it.
+
+    `order` matters only to writes through a reshape, as the compiler chooses layouts.
+    """
     source = as_tensor(a)
     result = Tensor(source._node, is_array=not source._scalar)
-    result._first = None
+    if order == "C":
+        result._first = None
+    elif order == "F":
+        result._first = arrays.oriented(source._node, transposed=True)
+    elif order not in ("K", "A"):
+        raise ValueError(f"order is {order!r}, but must be 'C', 'F', 'A' or 'K'.")
     return result
 
 
@@ -95,7 +103,13 @@ def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) 
     """`lt.full` with the shape and dtype of `a`."""
     model = a if isinstance(a, np.ndarray) else as_tensor(a)
     dtype = model.dtype if dtype is None else dtype
-    return full(model.shape if shape is None else shape, fill_value, dtype)
+    result = full(model.shape if shape is None else shape, fill_value, dtype)
+    # NumPy lays it out like the model.
+    if isinstance(model, Tensor):
+        result._first = model._first if model._root is None else model._value
+    elif not model.flags.c_contiguous:
+        result._first = arrays.oriented(result._value, transposed=True)
+    return result
 
 
 @public

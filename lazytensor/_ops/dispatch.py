@@ -7,7 +7,7 @@ import numpy as np
 
 import lazytensor as lt
 from lazytensor._language.promotion import as_tensor
-from lazytensor._ops import elementwise, ufuncs
+from lazytensor._ops import elementwise
 
 _REDUCTIONS = {
     "add": "sum",
@@ -23,17 +23,17 @@ _INSPECTORS = np.shape, np.ndim, np.size, np.iscomplexobj, np.isrealobj
 
 def ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
     name = ufunc.__name__
-    if name == "vecdot":
-        return lt.vecdot(*inputs, **options)
-    if name == "divmod" and not options:
-        return divmod(as_tensor(inputs[0]), inputs[1])
+    if method == "outer" and not options and not ufunc.signature:
+        a, b = map(as_tensor, inputs)
+        return ufunc(a.reshape(a.shape + (1,) * b.ndim), lt.asarray(b))
     if method == "__call__":
+        if name == "vecdot":
+            return lt.vecdot(*inputs, **options)
+        if name == "divmod" and not options:
+            return lt.floor_divide(*inputs), lt.remainder(*inputs)
         return elementwise.Ufunc(ufunc)(*inputs, **options)
     if method == "reduce" and name in _REDUCTIONS:
         return getattr(lt, _REDUCTIONS[name])(*inputs, **{"axis": 0, **options})
-    if method == "outer" and not options:
-        a, b = map(as_tensor, inputs)
-        return lt.Tensor(ufuncs.apply(ufunc, a.reshape(a.shape + (1,) * b.ndim), b))
     raise NotImplementedError(f"np.{name}.{method} is not supported on tensors.")
 
 

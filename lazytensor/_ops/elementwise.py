@@ -129,8 +129,8 @@ def where(condition: Any, x: Any, y: Any, /) -> Tensor:
 
 
 @public
-def astype(x: Any, dtype: Any, /, *, copy: bool = True) -> Tensor:
-    """`x` converted to `dtype`. Floats are truncated, and complex values lose their imaginary part."""
+def astype(x: Any, /, dtype: Any, *, copy: bool = True) -> Tensor:
+    """`x` converted to `dtype`. Floats are truncated; complex values keep their real part."""
     tensor, dtype = as_tensor(x), arrays.check_dtype(dtype)
     if not copy and tensor.dtype == dtype and not tensor._weak:
         return tensor

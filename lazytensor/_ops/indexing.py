@@ -55,6 +55,17 @@ class _Window:
         return is_run and all(span == range(n) for span, n in pairs[first + 1 :])
 
 
+def _require_integer(item: Any) -> None:
+    kind = as_tensor(item).dtype.kind if promotion.is_array_like(item) else "O"
+    if kind not in "biu":
+        raise IndexError("Only integers, slices, `...` and None are valid indices.")
+    if kind == "b" or as_tensor(item).shape:
+        raise NotImplementedError(
+            "Indexing with an array or a mask is not supported, except for `t[mask] = scalar`.\n"
+            "Use slices, or lt.where for a mask."
+        )
+
+
 def _position(item: Any, axis: int, length: int) -> range | Node:
     item = as_operand(item) if isinstance(item, Tensor) else item
     if isinstance(item, Tensor) and not item.shape and item.dtype.kind in "iu":
@@ -68,14 +79,8 @@ def _position(item: Any, axis: int, length: int) -> range | Node:
         )
         is_negative = op("less", index, prim.constant(0, INDEX))
         return op("where", is_negative, op("add", index, prim.constant(length, INDEX)), index)
-    kind = as_tensor(item).dtype.kind if promotion.is_array_like(item) else "O"
-    if kind not in "biu":
-        raise IndexError("Only integers, slices, `...` and None are valid indices.")
-    if kind == "b" or as_tensor(item).shape:
-        raise NotImplementedError(
-            "Indexing with an array or a mask is not supported, except for `t[mask] = scalar`.\n"
-            "Use slices, or lt.where for a mask."
-        )
+    if type(item) is not int:
+        _require_integer(item)
     position = operator.index(item)
     if not -length <= position < length:
         raise IndexError(f"Index {position} is out of bounds for axis {axis} with size {length}.")

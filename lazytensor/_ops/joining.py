@@ -116,8 +116,10 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
     x, n = as_node(a), operator.index(n)
     if n < 0 or not x.shape:
         raise ValueError("diff needs an order of zero or more, and an array with an axis.")
+    if not n:
+        return promotion.as_tensor(a)
     axis = as_axis(axis, len(x.shape))
-    if n and (prepend is not None or append is not None):
+    if prepend is not None or append is not None:
         edge = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
         parts = [as_node(part) for part in (prepend, Tensor(x), append) if part is not None]
         x = concat([Tensor(p if p.shape else prim.broadcast(p, edge)) for p in parts], axis)._node
@@ -131,11 +133,10 @@ def _per_side(values: Any, rank: int) -> list[list[Any]]:
     """A value for each end of each axis, from one value, one pair or a pair for each axis."""
 
     def items(value: Any) -> list[Any]:
-        is_sequence = isinstance(value, tuple | list) or getattr(value, "ndim", 0)
-        return list(value) if is_sequence else [value]
+        return list(value) if promotion.is_sequence(value) else [value]
 
     pairs = [items(entry) for entry in items(values)]
-    if all(items(entry)[0] is entry for entry in items(values)):
+    if not any(map(promotion.is_sequence, items(values))):
         pairs = [items(values)]
     if len(pairs) not in (1, rank) or any(len(pair) not in (1, 2) for pair in pairs):
         raise ValueError(f"pad needs one value, one pair, or a pair for each of {rank} axes.")

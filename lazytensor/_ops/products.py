@@ -11,6 +11,7 @@ from lazytensor._language import promotion
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_axes, as_integers, as_node, as_tensor
 from lazytensor._language.tensor import Tensor
+from lazytensor._ops.shapes import moveaxis
 
 
 def _promoted(a: Any, b: Any) -> tuple[Node, Node]:
@@ -83,7 +84,7 @@ def vdot(a: Any, b: Any, /) -> Tensor:
 @public
 def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Tensor:
     """Inner products along `axis`, conjugating `x1`."""
-    x, y = (as_node(np.moveaxis(Tensor(each), axis, -1)) for each in _promoted(x1, x2))  # type: ignore[call-overload]
+    x, y = (moveaxis(Tensor(each), axis, -1)._node for each in _promoted(x1, x2))
     if x.shape[-1] != y.shape[-1]:
         raise ValueError(
             f"vecdot needs vectors of one length, not {x.shape[-1]} and {y.shape[-1]}."

@@ -39,7 +39,9 @@ def _reduce(
         if initial is None and (where is not True or 0 in [x.shape[k] for k in axes]):
             raise ValueError(f"The {op} of an empty or masked array needs an `initial` value.")
     if where is not True:
-        mask = promotion.broadcast_into(convert(as_operand(where), BOOL), x.shape)
+        mask = promotion.broadcast_into(as_node(where), x.shape)
+        if mask.dtype != BOOL:
+            raise TypeError(f"`where` must be Boolean, not {mask.dtype}.")
         x = prim.elementwise("where", mask, x, prim.full(x.shape, prim.identity(op, dtype), dtype))
     result = prim.reduce(op, x, axes)
     if initial is not None:

@@ -69,11 +69,11 @@ def _power(base: Node, exponent: Node) -> Node:
     known = prim.constant_value(scalar) if scalar.op == "const" else None
     kind = base.dtype.kind
     if kind == "i" and (known is None or known < 0) and base.size:
-        message = "Integers to negative integer powers are not allowed."
+        message = "Integers to negative integer powers are not allowed.\nMake the base a float."
         if known is not None:
             raise ValueError(message)
         ok = op("greater_equal", scalar, _like(scalar, 0))
-        return promotion.checked(op("power", base, exponent), ok, ValueError, message)
+        return op("power", base, promotion.checked(exponent, ok, ValueError, message))
     # NumPy computes these exponents exactly, and the root differs from pow at -0 and -inf.
     exact: dict[float, Callable[[], Node]] = {2: lambda: op("multiply", base, base)}
     if kind in "fc":
@@ -148,12 +148,15 @@ def _resolve(ufunc: np.ufunc, operands: Sequence[Operand], dtype: Any) -> Sequen
             f"NumPy's {ufunc.__name__} gives float16 here, which is not supported.\n"
             "Convert the argument with .astype('float32') first."
         )
-    return [arrays.check_dtype(each) for each in inputs]
+    # A predicate, such as signbit, may take small integers as float16.
+    return [arrays.check_dtype("f4" if each == np.float16 else each) for each in inputs]
 
 
 def apply(ufunc: np.ufunc, *args: Any, dtype: Any = None) -> Node:
     name = ufunc.__name__
     if ufunc is np.matmul:
+        if dtype is not None:
+            raise TypeError("matmul takes no dtype.\nConvert its operands with astype.")
         return products.matmul(*args)._node
     if name not in COMPOSITE and name not in ELEMENTWISE:
         raise NotImplementedError(f"np.{name} is not supported on tensors.")
@@ -168,6 +171,10 @@ def apply(ufunc: np.ufunc, *args: Any, dtype: Any = None) -> Node:
 def operator(ufunc: np.ufunc, *args: Any) -> Tensor:
     """As Python's operator, under which Python numbers give a Python number."""
     if not all(map(promotion.is_array_like, args)):
+        # An array compares with anything elementwise; `number == "auto"` stays Python's False.
+        is_equality = ufunc in (np.equal, np.not_equal)
+        if is_equality and not args[0]._scalar and isinstance(args[1], str | None):
+            return Tensor(prim.full(args[0].shape, ufunc is np.not_equal, BOOL))
         return NotImplemented  # type: ignore[no-any-return]
     operands = [as_operand(arg) for arg in args]
     if not all(map(is_weak, operands)):
@@ -199,5 +206,5 @@ def in_place(ufunc: np.ufunc, target: Tensor, other: Any) -> Tensor:
         return operator(ufunc, target, other)
     if ufunc is not np.matmul and not is_weak(operand := as_operand(other)):
         # For NumPy's own exception class when the result does not fit.
-        ufunc.resolve_dtypes((target.dtype, kind_of(operand), target.dtype))  # type: ignore[arg-type]
+        ufunc.resolve_dtypes((target.dtype, kind_of(operand), target.dtype))
     return write_result(ufunc.__name__, apply(ufunc, target, other), target)

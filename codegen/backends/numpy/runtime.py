@@ -64,11 +64,11 @@ class NumpyExecutable:
         names = {line + offset: name for line, (_, name, _) in self._printed.computed.items()}
         totals = dict.fromkeys(names.values(), (0, 0.0))
         running: str | None = None
-        began = 0.0
+        began, code = 0.0, self._program.__code__
 
         def trace(frame: FrameType, event: str, _: Any) -> Any:
             nonlocal running, began
-            if frame.f_code is not self._program.__code__:
+            if frame.f_code is not code:
                 return None
             if running:
                 calls, seconds = totals[running]
@@ -77,7 +77,6 @@ class NumpyExecutable:
             began = time.perf_counter()
             return trace
 
-        assert self._program
         previous = sys.gettrace()
         sys.settrace(trace)
         try:
