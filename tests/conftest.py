@@ -3,7 +3,22 @@ import tempfile
 
 import pytest
 
-BACKENDS = os.environ.get("LAZYTENSOR_TEST_BACKENDS", "numpy,cpu,cuda-sim").split(",")
+from codegen.backends import registry
+from codegen.errors import BackendUnavailableError
+
+
+def _backends():
+    if named := os.environ.get("LAZYTENSOR_TEST_BACKENDS"):
+        return named.split(",")
+    everywhere = ["numpy", "cpu", "cuda-sim"]
+    try:
+        registry.open_device("cuda")
+    except BackendUnavailableError:
+        return everywhere
+    return [*everywhere, "cuda"]
+
+
+BACKENDS = _backends()
 
 
 def pytest_addoption(parser):
@@ -19,7 +34,7 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--full"):
-        items[:] = [item for item in items if "full" not in item.keywords]
+        items[:] = [item for item in items if not item.get_closest_marker("full")]
 
 
 @pytest.fixture(params=BACKENDS)

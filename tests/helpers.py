@@ -1,8 +1,14 @@
 """Comparisons with NumPy that the tests share."""
 
 import os
+import subprocess
+import sys
+import textwrap
+import warnings
 
 import numpy as np
+
+import lazytensor as lt
 
 DTYPES = [np.dtype(code) for code in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8")]
 DTYPES += [np.dtype(code) for code in ("f4", "f8", "c8", "c16")]
@@ -73,3 +79,38 @@ def assert_names_line(error, function, marker="# here"):
     later = range(code.co_firstlineno, len(lines) + 1)
     line = next(number for number in later if lines[number - 1].endswith(marker))
     assert f"{os.path.basename(code.co_filename)}:{line} " in str(error), str(error)
+
+
+def eager(function, *arguments):
+    """`function(np, *arguments)` on copies, without NumPy's warnings."""
+    copies = [x.copy("K") if isinstance(x, np.ndarray) else x for x in arguments]
+    with warnings.catch_warnings(action="ignore"):
+        return function(np, *copies)
+
+
+def compiled(backend, function, *arguments):
+    """`function(lt, *arguments)`, through lt.jit."""
+    return lt.jit(lambda *traced: function(lt, *traced), backend=backend)(*arguments)
+
+
+def assert_like_numpy(backend, function, *arguments, compare=assert_same):
+    compare(compiled(backend, function, *arguments), eager(function, *arguments))
+
+
+def integers(shape, dtype=np.float64, seed=0):
+    """Small whole numbers, whose sums and products are exact in any order."""
+    return np.random.default_rng(seed).integers(1, 10, shape).astype(dtype)
+
+
+def uniform(shape, dtype=np.float64, seed=0):
+    return np.random.default_rng(seed).uniform(-1, 1, shape).astype(dtype)
+
+
+def run_python(source, **environment):
+    """What `source` prints in a new interpreter. A variable given as None is unset."""
+    variables = {k: v for k, v in (os.environ | environment).items() if v is not None}
+    root = os.path.dirname(os.path.dirname(lt.__file__))
+    command = [sys.executable, "-c", textwrap.dedent(source)]
+    done = subprocess.run(command, cwd=root, env=variables, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
