@@ -5,6 +5,7 @@ to do. `public` adds where, also to what NumPy raised on our behalf.
 """
 
 import functools
+import re
 import traceback
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
@@ -15,9 +16,11 @@ P = ParamSpec("P")
 R = TypeVar("R")
 E = TypeVar("E", bound=Exception)
 
+_HAS_ORIGIN = re.compile(r".*\n  \S.*:\d+( {4}|\n|$)")
+
 
 def located(error: E, origin: Origin) -> E:
-    if getattr(error, "_has_origin", False):
+    if _HAS_ORIGIN.match(str(error)):  # from an inner call, or a check that failed at run time
         return error
     message = with_origin(str(error), origin)
     kind = type(error)
@@ -27,7 +30,6 @@ def located(error: E, origin: Origin) -> E:
         # These format their own fields. A subclass keeps `except` clauses working.
         members = {"__str__": lambda _: message, "__module__": kind.__module__, "__slots__": ()}
         error.__class__ = type(kind.__name__, (kind,), members)
-    vars(error)["_has_origin"] = True
     return error
 
 
