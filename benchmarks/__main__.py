@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks import chart, machine, markdown, report
-from benchmarks.harness import Comparison
+from benchmarks.harness import LONG_SECONDS, Comparison
 from benchmarks.parts import PARTS, PEERS
 from benchmarks.problems import ADDED, NAMES, REFERENCE, SIZES
 
@@ -68,7 +68,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options.out.mkdir(parents=True, exist_ok=True)
     facts = machine.describe() | {
         "Method": f'back end "{options.backend}", {options.size} sizes, best of {options.rounds} '
-        f"interleaved turns, results {'' if options.check else 'NOT '}checked against NumPy"
+        f"interleaved turns (of three or more, runs over {LONG_SECONDS} s skip the last), "
+        f"results {'' if options.check else 'NOT '}checked against NumPy"
     }
     results: dict[str, list[Comparison]] = {part: [] for part in options.parts}
     for part, comparisons in results.items():

@@ -13,6 +13,7 @@ from benchmarks.problems import Problem, check_agreement
 from benchmarks.workloads import Arrays
 
 TURN_SECONDS = 0.1  # a short run repeats for this long, so that it is timed on warm cores
+LONG_SECONDS = 1  # a longer run varies little, and sits out the last of three or more rounds
 
 
 class Runner(NamedTuple):
@@ -107,9 +108,10 @@ def _warmed(runner: Runner, expected: Arrays | None) -> Runner:
 def best_times(runners: dict[Any, Runner], rounds: int) -> dict[Any, float]:
     """Interleaved, so that a slow spell of the machine falls on all alike."""
     best = dict.fromkeys(runners, np.inf)
-    for _ in range(rounds):
+    for finished in range(rounds):
         for key, runner in runners.items():
-            best[key] = min(best[key], _take_turn(runner))
+            if finished < rounds - 1 or rounds < 3 or best[key] < LONG_SECONDS:
+                best[key] = min(best[key], _take_turn(runner))
     return best
 
 

@@ -165,9 +165,8 @@ def test_cupy_forms_match_numpy_when_numpy_stands_in(name, monkeypatch):
 
 def test_simulated_gpu_check_passes_and_says_that_it_is_simulated(tmp_path):
     settings = f"PYTHON={sys.executable}", "BACKEND=cuda-sim", f"ARGS=--only heat --out {tmp_path}"
-    done = subprocess.run(
-        ["make", "gpu-check", *settings], cwd=machine.ROOT, capture_output=True, text=True
-    )
+    command = "make", "gpu-check", "PARTS=", *settings  # an outer make may have chosen parts
+    done = subprocess.run(command, cwd=machine.ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     text = (tmp_path / "report.md").read_text("utf-8")
     assert text.startswith("# GPU check, SIMULATED")
