@@ -23,6 +23,7 @@ class Options:
     donated: frozenset[int] = frozenset()  # parameters whose memory the program may overwrite
     disabled: frozenset[str] = frozenset()
     loop_form: str | None = None  # how CUDA runs loops; None leaves it to the cost model
+    stress: bool = False  # for tests: small arrays get the threads, tiles and pauses of large ones
 
     def enabled(self, optimisation: str) -> bool:
         return optimisation not in self.disabled
@@ -35,7 +36,8 @@ class Options:
         forms = _choices("LAZYTENSOR_CUDA_LOOP", LOOP_FORMS)
         if len(forms) > 1:
             raise ValueError(f"LAZYTENSOR_CUDA_LOOP takes one of {', '.join(LOOP_FORMS)}.")
-        return cls(fastmath, donated, frozenset(disabled), forms[0] if forms else None)
+        stress = os.environ.get("LAZYTENSOR_STRESS", "0") not in ("", "0")
+        return cls(fastmath, donated, frozenset(disabled), forms[0] if forms else None, stress)
 
 
 def _choices(variable: str, known: tuple[str, ...]) -> list[str]:

@@ -3,7 +3,7 @@ rule and its reference implementation.
 
 C text is keyed by dtype kinds. `{T}` is the operands' type, `{U}` an unsigned type in which
 they wrap, and `@name` the target's math function for `{T}`. `lt_` helpers are in
-`emit/helpers.h`. Every operation is total, so it may run on values that are then discarded.
+`emit/helpers.py`. Every operation is total, so it may run on values that are then discarded.
 """
 
 from collections.abc import Mapping
@@ -93,7 +93,7 @@ ELEMENTWISE: dict[str, Elementwise] = {
     "arcsinh": _math("asinh"),
     "arccosh": _math("acosh"),
     "arctanh": _math("atanh"),
-    "hypot": _helper("hypot", 3 * SLOW),
+    "hypot": _math("hypot", 2, cost=3 * SLOW),
     "floor": _math("floor", cost=1),
     "ceil": _math("ceil", cost=1),
     "trunc": _math("trunc", cost=1),

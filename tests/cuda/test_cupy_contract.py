@@ -257,7 +257,7 @@ def test_every_dotted_name_in_the_source_exists():
 def test_device_is_the_current_one_and_is_cached(rig, device):
     assert device is cupy_device.open_device(1)
     assert device is not cupy_device.open_device(0)
-    assert device.properties == Properties("Stand-in", 86, 10, True)
+    assert device.properties == Properties("Stand-in", device.ordinal, 86, 10, True)
     with device.activate():
         assert rig.log[-2:] == [("Device", {"device": 1}), ("__enter__", {})]
     with pytest.raises(BackendUnavailableError, match="no GPU 2"):

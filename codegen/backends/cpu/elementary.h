@@ -584,3 +584,20 @@ LT_INLINE f64 lt_pow_f64(f64 x, f64 y) {
     f64 exponent = y * ln, exponent_low = __builtin_fma(y, ln_low, __builtin_fma(y, ln, -exponent));
     return lt_pow_cases_f64(x, y, lt_wide_exp_f64(exponent, exponent_low));
 }
+
+// The squares of f32 values cannot overflow or underflow in f64. An infinity beats a NaN.
+LT_INLINE f32 lt_hypot_f32(f32 x, f32 y) {
+    f32 length = (f32)__builtin_sqrt((f64)x * x + (f64)y * y), infinity = __builtin_inff();
+    _Bool is_infinite = (__builtin_fabsf(x) == infinity) | (__builtin_fabsf(y) == infinity);
+    return lt_blend_f32(is_infinite, infinity, length);
+}
+
+// Scaling by a power of two keeps the squares in range, and costs no rounding.
+LT_INLINE f64 lt_hypot_f64(f64 x, f64 y) {
+    f64 a = __builtin_fabs(x), b = __builtin_fabs(y), infinity = __builtin_inf();
+    _Bool is_huge = (a > 0x1p500) | (b > 0x1p500), is_tiny = (a < 0x1p-450) & (b < 0x1p-450);
+    f64 down = lt_blend_f64(is_huge, 0x1p-600, lt_blend_f64(is_tiny, 0x1p600, 1));
+    f64 up = lt_blend_f64(is_huge, 0x1p600, lt_blend_f64(is_tiny, 0x1p-600, 1));
+    f64 length = __builtin_sqrt((a * down) * (a * down) + (b * down) * (b * down)) * up;
+    return lt_blend_f64((a == infinity) | (b == infinity), infinity, length);
+}

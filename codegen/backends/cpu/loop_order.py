@@ -1,0 +1,116 @@
+"""Shapes a sweep for the vectoriser: long contiguous axes, tiny ones unrolled, guards at the edges."""
+
+import functools
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from codegen.backends.cpu.machine import VECTOR_BYTES
+from codegen.emit.scalar import flat_index
+from codegen.graph.node import toposort
+from codegen.schedule import expr as ex
+from codegen.schedule import index as ix
+from codegen.schedule.index import Index
+from codegen.schedule.program import Kernel, Sweep
+from codegen.schedule.stage import MAX_SEGMENTS
+
+TINY = 4  # such an axis is unrolled if memory runs along it
+MAX_UNROLLED_COST = 1024
+
+
+class Loops(NamedTuple):
+    sweep: Sweep
+    outer: list[int]  # axes, outermost first
+    vector: int
+    row_length: int  # axis 0 runs from `lo` to `hi` times this, as inner axes were merged into it
+
+
+def _addresses(sweep: Sweep, kernel: Kernel) -> list[Index]:
+    places = [(x.payload, x.index) for x in sweep.loads] + [write[:2] for write in sweep.writes]
+    return [flat_index(buffer, index, kernel) for buffer, index in places if index]
+
+
+def _divisions(sweep: Sweep, kernel: Kernel) -> int:
+    exprs = toposort(sweep.values)
+    tests = (guard for x in exprs for guard in ex.guards(x))
+    indices = (*_addresses(sweep, kernel), *tests, *(x.index[0] for x in exprs if x.op == "index"))
+    return sum(isinstance(atom, ix.Quotient | ix.Remainder) for each in indices for atom in each.atoms())
+
+
+def _resized(sweep: Sweep, lengths: dict[int, int]) -> Sweep:
+    return replace(sweep, box=tuple(lengths.get(k, n) for k, n in enumerate(sweep.box)))
+
+
+def _merged(sweep: Sweep, kernel: Kernel) -> Sweep:
+    """Joins neighbouring axes wherever that takes no division."""
+    for inner in range(len(sweep.box) - 1, 0, -1):
+        outer, length = inner - 1, sweep.box[inner]
+        if (outer in sweep.folded) == (inner in sweep.folded):
+            both = ix.axis(outer, sweep.box[outer] * length)
+            joined = sweep.substitute({outer: ix.quotient(both, length), inner: ix.remainder(both, length)})
+            if _divisions(joined, kernel) <= _divisions(sweep, kernel):
+                sweep = _resized(joined, {outer: sweep.box[outer] * length, inner: 1})
+    return sweep
+
+
+def _unrolled(sweep: Sweep, axis: int) -> Sweep:
+    copies = [sweep.substitute({axis: ix.fixed(k)}).writes for k in range(sweep.box[axis])]
+    writes = []
+    for same in zip(*copies, strict=True):
+        if same[0].fold and axis in sweep.folded:
+            fold = functools.partial(ex.apply, same[0].fold, same[0].buffer.dtype)
+            writes.append(same[0]._replace(value=functools.reduce(fold, (w.value for w in same))))
+        else:
+            writes.extend(same)
+    return _resized(replace(sweep, writes=tuple(writes)), {axis: 1})
+
+
+def _penalty(stride: int | None) -> int:
+    return 12 if stride is None or abs(stride) > TINY else {0: 0, 1: 1, -1: 1}.get(stride, 3)
+
+
+def arrange(sweep: Sweep, kernel: Kernel) -> Loops:
+    sweep = _merged(sweep, kernel)
+    row_length = sweep.box[0] // kernel.rows
+    lengths = [kernel.partition.block_rows * row_length, *sweep.box[1:]]
+    addresses, operations = _addresses(sweep, kernel), ex.cost(sweep.values)
+
+    def time(axis: int) -> float:
+        """For one element, if this axis is in the lanes."""
+        per_vector = operations + sum(_penalty(address.stride(axis)) for address in addresses)
+        return (per_vector + 1) * max(1, lanes(sweep) / lengths[axis]) + 64 / lengths[axis]
+
+    axes = [k for k, n in enumerate(sweep.box) if n > 1 or k == 0]
+    vector = min(reversed(axes), key=time)
+    for axis in reversed(axes[1:]):
+        is_inner = any(0 < abs(a.stride(axis) or 0) < abs(a.stride(vector) or 0) for a in addresses)
+        is_affordable = ex.cost(sweep.values) * sweep.box[axis] <= MAX_UNROLLED_COST
+        if axis != vector and sweep.box[axis] <= TINY and is_inner and is_affordable:
+            sweep = _unrolled(sweep, axis)
+    outer = [k for k in axes if k != vector and (sweep.box[k] > 1 or k == 0)]
+    return Loops(sweep, sorted(outer, key=sweep.folded.__contains__), vector, row_length)
+
+
+def lanes(sweep: Sweep) -> int:
+    return VECTOR_BYTES // max(sweep.width, 4)
+
+
+def outer_pieces(sweep: Sweep, axis: int) -> list[range]:
+    """Runs within which the guards on an axis are settled, if there are few."""
+    whole = range(sweep.box[axis])
+    found = ex.segments(sweep.values, axis, whole)
+    return found if len(found) <= MAX_SEGMENTS else [whole]
+
+
+def vector_pieces(sweep: Sweep, axis: int) -> Iterator[range]:
+    """Guard-free interiors of whole vectors, and between them edges that keep their guards."""
+    length, width, position = sweep.box[axis], lanes(sweep), 0
+    for segment in outer_pieces(sweep, axis):
+        start = math.ceil(segment.start / width) * width
+        stop = segment.stop if segment.stop == length else segment.stop // width * width
+        if stop - start >= 2 * width:
+            yield from filter(None, (range(position, start), range(start, stop)))
+            position = stop
+    if position < length:
+        yield range(position, length)

@@ -1,0 +1,70 @@
+"""The native pieces that every CPU program runs on: compiler flags, the pool, BLAS and memory."""
+
+import ctypes
+import functools
+import platform
+from collections.abc import Callable
+from importlib import resources
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from codegen.backends.cpu.emit import PRELUDE, library
+from codegen.backends.toolchain import Compiler
+from codegen.graph.node import DType
+from codegen.schedule.memory import PAGE
+
+_EXACT = "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"
+_FAST = "-ffp-contract=fast", "-freciprocal-math"
+
+
+def flags(fastmath: bool) -> list[str]:
+    is_x86 = platform.machine().lower() in ("x86_64", "amd64")
+    host = ["-march=native", "-mprefer-vector-width=512"] if is_x86 else ["-mcpu=native"]
+    vectors = "-ftree-vectorize", "-fopenmp-simd", "-fpeel-loops"
+    return ["-std=gnu11", "-O2", "-w", *host, *vectors, *_EXACT, *(_FAST if fastmath else ()), "-lm"]
+
+
+_launcher: list[Callable[..., None]] = []
+
+
+def launcher(compiler: Compiler) -> Callable[..., None]:
+    """`lt_launch` of the process's one pool."""
+    if not _launcher:
+        pool = resources.files(__package__).joinpath("pool.c").read_text(encoding="utf-8")
+        source = PRELUDE.replace("#define bool _Bool\n", "") + library("team.h").needed_by(pool) + pool
+        launch = compiler.load(source, ["-std=gnu11", "-O2", "-pthread"], counted=False).lt_launch
+        launch.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int, ctypes.c_int
+        launch.restype = None
+        _launcher.append(launch)
+    return _launcher[0]
+
+
+@functools.cache
+def gemm_address(dtype: DType) -> int:
+    """SciPy's BLAS is passed as a pointer, so nothing is linked and binaries stay cacheable."""
+    from scipy.linalg import cython_blas
+
+    capsule = cython_blas.__pyx_capi__[{"f": "s", "d": "d", "F": "c", "D": "z"}[dtype.char] + "gemm"]
+    name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    return int(pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name(capsule)))
+
+
+def _read_data_field(array: NDArray[Any]) -> int:
+    # The pointer follows the object's header; NumPy's own PyArray_DATA is compiled on that promise.
+    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
+
+
+# `array.ctypes.data` takes a microsecond, which is much of a small call.
+address: Callable[[NDArray[Any]], int] = (
+    _read_data_field if platform.python_implementation() == "CPython" else lambda a: a.ctypes.data
+)
+
+
+def placed(nbytes: int, offset: int) -> NDArray[np.uint8]:
+    """New memory that starts `offset` bytes into a page."""
+    raw = np.empty(nbytes + PAGE, np.uint8)
+    start = (offset - address(raw)) % PAGE
+    return raw[start : start + nbytes]

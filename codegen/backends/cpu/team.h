@@ -1,0 +1,84 @@
+// What a generated unit needs of its team. As in elementary.h, a unit takes only the paragraphs
+// that it uses.
+
+// One thread's view of its team.
+typedef struct lt_member {
+    int rank, size;
+    void (*barrier)(const struct lt_member *);
+    i64 (*clock)(void);  // in nanoseconds
+} lt_member;
+
+LT_INLINE i64 lt_smaller(i64 a, i64 b) { return a < b ? a : b; }
+
+LT_INLINE i64 lt_larger(i64 a, i64 b) { return a > b ? a : b; }
+
+LT_INLINE void lt_barrier(const lt_member *member) {
+    if (member->size > 1) member->barrier(member);
+}
+
+// The first chunk of this member's strip, or with `next` of the following member's.
+LT_INLINE i64 lt_strip(const lt_member *member, i64 chunks, int next) {
+    return chunks * (member->rank + next) / member->size;
+}
+
+typedef union lt_argument {
+    void *pointer;
+    bool as_bool;
+    i8 as_i8; i16 as_i16; i32 as_i32; i64 as_i64;
+    u8 as_u8; u16 as_u16; u32 as_u32; u64 as_u64;
+    f32 as_f32; f64 as_f64;
+} lt_argument;
+
+// A kernel with the pointers and scalars that it had when it was queued.
+typedef struct lt_task {
+    void (*run)(const lt_argument *, i64 chunk);
+    lt_argument arguments[LT_ARGUMENTS];
+} lt_task;
+
+typedef struct lt_queue {
+    int count;
+    bool periodic;
+    i64 chunks;
+    lt_task tasks[LT_DEPTH];
+} lt_queue;
+
+// Runs the queued tasks in one pass over memory. Task t needs its predecessors to have finished
+// the neighbouring chunks, so it follows t chunks behind, and stops t chunks short of each border
+// with another member. The wedges that this leaves are filled in after a barrier.
+static void lt_flush(lt_queue *queue, const lt_member *member) {
+    const i64 count = queue->count, chunks = queue->chunks;
+    if (!count) return;
+    const i64 first = lt_strip(member, chunks, 0), last = lt_strip(member, chunks, 1);
+    const bool border_before = queue->periodic || first > 0;
+    const bool border_after = queue->periodic || last < chunks;
+    for (i64 front = first; front < last + count - 1; front++)
+        for (i64 t = 0; t < count; t++) {
+            const i64 chunk = front - t;
+            if (chunk >= first + t * border_before && chunk < last - t * border_after)
+                queue->tasks[t].run(queue->tasks[t].arguments, chunk);
+        }
+    lt_barrier(member);
+    if (border_before)
+        for (i64 t = 1; t < count; t++)
+            for (i64 chunk = first - t; chunk < first + t; chunk++)
+                queue->tasks[t].run(queue->tasks[t].arguments, (chunk + chunks) % chunks);
+    lt_barrier(member);
+    queue->count = 0;
+}
+
+// BLAS is column-major, so it is asked for C' = B' A'. `reals` is 2 for complex matrices.
+static void lt_gemm(void *function, int bytes, int reals, i64 batch, int m, int n, int k,
+                    bool flip_a, bool flip_b, const void *a, const void *b, void *c) {
+    typedef void Gemm(const char *, const char *, int *, int *, int *, const void *, const void *,
+                      int *, const void *, int *, const void *, void *, int *);
+    static const f32 singles[] = {1, 0, 0};
+    static const f64 doubles[] = {1, 0, 0};
+    const char *one = bytes == 4 ? (const char *)singles : (const char *)doubles;
+    const i64 size = bytes * reals;
+    int a_stride = flip_a ? m : k, b_stride = flip_b ? k : n;
+    for (i64 item = 0; item < batch; item++)
+        ((Gemm *)function)(flip_b ? "T" : "N", flip_a ? "T" : "N", &n, &m, &k, one,
+                           (const char *)b + item * k * n * size, &b_stride,
+                           (const char *)a + item * m * k * size, &a_stride, one + bytes,
+                           (char *)c + item * m * n * size, &n);
+}

@@ -1,0 +1,95 @@
+"""What the compiled back ends share: a Program's Plan, and the pacing of its slices."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from codegen.backends.executable import Pass, Plan
+from codegen.emit import outline
+from codegen.emit.control import HEADER
+from codegen.graph.node import Type
+from codegen.schedule import traffic
+from codegen.schedule.program import Block, Kernel, Program
+
+SLICE_SECONDS = 0.1  # Python sees Ctrl-C, and a display gets its GPU back, this often
+
+
+def iteration(program: Program) -> Block:
+    """The body of the costliest outermost loop, or else the whole program."""
+    bodies = [loop.body for loop in traffic.outer_loops(program.body)]
+    return max(bodies, key=traffic.moved_bytes, default=program.body)
+
+
+def plan(
+    program: Program, backend: str, source: str, notes: Sequence[str], scratch: int = 0, syncs: float = 0
+) -> Plan:
+    passes = tuple(
+        Pass(
+            name,
+            outline.summary(each),
+            *outline.arrays(each),
+            traffic.pass_bytes(each),
+            each.origins if isinstance(each, Kernel) else (each.origin,),
+        )
+        for each, name in program.passes.items()
+    )
+    held = sum(buffer.nbytes for buffer in (*program.arguments, *program.memory.fresh))
+    return Plan(
+        backend=backend,
+        outline=tuple(outline.outline(program)),
+        notes=tuple(notes),
+        passes=passes,
+        kernels_per_iteration=len(traffic.passes(iteration(program))),
+        bytes_per_iteration=traffic.moved_bytes(iteration(program)),
+        peak_bytes=held + program.memory.arena_bytes + scratch,
+        host_syncs_per_iteration=syncs,
+        source=source,
+    )
+
+
+class Results:
+    """Finds a call's results among the arrays of its arguments and its fresh slots."""
+
+    def __init__(self, program: Program, types: Sequence[Type]) -> None:
+        wanted = {result.slot: type for result, type in zip(program.results, types, strict=True)}
+        self.fresh_types = [wanted.get(b) or Type(b.shape, b.dtype) for b in program.memory.fresh]
+        self._first_fresh = len(program.arguments)
+        self._places = [(program.slots.index(slot), type) for slot, type in wanted.items()]
+        rotation = program.memory.rotation
+        self.may_move = any(slot in rotation or slot in program.arguments for slot in wanted)
+
+    def collect(
+        self, arrays: Sequence[Any], pointers: Sequence[int], state: Any, spares: dict[int, Any]
+    ) -> list[Any]:
+        """`arrays` started out at `pointers`. Fresh ones that hold no result go to `spares`."""
+        if not self.may_move:
+            return [arrays[k] for k, _ in self._places]
+        # A donated array may be empty, and an empty array may have any address.
+        found = [
+            pointers.index(state[len(HEADER) + k]) if type.size else k for k, type in self._places
+        ]
+        spares |= {
+            k - self._first_fresh: arrays[k]
+            for k in range(self._first_fresh, len(arrays))
+            if k not in found
+        }
+        return [_as_type(arrays[k], type) for k, (_, type) in zip(found, self._places, strict=True)]
+
+
+def _as_type(array: Any, type: Type) -> Any:
+    """The same bytes. A slot knows neither axes of length one nor complex numbers."""
+    if (array.shape, array.dtype) == type:
+        return array
+    return array.reshape(-1).view(type.dtype).reshape(type.shape)
+
+
+class Pace:
+    """Learns how much work makes one slice. It starts from a low guess, or stays at nothing."""
+
+    def __init__(self, guess: int) -> None:
+        self.fuel = guess
+
+    def learn(self, began: float) -> None:
+        """From a slice that began at this time and used all its fuel."""
+        factor = min(1.25 * SLICE_SECONDS / max(time.perf_counter() - began, 1e-6), 64)
+        self.fuel = min(round(self.fuel * factor) or bool(self.fuel), 2**60)

@@ -1,0 +1,203 @@
+"""Prints a Program's control flow as one function that can pause at a back edge and resume.
+
+Its `State` holds everything that must survive a pause. The host fills in the header and the
+pointers, calls the function, and calls it again for as long as it asks to resume.
+"""
+
+from __future__ import annotations
+
+import abc
+import itertools
+from collections.abc import Iterator, Sequence
+
+from codegen.emit.scalar import Math, Printer, memory_type, value_type
+from codegen.emit.text import Source
+from codegen.schedule.buffer import Buffer
+from codegen.schedule.program import (
+    Assign,
+    Barrier,
+    Block,
+    Call,
+    Check,
+    Combine,
+    If,
+    Kernel,
+    Loop,
+    Program,
+    Put,
+    Statement,
+    Swap,
+    Wavefront,
+    accesses,
+    blocks,
+    walk,
+)
+
+# The state's first fields, of eight bytes like all the rest. The slots' pointers follow.
+STATUS, RESUME, FUEL = range(3)
+HEADER = (
+    "i64 status;  // the number of the check that failed, or zero",
+    "i64 resume;  // the number of the loop that paused, or zero",
+    "i64 fuel;    // the work left before the next pause",
+)
+STATEMENT_WORK = 4  # in the units of `Kernel.work`
+
+
+def lasting_scalars(block: Block, across_kernels: bool = False) -> list[Buffer]:
+    """Those whose value is needed beyond the straight run of statements that sets it."""
+    home: dict[Buffer, int] = {}
+    lasting: dict[Buffer, None] = {}
+    runs = itertools.count()
+
+    def visit(statements: Block) -> None:
+        run = next(runs)
+        for statement in statements:
+            is_border = bool(blocks(statement)) or (across_kernels and isinstance(statement, Kernel | Call | Barrier))
+            run = next(runs) if is_border else run
+            for scalar in (b for each in accesses(statement) for b in each if not b.shape):
+                if home.setdefault(scalar, run) != run or is_border:
+                    lasting[scalar] = None
+            for inner in blocks(statement):
+                visit(inner)
+            run = next(runs) if is_border else run
+
+    visit(block)
+    return list(lasting)
+
+
+def all_scalars(block: Sequence[Statement]) -> list[Buffer]:
+    used = (b for statement in walk(block) for each in accesses(statement) for b in each)
+    return sorted({buffer for buffer in used if not buffer.shape})
+
+
+def declaration(buffer: Buffer) -> str:
+    kind = f"{memory_type(buffer.dtype)} *" if buffer.shape else f"{value_type(buffer.dtype)} "
+    return kind + buffer.name
+
+
+def declare_state(out: Source, fields: Sequence[str]) -> int:
+    """Declares the header and `fields`, and gives an upper bound on their number of cells."""
+    with out.block("typedef struct", close="} State;"):
+        for field in (*HEADER, *(f"{field};" for field in fields)):
+            out.line(field)
+    out.line()
+    return len(HEADER) + len(fields)
+
+
+def parameters(kernel: Kernel) -> Iterator[tuple[Buffer, bool]]:
+    """The slots and scalars that a kernel uses, each with whether it is written."""
+    reads, writes = ({buffer.slot for buffer in each} for each in accesses(kernel))
+    return ((buffer, buffer in writes) for buffer in sorted(reads | writes, key=lambda b: (not b.shape, b)))
+
+
+class Statements(abc.ABC):
+    """Prints the statements that read alike everywhere, and leaves the rest to a back end."""
+
+    leader: str  # the condition that holds for one member of the team
+
+    def __init__(self, out: Source, program: Program, math_name: Math) -> None:
+        self.out, self.program, self.math_name = out, program, math_name
+
+    @abc.abstractmethod
+    def combine(self, statement: Combine) -> None: ...
+
+    @abc.abstractmethod
+    def fail(self, number: int) -> str:
+        """The statement that ends the program for the check with this number."""
+
+    def scalar_statement(self, statement: Statement) -> None:
+        if isinstance(statement, Combine):
+            self.combine(statement)
+        elif isinstance(statement, Swap):
+            a, b = statement.first.slot.name, statement.second.slot.name
+            self.out.line(f"{{ {memory_type(statement.first.dtype)} *old = {a}; {a} = {b}; {b} = old; }}")
+        elif isinstance(statement, Assign | Put | Check):
+            printer = Printer(self.out, self.math_name)
+            value = statement.ok if isinstance(statement, Check) else statement.value
+            if value.op == "const" or (value.op == "load" and not value.index):
+                self.out.line(self._finish(statement, printer, printer.value(value)))
+            else:
+                with printer.block():
+                    self.out.line(self._finish(statement, printer, printer.value(value)))
+
+    def _finish(self, statement: Assign | Put | Check, printer: Printer, value: str) -> str:
+        if isinstance(statement, Assign):
+            return f"{statement.scalar.name} = {value};"
+        if isinstance(statement, Check):
+            return f"if (!{value}) {self.fail(1 + self.program.failures.index(statement.failure))}"
+        return f"if ({self.leader}) {printer.element(statement.buffer, statement.index)} = {value};"
+
+    def continues(self, loop: Loop) -> str:
+        count, going = Printer(self.out, self.math_name).values([loop.count, loop.going])
+        return f"{loop.counter.name} < {count}" + (f" && {going}" if going != "1" else "")
+
+
+class Resumable(Statements):
+    """The whole Program as the body of one function, which has a `State *state`."""
+
+    barrier_work = 0.0
+
+    def __init__(self, out: Source, program: Program, math_name: Math) -> None:
+        super().__init__(out, program, math_name)
+        self.kept = lasting_scalars(program.body)
+        loops = (each for each in walk(program.body) if isinstance(each, Loop))
+        self._loops = {loop: number for number, loop in enumerate(loops, 1)}
+
+    @abc.abstractmethod
+    def team_statement(self, statement: Kernel | Call | Barrier | Wavefront) -> None: ...
+
+    @abc.abstractmethod
+    def leave(self) -> None:
+        """Finishes work in flight, and waits until no member can still be reading the state."""
+
+    def fail(self, number: int) -> str:
+        return f"{{ status = {number}; goto leave; }}"
+
+    def body(self) -> None:
+        out, program = self.out, self.program
+        for buffer in *program.slots, *all_scalars(program.body):
+            is_kept = buffer.shape or buffer in self.kept
+            out.line(f"{declaration(buffer)} = {f'state->{buffer.name}' if is_kept else 0};")
+        out.line("i64 status = 0, resume = 0, fuel = state->fuel;")
+        for number in self._loops.values():
+            out.line(f"if (state->resume == {number}) goto loop{number};")
+        out.line()
+        self.block(program.body)
+        out.line()
+        out.line("leave:")
+        self.leave()
+        with out.block(f"if ({self.leader})"):
+            rotating = (slot.name for slot in sorted(program.memory.rotation))
+            for name in "status", "resume", *rotating, *(scalar.name for scalar in self.kept):
+                out.line(f"state->{name} = {name};")
+
+    def block(self, statements: Block) -> None:
+        out = self.out
+        for statement in statements:
+            if isinstance(statement, Loop):
+                number, work = self._loops[statement], round(self._work(statement.body)) + 1
+                out.line(f"{statement.counter.name} = 0;")
+                with out.block(f"loop{number}: while ({self.continues(statement)})"):
+                    self.block(statement.body)
+                    out.line(f"{statement.counter.name}++;")
+                    out.line(f"if ((fuel -= {work}) < 0) {{ resume = {number}; goto leave; }}")
+            elif isinstance(statement, If):
+                with out.block(f"if ({Printer(out, self.math_name).value(statement.condition)})"):
+                    self.block(statement.then)
+                with out.block("else"):
+                    self.block(statement.otherwise)
+            elif isinstance(statement, Kernel | Call | Barrier | Wavefront):
+                self.team_statement(statement)
+            else:
+                self.scalar_statement(statement)
+
+    def _work(self, statements: Block) -> float:
+        """For each member, leaving out inner loops, which pay for themselves."""
+        total = 0.0
+        for statement in statements:
+            if isinstance(statement, Kernel | Call):
+                total += statement.work / self.program.team
+            elif not isinstance(statement, Loop):
+                total += max(map(self._work, blocks(statement)), default=STATEMENT_WORK)
+            total += self.barrier_work * isinstance(statement, Barrier)
+        return total

@@ -1,0 +1,96 @@
+"""Describes a Program in words, for `explain` and for the comments of generated source."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from codegen.graph.elementwise import ELEMENTWISE
+from codegen.graph.node import Type, toposort
+from codegen.graph.primitives import UNBOUNDED
+from codegen.schedule.program import (
+    Assign,
+    Barrier,
+    Block,
+    Call,
+    Check,
+    Combine,
+    If,
+    Kernel,
+    Loop,
+    Program,
+    Sweep,
+    Wavefront,
+    accesses,
+)
+
+_FOLDS = {"add": "sum", "multiply": "product", "maximum": "max", "minimum": "min"}
+_MAX_LISTED = 6
+
+
+def _listed(items: list[str]) -> str:
+    rest = len(items) - _MAX_LISTED
+    return ", ".join(items[:_MAX_LISTED]) + (f" and {rest} more" if rest > 0 else "")
+
+
+def sweep_summary(sweep: Sweep) -> str:
+    counts = Counter(x.op for x in toposort(sweep.values) if x.op in ELEMENTWISE)
+    operations = _listed([op if n == 1 else f"{n} {op}" for op, n in counts.most_common()])
+    is_whole = len(sweep.folded) == len(sweep.box)
+    extent = "" if is_whole else " across rows" if 0 in sweep.folded else " in each row"
+    folds = [_FOLDS[write.fold] + extent for write in sweep.writes if write.fold]
+    work = "; ".join(filter(None, [operations, _listed(folds)])) or "copy"
+    return f"{'x'.join(map(str, sweep.box))}: {work}"
+
+
+def summary(each: Kernel | Call) -> str:
+    if isinstance(each, Call):
+        p = each.product
+        shapes = Type((p.m, p.k), p.dtype), Type((p.k, p.n), p.dtype)
+        return f"library product of {shapes[0]} and {shapes[1]}" + f", {p.batch} times" * (p.batch > 1)
+    return " | ".join(map(sweep_summary, each.sweeps))
+
+
+def arrays(each: Kernel | Call) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    reads, writes = accesses(each)
+    return tuple(b.name for b in reads if b.shape and b not in writes), tuple(b.name for b in writes)
+
+
+def outline(program: Program, block: Block | None = None) -> Iterator[str]:
+    def indented(inner: Block) -> Iterator[str]:
+        return (f"    {line}" for line in outline(program, inner))
+
+    is_first, in_scalars = True, False
+    for statement in program.body if block is None else block:
+        if isinstance(statement, Assign | Combine | Check):
+            if isinstance(statement, Combine) and not in_scalars:
+                yield "every member combines the partial results, and does the scalar arithmetic"
+                in_scalars = True
+        elif isinstance(statement, Kernel | Call):
+            yield from _pass_lines(program, statement, is_first)
+            is_first, in_scalars = False, False
+        elif isinstance(statement, Barrier) and program.team > 1:
+            yield "barrier"
+        elif isinstance(statement, Loop):
+            count = statement.count.value if statement.count.op == "const" else "a run-time number of"
+            limits = [f"for {count} iterations"] * (str(count) != str(UNBOUNDED))
+            limits += ["while its condition holds"] * (statement.going.op != "const")
+            yield f"loop {', '.join(limits)} ({statement.origin.short}):"
+            yield from indented(statement.body)
+        elif isinstance(statement, If):
+            yield from ("if:", *indented(statement.then), "else:", *indented(statement.otherwise))
+        elif isinstance(statement, Wavefront):
+            yield f"wavefront, {statement.depth} kernels to a pass over memory:"
+            yield from indented(statement.body)
+
+
+def _pass_lines(program: Program, each: Kernel | Call, is_first: bool) -> Iterator[str]:
+    origins = each.origins if isinstance(each, Kernel) else (each.origin,)
+    reads, writes = accesses(each)
+    sources = {buffer.slot for buffer in reads if buffer not in writes}
+    written = [b.slot.name + " in place" * (b.slot in sources) for b in writes]
+    read = [buffer.name for buffer in sorted(sources) if buffer.shape]
+    lines = _listed(list(dict.fromkeys(origin.short for origin in origins)))
+    yield f"{program.passes[each]} ({lines}): reads {_listed(read) or 'no array'}; writes {_listed(written)}"
+    for text in map(sweep_summary, each.sweeps) if isinstance(each, Kernel) else [summary(each)]:
+        yield f"    {text}"
+    if isinstance(each, Kernel) and each.why_apart and not is_first:
+        yield f"    not fused: {each.why_apart}"

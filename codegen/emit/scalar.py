@@ -1,0 +1,194 @@
+"""Prints scalar expressions as C, one operation to a line, each computed once in its scope."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+import re
+import textwrap
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from codegen.emit.helpers import HELPERS
+from codegen.emit.text import Source, names_in
+from codegen.graph.elementwise import ELEMENTWISE
+from codegen.graph.node import BOOL, DType, toposort
+from codegen.schedule import expr as ex
+from codegen.schedule import index as ix
+from codegen.schedule.buffer import Buffer
+from codegen.schedule.expr import Expr
+from codegen.schedule.index import Index, Indices
+from codegen.schedule.program import Kernel
+
+# The target's name for a function of C's maths library, in a dtype.
+Math = Callable[[str, DType], str]
+
+TYPES = """\
+typedef signed char i8;
+typedef short i16;
+typedef int i32;
+typedef long long i64;
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned u32;
+typedef unsigned long long u64;
+typedef float f32;
+typedef double f64;
+"""
+
+
+def value_type(dtype: DType) -> str:
+    return "bool" if dtype.kind == "b" else f"{dtype.kind}{8 * dtype.itemsize}"
+
+
+def memory_type(dtype: DType) -> str:
+    return "u8" if dtype.kind == "b" else value_type(dtype)
+
+
+def literal(value: Any, dtype: DType) -> str:
+    name = value_type(dtype)
+    if dtype.kind != "f":
+        number = int(value)
+        text = f"{number + 1}LL - 1" if number == -(2**63) else f"{number}{'ULL' * (number >= 2**63)}"
+        return text if name in ("bool", "i32") and number >= 0 else f"(({name})({text}))"
+    number_ = abs(float(value))
+    if not math.isfinite(number_):
+        text = f"LT_{'INF' if math.isinf(number_) else 'NAN'}_{name}"
+    else:  # in hexadecimal, unless the decimal is short and exact
+        is_short = number_ < 2**20 and (number_ * 16).is_integer()
+        text = (repr(number_) if is_short else re.sub(r"\.?0*p", "p", number_.hex())) + "f" * (name == "f32")
+    return f"(-{text})" if np.signbit(value) else text
+
+
+def fill(template: str, dtype: DType, math_name: Math, *operands: str) -> str:
+    text = re.sub(r"@(\w+)", lambda found: math_name(found[1], dtype), template)
+    return text.format(*operands, T=value_type(dtype), U="u64" if dtype.itemsize == 8 else "u32")
+
+
+def helpers_for(source: str, math_name: Math) -> str:
+    definitions = []
+    for name in names_in(source):
+        operation, _, type = name.removeprefix("lt_").rpartition("_")
+        if operation in HELPERS:
+            dtype = np.dtype(f"{type[0]}{int(type[1:]) // 8}")
+            template = next(t for kinds, t in HELPERS[operation].items() if dtype.kind in kinds)
+            body = textwrap.indent(textwrap.dedent(fill(template, dtype, math_name)).strip(), "    ")
+            definitions.append(f"LT_INLINE {type} {name}({type} a, {type} b) {{\n{body}\n}}\n\n")
+    return "".join(definitions)
+
+
+def index_text(index: Index, wide: bool = False) -> str:
+    """With `wide`, products are taken in 64 bits whatever the type of the loop variables."""
+
+    def atom_text(atom: ix.Atom) -> str:
+        if isinstance(atom, ix.Axis):
+            return "chunk" if atom.number == ix.CHUNK else f"i{atom.number}"
+        if isinstance(atom, ix.Variable):
+            return atom.scalar.name
+        symbol = "/" if isinstance(atom, ix.Quotient) else "%"
+        # A dividend is never negative, and unsigned division by a constant is the cheaper.
+        types = ("u32", "i32") if atom.dividend.high < 2**31 else ("u64", "i64")
+        return f"({types[1]})(({types[0]})({index_text(atom.dividend, wide)}) {symbol} {atom.divisor})"
+
+    terms = [(c, ("(i64)" if wide else "") + atom_text(atom)) for atom, c in index.terms]
+    parts = [(c, text if abs(c) == 1 else f"{text} * {abs(c)}") for c, text in terms]
+    parts += [(index.offset, str(abs(index.offset)))] if index.offset or not parts else []
+    text = " ".join(f"{'-' if sign < 0 else '+'} {part}" for sign, part in parts)
+    return text.removeprefix("+ ")
+
+
+def _magnitude(index: Index) -> int:
+    inner = (_magnitude(a.dividend) for a, _ in index.terms if isinstance(a, ix.Quotient | ix.Remainder))
+    return max(abs(index.offset) + sum(abs(c) * atom.high for atom, c in index.terms), 0, *inner)
+
+
+def flat_index(buffer: Buffer, index: Indices, kernel: Kernel | None) -> Index:
+    """In scratch this still counts from row zero, where the block's first row should be."""
+    is_scratch = kernel is not None and buffer in kernel.scratch
+    return ix.ravel(index, kernel.scratch_shape(buffer) if kernel and is_scratch else buffer.shape)
+
+
+class Printer:
+    def __init__(self, out: Source, math_name: Math, kernel: Kernel | None = None) -> None:
+        self.out, self.math_name, self.kernel = out, math_name, kernel
+        self.names: dict[Expr, str] = {}
+        self._numbers = itertools.count()
+
+    @contextlib.contextmanager
+    def block(self, header: str = "") -> Iterator[None]:
+        outer = self.names
+        self.names = dict(outer)
+        with self.out.block(header):
+            yield
+        self.names = outer
+
+    def fresh(self, prefix: str) -> str:
+        return f"{prefix}{next(self._numbers)}"
+
+    def index(self, index: Index) -> str:
+        return index_text(index, wide=_magnitude(index) >= 2**31)
+
+    def element(self, buffer: Buffer, index: Indices) -> str:
+        if not buffer.shape:
+            return buffer.name
+        return self.at(buffer, flat_index(buffer, index, self.kernel))
+
+    def at(self, buffer: Buffer, flat: Index) -> str:
+        kernel = self.kernel
+        if kernel and buffer in kernel.scratch:
+            stride = ix.strides(kernel.scratch_shape(buffer))[kernel.scratch[buffer]]
+            first = "lo" if stride == 1 else f"{'(i64)' * (_magnitude(flat) >= 2**31)}lo * {stride}"
+            return f"{buffer.name}[{self.index(flat)} - {first}]"
+        return f"{buffer.slot.name}[{self.index(flat)}]"
+
+    def conditions(self, expr: Expr) -> list[str]:
+        """Those under which a load is inside its buffer, or a `negative_index` holds."""
+        texts = []
+        for guard in ex.guards(expr):
+            flip = -1 if guard.terms[0][1] < 0 else 1
+            side = self.index(Index(guard.times(flip).terms, 0))
+            texts.append(f"{side} {'<' if flip > 0 else '>'} {-flip * guard.offset}")
+        return texts
+
+    def operation(self, op: str, dtype: DType, *operands: str) -> str:
+        return fill(ELEMENTWISE[op].c_text(dtype), dtype, self.math_name, *operands)
+
+    def values(self, roots: Sequence[Expr]) -> list[str]:
+        self._compute(toposort(roots, self.names.__contains__))
+        return [self.names[root] for root in roots]
+
+    def value(self, root: Expr) -> str:
+        return self.values([root])[0]
+
+    def hoist(self, roots: Iterable[Expr], axes: Collection[int]) -> None:
+        """Computes here the parts of `roots` that depend on these axes alone."""
+        self._compute(x for x in toposort(roots, self.names.__contains__) if x.axes.issubset(axes))
+
+    def _compute(self, exprs: Iterable[Expr]) -> None:
+        for expr in exprs:
+            if expr in self.names:
+                continue
+            if expr.op == "const":
+                self.names[expr] = literal(expr.value, expr.dtype)
+            elif expr.op == "load" and not expr.index:
+                self.names[expr] = expr.payload.name
+            else:
+                name = self.names[expr] = self.fresh("t")
+                self.out.line(f"const {value_type(expr.dtype)} {name} = {self._text(expr)};")
+
+    def _text(self, expr: Expr) -> str:
+        if expr.op == "load":
+            element = self.element(expr.payload, expr.index)
+            inside = " & ".join(f"({each})" for each in self.conditions(expr))
+            return f"{inside} ? {element} : 0" if inside else element
+        if expr.op == "index":
+            return self.index(expr.index[0])
+        if expr.op == "negative_index":
+            return self.conditions(expr)[0]
+        operands = [self.names[each] for each in expr.inputs]
+        if expr.op == "cast":
+            return f"{operands[0]} != 0" if expr.dtype == BOOL else f"({value_type(expr.dtype)}){operands[0]}"
+        return self.operation(expr.op, expr.inputs[-1].dtype, *operands)

@@ -1,0 +1,51 @@
+"""Indented source text, and headers of which a unit takes only what it uses."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+
+_NAME = re.compile(r"\blt_\w+")
+_COMMENT = re.compile(r"//.*")
+
+
+class Source:
+    def __init__(self) -> None:
+        self._lines: list[str] = []
+        self._depth = 0
+
+    def line(self, text: str = "") -> None:
+        self._lines.append("    " * self._depth + text if text else "")
+
+    @contextlib.contextmanager
+    def block(self, header: str = "", close: str = "}") -> Iterator[None]:
+        self.line(f"{header} {{".lstrip())
+        self._depth += 1
+        yield
+        self._depth -= 1
+        self.line(close)
+
+    def __str__(self) -> str:
+        return "\n".join(self._lines) + "\n"
+
+
+def names_in(source: str) -> list[str]:
+    return list(dict.fromkeys(_NAME.findall(_COMMENT.sub("", source))))
+
+
+class Library:
+    """Paragraphs that each define the first `lt_` name in them, and come before their uses."""
+
+    def __init__(self, text: str) -> None:
+        paragraphs = ((names_in(each), each) for each in text.strip().split("\n\n"))
+        self._paragraphs = {names[0]: (names, each) for names, each in paragraphs if names}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._paragraphs
+
+    def needed_by(self, source: str) -> str:
+        wanted, chosen = set(names_in(source)), []
+        for name, (uses, paragraph) in reversed(self._paragraphs.items()):
+            if name in wanted:
+                wanted.update(uses)
+                chosen.append(paragraph + "\n\n")
+        return "".join(reversed(chosen))

@@ -1,0 +1,48 @@
+"""From a Graph to a Program: which values are stored, in which kernels, and where."""
+
+from codegen.graph.node import Graph
+from codegen.graph.optimise import optimise
+from codegen.options import Options
+from codegen.schedule import expr as ex
+from codegen.schedule import in_place
+from codegen.schedule import index as ix
+from codegen.schedule.barriers import insert_barriers
+from codegen.schedule.buffer import Buffer, Buffers
+from codegen.schedule.demand import new_stored
+from codegen.schedule.hazards import check_hazards
+from codegen.schedule.lower import Context, lower
+from codegen.schedule.memory import plan_memory
+from codegen.schedule.partition import partition
+from codegen.schedule.program import Assign, Block, Program, Put
+from codegen.schedule.target import Target
+from codegen.schedule.wavefront import tile
+
+
+def schedule(graph: Graph, target: Target, options: Options) -> Program:
+    buffers = Buffers()
+    graph = optimise(graph, options, target.library_product)
+    params = [new_stored(param, buffers) for param in graph.params]
+
+    def in_memory(buffer: Buffer) -> Buffer:
+        return buffer if buffer.shape else buffers.new((1,), buffer.dtype)
+
+    arguments = [in_memory(param.buffer) for param in params]
+    donated = [params[k].buffer for k in sorted(options.donated)]
+    body, (_, *outputs) = lower(graph, params, donated, Context(buffers, target, options))
+    if options.enabled("inplace"):
+        in_place.overwrite(body, outputs, donated)
+    results = list(map(in_memory, outputs))
+    # Scalars arrive and leave in memory, like arrays.
+    block: Block = (
+        *(Assign(p.buffer, ex.load(a, (ix.ZERO,))) for p, a in zip(params, arguments, strict=True) if a is not p.buffer),
+        *body,
+        *(Put(r, (ix.ZERO,), ex.load(o)) for o, r in zip(outputs, results, strict=True) if r is not o),
+    )
+    team = target.choose_team(block)
+    block = partition(block, target, team, buffers)
+    if target.caches and options.enabled("tile"):
+        block = tile(block, target, team)
+    memory = plan_memory(block, arguments, results, options)
+    program = Program(insert_barriers(block, memory), tuple(arguments), tuple(results), memory, team)
+    check_hazards(program)
+    return program

@@ -1,0 +1,93 @@
+"""Puts a barrier wherever one member could otherwise touch memory that another is still using."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from codegen.schedule.buffer import Buffer
+from codegen.schedule.memory import shares_bytes
+from codegen.schedule.program import (
+    Barrier,
+    Block,
+    If,
+    Loop,
+    Memory,
+    Statement,
+    Swap,
+    Wavefront,
+    slot_accesses,
+)
+
+
+@dataclass(frozen=True)
+class _Pending:
+    """The slots that were read and written since the last barrier."""
+
+    reads: frozenset[Buffer] = frozenset()
+    writes: frozenset[Buffer] = frozenset()
+
+    @classmethod
+    def of(cls, statement: Statement) -> _Pending:
+        return cls(*(frozenset(b for b in each if b.shape) for each in slot_accesses([statement])))
+
+    def __or__(self, other: _Pending) -> _Pending:
+        return _Pending(self.reads | other.reads, self.writes | other.writes)
+
+    def swapped(self, swap: Swap) -> _Pending:
+        a, b = swap.first.slot, swap.second.slot
+        renamed = {a: b, b: a}
+        return _Pending(*(frozenset(renamed.get(x, x) for x in each) for each in (self.reads, self.writes)))
+
+
+def insert_barriers(block: Block, memory: Memory) -> Block:
+    def may_overlap(a: Buffer, b: Buffer) -> bool:
+        ours, theirs = memory.rotation.get(a, frozenset([a])), memory.rotation.get(b, frozenset([b]))
+        # The slots of one rotation always point to different arrays.
+        return a is b if ours == theirs else any(shares_bytes(memory, x, y) for x in ours for y in theirs)
+
+    def conflict(earlier: _Pending, later: _Pending) -> bool:
+        return any(
+            may_overlap(a, b)
+            for first, second in ((earlier.writes, later.reads | later.writes), (earlier.reads, later.writes))
+            for a in first
+            for b in second
+        )
+
+    def visit(statements: Block) -> tuple[Block, _Pending]:
+        done: list[Statement] = []
+        pending = _Pending()
+        for statement in statements:
+            if isinstance(statement, Swap):
+                pending = pending.swapped(statement)
+                done.append(statement)
+                continue
+            own = _Pending.of(statement)
+            if conflict(pending, own):
+                done.append(Barrier())
+                pending = _Pending()
+            if isinstance(statement, If):
+                (then, first), (otherwise, second) = visit(statement.then), visit(statement.otherwise)
+                statement, own = If(statement.condition, then, otherwise), first | second
+            elif isinstance(statement, Loop):
+                body, own = visit(statement.body)
+                if races_with_next(body, own):
+                    body, own = (*body, Barrier()), _Pending()
+                statement = replace(statement, body=body)
+            elif isinstance(statement, Wavefront):  # ends with a barrier of its own
+                own = _Pending(reads=own.reads - own.writes)
+            pending |= own
+            done.append(statement)
+        return tuple(done), pending
+
+    def races_with_next(body: Block, pending: _Pending) -> bool:
+        """Whether what one iteration leaves pending could meet a later iteration."""
+        for statement in body:
+            if isinstance(statement, Barrier):
+                return False
+            if isinstance(statement, Swap):
+                pending = pending.swapped(statement)
+            elif conflict(pending, _Pending.of(statement)):
+                return True
+        return bool(pending.writes or any(_Pending.of(each).writes for each in body))
+
+    return visit(block)[0]

@@ -1,0 +1,268 @@
+"""Decides which nodes of a graph are stored, and at which indices the others are computed.
+
+Nodes are visited from the results backwards, so that all of a node's readers are known when its
+turn comes. A stored node starts a new loop nest; any other passes its readers' demands on.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from codegen.graph import primitives as prim
+from codegen.graph.node import INDEX, Graph, Node, Shape, toposort
+from codegen.graph.optimise.hoist import RECOMPUTED_COST
+from codegen.options import Options
+from codegen.schedule import elements, layout
+from codegen.schedule import expr as ex
+from codegen.schedule import index as ix
+from codegen.schedule.buffer import Buffer, Buffers
+from codegen.schedule.expr import Expr
+from codegen.schedule.index import Index, Indices
+from codegen.schedule.target import Target
+
+# Budgets that keep the time to compile linear in the graph.
+MAX_OPERATIONS = 256  # in one loop nest
+MAX_DEMANDS = 32  # for one node
+MAX_ATOMS = 24  # in one element's index
+MAX_CHOICES = 8  # thin updates in a row that are made by choosing between old and new values
+
+THIN = 8  # an update of at most this fraction may be written in place
+
+
+class Stored(NamedTuple):
+    """A node's place in memory."""
+
+    buffer: Buffer
+    order: tuple[int, ...]  # the node's axis for each of the buffer's
+
+    def at(self, index: Indices) -> Indices:
+        return tuple(index[k] for k in self.order)
+
+    def load(self, index: Indices = ()) -> Expr:
+        return ex.load(self.buffer, self.at(index))
+
+
+@dataclass(eq=False)
+class Nest:
+    """Loops that visit each element of `node`, at `index`."""
+
+    node: Node
+    box: Shape
+    index: Indices
+    operations: int = 0
+
+
+@dataclass(frozen=True)
+class Choices:
+    """Decisions that can be judged only after fusion, and so are made by trying."""
+
+    recomputed: frozenset[Node] = frozenset()  # pairwise values that could not stay in cache
+    by_columns: frozenset[Shape] = frozenset()  # boxes whose fastest axis counts the rows
+
+
+@dataclass
+class Demands:
+    order: list[Node]  # the nodes that are needed, inputs first
+    stored: dict[Node, Stored]
+    nests: dict[Node, Nest] = field(default_factory=dict)  # of stored nodes and patches
+    copies: dict[tuple[Node | None, int], Nest] = field(default_factory=dict)  # by user and operand
+    recipes: dict[Node, dict[Indices, elements.Recipe]] = field(default_factory=dict)
+    offsets: dict[Node, list[Index]] = field(default_factory=dict)  # of windows
+    clamps: dict[tuple[Node, int], Buffer] = field(default_factory=dict)  # run-time offsets
+    patches: set[Node] = field(default_factory=set)  # updates that write only their window
+    pairwise: set[Node] = field(default_factory=set)  # stored in the hope of staying in cache
+
+
+def row_major(shape: Shape) -> tuple[int, ...]:
+    return tuple(k for k, n in enumerate(shape) if n != 1)
+
+
+def new_stored(node: Node, buffers: Buffers, order: Sequence[int] | None = None) -> Stored:
+    order = row_major(node.shape) if order is None else tuple(order)
+    return Stored(buffers.new(tuple(node.shape[k] for k in order), node.dtype), order)
+
+
+class Analysis:
+    def __init__(self, buffers: Buffers, target: Target, options: Options, choices: Choices) -> None:
+        self._buffers, self._target, self._options = buffers, target, options
+        self._choices = choices
+        self._wanted: dict[Node, dict[tuple[Nest, Indices], None]] = defaultdict(dict)
+        self._required: set[Node] = set()  # must be in memory
+        self._dense: set[Node] = set()  # and row-major too
+
+    def run(
+        self, graph: Graph, params: Mapping[Node, Stored], mutable: Collection[Buffer]
+    ) -> Demands:
+        # What overwrites its operand goes last, so that the operand's other readers are done.
+        roots = sorted(graph.outputs, key=lambda n: n.size > 1 and n.op in ("update", "result"))
+        order = toposort(roots)
+        out = self._out = Demands([], dict(params))
+        known = {node: layout.stored(node, place.order) for node, place in params.items()}
+        self._estimates = layout.estimate_all(order, known)
+        self._thin_run = _thin_runs(order, [n for n in params if params[n].buffer in mutable])
+        for k, output in enumerate(graph.outputs):
+            self._copy(None, k, output)
+        for node in reversed(order):
+            if node.op != "param" and (node in self._required or node in self._wanted):
+                self._visit(node)
+                out.order.append(node)
+        out.order.reverse()
+        return out
+
+    def _visit(self, node: Node) -> None:
+        out = self._out
+        if node.op in ("dynamic_slice", "update"):
+            out.offsets[node] = self._offsets(node)
+        if node.op in ("result", "check", "cond"):
+            self._required.update(node.inputs)
+        elif node.op == "loop":
+            carries = len(node.types)
+            self._required.update(node.inputs[:1], node.inputs[1 + carries :])
+            for k in range(1, 1 + carries):
+                self._copy(node, k, node.inputs[k])
+        elif not node.size:
+            out.stored[node] = new_stored(node, self._buffers)
+        elif node.op == "gemm":
+            out.stored[node] = new_stored(node, self._buffers)
+            for k, operand in enumerate(node.inputs):
+                self._copy(node, k, operand)
+        elif node.op == "update" and self._is_patch(node):
+            out.patches.add(node)
+            out.stored[node] = new_stored(node, self._buffers)
+            self._copy(node, 0, node.inputs[0])
+            out.nests[node] = self._read(node.inputs[1], row_major(node.inputs[1].shape))
+        elif node.op == "reduce":
+            self._reduce(node)
+        elif node in self._required or self._should_store(node):
+            order = row_major(node.shape) if node in self._dense else self._order(node)
+            out.stored[node] = new_stored(node, self._buffers, order)
+            nest = out.nests[node] = self._nest(node, order)
+            self._pass_on(node, [(nest, nest.index)])
+        else:
+            self._pass_on(node, self._wanted[node])
+
+    def _nest(self, node: Node, order: Sequence[int]) -> Nest:
+        order = layout.rows_first(node.shape, order, self._target)
+        if tuple(node.shape[k] for k in order) in self._choices.by_columns:
+            order = order[::-1]
+        axes = {k: ix.axis(position, node.shape[k]) for position, k in enumerate(order)}
+        index = tuple(axes.get(k, ix.ZERO) for k in range(len(node.shape)))
+        return Nest(node, tuple(node.shape[k] for k in order), index)
+
+    def _read(self, node: Node, order: Sequence[int]) -> Nest:
+        nest = self._nest(node, order)
+        self._wanted[node][nest, nest.index] = None
+        return nest
+
+    def _order(self, node: Node) -> list[int]:
+        """The order of its memory if it reads any to speak of, and otherwise its reader's."""
+        estimate = self._estimates[node]
+        if not layout.is_pairwise(node, estimate) or node not in self._wanted:
+            return layout.memory_order(node.shape, estimate.strides)
+        _, index = next(iter(self._wanted[node]))
+        return sorted(row_major(node.shape), key=lambda k: min(index[k].axes(), default=0))
+
+    def _copy(self, user: Node | None, operand: int, node: Node) -> None:
+        """Gives `user` a row-major array of its own. Where it can, that copy is later removed."""
+        if not node.size:
+            return
+        self._out.copies[user, operand] = self._read(node, row_major(node.shape))
+        while node.op == "reshape":
+            node = node.inputs[0]
+        if node.size > 1 and node.op not in prim.VIEWS:
+            self._required.add(node)
+            self._dense.add(node)
+
+    def _reduce(self, node: Node) -> None:
+        source, folded = node.inputs[0], node.attrs[1]
+        estimate = self._estimates[source]
+        if layout.is_pairwise(source, estimate):  # free to keep each result in one member
+            order = sorted(row_major(source.shape), key=folded.__contains__)
+        else:
+            order = layout.memory_order(source.shape, estimate.strides)
+        kept = [k - sum(f < k for f in folded) for k in order if k not in folded]
+        self._out.stored[node] = new_stored(node, self._buffers, None if node in self._dense else kept)
+        self._out.nests[node] = self._read(source, order)
+
+    def _offsets(self, node: Node) -> list[Index]:
+        is_update = node.op == "update"
+        window = node.inputs[1] if is_update else node
+        steps = node.attrs[0] if is_update else (1,) * len(node.shape)
+        starts = node.inputs[1 + is_update :]
+        offsets = []
+        for start, size, length, step in zip(starts, node.inputs[0].shape, window.shape, steps, strict=True):
+            last = size - 1 - (length - 1) * step
+            if start.op == "const":
+                offsets.append(ix.fixed(min(max(int(prim.constant_value(start)), 0), last)))
+                continue
+            self._required.add(start)
+            if (start, last) not in self._out.clamps:
+                self._out.clamps[start, last] = self._buffers.new((), INDEX)
+            offsets.append(ix.variable(self._out.clamps[start, last], last))
+        return offsets
+
+    def _evaluations(self, node: Node) -> int:
+        """How many elements its readers would compute."""
+        return sum(math.prod(nest.box) for nest, _ in self._wanted[node])
+
+    def _is_patch(self, node: Node) -> bool:
+        if any(offset.terms for offset in self._out.offsets[node]):
+            return True
+        # Choosing costs nothing extra where the whole array is read anyway, and it fuses.
+        is_read_whole = self._evaluations(node) >= (1 + (node in self._dense)) * node.size
+        length, is_mutable = self._thin_run.get(node, (0, False))
+        return length > MAX_CHOICES or (is_mutable and not is_read_whole)
+
+    def _should_store(self, node: Node) -> bool:
+        wanted, estimate = self._wanted[node], self._estimates[node]
+        is_view = node.op in prim.VIEWS
+        if node.op in ("const", "iota") or (is_view and node.inputs[0].size == 1):
+            return False
+        if not self._options.enabled("inline"):
+            return not is_view
+        if any(nest.operations > MAX_OPERATIONS for nest, _ in wanted) and not is_view:
+            return True
+        if node.size == 1:
+            return len(wanted) > 1 or any(nest.box for nest, _ in wanted)
+        atoms = max(sum(1 for each in index for _ in each.atoms()) for _, index in wanted)
+        if atoms > MAX_ATOMS + len(node.shape):
+            return True
+        if is_view:
+            return False
+        if len(wanted) > MAX_DEMANDS:
+            return True
+        repeats = self._evaluations(node) / node.size - 1
+        cost = estimate.cost + (len(estimate.sources) > 1) * 4 * (len(estimate.sources) - 1)
+        if repeats <= 0.5 or (not estimate.sources and cost <= layout.CHEAP):
+            return False
+        if layout.is_pairwise(node, estimate) and repeats < MAX_DEMANDS:
+            if estimate.cost * repeats <= layout.CHEAP or node in self._choices.recomputed:
+                return False
+            if estimate.cost <= 2 * RECOMPUTED_COST:
+                self._out.pairwise.add(node)
+            return True
+        return cost * repeats > layout.CHEAP
+
+    def _pass_on(self, node: Node, wanted: Collection[tuple[Nest, Indices]]) -> None:
+        recipes = self._out.recipes[node] = {}
+        for nest, index in wanted:
+            nest.operations += node.op not in prim.VIEWS
+            if index not in recipes:
+                recipes[index] = elements.recipe(node, index, self._out.offsets.get(node, ()))
+            for source, position in recipes[index].needs:
+                self._wanted[source][nest, position] = None
+
+
+def _thin_runs(order: Sequence[Node], mutable: Collection[Node]) -> dict[Node, tuple[int, bool]]:
+    """For a thin update: how many lead up to it, and whether their array could be overwritten."""
+    runs: dict[Node, tuple[int, bool]] = {}
+    for node in order:
+        if node.op == "update" and THIN * node.inputs[1].size <= node.size:
+            base = node.inputs[0]
+            length, is_mutable = runs.get(base, (0, base in mutable or base.op == "result"))
+            runs[node] = length + 1, is_mutable
+    return runs

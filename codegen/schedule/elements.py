@@ -1,0 +1,90 @@
+"""Says how one element of a node is made from elements of its inputs."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from codegen.graph import primitives as prim
+from codegen.graph.node import BOOL, Node
+from codegen.schedule import expr as ex
+from codegen.schedule import index as ix
+from codegen.schedule.expr import Expr
+from codegen.schedule.index import Index, Indices
+
+
+class Recipe(NamedTuple):
+    needs: list[tuple[Node, Indices]]
+    build: Callable[[Sequence[Expr]], Expr] = lambda values: values[0]
+
+
+def recipe(node: Node, index: Indices, offsets: Sequence[Index]) -> Recipe:
+    """`offsets` are the starts of a dynamic slice or an update."""
+    source = node.inputs[0] if node.inputs else node
+    match node.op:
+        case "const":
+            return Recipe([], lambda _: ex.constant(prim.constant_value(node), node.dtype))
+        case "iota":
+            return Recipe([], lambda _: ex.index_value(index[0]))
+        case "broadcast":
+            return Recipe([element(source, index)])
+        case "reshape":
+            return Recipe([(source, ix.reshaped(index, node.shape, source.shape))])
+        case "transpose":
+            return Recipe([(source, tuple(i for _, i in sorted(zip(node.attrs[0], index, strict=True))))])
+        case "slice":
+            starts, steps = node.attrs
+            return Recipe([(source, window(list(map(ix.fixed, starts)), steps, index))])
+        case "dynamic_slice":
+            return Recipe([(source, window(offsets, [1] * len(index), index))])
+        case "concat":
+            return _concat(node, index)
+        case "update":
+            return _update(node, index, [start.offset for start in offsets])
+    needs = [(each, index) for each in node.inputs]
+    return Recipe(needs, lambda values: ex.apply(node.op, node.dtype, *values))
+
+
+def element(node: Node, index: Sequence[Index]) -> tuple[Node, Indices]:
+    """Axes of length one are always read at zero, so that equal elements compare equal."""
+    return node, tuple(i if n != 1 else ix.ZERO for i, n in zip(index, node.shape, strict=True))
+
+
+def window(starts: Sequence[Index], steps: Sequence[int], index: Indices) -> Indices:
+    triples = zip(starts, steps, index, strict=True)
+    return tuple(ix.total([(start, 1), (i, step)]) for start, step, i in triples)
+
+
+def _concat(node: Node, index: Indices) -> Recipe:
+    (axis,), start = node.attrs, 0
+    position = index[axis]
+    needs, ends = [], []
+    for piece in node.inputs:
+        end = start + piece.shape[axis]
+        is_before = end <= position.low and end < node.shape[axis]
+        if not is_before and (start <= position.high or not needs):
+            needs.append(element(piece, (*index[:axis], position.plus(-start), *index[axis + 1 :])))
+            ends.append(end)
+        start = end
+
+    def build(values: Sequence[Expr]) -> Expr:
+        result = values[-1]
+        for value, end in zip(values[-2::-1], ends[-2::-1], strict=True):
+            result = ex.apply("where", node.dtype, ex.is_below(position, end), value, result)
+        return result
+
+    return Recipe(needs, build)
+
+
+def _update(node: Node, index: Indices, starts: Sequence[int]) -> Recipe:
+    base, value = node.inputs[:2]
+    tests, inner = [], []
+    for i, start, step, length in zip(index, starts, node.attrs[0], value.shape, strict=True):
+        i = i.plus(-start)
+        tests += [ex.is_below(i.times(-1), 1), ex.is_below(i, (length - 1) * step + 1)]
+        tests.append(ex.is_below(ix.remainder(i, step), 1))
+        inner.append(ix.quotient(i, step))
+    inside = functools.reduce(functools.partial(ex.apply, "bitwise_and", BOOL), tests)
+    needs = [element(value, inner), (base, index)]
+    if inside.op == "const":
+        return Recipe([needs[not inside.value]])
+    return Recipe(needs, lambda values: ex.apply("where", node.dtype, inside, *values))

@@ -1,0 +1,239 @@
+"""Merges stages into kernels, and orders them with the statements that do not fuse.
+
+Each stage joins the kernel with which it shares the most memory, unless it needs more than its own
+row of that kernel, or a path would leave the kernel and come back.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from codegen.options import Options
+from codegen.schedule import expr as ex
+from codegen.schedule.buffer import Buffer
+from codegen.schedule.demand import MAX_OPERATIONS
+from codegen.schedule.expr import Expr
+from codegen.schedule.program import (
+    Assign,
+    Block,
+    Check,
+    Kernel,
+    Rename,
+    Statement,
+    Sweep,
+    slot_accesses,
+    walk,
+)
+from codegen.schedule.stage import Reach, Stage, Step, reach
+from codegen.schedule.target import Target
+
+# Budgets that keep kernels within the registers, and the search linear.
+MAX_BUFFERS = 48  # in one sweep
+MAX_SWEEPS = 16
+MAX_CANDIDATES = 16
+
+
+@dataclass(eq=False)
+class _Group:
+    """A kernel in the making, or statements."""
+
+    number: int
+    statements: Block = ()
+    stages: list[Stage] = field(default_factory=list)
+    sweeps: list[Sweep] = field(default_factory=list)
+    sealed: set[int] = field(default_factory=set)  # sweeps that take no more stages
+    why_apart: str = ""
+    after: set[_Group] = field(default_factory=set)
+    ancestors: int = 0  # a bit for each kernel that must run before
+    bit: int = 0
+
+
+def fuse(steps: Sequence[Step], outputs: Sequence[Buffer], target: Target, options: Options) -> Block:
+    fusion = _Fusion(options)
+    for step in steps:
+        fusion.add(step)
+    readers: dict[Buffer, set[_Group | None]] = defaultdict(set)
+    for buffer in outputs:
+        readers[buffer.slot].add(None)
+    for group in fusion.groups:
+        loaded = (each.payload.slot for sweep in group.sweeps for each in sweep.loads)
+        for slot in (*loaded, *set.union(*_uses(group.statements))):
+            readers[slot].add(group)
+    block: list[Statement] = []
+    for group in _ordered(fusion.groups):
+        block.extend(_kernel(group, readers, target) if group.stages else group.statements)
+    return tuple(block)
+
+
+class _Fusion:
+    def __init__(self, options: Options) -> None:
+        self.groups: list[_Group] = []
+        self._options = options
+        self._kernels: list[_Group] = []
+        self._writer: dict[Buffer, _Group] = {}
+        self._readers: dict[Buffer, list[_Group]] = defaultdict(list)
+        self._sweep_of: dict[Buffer, tuple[Stage, int]] = {}
+        self._last_check: list[_Group] = []
+
+    def add(self, step: Step) -> None:
+        if isinstance(step, Stage):
+            reads, writes = {each.payload.slot for each in step.sweep.loads}, {step.write.buffer}
+        else:
+            reads, writes = _uses(step)
+        after = {self._writer[slot] for slot in reads | writes if slot in self._writer}
+        after.update(reader for slot in writes for reader in self._readers.pop(slot, ()))
+        if isinstance(step, Stage):
+            group = self._place(step, after)
+        else:
+            group = self._new_group(step)
+            if not _is_scalar(step):  # a loop could spin for ever on what a check has refused
+                after.update(self._last_check)
+            if isinstance(step[0], Check):
+                self._last_check = [group]
+        self._follow(group, after - {group})
+        self._writer |= dict.fromkeys(writes, group)
+        for slot in reads - writes:
+            self._readers[slot].append(group)
+
+    def _new_group(self, statements: Block = ()) -> _Group:
+        self.groups.append(_Group(len(self.groups), statements))
+        return self.groups[-1]
+
+    def _follow(self, group: _Group, after: set[_Group]) -> None:
+        group.after |= after
+        inherited = 0
+        for other in after:
+            inherited |= other.ancestors | other.bit
+        if inherited & ~group.ancestors:
+            group.ancestors |= inherited
+            if len(group.stages) > 1:  # it may have descendants already, even among earlier groups
+                for other in self.groups:
+                    other.ancestors |= inherited if other.ancestors & group.bit else 0
+
+    def _place(self, stage: Stage, after: set[_Group]) -> _Group:
+        candidates = self._kernels[-MAX_CANDIDATES:] if self._options.enabled("fuse") else []
+        shared = {kernel: _shared_bytes(stage, kernel) for kernel in candidates}
+        reasons = []
+        for kernel in sorted(reversed(candidates), key=lambda each: -shared[each]):
+            reasons.append(self._join(stage, kernel, after))
+            if not reasons[-1]:
+                return kernel
+        kernel = self._new_group()
+        kernel.bit, kernel.why_apart = 1 << len(self._kernels), reasons[0] if reasons else ""
+        self._kernels.append(kernel)
+        self._append(stage, stage.sweep, kernel)
+        return kernel
+
+    def _append(self, stage: Stage, sweep: Sweep, kernel: _Group, position: int | None = None) -> None:
+        if position is None:
+            position = len(kernel.sweeps)
+            kernel.sweeps.append(sweep)
+        kernel.sweeps[position] = sweep
+        kernel.stages.append(stage)
+        kernel.sealed |= {position} if stage.combines else set()
+        self._sweep_of[stage.write.buffer] = stage, position
+
+    def _join(self, stage: Stage, kernel: _Group, after: set[_Group]) -> str:
+        """Adds `stage` to `kernel`, or says why not."""
+        if any(other.ancestors & kernel.bit for other in after):
+            return "it needs a value that is known only once an earlier kernel has ended"
+        earliest = 0
+        for producer, position, label in self._producers(stage, kernel):
+            if label is Reach.GLOBAL:
+                needs = "the whole reduction" if 0 in producer.sweep.folded else "other rows of"
+                return f"it needs {needs} {producer.write.buffer.name} ({producer.origin.short})"
+            earliest = max(earliest, position + (label is Reach.ROW))
+        if kernel.sweeps[0].box[0] != stage.sweep.box[0]:
+            return f"it has {stage.sweep.box[0]} rows, not {kernel.sweeps[0].box[0]}"
+        for position in range(earliest, 0 if stage.combines else len(kernel.sweeps)):
+            merged = None if position in kernel.sealed else _merged(kernel.sweeps[position], stage)
+            if merged:
+                self._append(stage, merged, kernel, position)
+                return ""
+        if not self._options.enabled("rows") or len(kernel.sweeps) >= MAX_SWEEPS:
+            return "the kernel before it is full"
+        self._append(stage, stage.sweep, kernel)
+        return ""
+
+    def _producers(self, stage: Stage, kernel: _Group) -> Iterator[tuple[Stage, int, Reach]]:
+        loads: dict[Buffer, list[Expr]] = defaultdict(list)
+        for each in stage.sweep.loads:
+            loads[each.payload].append(each)
+        for buffer, found in loads.items():
+            if self._writer.get(buffer.slot) is kernel:
+                producer, position = self._sweep_of[buffer]
+                yield producer, position, reach(producer.sweep, producer.write, stage.sweep, found)
+
+
+def _uses(statements: Block) -> tuple[set[Buffer], set[Buffer]]:
+    """For the order of statements, giving a buffer a new meaning is as good as writing it."""
+    reads, writes = slot_accesses(statements)
+    renames = (each for each in walk(statements) if isinstance(each, Rename))
+    return reads, writes.union(target.slot for each in renames for target in each.targets)
+
+
+def _shared_bytes(stage: Stage, kernel: _Group) -> int:
+    touched = {each.payload for sweep in kernel.sweeps for each in sweep.loads}
+    touched.update(each.write.buffer for each in kernel.stages)
+    return sum(b.nbytes for b in touched & {each.payload for each in stage.sweep.loads} if b.shape)
+
+
+def _merged(sweep: Sweep, stage: Stage) -> Sweep | None:
+    """`sweep` with `stage` inside it, taking from registers what the sweep writes."""
+    own = stage.sweep
+    if sweep.box != own.box or (sweep.folded and own.folded and sweep.folded != own.folded):
+        return None
+    made = {write.buffer: write.value for write in sweep.writes}
+    (value,) = ex.transform(own.values, lambda leaf: made.get(leaf.payload, leaf))
+    merged = Sweep(own.box, (*sweep.writes, stage.write._replace(value=value)), sweep.folded | own.folded)
+    buffers = len({each.payload for each in merged.loads if each.index}) + len(merged.writes)
+    is_within_budget = buffers <= MAX_BUFFERS and ex.cost(merged.values) <= 2 * MAX_OPERATIONS
+    return merged if is_within_budget else None
+
+
+def _is_scalar(statements: Block) -> bool:
+    return all(isinstance(each, Assign | Check) for each in statements)
+
+
+def _ordered(groups: Sequence[_Group]) -> Iterator[_Group]:
+    """In the order of the source, but with scalar arithmetic as early as it can be."""
+    waiting = {group: len(group.after) for group in groups}
+    followers: dict[_Group, list[_Group]] = defaultdict(list)
+    for group in groups:
+        for earlier in group.after:
+            followers[earlier].append(group)
+
+    def key(group: _Group) -> tuple[bool, int]:
+        return bool(group.stages) or not _is_scalar(group.statements), group.number
+
+    ready = sorted(key(group) for group in groups if not group.after)
+    while ready:
+        group = groups[heapq.heappop(ready)[1]]
+        yield group
+        for follower in followers[group]:
+            waiting[follower] -= 1
+            if not waiting[follower]:
+                heapq.heappush(ready, key(follower))
+    assert not any(waiting.values()), "fusion made a cycle"
+
+
+def _kernel(group: _Group, readers: dict[Buffer, set[_Group | None]], target: Target) -> Block:
+    """Drops the writes that nothing reads, and keeps in scratch those that only this kernel does."""
+    scratch: dict[Buffer, int] = {}
+    room = target.scratch_bytes
+    sweeps = []
+    for sweep in group.sweeps:
+        writes = tuple(write for write in sweep.writes if readers[write.buffer.slot])
+        for write in writes:
+            buffer, dimension = write.buffer, write.row_dimension
+            row_bytes = buffer.nbytes // sweep.box[0]
+            if readers[buffer.slot] == {group} and dimension is not None and row_bytes <= room:
+                scratch[buffer], room = dimension, room - row_bytes
+        if writes:
+            folded = sweep.folded if any(write.fold for write in writes) else frozenset()
+            sweeps.append(replace(sweep, writes=writes, folded=folded))
+    origins = tuple(dict.fromkeys(stage.origin for stage in group.stages))
+    return (Kernel(tuple(sweeps), origins, group.why_apart, scratch),) if sweeps else ()

@@ -1,0 +1,165 @@
+"""Checks a finished Program by running it on names instead of numbers.
+
+It follows pointers through swaps, and loops through their back edges. Every read must find the
+value that it expects, no two members may race, and a kernel may touch only its own rows of what it
+writes. It runs on every compilation, so a fault in the scheduler is an error and not a wrong result.
+"""
+
+from __future__ import annotations
+
+import copy
+import itertools
+from collections.abc import Iterable
+
+from codegen.schedule import wavefront
+from codegen.schedule.buffer import Buffer
+from codegen.schedule.memory import shares_bytes
+from codegen.schedule.program import (
+    Barrier,
+    Block,
+    If,
+    Kernel,
+    Loop,
+    Program,
+    Put,
+    Rename,
+    Statement,
+    Swap,
+    Wavefront,
+    accesses,
+    slot_accesses,
+    walk,
+)
+from codegen.schedule.stage import Reach, reach
+
+MAX_PATHS = 4  # through branches and loops that are followed at once
+
+
+class HazardError(AssertionError):
+    """The scheduler made a program that could compute the wrong result."""
+
+
+class _State:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.region = {slot: slot for slot in program.slots}  # named by the slot that starts there
+        self.value: dict[Buffer, object] = {each: object() for each in program.arguments}
+        self.content = dict(self.value)  # of each region
+        self.read: set[Buffer] = set()  # regions, since the last barrier
+        self.written: set[Buffer] = set()
+
+    def fork(self) -> _State:
+        other = copy.copy(self)
+        vars(other).update({k: copy.copy(v) for k, v in vars(self).items() if k != "program"})
+        return other
+
+    def overlapping(self, region: Buffer, others: Iterable[Buffer]) -> list[Buffer]:
+        return [other for other in others if shares_bytes(self.program.memory, region, other)]
+
+    def expect(self, buffer: Buffer) -> None:
+        if not buffer.nbytes:
+            return
+        found = self.content.get(self.region[buffer.slot]) if buffer.shape else self.value.get(buffer)
+        if found is None or found is not self.value.get(buffer):
+            raise HazardError(f"{buffer} is read after it was overwritten, or before it was written.")
+
+    def race(self, reads: Iterable[Buffer], writes: Iterable[Buffer]) -> None:
+        read, written = ({self.region[b.slot] for b in each if b.shape} for each in (reads, writes))
+        for region in sorted(read | written):
+            if self.overlapping(region, self.written | (self.read if region in written else set())):
+                raise HazardError(f"A barrier is missing before the memory of {region} is used.")
+        self.read |= read
+        self.written |= written
+
+    def write(self, buffer: Buffer) -> None:
+        self.value[buffer] = object()
+        if buffer.shape:
+            region = self.region[buffer.slot]
+            for other in self.overlapping(region, self.content):
+                del self.content[other]
+            self.content[region] = self.value[buffer]
+
+
+def check_hazards(program: Program) -> None:
+    for state in _run(program.body, [_State(program)], depth=0, racing=True):
+        for result in program.results:
+            state.expect(result)
+
+
+def _run(block: Block, states: list[_State], depth: int, racing: bool) -> list[_State]:
+    for statement in block:
+        if isinstance(statement, Kernel):
+            _check_kernel(statement, states[0])
+        for state in states:
+            _step(statement, state, racing)
+        if isinstance(statement, If):
+            others = _run(statement.otherwise, [state.fork() for state in states], depth, racing)
+            pairs = itertools.zip_longest(_run(statement.then, states, depth, racing), others)
+            states = [state for pair in pairs for state in pair if state][:MAX_PATHS]
+        elif isinstance(statement, Loop):
+            skipped = states[0].fork()
+            for _ in range(3 if depth < 2 else 2 if depth < 5 else 1):
+                states = _run(statement.body, states, depth + 1, racing)
+            states = [*states[: MAX_PATHS - 1], skipped]
+        elif isinstance(statement, Wavefront):
+            _check_wavefront(statement, states[0].program)
+            for state in states:
+                state.race(*slot_accesses(statement.body))
+                state.read, state.written = set(), set()
+            states = _run(statement.body, states, depth, racing=False)
+    return states
+
+
+def _step(statement: Statement, state: _State, racing: bool) -> None:
+    if isinstance(statement, Barrier):
+        state.read, state.written = set(), set()
+    elif isinstance(statement, Swap):
+        a, b = statement.first.slot, statement.second.slot
+        state.region[a], state.region[b] = state.region[b], state.region[a]
+    elif isinstance(statement, Rename):
+        values = [state.value.get(source) for source in statement.sources]
+        state.value |= zip(statement.targets, values, strict=True)
+        for target in statement.targets:
+            state.expect(target)
+    reads, writes = accesses(statement)
+    is_partial = isinstance(statement, Kernel) and statement.is_patch
+    is_partial |= isinstance(statement, Put) and statement.buffer.shape != (1,)
+    for buffer in (*reads, *writes) if is_partial else reads:
+        if buffer not in writes or is_partial:
+            state.expect(buffer)
+    if racing:
+        state.race(reads, writes)
+    for buffer in writes:
+        state.write(buffer)
+
+
+def _check_kernel(kernel: Kernel, state: _State) -> None:
+    def collide(a: Buffer, b: Buffer) -> bool:
+        if a in kernel.scratch or b in kernel.scratch or not b.shape:
+            return a is b
+        return shares_bytes(state.program.memory, state.region[a.slot], state.region[b.slot])
+
+    writes = [(k, write) for k, sweep in enumerate(kernel.sweeps) for write in sweep.writes]
+    for (_, a), (_, b) in itertools.combinations(writes, 2):
+        if collide(a.buffer, b.buffer):
+            raise HazardError(f"One kernel writes {a.buffer} and {b.buffer} to the same memory.")
+    for (at, write), (k, sweep) in itertools.product(writes, enumerate(kernel.sweeps)):
+        for each in sweep.loads:
+            buffer = each.payload
+            if collide(write.buffer, buffer):
+                is_in_order = k > at if buffer is write.buffer else k <= at
+                allowed = Reach.POINT if k == at else Reach.ROW
+                is_near = buffer.slot is write.buffer.slot and reach(kernel.sweeps[at], write, sweep, [each]) <= allowed
+                if not (is_in_order and is_near):
+                    raise HazardError(f"A kernel reads {buffer} where it writes {write.buffer}.")
+
+
+def _check_wavefront(front: Wavefront, program: Program) -> None:
+    kernels = [each for each in walk(front.body) if isinstance(each, Kernel)]
+    (chunk_rows, *others) = {kernel.partition.chunk_rows for kernel in kernels}
+    found = wavefront.shift(front.body, program.memory.rotation)
+    if others or not found or found[1] > front.periodic or not wavefront.fits(kernels, chunk_rows, *found):
+        raise HazardError("A wavefront's kernels depend on rows beyond the neighbouring chunks.")
+    slots = sorted(b for b in set.union(*slot_accesses(front.body)) if b.shape)
+    if any(shares_bytes(program.memory, a, b) for a, b in itertools.combinations(slots, 2)):
+        raise HazardError("Two arrays of a wavefront share memory.")

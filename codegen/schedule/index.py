@@ -1,0 +1,234 @@
+"""Integer index expressions: sums of bounded atoms, in a canonical form.
+
+Division rounds down. Every atom is non-negative and so is every dividend, so C's `/` and `%` agree.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from codegen.schedule.buffer import Buffer
+
+CHUNK = -1  # the number of the axis that counts a kernel's chunks
+
+
+# Atoms are tuples that start with a rank, which orders them.
+class Axis(NamedTuple):
+    rank: int
+    number: int
+    low: int
+    high: int
+
+
+class Quotient(NamedTuple):
+    rank: int
+    dividend: Index
+    divisor: int
+
+    @property
+    def low(self) -> int:
+        return self.dividend.low // self.divisor
+
+    @property
+    def high(self) -> int:
+        return self.dividend.high // self.divisor
+
+
+class Remainder(NamedTuple):
+    rank: int
+    dividend: Index
+    divisor: int
+
+    @property
+    def low(self) -> int:
+        return 0
+
+    @property
+    def high(self) -> int:
+        return self.divisor - 1
+
+
+class Variable(NamedTuple):
+    """A run-time scalar that is known to lie in [0, high]."""
+
+    rank: int
+    scalar: Buffer
+    low: int
+    high: int
+
+
+Atom = Axis | Quotient | Remainder | Variable
+
+
+class Index(NamedTuple):
+    terms: tuple[tuple[Atom, int], ...]  # each atom with its coefficient
+    offset: int
+
+    @property
+    def low(self) -> int:
+        return self.offset + sum(c * (a.low if c > 0 else a.high) for a, c in self.terms)
+
+    @property
+    def high(self) -> int:
+        return self.offset + sum(c * (a.high if c > 0 else a.low) for a, c in self.terms)
+
+    def plus(self, offset: int) -> Index:
+        return Index(self.terms, self.offset + offset)
+
+    def times(self, factor: int) -> Index:
+        return total([(self, factor)])
+
+    def atoms(self) -> Iterator[Atom]:
+        """Its own, and those inside them."""
+        for atom, _ in self.terms:
+            yield atom
+            if isinstance(atom, Quotient | Remainder):
+                yield from atom.dividend.atoms()
+
+    def axes(self) -> set[int]:
+        return {atom.number for atom in self.atoms() if isinstance(atom, Axis)}
+
+    def stride(self, number: int) -> int | None:
+        """The step along an axis, or None if it varies."""
+        step = 0
+        for atom, coefficient in self.terms:
+            if isinstance(atom, Axis) and atom.number == number:
+                step = coefficient
+            elif isinstance(atom, Quotient | Remainder) and number in atom.dividend.axes():
+                return None
+        return step
+
+    def is_axis(self, number: int) -> bool:
+        return len(self.terms) == 1 and not self.offset and self.stride(number) == 1
+
+    def substitute(self, axes: Mapping[int, Index]) -> Index:
+        def replaced(atom: Atom) -> Index:
+            if isinstance(atom, Quotient):
+                return quotient(atom.dividend.substitute(axes), atom.divisor)
+            if isinstance(atom, Remainder):
+                return remainder(atom.dividend.substitute(axes), atom.divisor)
+            return axes.get(atom.number, _alone(atom)) if isinstance(atom, Axis) else _alone(atom)
+
+        return total([(replaced(atom), c) for atom, c in self.terms], self.offset)
+
+
+Indices = tuple[Index, ...]
+
+
+def fixed(value: int) -> Index:
+    return Index((), value)
+
+
+ZERO = fixed(0)
+
+
+def _alone(atom: Atom) -> Index:
+    return fixed(atom.low) if atom.low == atom.high else Index(((atom, 1),), 0)
+
+
+def axis(number: int, stop: int, start: int = 0) -> Index:
+    return _alone(Axis(0, number, start, stop - 1))
+
+
+def variable(scalar: Buffer, high: int) -> Index:
+    return _alone(Variable(3, scalar, 0, high))
+
+
+def total(parts: Iterable[tuple[Index, int]], offset: int = 0) -> Index:
+    """The sum of each part times its factor."""
+    sums: dict[Atom, int] = {}
+    pending = list(parts)
+    while pending:
+        for part, factor in pending:
+            offset += factor * part.offset
+            for atom, coefficient in part.terms:
+                sums[atom] = sums.get(atom, 0) + factor * coefficient
+        pending = _recombination(sums)
+    return Index(tuple(sorted(item for item in sums.items() if item[1])), offset)
+
+
+def _recombination(sums: dict[Atom, int]) -> list[tuple[Index, int]]:
+    """What to add to turn one `d * (x // d) + x % d` back into `x`."""
+    for atom, c in sums.items():
+        if c and isinstance(atom, Remainder):
+            partner = quotient(atom.dividend, atom.divisor)
+            if partner.terms and all(sums.get(a) == k * c * atom.divisor for a, k in partner.terms):
+                return [(atom.dividend, c), (partner, -c * atom.divisor), (_alone(atom), -c)]
+    return []
+
+
+def _split(x: Index, divisor: int) -> tuple[Index, Index]:
+    """`q` and `r` with `x = divisor * q + r`, where the least value of `r` is in [0, divisor)."""
+    whole = tuple((atom, c // divisor) for atom, c in x.terms if not c % divisor)
+    rest = Index(tuple((atom, c) for atom, c in x.terms if c % divisor), x.offset)
+    carried = rest.low // divisor
+    return Index(whole, carried), rest.plus(-carried * divisor)
+
+
+def _common_factor(x: Index, divisor: int) -> tuple[int, Index, Index] | None:
+    """A factor `g` of `divisor`, with `q` and `r` such that `x = g * q + r` and `0 <= r < g`."""
+    for factor in sorted({math.gcd(c, divisor) for _, c in x.terms} - {1}, reverse=True):
+        whole, rest = _split(x, factor)
+        if rest.high < factor:
+            return factor, whole, rest
+    return None
+
+
+def quotient(x: Index, divisor: int) -> Index:
+    whole, rest = _split(x, divisor)
+    if rest.high < divisor:
+        return whole
+    inner = rest.terms[0][0]
+    if common := _common_factor(rest, divisor):
+        part = quotient(common[1], divisor // common[0])
+    elif isinstance(inner, Quotient) and rest == _alone(inner):
+        part = quotient(inner.dividend, inner.divisor * divisor)
+    else:
+        part = _alone(Quotient(1, rest, divisor))
+    return total([(whole, 1), (part, 1)])
+
+
+def remainder(x: Index, divisor: int) -> Index:
+    rest = _split(x, divisor)[1]
+    if rest.high < divisor:
+        return rest
+    if common := _common_factor(rest, divisor):
+        factor, whole, small = common
+        return total([(remainder(whole, divisor // factor), factor), (small, 1)])
+    return _alone(Remainder(2, rest, divisor))
+
+
+def strides(shape: Sequence[int]) -> list[int]:
+    return [math.prod(shape[k + 1 :]) for k in range(len(shape))]
+
+
+def ravel(index: Sequence[Index], shape: Sequence[int]) -> Index:
+    return total(zip(index, strides(shape), strict=True))
+
+
+def unravel(flat: Index, shape: Sequence[int]) -> Indices:
+    parts = [quotient(flat, stride) for stride in strides(shape)]
+    return (*parts[:1], *map(remainder, parts[1:], shape[1:]))
+
+
+def reshaped(index: Sequence[Index], shape: Sequence[int], source: Sequence[int]) -> Indices:
+    """Where the element at `index` of `shape` lies in an array of the shape `source`.
+
+    Axes are regrouped only within runs of equal size, so the rest keep their simple indices.
+    """
+    given = [(i, n) for i, n in zip(index, shape, strict=True) if n != 1]
+    wanted = [k for k, n in enumerate(source) if n != 1]
+    result = [ZERO] * len(source)
+    while wanted:
+        run, axes = [given.pop(0)], [wanted.pop(0)]
+        while (have := math.prod(n for _, n in run)) != (need := math.prod(source[k] for k in axes)):
+            if have < need:
+                run.append(given.pop(0))
+            else:
+                axes.append(wanted.pop(0))
+        flat = ravel([i for i, _ in run], [n for _, n in run])
+        for k, part in zip(axes, unravel(flat, [source[k] for k in axes]), strict=True):
+            result[k] = part
+    return tuple(result)

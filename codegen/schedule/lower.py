@@ -1,0 +1,222 @@
+"""Turns a real-valued Graph into a block of fused statements, one nested body at a time."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from codegen.graph import primitives as prim
+from codegen.graph.node import BOOL, INDEX, Graph, Node
+from codegen.options import Options
+from codegen.schedule import elements, in_place, layout
+from codegen.schedule import expr as ex
+from codegen.schedule import index as ix
+from codegen.schedule.buffer import Buffer, Buffers
+from codegen.schedule.demand import Analysis, Choices, Demands, Nest, Stored, new_stored
+from codegen.schedule.expr import Expr
+from codegen.schedule.fuse import fuse
+from codegen.schedule.index import Indices
+from codegen.schedule.program import (
+    Assign,
+    Block,
+    Call,
+    Check,
+    If,
+    Kernel,
+    Loop,
+    Put,
+    Sweep,
+    Write,
+)
+from codegen.schedule.stage import Stage, Step
+from codegen.schedule.target import Target
+from codegen.schedule.traffic import moved_bytes, reread_boxes
+
+
+@dataclass(frozen=True)
+class Context:
+    buffers: Buffers
+    target: Target
+    options: Options
+    in_loop: bool = False
+
+
+class Lowered(NamedTuple):
+    body: Block
+    outputs: list[Buffer]  # distinct, row-major, and either new or among the mutable parameters
+
+
+def lower(
+    graph: Graph, params: Sequence[Stored], mutable: Collection[Buffer], context: Context
+) -> Lowered:
+    """`mutable` are the parameters whose memory the block may take over."""
+    bound = dict(zip(graph.params, params, strict=True))
+
+    def attempt(choices: Choices) -> Lowered:
+        while True:
+            analysis = Analysis(context.buffers, context.target, context.options, choices)
+            demands = analysis.run(graph, bound, mutable)
+            lowered = _Lowering(demands, context, mutable).run(graph)
+            kernels = (each for each in lowered.body if isinstance(each, Kernel))
+            in_memory = {w.buffer for k in kernels for s in k.sweeps for w in s.writes if w.buffer not in k.scratch}
+            spilled = {node for node in demands.pairwise if demands.stored[node].buffer in in_memory}
+            if not spilled:
+                return lowered
+            choices = replace(choices, recomputed=choices.recomputed | spilled)
+
+    best = attempt(Choices())
+    if boxes := reread_boxes(best.body):
+        other = attempt(Choices(by_columns=boxes))
+        return other if moved_bytes(other.body) < 0.75 * moved_bytes(best.body) else best
+    return best
+
+
+class _Lowering:
+    def __init__(self, demands: Demands, context: Context, mutable: Collection[Buffer]) -> None:
+        self._demands, self._context, self._stored = demands, context, demands.stored
+        self._values: dict[Node, dict[Indices, Expr]] = {}
+        self._results: dict[Node, list[Stored]] = {}
+        self._clamped: set[Buffer] = set()
+        self._steps: list[Step] = []
+        self._fixed = {place.buffer for node, place in self._stored.items() if node.op == "param"}
+        self._fixed.difference_update(mutable)
+
+    def run(self, graph: Graph) -> Lowered:
+        for node in self._demands.order:
+            self._node(node)
+        outputs = [self._copy(None, k, node).buffer for k, node in enumerate(graph.outputs)]
+        options = self._context.options
+        steps, outputs = in_place.remove_copies(self._steps, outputs, self._fixed, options)
+        return Lowered(fuse(steps, outputs, self._context.target, options), outputs)
+
+    def _value(self, node: Node, index: Indices = ()) -> Expr:
+        return self._stored[node].load(index) if node in self._stored else self._values[node][index]
+
+    def _node(self, node: Node) -> None:
+        demands = self._demands
+        self._clamp_offsets(node)
+        if node in demands.recipes:
+            values = self._values[node] = {
+                index: recipe.build([self._value(*need) for need in recipe.needs])
+                for index, recipe in demands.recipes[node].items()
+            }
+            if nest := demands.nests.get(node):
+                self._store(self._stored[node], nest, values[nest.index], node)
+        elif node.op == "reduce":
+            self._reduce(node, demands.nests[node])
+        elif node in demands.patches:
+            self._patch(node, demands.nests[node])
+        elif node.op == "gemm":
+            self._gemm(node)
+        elif node.op == "check":
+            token, ok = map(self._value, node.inputs)
+            place = self._stored[node] = new_stored(node, self._context.buffers)
+            self._steps.append((Check(ok, *node.attrs), Assign(place.buffer, token)))
+        elif node.op == "loop":
+            self._loop(node)
+        elif node.op == "cond":
+            self._cond(node)
+        elif node.op == "result":
+            self._stored[node] = self._results[node.inputs[0]][node.attrs[0]]
+
+    def _clamp_offsets(self, node: Node) -> None:
+        starts = node.inputs[1 + (node.op == "update") :]
+        for start, offset in zip(starts, self._demands.offsets.get(node, ()), strict=False):
+            for variable in ex.variables((offset,)):
+                if variable.payload not in self._clamped:
+                    self._clamped.add(variable.payload)
+                    value = ex.apply("maximum", INDEX, self._value(start), ex.constant(0, INDEX))
+                    value = ex.apply("minimum", INDEX, value, ex.constant(offset.high, INDEX))
+                    self._steps.append((Assign(variable.payload, value),))
+
+    def _store(self, place: Stored, nest: Nest, value: Expr, node: Node) -> None:
+        if not nest.box:
+            self._steps.append((Assign(place.buffer, value),))
+        else:
+            write = Write(place.buffer, place.at(nest.index), value)
+            self._steps.append(Stage(Sweep(nest.box, (write,)), node.origin))
+
+    def _copy(self, user: Node | None, operand: int, node: Node, to: Stored | None = None) -> Stored:
+        place = to or new_stored(node, self._context.buffers)
+        if nest := self._demands.copies.get((user, operand)):
+            self._store(place, nest, self._value(node, nest.index), user or node)
+        return place
+
+    def _reduce(self, node: Node, nest: Nest) -> None:
+        (fold, axes), place = node.attrs, self._stored[node]
+        index = place.at(tuple(i for k, i in enumerate(nest.index) if k not in axes))
+        folded = frozenset().union(*(nest.index[k].axes() for k in axes))
+        # Across rows, each chunk makes a partial result. `partition` gives these their shape.
+        buffer = place.buffer
+        partial = self._context.buffers.new(buffer.shape, buffer.dtype) if 0 in folded else buffer
+        write = Write(partial, index, self._value(nest.node, nest.index), fold)
+        self._steps.append(Stage(Sweep(nest.box, (write,), folded), node.origin))
+        if partial is buffer:
+            return
+        if not buffer.shape:
+            self._steps.append((Assign(buffer, ex.load(partial)),))
+            return
+        order = layout.rows_first(buffer.shape, range(len(buffer.shape)), self._context.target)
+        index = tuple(ix.axis(order.index(k), n) for k, n in enumerate(buffer.shape))
+        write = Write(buffer, index, ex.load(partial, index))
+        box = tuple(buffer.shape[k] for k in order)
+        self._steps.append(Stage(Sweep(box, (write,)), node.origin, combines=True))
+
+    def _patch(self, node: Node, nest: Nest) -> None:
+        place, value = self._stored[node], self._value(nest.node, nest.index)
+        base = self._value(node.inputs[0], self._demands.copies[node, 0].index)
+        if not nest.box or any(each.payload is base.payload for each in ex.loads([value])):
+            # What is read from the array is read before any of it changes.
+            saved = new_stored(nest.node, self._context.buffers)
+            self._store(saved, nest, value, node)
+            value = saved.load(nest.index)
+        self._copy(node, 0, node.inputs[0], place)
+        index = place.at(elements.window(self._demands.offsets[node], node.attrs[0], nest.index))
+        sweep = Sweep(nest.box, (Write(place.buffer, index, value),))
+        patch = Kernel((sweep,), (node.origin,), "it overwrites part of an array", is_patch=True)
+        self._steps.append((patch if nest.box else Put(place.buffer, index, value),))
+
+    def _gemm(self, node: Node) -> None:
+        operands = []
+        for k, operand in enumerate(node.inputs):
+            nest = self._demands.copies[node, k]
+            value = self._value(operand, nest.index)
+            is_whole = value.op == "load" and math.prod(value.payload.shape) == operand.size
+            if is_whole and ix.ravel(value.index, value.payload.shape) == ix.ravel(nest.index, operand.shape):
+                operands.append(value.payload)
+            else:
+                operands.append(self._copy(node, k, operand).buffer)
+        result = self._stored[node].buffer
+        if self._context.in_loop:  # a GPU may still make this call after the loop has ended
+            self._fixed.add(result)
+        self._steps.append((Call(node.attrs[0], tuple(operands), result, node.origin),))
+
+    def _loop(self, node: Node) -> None:
+        (body, predicate), end = node.attrs, 1 + len(node.types)
+        carries = [self._copy(node, k, node.inputs[k]) for k in range(1, end)]
+        counter = new_stored(node.inputs[0], self._context.buffers)
+        params = [counter, *carries, *(self._stored[x] for x in node.inputs[end:])]
+        buffers = [carry.buffer for carry in carries]
+        statements, outputs = lower(body, params, buffers, replace(self._context, in_loop=True))
+        statements += in_place.back_edge(statements, buffers, outputs, self._context.options)
+        going = ex.constant(True, BOOL)
+        if predicate:
+            (test,) = predicate.outputs
+            is_known = test.op == "const"
+            going = ex.constant(prim.constant_value(test), BOOL) if is_known else params[test.attrs[0]].load()
+        count = node.inputs[0]
+        is_known = count.op == "const"
+        limit = ex.constant(prim.constant_value(count), INDEX) if is_known else self._value(count)
+        self._results[node] = carries
+        self._steps.append((Loop(counter.buffer, limit, going, statements, node.origin),))
+
+    def _cond(self, node: Node) -> None:
+        params = [self._stored[x] for x in node.inputs[1:]]
+        places = [new_stored(result, self._context.buffers) for result in prim.results(node)]
+        results = [place.buffer for place in places]
+        branches = []
+        for graph in node.bodies:
+            body, outputs = lower(graph, params, (), self._context)
+            branches.append(body + in_place.deliver(outputs, results))
+        self._results[node] = places
+        self._steps.append((If(self._value(node.inputs[0]), *branches),))

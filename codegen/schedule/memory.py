@@ -1,0 +1,112 @@
+"""Plans a program's memory: one arena, in which dead buffers give their place to later ones."""
+
+import itertools
+from collections.abc import Sequence
+
+from codegen.options import Options
+from codegen.schedule.buffer import Buffer
+from codegen.schedule.program import (
+    Block,
+    Loop,
+    Memory,
+    Rename,
+    Swap,
+    Wavefront,
+    accesses,
+    blocks,
+    slot_accesses,
+    walk,
+)
+
+ALIGNMENT = 128
+PAGE = 4096
+SMALL = 16384  # bytes; sharing so little would cost more in barriers than it saves
+
+
+def rotations(block: Block) -> dict[Buffer, frozenset[Buffer]]:
+    """For each slot that is swapped, all those with which it may exchange memory."""
+    groups: dict[Buffer, frozenset[Buffer]] = {}
+    for statement in walk(block):
+        if isinstance(statement, Swap):
+            joined = frozenset().union(*(groups.get(b.slot, [b.slot]) for b in statement))
+            groups |= dict.fromkeys(joined, joined)
+    return groups
+
+
+def stagger(number: int) -> int:
+    """An offset within a page. Arrays that start at the same one would fight for cache sets."""
+    return number * 5 * ALIGNMENT % PAGE
+
+
+def _lifetimes(block: Block) -> dict[Buffer, range]:
+    spans: dict[Buffer, range] = {}
+    clock = itertools.count()
+
+    def visit(statements: Block) -> set[Buffer]:
+        seen: set[Buffer] = set()
+        for statement in statements:
+            start = next(clock)
+            if isinstance(statement, Wavefront):  # its kernels all run at once
+                own = set.union(*slot_accesses(statement.body))
+            elif isinstance(statement, Swap | Rename):
+                own = {b.slot for b in (statement if isinstance(statement, Swap) else statement.targets)}
+            else:
+                own = {buffer.slot for each in accesses(statement) for buffer in each}
+                inner = set().union(*map(visit, blocks(statement)))
+                seen |= inner
+                if isinstance(statement, Loop):  # the next iteration needs what came from outside
+                    own |= {slot for slot in inner if spans[slot].start < start}
+            end = next(clock)
+            for slot in own:
+                spans[slot] = range(spans[slot].start if slot in spans else start, end)
+            seen |= own
+        return seen
+
+    visit(block)
+    return {slot: span for slot, span in spans.items() if slot.shape}
+
+
+def plan_memory(
+    block: Block, arguments: Sequence[Buffer], results: Sequence[Buffer], options: Options
+) -> Memory:
+    spans, rotation = _lifetimes(block), rotations(block)
+    for group in set(rotation.values()):
+        whole = range(min(spans[b].start for b in group), max(spans[b].stop for b in group))
+        spans |= dict.fromkeys(group, whole)
+    held = {slot for result in results for slot in rotation.get(result.slot, [result.slot])}
+    fresh = sorted(held.difference(arguments))
+    pooled = sorted(spans.keys() - held - set(arguments), key=lambda b: (-b.nbytes, b.number))
+
+    offsets: dict[Buffer, int] = {}
+    shared: list[Buffer] = []
+    size = 0
+    for number, slot in enumerate(pooled, len(fresh)):
+        if slot.nbytes < SMALL:
+            offsets[slot] = _round_up(size, ALIGNMENT)
+        else:
+            rivals = [b for b in shared if _overlap(spans[b], spans[slot]) or not options.enabled("reuse")]
+            offset = stagger(number)
+            for rival in sorted(rivals, key=offsets.__getitem__):
+                if offset + slot.nbytes > offsets[rival]:
+                    after = offsets[rival] + rival.nbytes
+                    offset = max(offset, _round_up(after - stagger(number), PAGE) + stagger(number))
+            offsets[slot] = offset
+            shared.append(slot)
+        size = max(size, offsets[slot] + slot.nbytes)
+    return Memory(offsets, _round_up(size, ALIGNMENT), tuple(fresh), rotation)
+
+
+def _round_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
+
+
+def _overlap(a: range, b: range) -> bool:
+    return a.start < b.stop and b.start < a.stop
+
+
+def shares_bytes(memory: Memory, a: Buffer, b: Buffer) -> bool:
+    """Whether the arrays at which two slots start out overlap."""
+    if a not in memory.offsets or b not in memory.offsets:
+        return a is b
+    first, second = (range(memory.offsets[x], memory.offsets[x] + x.nbytes) for x in (a, b))
+    return _overlap(first, second)

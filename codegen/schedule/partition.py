@@ -1,0 +1,78 @@
+"""Divides each kernel's rows into chunks, and gives reductions across rows a result for each chunk.
+
+Chunks are fixed when the program is compiled, so the order of a sum does not depend on which
+member happens to take which chunk.
+"""
+
+import functools
+from dataclasses import replace
+
+from codegen.graph.optimise.hoist import SHORT_REDUCTION
+from codegen.schedule import expr as ex
+from codegen.schedule import index as ix
+from codegen.schedule.buffer import Buffer, Buffers
+from codegen.schedule.program import (
+    Assign,
+    Block,
+    Combine,
+    Kernel,
+    Loop,
+    Statement,
+    Swap,
+    Sweep,
+    Write,
+    map_blocks,
+)
+from codegen.schedule.target import Target
+
+
+def partition(block: Block, target: Target, team: int, buffers: Buffers) -> Block:
+    # For each stand-in that lowering made: the real partial results, and their fold.
+    partials: dict[Buffer, tuple[Buffer, str]] = {}
+
+    def divided(write: Write, chunks: int) -> Write:
+        assert write.fold
+        # One chunk still gets its dimension, so that a scalar's partial result is in memory.
+        buffer = buffers.new((chunks, *write.buffer.shape), write.buffer.dtype)
+        partials[write.buffer] = buffer, write.fold
+        return write._replace(buffer=buffer, index=(ix.axis(ix.CHUNK, chunks), *write.index))
+
+    def combining(sweep: Sweep) -> Sweep:
+        write = sweep.writes[0]
+        if write.value.op != "load" or write.value.payload not in partials:
+            return sweep
+        buffer, fold = partials[write.value.payload]
+        chunks, last = buffer.shape[0], len(sweep.box)
+        if chunks > SHORT_REDUCTION:
+            value = ex.load(buffer, (ix.axis(last, chunks), *write.index))
+            return Sweep((*sweep.box, chunks), (write._replace(value=value, fold=fold),), frozenset([last]))
+        parts = (ex.load(buffer, (ix.fixed(k), *write.index)) for k in range(chunks))
+        value = functools.reduce(functools.partial(ex.apply, fold, buffer.dtype), parts)
+        return Sweep(sweep.box, (write._replace(value=value),))
+
+    def partitioned(kernel: Kernel) -> Kernel:
+        kernel = target.partition(replace(kernel, sweeps=tuple(map(combining, kernel.sweeps))), team)
+        across = kernel.partials
+        sweeps = (
+            replace(s, writes=tuple(divided(w, kernel.chunks) if w in across else w for w in s.writes))
+            for s in kernel.sweeps
+        )
+        return replace(kernel, sweeps=tuple(sweeps))
+
+    def visit(statements: Block, in_loop: bool = False) -> Block:
+        done: list[Statement] = []
+        for statement in statements:
+            if isinstance(statement, Kernel):
+                done.append(partitioned(statement))
+            elif isinstance(statement, Assign) and statement.value.payload in partials:
+                buffer, fold = partials[statement.value.payload]
+                done.append(Combine(statement.scalar, fold, buffer))
+                if in_loop and team > 1:
+                    # Two buffers: a fast member may write the next partial while a slow one reads.
+                    done.append(Swap(buffer, buffers.new(buffer.shape, buffer.dtype)))
+            else:
+                inside = in_loop or isinstance(statement, Loop)
+                done.append(map_blocks(statement, functools.partial(visit, in_loop=inside)))
+        return tuple(done)
+
+    return visit(block)

@@ -1,0 +1,302 @@
+"""The Program: a tree of kernels and control flow that every member of a team runs whole.
+
+Members share arrays and divide each kernel's rows. Each repeats all scalar arithmetic privately,
+so step sizes and stopping tests need no kernel, and all members take the same branches.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from codegen.graph.node import Shape
+from codegen.graph.origin import Origin
+from codegen.graph.primitives import Failure, Gemm
+from codegen.schedule import expr as ex
+from codegen.schedule import index as ix
+from codegen.schedule.buffer import Buffer
+from codegen.schedule.expr import Expr
+from codegen.schedule.index import Index, Indices
+
+
+class Write(NamedTuple):
+    buffer: Buffer
+    index: Indices
+    value: Expr
+    fold: str | None = None  # the reduction that combines values with equal indices
+
+    @property
+    def row_dimension(self) -> int | None:
+        """The dimension of the buffer that follows the kernel's rows, if one does."""
+        return next((k for k, each in enumerate(self.index) if each.is_axis(0)), None)
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """One loop nest. Axis 0 counts the kernel's rows; all loads of a point precede its writes."""
+
+    box: Shape
+    writes: tuple[Write, ...]
+    folded: frozenset[int] = frozenset()  # the axes that every reduction here removes
+
+    @property
+    def values(self) -> list[Expr]:
+        return [write.value for write in self.writes]
+
+    @functools.cached_property
+    def loads(self) -> list[Expr]:
+        positions = (x for write in self.writes for x in ex.variables(write.index))
+        return ex.loads([*self.values, *positions])
+
+    @functools.cached_property
+    def width(self) -> int:
+        """The bytes of its widest element in memory."""
+        return max(x.dtype.itemsize for x in (*self.values, *(x for x in self.loads if x.axes)))
+
+    @functools.cached_property
+    def work(self) -> float:
+        """Roughly the 64-byte vector instructions that it takes."""
+        per_element = ex.cost(self.values) + len(self.writes)
+        return math.prod(self.box) * per_element * max(self.width, 4) / 64
+
+    def substitute(self, axes: Mapping[int, Index]) -> Sweep:
+        writes = (
+            write._replace(index=tuple(i.substitute(axes) for i in write.index), value=value)
+            for write, value in zip(self.writes, ex.substitute(self.values, axes), strict=True)
+        )
+        return replace(self, writes=tuple(writes))
+
+    def within(self, number: int, span: range) -> Sweep:
+        """Simplified for a part of one axis."""
+        return self.substitute({number: ix.axis(number, span.stop, span.start)})
+
+
+class Partition(NamedTuple):
+    """Rows are dealt to members in chunks, and all sweeps of a block run before the next block."""
+
+    chunk_rows: int
+    block_rows: int
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """Sweeps that share their rows, so that one can read what another left in cache."""
+
+    sweeps: tuple[Sweep, ...]
+    origins: tuple[Origin, ...] = ()
+    why_apart: str = ""  # what kept it from joining an earlier kernel
+    # Buffers that live for one block of rows, with the dimension that counts them.
+    scratch: Mapping[Buffer, int] = field(default_factory=dict)
+    is_patch: bool = False  # it changes part of its buffer, and keeps the rest
+    partition: Partition = Partition(1, 1)  # noqa: RUF009
+
+    @property
+    def rows(self) -> int:
+        return self.sweeps[0].box[0]
+
+    @property
+    def chunks(self) -> int:
+        return -(-self.rows // self.partition.chunk_rows)
+
+    @property
+    def work(self) -> float:
+        return sum(sweep.work for sweep in self.sweeps)
+
+    @property
+    def partials(self) -> list[Write]:
+        """Reductions across rows, of which each chunk makes a part."""
+        return [w for sweep in self.sweeps if 0 in sweep.folded for w in sweep.writes if w.fold]
+
+    def scratch_shape(self, buffer: Buffer) -> Shape:
+        rows, block = self.scratch[buffer], self.partition.block_rows
+        return tuple(block if k == rows else n for k, n in enumerate(buffer.shape))
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """A matrix product by the back end's library."""
+
+    product: Gemm
+    operands: tuple[Buffer, ...]
+    result: Buffer
+    origin: Origin
+
+    @property
+    def work(self) -> float:
+        p = self.product
+        return float(p.batch * p.m * p.n * p.k * p.dtype.itemsize / 64)
+
+
+class Assign(NamedTuple):
+    scalar: Buffer
+    value: Expr
+
+
+class Combine(NamedTuple):
+    """Folds a kernel's partial results into a scalar, in an order that never changes."""
+
+    scalar: Buffer
+    fold: str
+    partials: Buffer
+
+
+class Put(NamedTuple):
+    """One member writes one element."""
+
+    buffer: Buffer
+    index: Indices
+    value: Expr
+
+
+class Check(NamedTuple):
+    ok: Expr
+    failure: Failure
+
+
+class Swap(NamedTuple):
+    """Exchanges the pointers of two slots."""
+
+    first: Buffer
+    second: Buffer
+
+
+class Rename(NamedTuple):
+    """Each target now is what its source was. It costs nothing; the hazard checker follows it."""
+
+    targets: tuple[Buffer, ...]
+    sources: tuple[Buffer, ...]
+
+
+@dataclass(frozen=True)
+class Barrier:
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """`for (counter = 0; counter < count && going; counter++)`. It may pause between iterations."""
+
+    counter: Buffer
+    count: Expr
+    going: Expr
+    body: Block
+    origin: Origin
+
+
+@dataclass(frozen=True, eq=False)
+class If:
+    condition: Expr
+    then: Block
+    otherwise: Block
+
+
+@dataclass(frozen=True, eq=False)
+class Wavefront:
+    """Runs the kernels of `body` interleaved, `depth` at a time, each one chunk behind the last."""
+
+    body: Block
+    depth: int
+    periodic: bool  # the first and last chunks are neighbours
+
+
+Statement = (
+    Kernel | Call | Assign | Combine | Put | Check | Swap | Rename | Barrier | Loop | If | Wavefront
+)
+Block = tuple[Statement, ...]
+
+
+@dataclass(frozen=True)
+class Memory:
+    """Where each slot points when a call starts, apart from the arguments'."""
+
+    offsets: Mapping[Buffer, int]  # in the arena
+    arena_bytes: int
+    fresh: tuple[Buffer, ...]  # have an array each, as they may end up holding a result
+    rotation: Mapping[Buffer, frozenset[Buffer]]  # for a swapped slot, all that share its memory
+
+
+@dataclass(frozen=True)
+class Program:
+    body: Block
+    arguments: tuple[Buffer, ...]
+    results: tuple[Buffer, ...]
+    memory: Memory
+    team: int
+
+    @functools.cached_property
+    def slots(self) -> list[Buffer]:
+        return [*self.arguments, *self.memory.fresh, *self.memory.offsets]
+
+    @functools.cached_property
+    def passes(self) -> dict[Kernel | Call, str]:
+        """Every pass over arrays, with its name."""
+        found = (each for each in walk(self.body) if isinstance(each, Kernel | Call))
+        return {each: f"k{number}" for number, each in enumerate(found)}
+
+    @functools.cached_property
+    def failures(self) -> list[Failure]:
+        return list(dict.fromkeys(s.failure for s in walk(self.body) if isinstance(s, Check)))
+
+
+def blocks(statement: Statement) -> tuple[Block, ...]:
+    if isinstance(statement, If):
+        return statement.then, statement.otherwise
+    return (statement.body,) if isinstance(statement, Loop | Wavefront) else ()
+
+
+def map_blocks(statement: Statement, transform: Callable[[Block], Block]) -> Statement:
+    if isinstance(statement, If):
+        return If(statement.condition, *map(transform, blocks(statement)))
+    if isinstance(statement, Loop | Wavefront):
+        return replace(statement, body=transform(statement.body))
+    return statement
+
+
+def walk(block: Iterable[Statement]) -> Iterator[Statement]:
+    """Every statement, each before those inside it."""
+    for statement in block:
+        yield statement
+        for inner in blocks(statement):
+            yield from walk(inner)
+
+
+def _loaded(exprs: Iterable[Expr]) -> list[Buffer]:
+    return [each.payload for each in ex.loads(exprs)]
+
+
+def accesses(statement: Statement) -> tuple[Sequence[Buffer], Sequence[Buffer]]:
+    """The arrays and scalars that a statement itself reads, and writes. Scratch is left out."""
+    match statement:
+        case Kernel(sweeps=sweeps, scratch=scratch):
+            reads = dict.fromkeys(x.payload for sweep in sweeps for x in sweep.loads)
+            writes = dict.fromkeys(write.buffer for sweep in sweeps for write in sweep.writes)
+            return [b for b in reads if b not in scratch], [b for b in writes if b not in scratch]
+        case Call(operands=operands, result=result):
+            return operands, [result]
+        case Assign(scalar, value):
+            return _loaded([value]), [scalar]
+        case Combine(scalar, _, partials):
+            return [partials], [scalar]
+        case Put(buffer, index, value):
+            return _loaded([value, *ex.variables(index)]), [buffer]
+        case Check(ok, _):
+            return _loaded([ok]), []
+        case Loop(counter=counter, count=count, going=going):
+            return _loaded([count, going]), [counter]
+        case If(condition=condition):
+            return _loaded([condition]), []
+    return [], []
+
+
+def slot_accesses(block: Iterable[Statement]) -> tuple[set[Buffer], set[Buffer]]:
+    """The slots that are read and written anywhere in `block`. A swap counts as writing both."""
+    reads: set[Buffer] = set()
+    writes: set[Buffer] = set()
+    for statement in walk(block):
+        read, written = ((), statement) if isinstance(statement, Swap) else accesses(statement)
+        reads.update(buffer.slot for buffer in read)
+        writes.update(buffer.slot for buffer in written)
+    return reads, writes

@@ -1,0 +1,18 @@
+"""What the scheduler needs to know about the machine. Each back end describes its own."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from codegen.schedule.program import Block, Kernel
+
+
+@dataclass(frozen=True)
+class Target:
+    enough_rows: int  # an axis this long has work for the whole team
+    long_row: int  # elements above which a row is too much for one member
+    scratch_bytes: int  # that one row of a kernel may keep between its sweeps
+    library_product: int  # multiplications from which BLAS beats generated code
+    choose_team: Callable[[Block], int]
+    partition: Callable[[Kernel, int], Kernel]  # gives a kernel its partition, for a team
+    # For a wavefront: the caches that it may aim to stay in, in bytes for each member.
+    caches: tuple[int, ...] = ()
