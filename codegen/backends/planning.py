@@ -21,7 +21,12 @@ def iteration(program: Program) -> Block:
 
 
 def plan(
-    program: Program, backend: str, source: str, notes: Sequence[str], scratch: int = 0, syncs: float = 0
+    program: Program,
+    backend: str,
+    source: str,
+    notes: Sequence[str],
+    scratch: int = 0,
+    syncs: float = 0,
 ) -> Plan:
     passes = tuple(
         Pass(

@@ -43,7 +43,7 @@ HEADER = (
 STATEMENT_WORK = 4  # in the units of `Kernel.work`
 
 
-def lasting_scalars(block: Block, across_kernels: bool = False) -> list[Buffer]:
+def lasting_scalars(block: Block) -> list[Buffer]:
     """Those whose value is needed beyond the straight run of statements that sets it."""
     home: dict[Buffer, int] = {}
     lasting: dict[Buffer, None] = {}
@@ -52,7 +52,7 @@ def lasting_scalars(block: Block, across_kernels: bool = False) -> list[Buffer]:
     def visit(statements: Block) -> None:
         run = next(runs)
         for statement in statements:
-            is_border = bool(blocks(statement)) or (across_kernels and isinstance(statement, Kernel | Call | Barrier))
+            is_border = bool(blocks(statement))
             run = next(runs) if is_border else run
             for scalar in (b for each in accesses(statement) for b in each if not b.shape):
                 if home.setdefault(scalar, run) != run or is_border:
@@ -87,7 +87,10 @@ def declare_state(out: Source, fields: Sequence[str]) -> int:
 def parameters(kernel: Kernel) -> Iterator[tuple[Buffer, bool]]:
     """The slots and scalars that a kernel uses, each with whether it is written."""
     reads, writes = ({buffer.slot for buffer in each} for each in accesses(kernel))
-    return ((buffer, buffer in writes) for buffer in sorted(reads | writes, key=lambda b: (not b.shape, b)))
+    return (
+        (buffer, buffer in writes)
+        for buffer in sorted(reads | writes, key=lambda b: (not b.shape, b))
+    )
 
 
 class Statements(abc.ABC):
@@ -110,7 +113,9 @@ class Statements(abc.ABC):
             self.combine(statement)
         elif isinstance(statement, Swap):
             a, b = statement.first.slot.name, statement.second.slot.name
-            self.out.line(f"{{ {memory_type(statement.first.dtype)} *old = {a}; {a} = {b}; {b} = old; }}")
+            self.out.line(
+                f"{{ {memory_type(statement.first.dtype)} *old = {a}; {a} = {b}; {b} = old; }}"
+            )
         elif isinstance(statement, Assign | Put | Check):
             printer = Printer(self.out, self.math_name)
             value = statement.ok if isinstance(statement, Check) else statement.value
@@ -135,7 +140,8 @@ class Statements(abc.ABC):
 class Resumable(Statements):
     """The whole Program as the body of one function, which has a `State *state`."""
 
-    barrier_work = 0.0
+    barrier_work: float  # in the units of `Kernel.work`
+    fuel = "state->fuel"
 
     def __init__(self, out: Source, program: Program, math_name: Math) -> None:
         super().__init__(out, program, math_name)
@@ -158,7 +164,7 @@ class Resumable(Statements):
         for buffer in *program.slots, *all_scalars(program.body):
             is_kept = buffer.shape or buffer in self.kept
             out.line(f"{declaration(buffer)} = {f'state->{buffer.name}' if is_kept else 0};")
-        out.line("i64 status = 0, resume = 0, fuel = state->fuel;")
+        out.line(f"i64 status = 0, resume = 0, fuel = {self.fuel};")
         for number in self._loops.values():
             out.line(f"if (state->resume == {number}) goto loop{number};")
         out.line()

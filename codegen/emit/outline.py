@@ -45,13 +45,17 @@ def summary(each: Kernel | Call) -> str:
     if isinstance(each, Call):
         p = each.product
         shapes = Type((p.m, p.k), p.dtype), Type((p.k, p.n), p.dtype)
-        return f"library product of {shapes[0]} and {shapes[1]}" + f", {p.batch} times" * (p.batch > 1)
+        return f"library product of {shapes[0]} and {shapes[1]}" + f", {p.batch} times" * (
+            p.batch > 1
+        )
     return " | ".join(map(sweep_summary, each.sweeps))
 
 
 def arrays(each: Kernel | Call) -> tuple[tuple[str, ...], tuple[str, ...]]:
     reads, writes = accesses(each)
-    return tuple(b.name for b in reads if b.shape and b not in writes), tuple(b.name for b in writes)
+    return tuple(b.name for b in reads if b.shape and b not in writes), tuple(
+        b.name for b in writes
+    )
 
 
 def outline(program: Program, block: Block | None = None) -> Iterator[str]:
@@ -70,7 +74,9 @@ def outline(program: Program, block: Block | None = None) -> Iterator[str]:
         elif isinstance(statement, Barrier) and program.team > 1:
             yield "barrier"
         elif isinstance(statement, Loop):
-            count = statement.count.value if statement.count.op == "const" else "a run-time number of"
+            count = (
+                statement.count.value if statement.count.op == "const" else "a run-time number of"
+            )
             limits = [f"for {count} iterations"] * (str(count) != str(UNBOUNDED))
             limits += ["while its condition holds"] * (statement.going.op != "const")
             yield f"loop {', '.join(limits)} ({statement.origin.short}):"

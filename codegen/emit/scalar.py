@@ -52,14 +52,18 @@ def literal(value: Any, dtype: DType) -> str:
     name = value_type(dtype)
     if dtype.kind != "f":
         number = int(value)
-        text = f"{number + 1}LL - 1" if number == -(2**63) else f"{number}{'ULL' * (number >= 2**63)}"
+        text = (
+            f"{number + 1}LL - 1" if number == -(2**63) else f"{number}{'ULL' * (number >= 2**63)}"
+        )
         return text if name in ("bool", "i32") and number >= 0 else f"(({name})({text}))"
     number_ = abs(float(value))
     if not math.isfinite(number_):
         text = f"LT_{'INF' if math.isinf(number_) else 'NAN'}_{name}"
     else:  # in hexadecimal, unless the decimal is short and exact
         is_short = number_ < 2**20 and (number_ * 16).is_integer()
-        text = (repr(number_) if is_short else re.sub(r"\.?0*p", "p", number_.hex())) + "f" * (name == "f32")
+        text = (repr(number_) if is_short else re.sub(r"\.?0*p", "p", number_.hex())) + "f" * (
+            name == "f32"
+        )
     return f"(-{text})" if np.signbit(value) else text
 
 
@@ -75,7 +79,9 @@ def helpers_for(source: str, math_name: Math) -> str:
         if operation in HELPERS:
             dtype = np.dtype(f"{type[0]}{int(type[1:]) // 8}")
             template = next(t for kinds, t in HELPERS[operation].items() if dtype.kind in kinds)
-            body = textwrap.indent(textwrap.dedent(fill(template, dtype, math_name)).strip(), "    ")
+            body = textwrap.indent(
+                textwrap.dedent(fill(template, dtype, math_name)).strip(), "    "
+            )
             definitions.append(f"LT_INLINE {type} {name}({type} a, {type} b) {{\n{body}\n}}\n\n")
     return "".join(definitions)
 
@@ -85,13 +91,15 @@ def index_text(index: Index, wide: bool = False) -> str:
 
     def atom_text(atom: ix.Atom) -> str:
         if isinstance(atom, ix.Axis):
-            return "chunk" if atom.number == ix.CHUNK else f"i{atom.number}"
+            return ix.AXIS_NAMES.get(atom.number, f"i{atom.number}")
         if isinstance(atom, ix.Variable):
             return atom.scalar.name
         symbol = "/" if isinstance(atom, ix.Quotient) else "%"
         # A dividend is never negative, and unsigned division by a constant is the cheaper.
         types = ("u32", "i32") if atom.dividend.high < 2**31 else ("u64", "i64")
-        return f"({types[1]})(({types[0]})({index_text(atom.dividend, wide)}) {symbol} {atom.divisor})"
+        return (
+            f"({types[1]})(({types[0]})({index_text(atom.dividend, wide)}) {symbol} {atom.divisor})"
+        )
 
     terms = [(c, ("(i64)" if wide else "") + atom_text(atom)) for atom, c in index.terms]
     parts = [(c, text if abs(c) == 1 else f"{text} * {abs(c)}") for c, text in terms]
@@ -101,19 +109,37 @@ def index_text(index: Index, wide: bool = False) -> str:
 
 
 def _magnitude(index: Index) -> int:
-    inner = (_magnitude(a.dividend) for a, _ in index.terms if isinstance(a, ix.Quotient | ix.Remainder))
+    inner = (
+        _magnitude(a.dividend) for a, _ in index.terms if isinstance(a, ix.Quotient | ix.Remainder)
+    )
     return max(abs(index.offset) + sum(abs(c) * atom.high for atom, c in index.terms), 0, *inner)
 
 
-def flat_index(buffer: Buffer, index: Indices, kernel: Kernel | None) -> Index:
-    """In scratch this still counts from row zero, where the block's first row should be."""
-    is_scratch = kernel is not None and buffer in kernel.scratch
-    return ix.ravel(index, kernel.scratch_shape(buffer) if kernel and is_scratch else buffer.shape)
+def flat_index(
+    buffer: Buffer, index: Indices, kernel: Kernel | None, first_row: Index = ix.ZERO
+) -> Index:
+    """Scratch holds one block, which starts at `first_row`."""
+    if kernel is None or buffer not in kernel.scratch:
+        return ix.ravel(index, buffer.shape)
+    shape = kernel.scratch_shape(buffer)
+    row_stride = ix.strides(shape)[kernel.scratch[buffer]]
+    return ix.total([(ix.ravel(index, shape), 1), (first_row, -row_stride)])
+
+
+def scratch_offsets(kernel: Kernel, alignment: int) -> tuple[dict[Buffer, int], int]:
+    """Where each scratch buffer lies in a member's scratch memory, and the size of that."""
+    offsets, size = {}, 0
+    for buffer in kernel.scratch:
+        offsets[buffer] = size
+        nbytes = math.prod(kernel.scratch_shape(buffer)) * buffer.dtype.itemsize
+        size += -(-nbytes // alignment) * alignment
+    return offsets, size
 
 
 class Printer:
     def __init__(self, out: Source, math_name: Math, kernel: Kernel | None = None) -> None:
         self.out, self.math_name, self.kernel = out, math_name, kernel
+        self.first_row = ix.axis(ix.FIRST_ROW, kernel.rows if kernel else 1)
         self.names: dict[Expr, str] = {}
         self._numbers = itertools.count()
 
@@ -134,24 +160,20 @@ class Printer:
     def element(self, buffer: Buffer, index: Indices) -> str:
         if not buffer.shape:
             return buffer.name
-        return self.at(buffer, flat_index(buffer, index, self.kernel))
+        return f"{buffer.slot.name}[{self.index(self.flat(buffer, index))}]"
 
-    def at(self, buffer: Buffer, flat: Index) -> str:
-        kernel = self.kernel
-        if kernel and buffer in kernel.scratch:
-            stride = ix.strides(kernel.scratch_shape(buffer))[kernel.scratch[buffer]]
-            first = "lo" if stride == 1 else f"{'(i64)' * (_magnitude(flat) >= 2**31)}lo * {stride}"
-            return f"{buffer.name}[{self.index(flat)} - {first}]"
-        return f"{buffer.slot.name}[{self.index(flat)}]"
+    def flat(self, buffer: Buffer, index: Indices) -> Index:
+        return flat_index(buffer, index, self.kernel, self.first_row)
 
-    def conditions(self, expr: Expr) -> list[str]:
-        """Those under which a load is inside its buffer, or a `negative_index` holds."""
+    def all_negative(self, guards: Iterable[Index]) -> str:
+        """A condition, in lowest terms so that equal ones read alike; empty if there are none."""
         texts = []
-        for guard in ex.guards(expr):
+        for guard in guards:
+            factor = math.gcd(*(c for _, c in guard.terms))
             flip = -1 if guard.terms[0][1] < 0 else 1
-            side = self.index(Index(guard.times(flip).terms, 0))
-            texts.append(f"{side} {'<' if flip > 0 else '>'} {-flip * guard.offset}")
-        return texts
+            side = self.index(Index(tuple((a, flip * c // factor) for a, c in guard.terms), 0))
+            texts.append(f"({side} {'<' if flip > 0 else '>'} {-flip * (guard.offset // factor)})")
+        return " & ".join(dict.fromkeys(texts))
 
     def operation(self, op: str, dtype: DType, *operands: str) -> str:
         return fill(ELEMENTWISE[op].c_text(dtype), dtype, self.math_name, *operands)
@@ -182,13 +204,17 @@ class Printer:
     def _text(self, expr: Expr) -> str:
         if expr.op == "load":
             element = self.element(expr.payload, expr.index)
-            inside = " & ".join(f"({each})" for each in self.conditions(expr))
+            inside = self.all_negative(ex.guards(expr))
             return f"{inside} ? {element} : 0" if inside else element
         if expr.op == "index":
             return self.index(expr.index[0])
         if expr.op == "negative_index":
-            return self.conditions(expr)[0]
+            return self.all_negative(expr.index)
         operands = [self.names[each] for each in expr.inputs]
         if expr.op == "cast":
-            return f"{operands[0]} != 0" if expr.dtype == BOOL else f"({value_type(expr.dtype)}){operands[0]}"
+            return (
+                f"{operands[0]} != 0"
+                if expr.dtype == BOOL
+                else f"({value_type(expr.dtype)}){operands[0]}"
+            )
         return self.operation(expr.op, expr.inputs[-1].dtype, *operands)

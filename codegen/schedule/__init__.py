@@ -34,15 +34,25 @@ def schedule(graph: Graph, target: Target, options: Options) -> Program:
     results = list(map(in_memory, outputs))
     # Scalars arrive and leave in memory, like arrays.
     block: Block = (
-        *(Assign(p.buffer, ex.load(a, (ix.ZERO,))) for p, a in zip(params, arguments, strict=True) if a is not p.buffer),
+        *(
+            Assign(p.buffer, ex.load(a, (ix.ZERO,)))
+            for p, a in zip(params, arguments, strict=True)
+            if a is not p.buffer
+        ),
         *body,
-        *(Put(r, (ix.ZERO,), ex.load(o)) for o, r in zip(outputs, results, strict=True) if r is not o),
+        *(
+            Put(r, (ix.ZERO,), ex.load(o))
+            for o, r in zip(outputs, results, strict=True)
+            if r is not o
+        ),
     )
     team = target.choose_team(block)
     block = partition(block, target, team, buffers)
     if target.caches and options.enabled("tile"):
         block = tile(block, target, team)
     memory = plan_memory(block, arguments, results, options)
-    program = Program(insert_barriers(block, memory), tuple(arguments), tuple(results), memory, team)
+    program = Program(
+        insert_barriers(block, memory), tuple(arguments), tuple(results), memory, team
+    )
     check_hazards(program)
     return program

@@ -36,19 +36,31 @@ class _Pending:
     def swapped(self, swap: Swap) -> _Pending:
         a, b = swap.first.slot, swap.second.slot
         renamed = {a: b, b: a}
-        return _Pending(*(frozenset(renamed.get(x, x) for x in each) for each in (self.reads, self.writes)))
+        return _Pending(
+            *(frozenset(renamed.get(x, x) for x in each) for each in (self.reads, self.writes))
+        )
 
 
 def insert_barriers(block: Block, memory: Memory) -> Block:
     def may_overlap(a: Buffer, b: Buffer) -> bool:
-        ours, theirs = memory.rotation.get(a, frozenset([a])), memory.rotation.get(b, frozenset([b]))
+        ours, theirs = (
+            memory.rotation.get(a, frozenset([a])),
+            memory.rotation.get(b, frozenset([b])),
+        )
         # The slots of one rotation always point to different arrays.
-        return a is b if ours == theirs else any(shares_bytes(memory, x, y) for x in ours for y in theirs)
+        return (
+            a is b
+            if ours == theirs
+            else any(shares_bytes(memory, x, y) for x in ours for y in theirs)
+        )
 
     def conflict(earlier: _Pending, later: _Pending) -> bool:
         return any(
             may_overlap(a, b)
-            for first, second in ((earlier.writes, later.reads | later.writes), (earlier.reads, later.writes))
+            for first, second in (
+                (earlier.writes, later.reads | later.writes),
+                (earlier.reads, later.writes),
+            )
             for a in first
             for b in second
         )
@@ -66,7 +78,10 @@ def insert_barriers(block: Block, memory: Memory) -> Block:
                 done.append(Barrier())
                 pending = _Pending()
             if isinstance(statement, If):
-                (then, first), (otherwise, second) = visit(statement.then), visit(statement.otherwise)
+                (then, first), (otherwise, second) = (
+                    visit(statement.then),
+                    visit(statement.otherwise),
+                )
                 statement, own = If(statement.condition, then, otherwise), first | second
             elif isinstance(statement, Loop):
                 body, own = visit(statement.body)

@@ -87,7 +87,9 @@ def new_stored(node: Node, buffers: Buffers, order: Sequence[int] | None = None)
 
 
 class Analysis:
-    def __init__(self, buffers: Buffers, target: Target, options: Options, choices: Choices) -> None:
+    def __init__(
+        self, buffers: Buffers, target: Target, options: Options, choices: Choices
+    ) -> None:
         self._buffers, self._target, self._options = buffers, target, options
         self._choices = choices
         self._wanted: dict[Node, dict[tuple[Nest, Indices], None]] = defaultdict(dict)
@@ -185,7 +187,9 @@ class Analysis:
         else:
             order = layout.memory_order(source.shape, estimate.strides)
         kept = [k - sum(f < k for f in folded) for k in order if k not in folded]
-        self._out.stored[node] = new_stored(node, self._buffers, None if node in self._dense else kept)
+        self._out.stored[node] = new_stored(
+            node, self._buffers, None if node in self._dense else kept
+        )
         self._out.nests[node] = self._read(source, order)
 
     def _offsets(self, node: Node) -> list[Index]:
@@ -194,7 +198,9 @@ class Analysis:
         steps = node.attrs[0] if is_update else (1,) * len(node.shape)
         starts = node.inputs[1 + is_update :]
         offsets = []
-        for start, size, length, step in zip(starts, node.inputs[0].shape, window.shape, steps, strict=True):
+        for start, size, length, step in zip(
+            starts, node.inputs[0].shape, window.shape, steps, strict=True
+        ):
             last = size - 1 - (length - 1) * step
             if start.op == "const":
                 offsets.append(ix.fixed(min(max(int(prim.constant_value(start)), 0), last)))

@@ -30,7 +30,9 @@ def recipe(node: Node, index: Indices, offsets: Sequence[Index]) -> Recipe:
         case "reshape":
             return Recipe([(source, ix.reshaped(index, node.shape, source.shape))])
         case "transpose":
-            return Recipe([(source, tuple(i for _, i in sorted(zip(node.attrs[0], index, strict=True))))])
+            return Recipe(
+                [(source, tuple(i for _, i in sorted(zip(node.attrs[0], index, strict=True))))]
+            )
         case "slice":
             starts, steps = node.attrs
             return Recipe([(source, window(list(map(ix.fixed, starts)), steps, index))])

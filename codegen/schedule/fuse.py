@@ -51,7 +51,9 @@ class _Group:
     bit: int = 0
 
 
-def fuse(steps: Sequence[Step], outputs: Sequence[Buffer], target: Target, options: Options) -> Block:
+def fuse(
+    steps: Sequence[Step], outputs: Sequence[Buffer], target: Target, options: Options
+) -> Block:
     fusion = _Fusion(options)
     for step in steps:
         fusion.add(step)
@@ -127,7 +129,9 @@ class _Fusion:
         self._append(stage, stage.sweep, kernel)
         return kernel
 
-    def _append(self, stage: Stage, sweep: Sweep, kernel: _Group, position: int | None = None) -> None:
+    def _append(
+        self, stage: Stage, sweep: Sweep, kernel: _Group, position: int | None = None
+    ) -> None:
         if position is None:
             position = len(kernel.sweeps)
             kernel.sweeps.append(sweep)
@@ -188,7 +192,9 @@ def _merged(sweep: Sweep, stage: Stage) -> Sweep | None:
         return None
     made = {write.buffer: write.value for write in sweep.writes}
     (value,) = ex.transform(own.values, lambda leaf: made.get(leaf.payload, leaf))
-    merged = Sweep(own.box, (*sweep.writes, stage.write._replace(value=value)), sweep.folded | own.folded)
+    merged = Sweep(
+        own.box, (*sweep.writes, stage.write._replace(value=value)), sweep.folded | own.folded
+    )
     buffers = len({each.payload for each in merged.loads if each.index}) + len(merged.writes)
     is_within_budget = buffers <= MAX_BUFFERS and ex.cost(merged.values) <= 2 * MAX_OPERATIONS
     return merged if is_within_budget else None

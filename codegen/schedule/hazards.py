@@ -59,9 +59,13 @@ class _State:
     def expect(self, buffer: Buffer) -> None:
         if not buffer.nbytes:
             return
-        found = self.content.get(self.region[buffer.slot]) if buffer.shape else self.value.get(buffer)
+        found = (
+            self.content.get(self.region[buffer.slot]) if buffer.shape else self.value.get(buffer)
+        )
         if found is None or found is not self.value.get(buffer):
-            raise HazardError(f"{buffer} is read after it was overwritten, or before it was written.")
+            raise HazardError(
+                f"{buffer} is read after it was overwritten, or before it was written."
+            )
 
     def race(self, reads: Iterable[Buffer], writes: Iterable[Buffer]) -> None:
         read, written = ({self.region[b.slot] for b in each if b.shape} for each in (reads, writes))
@@ -149,7 +153,10 @@ def _check_kernel(kernel: Kernel, state: _State) -> None:
             if collide(write.buffer, buffer):
                 is_in_order = k > at if buffer is write.buffer else k <= at
                 allowed = Reach.POINT if k == at else Reach.ROW
-                is_near = buffer.slot is write.buffer.slot and reach(kernel.sweeps[at], write, sweep, [each]) <= allowed
+                is_near = (
+                    buffer.slot is write.buffer.slot
+                    and reach(kernel.sweeps[at], write, sweep, [each]) <= allowed
+                )
                 if not (is_in_order and is_near):
                     raise HazardError(f"A kernel reads {buffer} where it writes {write.buffer}.")
 
@@ -158,7 +165,12 @@ def _check_wavefront(front: Wavefront, program: Program) -> None:
     kernels = [each for each in walk(front.body) if isinstance(each, Kernel)]
     (chunk_rows, *others) = {kernel.partition.chunk_rows for kernel in kernels}
     found = wavefront.shift(front.body, program.memory.rotation)
-    if others or not found or found[1] > front.periodic or not wavefront.fits(kernels, chunk_rows, *found):
+    if (
+        others
+        or not found
+        or found[1] > front.periodic
+        or not wavefront.fits(kernels, chunk_rows, *found)
+    ):
         raise HazardError("A wavefront's kernels depend on rows beyond the neighbouring chunks.")
     slots = sorted(b for b in set.union(*slot_accesses(front.body)) if b.shape)
     if any(shares_bytes(program.memory, a, b) for a, b in itertools.combinations(slots, 2)):

@@ -77,7 +77,9 @@ def overwrite(block: Block, new: Sequence[Buffer], old: Sequence[Buffer]) -> Non
             continue
         first = next((k for k, (_, writes) in enumerate(uses) if slot in writes), None)
         last = max((k for k, use in enumerate(uses) if dead.slot in use[0] | use[1]), default=-1)
-        if first is not None and (last < first or (last == first and _reads_first(block[last], dead, slot))):
+        if first is not None and (
+            last < first or (last == first and _reads_first(block[last], dead, slot))
+        ):
             slot.overwrites = dead
             free.remove(dead)
 
@@ -90,7 +92,10 @@ def _reads_first(statement: Statement, old: Buffer, new: Buffer) -> bool:
     if any(write.buffer.slot is old.slot for sweep in sweeps for write in sweep.writes):
         return False
     at, write = next(
-        (k, write) for k, sweep in enumerate(sweeps) for write in sweep.writes if write.buffer.slot is new
+        (k, write)
+        for k, sweep in enumerate(sweeps)
+        for write in sweep.writes
+        if write.buffer.slot is new
     )
     for k, sweep in enumerate(sweeps):
         if loads := [each for each in sweep.loads if each.payload.slot is old.slot]:

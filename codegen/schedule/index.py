@@ -11,7 +11,9 @@ from typing import NamedTuple
 
 from codegen.schedule.buffer import Buffer
 
-CHUNK = -1  # the number of the axis that counts a kernel's chunks
+# Axes that are not a sweep's own have negative numbers, and names.
+CHUNK, FIRST_ROW, BLOCK, ITEM, TERM = range(-1, -6, -1)
+AXIS_NAMES = {CHUNK: "chunk", FIRST_ROW: "lo", BLOCK: "block", ITEM: "item", TERM: "term"}
 
 
 # Atoms are tuples that start with a rank, which orders them.
@@ -223,7 +225,9 @@ def reshaped(index: Sequence[Index], shape: Sequence[int], source: Sequence[int]
     result = [ZERO] * len(source)
     while wanted:
         run, axes = [given.pop(0)], [wanted.pop(0)]
-        while (have := math.prod(n for _, n in run)) != (need := math.prod(source[k] for k in axes)):
+        while (have := math.prod(n for _, n in run)) != (
+            need := math.prod(source[k] for k in axes)
+        ):
             if have < need:
                 run.append(given.pop(0))
             else:

@@ -63,7 +63,9 @@ def estimate_all(order: Sequence[Node], known: Mapping[Node, Estimate]) -> dict[
             is_shared = readers[node] > 1 and own.cost > CHEAP and not is_pairwise(node, own)
             # Its readers will most likely find it in memory.
             is_stored = is_shared or node.size == 1 or node.op == "reduce"
-            as_read[node] = stored(node, memory_order(node.shape, own.strides)) if is_stored else own
+            as_read[node] = (
+                stored(node, memory_order(node.shape, own.strides)) if is_stored else own
+            )
     return estimates
 
 
@@ -94,7 +96,9 @@ def _estimate(node: Node, inputs: Sequence[Estimate]) -> Estimate:
     elif node.op == "reshape":
         long = [[n for n in shape if n != 1] for shape in (node.shape, source.shape)]
         kept = (s for s, n in zip(strides, source.shape, strict=True) if n != 1)
-        same = tuple(next(kept) if n != 1 else 0 for n in node.shape) if long[0] == long[1] else None
+        same = (
+            tuple(next(kept) if n != 1 else 0 for n in node.shape) if long[0] == long[1] else None
+        )
         strides = tuple(ix.strides(node.shape)) if same is None else same
     else:
         moving = [(n, m) for n, m, s in zip(node.shape, source.shape, strides, strict=True) if s]

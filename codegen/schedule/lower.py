@@ -58,8 +58,16 @@ def lower(
             demands = analysis.run(graph, bound, mutable)
             lowered = _Lowering(demands, context, mutable).run(graph)
             kernels = (each for each in lowered.body if isinstance(each, Kernel))
-            in_memory = {w.buffer for k in kernels for s in k.sweeps for w in s.writes if w.buffer not in k.scratch}
-            spilled = {node for node in demands.pairwise if demands.stored[node].buffer in in_memory}
+            in_memory = {
+                w.buffer
+                for k in kernels
+                for s in k.sweeps
+                for w in s.writes
+                if w.buffer not in k.scratch
+            }
+            spilled = {
+                node for node in demands.pairwise if demands.stored[node].buffer in in_memory
+            }
             if not spilled:
                 return lowered
             choices = replace(choices, recomputed=choices.recomputed | spilled)
@@ -136,7 +144,9 @@ class _Lowering:
             write = Write(place.buffer, place.at(nest.index), value)
             self._steps.append(Stage(Sweep(nest.box, (write,)), node.origin))
 
-    def _copy(self, user: Node | None, operand: int, node: Node, to: Stored | None = None) -> Stored:
+    def _copy(
+        self, user: Node | None, operand: int, node: Node, to: Stored | None = None
+    ) -> Stored:
         place = to or new_stored(node, self._context.buffers)
         if nest := self._demands.copies.get((user, operand)):
             self._store(place, nest, self._value(node, nest.index), user or node)
@@ -182,7 +192,9 @@ class _Lowering:
             nest = self._demands.copies[node, k]
             value = self._value(operand, nest.index)
             is_whole = value.op == "load" and math.prod(value.payload.shape) == operand.size
-            if is_whole and ix.ravel(value.index, value.payload.shape) == ix.ravel(nest.index, operand.shape):
+            if is_whole and ix.ravel(value.index, value.payload.shape) == ix.ravel(
+                nest.index, operand.shape
+            ):
                 operands.append(value.payload)
             else:
                 operands.append(self._copy(node, k, operand).buffer)
@@ -203,7 +215,11 @@ class _Lowering:
         if predicate:
             (test,) = predicate.outputs
             is_known = test.op == "const"
-            going = ex.constant(prim.constant_value(test), BOOL) if is_known else params[test.attrs[0]].load()
+            going = (
+                ex.constant(prim.constant_value(test), BOOL)
+                if is_known
+                else params[test.attrs[0]].load()
+            )
         count = node.inputs[0]
         is_known = count.op == "const"
         limit = ex.constant(prim.constant_value(count), INDEX) if is_known else self._value(count)

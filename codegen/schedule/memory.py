@@ -49,7 +49,10 @@ def _lifetimes(block: Block) -> dict[Buffer, range]:
             if isinstance(statement, Wavefront):  # its kernels all run at once
                 own = set.union(*slot_accesses(statement.body))
             elif isinstance(statement, Swap | Rename):
-                own = {b.slot for b in (statement if isinstance(statement, Swap) else statement.targets)}
+                own = {
+                    b.slot
+                    for b in (statement if isinstance(statement, Swap) else statement.targets)
+                }
             else:
                 own = {buffer.slot for each in accesses(statement) for buffer in each}
                 inner = set().union(*map(visit, blocks(statement)))
@@ -84,7 +87,9 @@ def plan_memory(
         if slot.nbytes < SMALL:
             offsets[slot] = _round_up(size, ALIGNMENT)
         else:
-            rivals = [b for b in shared if _overlap(spans[b], spans[slot]) or not options.enabled("reuse")]
+            rivals = [
+                b for b in shared if _overlap(spans[b], spans[slot]) or not options.enabled("reuse")
+            ]
             offset = stagger(number)
             for rival in sorted(rivals, key=offsets.__getitem__):
                 if offset + slot.nbytes > offsets[rival]:

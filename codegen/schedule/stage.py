@@ -49,10 +49,10 @@ class Reach(enum.IntEnum):
 
 def reach(writer: Sweep, write: Write, reader: Sweep, loads: Iterable[Expr]) -> Reach:
     dimension, indices = write.row_dimension, [each.index for each in loads]
-    if dimension is None or writer.box[0] != reader.box[0]:
-        return Reach.GLOBAL
     if not write.fold and writer.box == reader.box and all(i == write.index for i in indices):
         return Reach.POINT
+    if dimension is None or writer.box[0] != reader.box[0]:
+        return Reach.GLOBAL
     return Reach.ROW if all(index[dimension].is_axis(0) for index in indices) else Reach.GLOBAL
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from codegen.schedule.buffer import Buffers
 from codegen.schedule.program import Block, Kernel
 
 
@@ -13,6 +14,6 @@ class Target:
     scratch_bytes: int  # that one row of a kernel may keep between its sweeps
     library_product: int  # multiplications from which BLAS beats generated code
     choose_team: Callable[[Block], int]
-    partition: Callable[[Kernel, int], Kernel]  # gives a kernel its partition, for a team
+    partition: Callable[[Kernel, int, Buffers], Kernel]  # divides its rows among a team
     # For a wavefront: the caches that it may aim to stay in, in bytes for each member.
     caches: tuple[int, ...] = ()

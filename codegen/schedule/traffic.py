@@ -61,7 +61,11 @@ def outer_loops(block: Block) -> Iterator[Loop]:
 
 def trips(loop: Loop) -> int:
     count = int(loop.count.value) if loop.count.op == "const" else UNBOUNDED
-    return max(count, 0) if count != UNBOUNDED and loop.going.op == "const" else min(max(count, 0), UNKNOWN_TRIPS)
+    return (
+        max(count, 0)
+        if count != UNBOUNDED and loop.going.op == "const"
+        else min(max(count, 0), UNKNOWN_TRIPS)
+    )
 
 
 def weighted_passes(block: Block, runs: float = 1) -> Iterator[tuple[Kernel | Call, float]]:
@@ -69,7 +73,13 @@ def weighted_passes(block: Block, runs: float = 1) -> Iterator[tuple[Kernel | Ca
     for statement in block:
         if isinstance(statement, Kernel | Call):
             yield statement, runs
-        factor = trips(statement) if isinstance(statement, Loop) else 0.5 if isinstance(statement, If) else 1
+        factor = (
+            trips(statement)
+            if isinstance(statement, Loop)
+            else 0.5
+            if isinstance(statement, If)
+            else 1
+        )
         for inner in blocks(statement):
             yield from weighted_passes(inner, runs * factor)
 

@@ -69,7 +69,11 @@ def shift(run: Sequence[Statement], rotation: Rotation) -> tuple[int, bool] | No
             if (dimension := dimensions.get(_memory(buffer, rotation))) is not None:
                 low, high = gaps[dimension]
                 direct = max(-low, high)
-                wrapped = max(kernel.rows - low, high - kernel.rows) if low > 0 else max(-low - kernel.rows, high + kernel.rows)
+                wrapped = (
+                    max(kernel.rows - low, high - kernel.rows)
+                    if low > 0
+                    else max(-low - kernel.rows, high + kernel.rows)
+                )
                 radius, periodic = max(radius, min(direct, wrapped)), periodic or wrapped < direct
     is_ragged = len({kernel.rows for kernel in kernels}) > 1
     return None if periodic and is_ragged else (radius, periodic)
@@ -85,7 +89,9 @@ def fits(kernels: Sequence[Kernel], chunk_rows: int, radius: int, periodic: bool
     return radius <= (last if periodic else chunk_rows)
 
 
-def _wavefront(run: Sequence[Statement], rotation: Rotation, target: Target, team: int) -> Wavefront | None:
+def _wavefront(
+    run: Sequence[Statement], rotation: Rotation, target: Target, team: int
+) -> Wavefront | None:
     kernels = _kernels(run)
     rows = max(kernel.rows for kernel in kernels)
     if (found := shift(run, rotation)) is None or any(2 * k.rows < rows for k in kernels):
@@ -98,7 +104,13 @@ def _wavefront(run: Sequence[Statement], rotation: Rotation, target: Target, tea
     chunk_rows = next((n for n in options if fits(kernels, n, radius, periodic)), None)
     if chunk_rows is None or len(sizes) > 1:
         return None
-    touched = (b for k in kernels for each in accesses(k) for b in each if rows in b.shape or b.nbytes > rows)
+    touched = (
+        b
+        for k in kernels
+        for each in accesses(k)
+        for b in each
+        if rows in b.shape or b.nbytes > rows
+    )
     slots = {slot for b in touched for slot in rotation.get(b.slot, [b.slot])}
     total = sum(slot.nbytes for slot in slots)
     if total <= team * target.caches[0]:
@@ -114,13 +126,17 @@ def _wavefront(run: Sequence[Statement], rotation: Rotation, target: Target, tea
 
     def rechunked(block: Block) -> Block:
         return tuple(
-            replace(each, partition=Partition(chunk_rows, min(chunk_rows, each.partition.block_rows)))
+            replace(
+                each, partition=Partition(chunk_rows, min(chunk_rows, each.partition.block_rows))
+            )
             if isinstance(each, Kernel)
             else map_blocks(each, rechunked)
             for each in block
         )
 
-    return Wavefront(rechunked(tuple(run)), depth if repeats else min(depth, len(kernels)), periodic)
+    return Wavefront(
+        rechunked(tuple(run)), depth if repeats else min(depth, len(kernels)), periodic
+    )
 
 
 def tile(block: Block, target: Target, team: int) -> Block:

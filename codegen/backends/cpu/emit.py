@@ -53,7 +53,11 @@ def library(name: str) -> Library:
 
 def _math(name: str, dtype: DType, near: bool = False) -> str:
     ours = f"lt_{name}{'_near' * (near and name in ('sin', 'cos'))}_{value_type(dtype)}"
-    return ours if ours in library("elementary.h") else f"__builtin_{name}{'f' * (dtype.itemsize == 4)}"
+    return (
+        ours
+        if ours in library("elementary.h")
+        else f"__builtin_{name}{'f' * (dtype.itemsize == 4)}"
+    )
 
 
 @dataclass(frozen=True)
@@ -69,7 +73,12 @@ def emit(program: Program, options: Options, profiling: bool = False) -> Unit:
     main = _Main(out, program, profiling)
     fields = [*map(control.declaration, program.slots), "char *scratch"]
     fields += [f"void *gemm_{dtype}" for dtype in main.products]
-    fields += [f"i64 {name}_{what}" for name in program.passes.values() for what in ("calls", "time") if profiling]
+    fields += [
+        f"i64 {name}_{what}"
+        for name in program.passes.values()
+        for what in ("calls", "time")
+        if profiling
+    ]
     cells = control.declare_state(out, [*fields, *map(control.declaration, main.kept)])
     queued = [k for front in main.fronts for k in walk(front.body) if isinstance(k, Kernel)]
     for kernel, name in program.passes.items():
@@ -89,15 +98,6 @@ def emit(program: Program, options: Options, profiling: bool = False) -> Unit:
     return Unit(PRELUDE + limits + headers + body, cells, main.scratch_bytes, main.products)
 
 
-def _scratch_offsets(kernel: Kernel) -> tuple[dict[Buffer, int], int]:
-    offsets, size = {}, 0
-    for buffer in kernel.scratch:
-        offsets[buffer] = size
-        nbytes = math.prod(kernel.scratch_shape(buffer)) * buffer.dtype.itemsize
-        size += (nbytes // ALIGNMENT + 1) * ALIGNMENT
-    return offsets, size
-
-
 def _parameters(kernel: Kernel, profiling: bool) -> list[tuple[str, str, str]]:
     """For each: its type, its name, and the member of `lt_argument` that carries it."""
     found = [
@@ -107,11 +107,16 @@ def _parameters(kernel: Kernel, profiling: bool) -> list[tuple[str, str, str]]:
         for b, is_written in control.parameters(kernel)
     ]
     found += [("char *restrict", "scratch", "pointer")] * bool(kernel.scratch)
-    return found + [("State *", "state", "pointer"), ("const lt_member *", "member", "pointer")] * profiling
+    return (
+        found
+        + [("State *", "state", "pointer"), ("const lt_member *", "member", "pointer")] * profiling
+    )
 
 
 class _KernelPrinter:
-    def __init__(self, out: Source, kernel: Kernel, name: str, options: Options, profiling: bool) -> None:
+    def __init__(
+        self, out: Source, kernel: Kernel, name: str, options: Options, profiling: bool
+    ) -> None:
         self._out, self._kernel, self._name, self._profiling = out, kernel, name, profiling
         self._vectorise = options.enabled("vectorise")
         self._printer = Printer(out, _math, kernel)
@@ -126,7 +131,7 @@ class _KernelPrinter:
         with out.block(f"static void {name}({declared}, i64 first, i64 last)"):
             if self._profiling:
                 out.line("const i64 began = member->clock();")
-            for buffer, offset in _scratch_offsets(kernel)[0].items():
+            for buffer, offset in scalar.scratch_offsets(kernel, ALIGNMENT)[0].items():
                 kind = memory_type(buffer.dtype)
                 out.line(f"{kind} *restrict {buffer.name} = ({kind} *)(scratch + {offset});")
             self._chunks()
@@ -134,7 +139,9 @@ class _KernelPrinter:
                 out.line(f"if (!member->rank) state->{name}_time += member->clock() - began;")
         out.line()
         if is_queued:
-            unpacked = ", ".join(f"given[{k}].{member}" for k, (_, _, member) in enumerate(parameters))
+            unpacked = ", ".join(
+                f"given[{k}].{member}" for k, (_, _, member) in enumerate(parameters)
+            )
             with out.block(f"static void {name}_task(const lt_argument *given, i64 chunk)"):
                 out.line(f"if (chunk < {kernel.chunks}) {name}({unpacked}, chunk, chunk + 1);")
             out.line()
@@ -147,12 +154,18 @@ class _KernelPrinter:
                 assert fold
                 size, start = math.prod(buffer.shape[1:]), prim.identity(fold, buffer.dtype)
                 element = f"{buffer.slot.name}[chunk * {size} + k]"
-                out.line(f"for (i64 k = 0; k < {size}; k++) {element} = {literal(start, buffer.dtype)};")
+                out.line(
+                    f"for (i64 k = 0; k < {size}; k++) {element} = {literal(start, buffer.dtype)};"
+                )
             end = f"chunk * {chunk_rows} + {chunk_rows}"
-            out.line(f"const i64 end = {f'lt_smaller({end}, {rows})' if rows % chunk_rows else end};")
+            out.line(
+                f"const i64 end = {f'lt_smaller({end}, {rows})' if rows % chunk_rows else end};"
+            )
             with out.block(f"for (i64 lo = chunk * {chunk_rows}; lo < end; lo += {block_rows})"):
                 is_ragged = rows % block_rows or chunk_rows % block_rows
-                out.line(f"const i64 hi = {f'lt_smaller(lo + {block_rows}, end)' if is_ragged else f'lo + {block_rows}'};")
+                out.line(
+                    f"const i64 hi = {f'lt_smaller(lo + {block_rows}, end)' if is_ragged else f'lo + {block_rows}'};"
+                )
                 for sweep in kernel.sweeps:
                     self._sweep(sweep)
 
@@ -170,11 +183,15 @@ class _KernelPrinter:
         tests = []
         for angle in angles:
             limit = ex.constant(2.0 ** (20 if angle.dtype.itemsize == 4 else 40), angle.dtype)
-            test = ex.apply("greater", np.dtype(bool), ex.apply("absolute", angle.dtype, angle), limit)
+            test = ex.apply(
+                "greater", np.dtype(bool), ex.apply("absolute", angle.dtype, angle), limit
+            )
             tests.append(ex.apply("cast", np.dtype("i4"), test))
         far = Buffer(-1, (), np.dtype("i4"))
         found = functools.reduce(functools.partial(ex.apply, "bitwise_or", far.dtype), tests)
-        search = Sweep(sweep.box, (Write(far, (), found, "maximum"),), frozenset(range(len(sweep.box))))
+        search = Sweep(
+            sweep.box, (Write(far, (), found, "maximum"),), frozenset(range(len(sweep.box)))
+        )
         with self._printer.block():
             self._out.line(f"i32 {far.name} = 0;")
             self._print(search, near=True)
@@ -192,13 +209,17 @@ class _Main(control.Resumable):
         self._front: Wavefront | None = None
         self.fronts = [each for each in walk(program.body) if isinstance(each, Wavefront)]
         kernels = [each for each in program.passes if isinstance(each, Kernel)]
-        self.scratch_bytes = max((_scratch_offsets(kernel)[1] for kernel in kernels), default=0)
+        self.scratch_bytes = max(
+            (scalar.scratch_offsets(kernel, ALIGNMENT)[1] for kernel in kernels), default=0
+        )
         calls = (each for each in program.passes if isinstance(each, Call))
         self.products = tuple(dict.fromkeys(call.product.dtype for call in calls))
 
     def body(self) -> None:
         if self.scratch_bytes:
-            self.out.line(f"char *scratch = state->scratch + (i64)member->rank * {self.scratch_bytes};")
+            self.out.line(
+                f"char *scratch = state->scratch + (i64)member->rank * {self.scratch_bytes};"
+            )
         if self.fronts:
             self.out.line("lt_queue queue;")
             self.out.line("queue.count = 0;")
@@ -235,7 +256,10 @@ class _Main(control.Resumable):
             out.line(f"{name}({', '.join([*(each for _, each, _ in parameters), *strip])});")
             return
         chunks = max(each.chunks for each in walk(front.body) if isinstance(each, Kernel))
-        packed = ", ".join(f"{{.{member} = {'(void *)' * (member == 'pointer')}{each}}}" for _, each, member in parameters)
+        packed = ", ".join(
+            f"{{.{member} = {'(void *)' * (member == 'pointer')}{each}}}"
+            for _, each, member in parameters
+        )
         out.line(f"queue.chunks = {chunks}, queue.periodic = {int(front.periodic)};")
         out.line(f"queue.tasks[queue.count++] = (lt_task){{{name}_task, {{{packed}}}}};")
         out.line(f"if (queue.count == {front.depth}) lt_flush(&queue, member);")
@@ -260,6 +284,8 @@ class _Main(control.Resumable):
         dtype = np.dtype("f8") if fold == "add" and result.dtype.kind == "f" else result.dtype
         step = Printer(self.out, _math).operation(fold, dtype, "total", f"{partials.slot.name}[k]")
         with self.out.block():
-            self.out.line(f"{value_type(dtype)} total = {literal(prim.identity(fold, dtype), dtype)};")
+            self.out.line(
+                f"{value_type(dtype)} total = {literal(prim.identity(fold, dtype), dtype)};"
+            )
             self.out.line(f"for (i32 k = 0; k < {partials.shape[0]}; k++) total = {step};")
             self.out.line(f"{result.name} = total;")

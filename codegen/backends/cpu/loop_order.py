@@ -35,7 +35,9 @@ def _divisions(sweep: Sweep, kernel: Kernel) -> int:
     exprs = toposort(sweep.values)
     tests = (guard for x in exprs for guard in ex.guards(x))
     indices = (*_addresses(sweep, kernel), *tests, *(x.index[0] for x in exprs if x.op == "index"))
-    return sum(isinstance(atom, ix.Quotient | ix.Remainder) for each in indices for atom in each.atoms())
+    return sum(
+        isinstance(atom, ix.Quotient | ix.Remainder) for each in indices for atom in each.atoms()
+    )
 
 
 def _resized(sweep: Sweep, lengths: dict[int, int]) -> Sweep:
@@ -48,7 +50,9 @@ def _merged(sweep: Sweep, kernel: Kernel) -> Sweep:
         outer, length = inner - 1, sweep.box[inner]
         if (outer in sweep.folded) == (inner in sweep.folded):
             both = ix.axis(outer, sweep.box[outer] * length)
-            joined = sweep.substitute({outer: ix.quotient(both, length), inner: ix.remainder(both, length)})
+            joined = sweep.substitute(
+                {outer: ix.quotient(both, length), inner: ix.remainder(both, length)}
+            )
             if _divisions(joined, kernel) <= _divisions(sweep, kernel):
                 sweep = _resized(joined, {outer: sweep.box[outer] * length, inner: 1})
     return sweep

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from codegen.options import Options
 from codegen.schedule import traffic
+from codegen.schedule.buffer import Buffers
 from codegen.schedule.program import Block, Call, Kernel, Partition, Sweep
 from codegen.schedule.target import Target
 
@@ -34,11 +35,20 @@ def _read(path: str) -> str:
 
 def usable_cores() -> int:
     """Those that the process may run on, within its cgroup's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
     legacy = "/sys/fs/cgroup/cpu/cpu.cfs_"
-    text = _read("/sys/fs/cgroup/cpu.max") or f"{_read(legacy + 'quota_us')} {_read(legacy + 'period_us')}"
+    text = (
+        _read("/sys/fs/cgroup/cpu.max")
+        or f"{_read(legacy + 'quota_us')} {_read(legacy + 'period_us')}"
+    )
     quota, _, period = text.partition(" ")
-    return min(cores, math.ceil(int(quota) / int(period))) if quota.isdigit() and period.isdigit() else cores
+    return (
+        min(cores, math.ceil(int(quota) / int(period)))
+        if quota.isdigit() and period.isdigit()
+        else cores
+    )
 
 
 def thread_limit() -> int:
@@ -68,7 +78,7 @@ def _row_bytes(sweep: Sweep) -> int:
     return math.prod(sweep.box[1:]) * sweep.width
 
 
-def _partition(kernel: Kernel, team: int, block_bytes: int | None = None) -> Kernel:
+def _partition(kernel: Kernel, team: int, _: Buffers, block_bytes: int | None = None) -> Kernel:
     sweeps, rows = kernel.sweeps, kernel.rows
     sums_columns = any(0 in sweep.folded and len(sweep.folded) < len(sweep.box) for sweep in sweeps)
     is_tuned = block_bytes is None

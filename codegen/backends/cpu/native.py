@@ -23,7 +23,16 @@ def flags(fastmath: bool) -> list[str]:
     is_x86 = platform.machine().lower() in ("x86_64", "amd64")
     host = ["-march=native", "-mprefer-vector-width=512"] if is_x86 else ["-mcpu=native"]
     vectors = "-ftree-vectorize", "-fopenmp-simd", "-fpeel-loops"
-    return ["-std=gnu11", "-O2", "-w", *host, *vectors, *_EXACT, *(_FAST if fastmath else ()), "-lm"]
+    return [
+        "-std=gnu11",
+        "-O2",
+        "-w",
+        *host,
+        *vectors,
+        *_EXACT,
+        *(_FAST if fastmath else ()),
+        "-lm",
+    ]
 
 
 _launcher: list[Callable[..., None]] = []
@@ -33,7 +42,9 @@ def launcher(compiler: Compiler) -> Callable[..., None]:
     """`lt_launch` of the process's one pool."""
     if not _launcher:
         pool = resources.files(__package__).joinpath("pool.c").read_text(encoding="utf-8")
-        source = PRELUDE.replace("#define bool _Bool\n", "") + library("team.h").needed_by(pool) + pool
+        source = (
+            PRELUDE.replace("#define bool _Bool\n", "") + library("team.h").needed_by(pool) + pool
+        )
         launch = compiler.load(source, ["-std=gnu11", "-O2", "-pthread"], counted=False).lt_launch
         launch.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int, ctypes.c_int
         launch.restype = None
@@ -46,8 +57,12 @@ def gemm_address(dtype: DType) -> int:
     """SciPy's BLAS is passed as a pointer, so nothing is linked and binaries stay cacheable."""
     from scipy.linalg import cython_blas
 
-    capsule = cython_blas.__pyx_capi__[{"f": "s", "d": "d", "F": "c", "D": "z"}[dtype.char] + "gemm"]
-    name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+    capsule = cython_blas.__pyx_capi__[
+        {"f": "s", "d": "d", "F": "c", "D": "z"}[dtype.char] + "gemm"
+    ]
+    name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+        ("PyCapsule_GetName", ctypes.pythonapi)
+    )
     pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     return int(pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name(capsule)))
 

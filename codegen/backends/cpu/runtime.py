@@ -37,7 +37,9 @@ class CpuExecutable:
     def _build(self, unit: Unit) -> _Binary:
         library = self._compiler.load(unit.source, native.flags(self._options.fastmath))
         pace = planning.Pace(0 if self._options.stress else FIRST_FUEL)
-        return _Binary(self.program, unit, self._types, library, native.launcher(self._compiler), pace)
+        return _Binary(
+            self.program, unit, self._types, library, native.launcher(self._compiler), pace
+        )
 
     @functools.cached_property
     def _binary(self) -> _Binary:
@@ -66,7 +68,9 @@ class _Workspace:
         arena_bytes = program.memory.arena_bytes
         self.arena = native.placed(arena_bytes + program.team * unit.scratch_bytes, 0)
         base = address(self.arena)
-        self.pointers = [base + offset for offset in (*program.memory.offsets.values(), arena_bytes)]
+        self.pointers = [
+            base + offset for offset in (*program.memory.offsets.values(), arena_bytes)
+        ]
         self.pointers += map(native.gemm_address, unit.products)
         self.state = (ctypes.c_int64 * unit.cells)()
         self.filled = len(HEADER) + len(program.slots) + 1 + len(unit.products)

@@ -68,17 +68,23 @@ class SweepPrinter:
         scale = f" * {self._row_length}" * (self._row_length > 1)
         start = f"lt_larger(lo{scale}, {piece.start})" if piece.start else f"lo{scale}"
         is_last = piece.stop == self._sweep.box[0]
-        return _Span(start, f"hi{scale}" if is_last else f"lt_smaller(hi{scale}, {piece.stop})", None)
+        return _Span(
+            start, f"hi{scale}" if is_last else f"lt_smaller(hi{scale}, {piece.stop})", None
+        )
 
     def _whole(self, axis: int) -> _Span:
         return self._span(axis, range(self._sweep.box[axis]))
 
     def _length(self, axis: int) -> int:
-        return self._sweep.box[axis] if axis else self._kernel.partition.block_rows * self._row_length
+        return (
+            self._sweep.box[axis] if axis else self._kernel.partition.block_rows * self._row_length
+        )
 
     @contextlib.contextmanager
     def _loop(self, axis: int, span: _Span, sweep: Sweep) -> Iterator[None]:
-        with self._printer.block(f"for (i64 i{axis} = {span.start}; i{axis} < {span.stop}; i{axis}++)"):
+        with self._printer.block(
+            f"for (i64 i{axis} = {span.start}; i{axis} < {span.stop}; i{axis}++)"
+        ):
             self._open.append(axis)
             self._printer.hoist(sweep.values, self._open)
             yield
@@ -113,7 +119,9 @@ class SweepPrinter:
     def _point(self, sweep: Sweep) -> None:
         """The body for one element: all its loads, then its stores and accumulations."""
         printer = self._printer
-        for k, (write, value) in enumerate(zip(sweep.writes, printer.values(sweep.values), strict=True)):
+        for k, (write, value) in enumerate(
+            zip(sweep.writes, printer.values(sweep.values), strict=True)
+        ):
             if write.fold:
                 self._fold(write, f"{self._accumulators[k]}[lane]", value)
             else:
@@ -129,7 +137,9 @@ class SweepPrinter:
             write = self._sweep.writes[k]
             self._out.line(f"{memory_type(write.buffer.dtype)} {name}[{count}];")
             self._out.line("LT_SIMD")
-            self._out.line(f"for (i32 lane = 0; lane < {count}; lane++) {name}[lane] = {_identity(write)};")
+            self._out.line(
+                f"for (i32 lane = 0; lane < {count}; lane++) {name}[lane] = {_identity(write)};"
+            )
 
     # Maps, and reductions along the vector axis
 
@@ -144,7 +154,9 @@ class SweepPrinter:
                 self._nest(sweep, axes, split, "lanes")
         elif axes:
             whole = range(sweep.box[axes[0]])
-            for piece in loop_order.outer_pieces(sweep, axes[0]) if split or not axes[0] else [whole]:
+            for piece in (
+                loop_order.outer_pieces(sweep, axes[0]) if split or not axes[0] else [whole]
+            ):
                 part = sweep.within(axes[0], piece)
                 with self._loop(axes[0], self._span(axes[0], piece), part):
                     self._nest(part, axes[1:], split and 8 * len(piece) >= len(whole), level)
@@ -155,7 +167,9 @@ class SweepPrinter:
         axis = self._vector
         pieces = [range(sweep.box[axis])]
         if split or not axis:
-            pieces = list((loop_order.vector_pieces if axis else loop_order.outer_pieces)(sweep, axis))
+            pieces = list(
+                (loop_order.vector_pieces if axis else loop_order.outer_pieces)(sweep, axis)
+            )
         for piece in pieces:
             part, span = sweep.within(axis, piece), self._span(axis, piece)
             if not self._folds:
@@ -165,8 +179,15 @@ class SweepPrinter:
                 self._accumulate(part, span)
             else:  # too long for one running sum
                 run = self._printer.fresh("run")
-                with self._printer.block(f"for (i64 {run} = {span.start}; {run} < {span.stop}; {run} += {RUN})"), self._accumulating():
-                    self._accumulate(part, _Span(run, f"lt_smaller({run} + {RUN}, {span.stop})", None))
+                with (
+                    self._printer.block(
+                        f"for (i64 {run} = {span.start}; {run} < {span.stop}; {run} += {RUN})"
+                    ),
+                    self._accumulating(),
+                ):
+                    self._accumulate(
+                        part, _Span(run, f"lt_smaller({run} + {RUN}, {span.stop})", None)
+                    )
 
     def _accumulate(self, sweep: Sweep, span: _Span) -> None:
         for first, count in self._strips(span, self._lanes):
@@ -177,9 +198,14 @@ class SweepPrinter:
     def _totals(self, sweep: Sweep) -> Iterator[dict[int, str]]:
         is_one_run = math.prod(self._length(k) for k in sweep.folded) <= RUN
         names = {k: self._printer.fresh("total") for k in self._folds}
-        self._total_types = {k: sweep.writes[k].buffer.dtype if is_one_run else _wider(sweep.writes[k]) for k in names}
+        self._total_types = {
+            k: sweep.writes[k].buffer.dtype if is_one_run else _wider(sweep.writes[k])
+            for k in names
+        }
         for k, name in names.items():
-            self._out.line(f"{value_type(self._total_types[k])} {name} = {_identity(sweep.writes[k])};")
+            self._out.line(
+                f"{value_type(self._total_types[k])} {name} = {_identity(sweep.writes[k])};"
+            )
         yield names
         for k, name in names.items():
             write = sweep.writes[k]
@@ -194,7 +220,9 @@ class SweepPrinter:
         """Opens the accumulators, and afterwards folds them in halves into the running totals."""
         length, width = self._length(self._vector), max(self._sweep.width, 4)
         count = ACCUMULATOR_BYTES // width
-        while count > 1 and (length < count or (length < 4 * count and count > loop_order.lanes(self._sweep))):
+        while count > 1 and (
+            length < count or (length < 4 * count and count > loop_order.lanes(self._sweep))
+        ):
             count //= 2
         self._lanes = count
         with self._printer.block():
@@ -225,7 +253,9 @@ class SweepPrinter:
             step = min(max(math.isqrt(length) // 2, 8), 64)
             if length > 2 * step:
                 run = printer.fresh("run")
-                opened.enter_context(printer.block(f"for (i64 {run} = 0; {run} < {length}; {run} += {step})"))
+                opened.enter_context(
+                    printer.block(f"for (i64 {run} = 0; {run} < {length}; {run} += {step})")
+                )
                 spans[folded[0]] = _Span(run, f"lt_smaller({run} + {step}, {length})", None)
                 is_first = f"!{run}"
             for first, count in self._strips(self._whole(axis), width):
@@ -241,7 +271,13 @@ class SweepPrinter:
                         element = printer.element(write.buffer, write.index)
                         if is_first != "1":
                             before = printer.fresh("t")
-                            start = element if is_first == "0" else f"{is_first} ? {_identity(write)} : {element}"
-                            self._out.line(f"const {value_type(write.buffer.dtype)} {before} = {start};")
+                            start = (
+                                element
+                                if is_first == "0"
+                                else f"{is_first} ? {_identity(write)} : {element}"
+                            )
+                            self._out.line(
+                                f"const {value_type(write.buffer.dtype)} {before} = {start};"
+                            )
                             self._fold(write, f"{name}[lane]", before)
                         self._out.line(f"{element} = {name}[lane];")

@@ -66,6 +66,14 @@ class SimArray:
         copied._allocation.bytes[:] = self._allocation.bytes
         return copied
 
+    def reshape(self, shape: int | tuple[int, ...]) -> "SimArray":
+        sizes = self._device._contents(self).reshape(shape).shape
+        return SimArray(self._device, self._allocation, sizes, self.dtype)
+
+    def view(self, dtype: np.dtype[Any]) -> "SimArray":
+        sizes = self._device._contents(self).view(dtype).shape
+        return SimArray(self._device, self._allocation, sizes, np.dtype(dtype))
+
     def __dlpack_device__(self) -> tuple[int, int]:
         return _DLPACK_EXTENSION, 0
 

@@ -1,0 +1,118 @@
+"""The forms in which a device runs a Program's loops, and the cost model that chooses one."""
+
+from __future__ import annotations
+
+import abc
+import functools
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from codegen.backends import planning
+from codegen.backends.cuda import persistent
+from codegen.backends.cuda.device import Device, DeviceArray, Properties
+from codegen.backends.cuda.target import THREADS
+from codegen.emit.control import RESUME
+from codegen.options import Options
+from codegen.schedule import traffic
+from codegen.schedule.program import Call, Kernel, Loop, Program, walk
+
+# The bytes that an average kernel moves. One multiprocessor gets through the first in the time of
+# a grid barrier, about 1.2 us. At the second a kernel outlasts a graph node's launch several times.
+ONE_BLOCK_BYTES = 1 << 16
+PERSISTENT_BYTES = 1 << 23
+
+FIRST_FUEL = 4_000_000
+
+Cells = NDArray[np.int64]
+Start = Callable[[DeviceArray], Cells]  # uploads the first state into an array, and gives it
+
+
+class Choice(NamedTuple):
+    form: str
+    why: str
+
+
+def _mean_bytes(program: Program) -> float:
+    passes = list(traffic.weighted_passes(program.body))
+    total = sum(traffic.pass_bytes(each) * runs for each, runs in passes)
+    return total / max(sum(runs for _, runs in passes), 1)
+
+
+def choose(program: Program, properties: Properties, forced: str | None) -> Choice:
+    loops = [each for each in walk(program.body) if isinstance(each, Loop)]
+    if not loops:
+        return Choice("launches", "there is no loop")
+    if any(isinstance(each, Call) for loop in loops for each in walk(loop.body)):
+        return Choice("launches", "cuBLAS can be neither called from a kernel nor captured")
+    has_calls = any(isinstance(each, Call) for each in program.passes)
+    is_small = _mean_bytes(program) <= PERSISTENT_BYTES
+    if has_calls and (forced == "persistent" or not forced):
+        return Choice("graph", "the program calls cuBLAS, which a kernel cannot")
+    if forced:
+        return Choice(forced, "LAZYTENSOR_CUDA_LOOP says so")
+    if _mean_bytes(program) > ONE_BLOCK_BYTES and not properties.cooperative:
+        return Choice("graph", "the device has no cooperative launch")
+    if is_small:
+        return Choice("persistent", "its kernels are so short that launching them would dominate")
+    return Choice(
+        "graph", "its kernels are long enough to gain from grids and registers of their own"
+    )
+
+
+class Form(abc.ABC):
+    """Runs a Program whose arrays are in place."""
+
+    source: str
+    cells: int  # of the state
+    names: list[str]
+    description: str
+    syncs_per_iteration: float
+
+    def __init__(self, program: Program, options: Options, device: Device, counted: bool) -> None:
+        self.program, self.options, self.device, self._counted = program, options, device, counted
+
+    @functools.cached_property
+    def kernels(self) -> dict[str, Any]:
+        fastmath = self.options.fastmath
+        loaded = self.device.load(self.source, self.names, fastmath=fastmath, counted=self._counted)
+        return dict(zip(self.names, loaded, strict=True))
+
+    def new_state(self) -> DeviceArray:
+        """With room behind it for scalar arguments, so that one upload brings them all."""
+        cells = self.cells + self.cells % 2 + 2 * len(self.program.arguments)
+        return self.device.empty((cells,), np.dtype(np.int64))
+
+    @abc.abstractmethod
+    def run(self, start: Start, must_read: bool) -> Cells:
+        """Gives the last state that the host saw, which is the final one if it `must_read`."""
+
+
+class Persistent(Form):
+    syncs_per_iteration = 0.0
+
+    def __init__(self, program: Program, options: Options, device: Device, counted: bool) -> None:
+        super().__init__(program, options, device, counted)
+        (self.source, self.cells), self.names = persistent.emit(program, options), [persistent.NAME]
+        is_tiny = _mean_bytes(program) <= ONE_BLOCK_BYTES and not options.stress
+        chunks = (each.chunks for each in program.passes if isinstance(each, Kernel))
+        self._most = 1 if is_tiny or not device.properties.cooperative else max(chunks, default=1)
+        team = "one block" if self._most == 1 else "a cooperative grid"
+        self.description = f"one persistent kernel on {team}"
+        self._pace = planning.Pace(0 if options.stress else FIRST_FUEL)
+
+    def run(self, start: Start, must_read: bool) -> Cells:
+        device, kernel = self.device, self.kernels[persistent.NAME]
+        start(state := self.new_state())
+        blocks = min(self._most, device.resident_blocks(kernel, THREADS))
+        while True:
+            began = time.perf_counter()
+            arguments = np.uintp(device.address(state)), np.int64(self._pace.fuel)
+            device.launch(kernel, blocks, THREADS, arguments, cooperative=blocks > 1)
+            cells = device.download(state)
+            if not cells[RESUME]:
+                return cells
+            self._pace.learn(began)

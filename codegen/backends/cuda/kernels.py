@@ -1,0 +1,300 @@
+"""Prints a Kernel as a device function. Every form of loop calls the same one, so all agree."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from codegen.backends.cuda.device import ALIGNMENT
+from codegen.backends.cuda.mapping import MAX_PACKED_COST, choose_mapping, pack_of
+from codegen.backends.cuda.target import THREADS
+from codegen.emit import control, outline
+from codegen.emit.scalar import Printer, literal, memory_type, scratch_offsets, value_type
+from codegen.emit.text import Source
+from codegen.graph import primitives as prim
+from codegen.graph.node import DType
+from codegen.schedule import expr as ex
+from codegen.schedule import index as ix
+from codegen.schedule.buffer import Buffer
+from codegen.schedule.expr import Expr
+from codegen.schedule.index import Index
+from codegen.schedule.program import Kernel, Sweep, Write
+
+LOADS_IN_FLIGHT = 8
+MAX_HELD = 32  # accumulators that a thread keeps in registers from block to block
+
+
+def math_name(name: str, dtype: DType) -> str:
+    return name + "f" * (dtype.itemsize == 4)
+
+
+def fold_call(
+    printer: Printer, fold: str, dtype: DType, value: str, count: int, stride: int
+) -> str:
+    kind = value_type(dtype)
+    step = (
+        f"[]({kind} a, {kind} b) -> {kind} {{ return {printer.operation(fold, dtype, 'a', 'b')}; }}"
+    )
+    return f"lt_fold<{count}, {stride}>({value}, {step})" if count > 1 else value
+
+
+def call(kernel: Kernel, name: str) -> str:
+    arguments = [buffer.name for buffer, _ in control.parameters(kernel)]
+    return f"{name}({', '.join(arguments + ['scratch'] * bool(kernel.scratch))});"
+
+
+def scratch_bytes(kernel: Kernel) -> int:
+    return scratch_offsets(kernel, ALIGNMENT)[1]
+
+
+def _integer(count: int) -> str:
+    return "i32" if count < 2**30 else "i64"
+
+
+def print_kernel(out: Source, kernel: Kernel, name: str, vectorise: bool) -> None:
+    # No `__restrict__`: within a persistent kernel, these arrays do change.
+    declared = [
+        "const " * (bool(buffer.shape) and not is_written) + control.declaration(buffer)
+        for buffer, is_written in control.parameters(kernel)
+    ]
+    for sweep in kernel.sweeps:
+        out.line(f"// {outline.sweep_summary(sweep)}")
+    printer = Printer(out, math_name, kernel)
+    sweeps = [_SweepPrinter(printer, kernel, sweep, vectorise) for sweep in kernel.sweeps]
+    (chunk_rows, block_rows), rows = kernel.partition, kernel.rows
+    per_chunk, whole, blocks = chunk_rows // block_rows, rows // block_rows, -(-rows // block_rows)
+    kind = _integer(blocks)
+
+    def block(number: Index, header: str = "") -> None:
+        printer.first_row = number.times(block_rows)
+        with printer.block(header):
+            for sweep in sweeps:
+                sweep.block(number)
+                if len(sweeps) > 1:
+                    out.line("__syncthreads();")
+
+    with out.block(
+        f"LT_INLINE void {name}({', '.join(declared + ['char *scratch'] * bool(kernel.scratch))})"
+    ):
+        for buffer, _ in control.parameters(kernel):
+            if buffer.shape:
+                out.line(f"__builtin_assume(__isGlobal({buffer.name}));")
+        for buffer, offset in scratch_offsets(kernel, ALIGNMENT)[0].items():
+            out.line(
+                f"{control.declaration(buffer)} = ({memory_type(buffer.dtype)} *)(scratch + {offset});"
+            )
+        out.line("const i32 thread = threadIdx.x;")
+        with out.block(
+            f"for ({kind} chunk = blockIdx.x; chunk < {kernel.chunks}; chunk += gridDim.x)"
+        ):
+            for sweep in sweeps:
+                sweep.begin_chunk()
+            bound = f"block < chunk * {per_chunk} + {per_chunk}" + f" && block < {blocks}" * bool(
+                blocks % per_chunk
+            )
+            if per_chunk == 1:
+                out.line(f"const {kind} block = chunk;")
+            with (
+                out.block(f"for ({kind} block = chunk * {per_chunk}; {bound}; block++)")
+                if per_chunk > 1
+                else contextlib.nullcontext()
+            ):
+                if whole:
+                    block(ix.axis(ix.BLOCK, whole), f"if (block < {whole})" * (whole < blocks))
+                if whole < blocks:  # the last block is short, and alone pays for bounds checks
+                    block(ix.fixed(whole), "else" * bool(whole))
+            for sweep in sweeps:
+                sweep.end_chunk()
+    out.line()
+
+
+class _SweepPrinter:
+    def __init__(self, printer: Printer, kernel: Kernel, sweep: Sweep, vectorise: bool) -> None:
+        self._printer, self._out, self._kernel, self._sweep = printer, printer.out, kernel, sweep
+        m = self._mapping = choose_mapping(sweep, kernel, vectorise)
+        self._sums = {
+            k: printer.fresh("sums") for k, write in enumerate(sweep.writes) if write.fold
+        }
+        self._passes = -(-m.items // m.item_threads)
+        self._spans_blocks = 0 in sweep.folded and len(set(kernel.partition)) > 1
+        self._is_held = (
+            self._spans_blocks and self._passes * m.item_pack * len(self._sums) <= MAX_HELD
+        )
+        fast = m.term_threads if m.terms_are_contiguous else m.item_threads
+        threads = ("thread", "0") if fast == THREADS else (f"thread % {fast}", f"thread / {fast}")
+        self._item_thread, self._term_thread = threads[::-1] if m.terms_are_contiguous else threads
+
+    def begin_chunk(self) -> None:
+        if self._is_held:
+            self._clear(self._passes)
+
+    def end_chunk(self) -> None:
+        if self._is_held:
+            with self._each_pass() as item:
+                self._finish(ix.ZERO, item)
+
+    def block(self, number: Index) -> None:
+        m = self._mapping
+        if not self._sums:
+            with self._strided(ix.ITEM, self._item_thread, m.item_threads, m.items) as items:
+                self._points(number, [(item, ix.ZERO) for item in items])
+            return
+        with self._each_pass() as item:
+            if not self._is_held:
+                self._clear(1)
+            with self._printer.block(f"if (item < {m.items})" * bool(m.items % m.item_threads)):
+                with self._strided(ix.TERM, self._term_thread, m.term_threads, m.terms) as terms:
+                    self._points(number, [(item, term) for term in terms])
+            if not self._is_held:
+                self._finish(number, item)
+
+    @contextlib.contextmanager
+    def _each_pass(self) -> Iterator[Index]:
+        """All threads make every pass, as a fold needs them all."""
+        m, kind = self._mapping, _integer(self._mapping.items)
+        self._out.line("#pragma unroll" if self._is_held else "#pragma unroll 1")
+        with self._printer.block(f"for ({kind} pass = 0; pass < {self._passes}; pass++)"):
+            self._out.line(f"const {kind} item = pass * {m.item_threads} + {self._item_thread};")
+            yield ix.axis(ix.ITEM, m.items)
+
+    @contextlib.contextmanager
+    def _strided(self, axis: int, first: str, step: int, count: int) -> Iterator[list[Index]]:
+        """A thread's loop, unrolled by hand so that loads are issued ahead of stores."""
+        sweep, name = self._sweep, ix.AXIS_NAMES[axis]
+        loads = sum(len(each.axes) == len(sweep.box) for each in sweep.loads)
+        cost = ex.cost(sweep.values) * self._mapping.pack
+        most = max(
+            n
+            for n in (1, 2, 4)
+            if n == 1 or (n * loads <= LOADS_IN_FLIGHT and n * cost <= MAX_PACKED_COST // 2)
+        )
+        copies = max(n for n in (1, 2, 4) if n == 1 or (n <= most and count % (n * step) == 0))
+        self._out.line(f"#pragma unroll {most // copies}")
+        header = (
+            f"for ({_integer(count)} {name} = {first}; {name} < {count}; {name} += {copies * step})"
+        )
+        with self._printer.block(header):
+            yield [ix.axis(axis, count - (copies - 1) * step).plus(k * step) for k in range(copies)]
+
+    def _sum(self, write: int, lane: int) -> str:
+        return f"{self._sums[write]}[{'pass' if self._is_held else 0}][{lane % self._mapping.item_pack}]"
+
+    def _clear(self, passes: int) -> None:
+        for k, name in self._sums.items():
+            write, pack = self._sweep.writes[k], self._mapping.item_pack
+            row = "{" + ", ".join([literal(_identity(write), write.buffer.dtype)] * pack) + "}"
+            kind = value_type(write.buffer.dtype)
+            self._out.line(f"{kind} {name}[{passes}][{pack}] = {{{', '.join([row] * passes)}}};")
+
+    def _element(self, block: Index, item: Index, term: Index, lane: int) -> tuple[Sweep, Expr]:
+        """The sweep at one element, and whether that element's row exists."""
+        axes = self._mapping.axes(block, item, term, lane)
+        return self._sweep.substitute(axes), ex.is_below(axes[0], self._kernel.rows)
+
+    def _points(self, block: Index, packs: Sequence[tuple[Index, Index]]) -> None:
+        printer, stores, folds = self._printer, [], []
+        for item, term in packs:
+            for lane in range(self._mapping.pack):
+                sweep, exists = self._element(block, item, term, lane)
+                for k, write in enumerate(sweep.writes):
+                    if write.fold:
+                        start = ex.constant(_identity(write), write.buffer.dtype)
+                        value = ex.apply("where", start.dtype, exists, write.value, start)
+                        folds.append((write._replace(value=value), self._sum(k, lane)))
+                    else:
+                        stores.append((write, exists))
+        values = [write.value for write, _ in (*stores, *folds)]
+        self._load_packs(values)
+        printer.values(values)
+        self._store([(write, printer.value(write.value), exists) for write, exists in stores])
+        for write, total in folds:
+            assert write.fold
+            step = printer.operation(
+                write.fold, write.buffer.dtype, total, printer.value(write.value)
+            )
+            self._out.line(f"{total} = {step};")
+
+    def _pack_of(self, buffer: Buffer, index: ix.Indices) -> tuple[Index, int] | None:
+        if buffer in self._kernel.scratch:
+            return None
+        return pack_of(buffer, self._printer.flat(buffer, index), self._mapping.pack)
+
+    def _load_packs(self, values: Sequence[Expr]) -> None:
+        printer = self._printer
+        packs: dict[tuple[Buffer, Index, str], dict[Expr, int]] = defaultdict(dict)
+        for load in ex.loads(values):
+            if load.index and (found := self._pack_of(load.payload, load.index)):
+                packs[load.payload, found[0], printer.all_negative(ex.guards(load))][load] = found[
+                    1
+                ]
+        for (buffer, start, inside), lanes in packs.items():
+            if len(lanes) > 1:
+                kind, name = (
+                    f"lt_pack<{memory_type(buffer.dtype)}, {self._mapping.pack}>",
+                    printer.fresh("p"),
+                )
+                fetch = f"*(const {kind} *)&{buffer.slot.name}[{printer.index(start)}]"
+                self._out.line(
+                    f"{kind} {name} = {{}};" if inside else f"const {kind} {name} = {fetch};"
+                )
+                if inside:
+                    self._out.line(f"if ({inside}) {name} = {fetch};")
+                cast = "(bool)" * (buffer.dtype.kind == "b")
+                printer.names |= {load: f"{cast}{name}.at[{lane}]" for load, lane in lanes.items()}
+
+    def _store(self, stores: Sequence[tuple[Write, str, Expr]]) -> None:
+        printer, pack = self._printer, self._mapping.pack
+        groups: dict[tuple[Buffer, Index | int, str], dict[int, tuple[Write, str]]] = defaultdict(
+            dict
+        )
+        for number, (write, value, exists) in enumerate(stores):
+            target = ex.load(write.buffer, write.index)
+            if target.op == "load" and (exists.op != "const" or exists.value):
+                inside = printer.all_negative([*ex.guards(exists), *ex.guards(target)])
+                start, lane = self._pack_of(write.buffer, write.index) or (number, 0)
+                groups[write.buffer, start, inside][lane] = write, value
+        for (buffer, start, inside), lanes in groups.items():
+            guard = f"if ({inside}) " * bool(inside)
+            if isinstance(start, Index) and len(lanes) == pack:
+                kind = f"lt_pack<{memory_type(buffer.dtype)}, {pack}>"
+                values = ", ".join(
+                    f"({memory_type(buffer.dtype)}){lanes[k][1]}" for k in range(pack)
+                )
+                self._out.line(
+                    f"{guard}*({kind} *)&{buffer.slot.name}[{printer.index(start)}] = {kind}{{{{{values}}}}};"
+                )
+            else:
+                for write, value in lanes.values():
+                    self._out.line(f"{guard}{printer.element(buffer, write.index)} = {value};")
+
+    def _finish(self, block: Index, item: Index) -> None:
+        """Folds the threads' sums, and has the first thread of each item store the result."""
+        printer, m, stores = self._printer, self._mapping, []
+        stride = 1 if m.terms_are_contiguous else m.item_threads
+        for lane in range(m.item_pack):
+            sweep, exists = self._element(block, item, ix.ZERO, lane)
+            for k in self._sums:
+                write, total = sweep.writes[k], self._sum(k, lane)
+                assert write.fold
+                if m.term_threads > 1:
+                    folded = fold_call(
+                        printer, write.fold, write.buffer.dtype, total, m.term_threads, stride
+                    )
+                    self._out.line(f"{total} = {folded};")
+                stores.append((write, total, exists))
+        with printer.block(f"if ({self._term_thread} == 0 && item < {m.items})"):
+            if self._spans_blocks and not self._is_held:
+                chunk_rows, block_rows = self._kernel.partition
+                for write, total, _ in stores:
+                    assert write.fold
+                    step = printer.operation(
+                        write.fold, write.buffer.dtype, printer.element(*write[:2]), total
+                    )
+                    self._out.line(f"if (block % {chunk_rows // block_rows}) {total} = {step};")
+            self._store(stores)
+
+
+def _identity(write: Write) -> object:
+    assert write.fold
+    return prim.identity(write.fold, write.buffer.dtype)

@@ -1,0 +1,140 @@
+"""Prints the launches of `steps.py` as kernels.
+
+Each reads one copy of the state and, if its prologue changes anything, writes the other: its later
+blocks may start after its first has finished.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from codegen.backends.cuda import kernels, unit
+from codegen.backends.cuda.steps import Launch, Scalar, Step, all_steps
+from codegen.emit import control
+from codegen.emit.scalar import Printer
+from codegen.emit.text import Source
+from codegen.options import Options
+from codegen.schedule.buffer import Buffer
+from codegen.schedule.program import Check, If, Loop, Program, Swap, accesses
+
+# After the slots: the construct that is being skipped, and the iterations that a loop may yet make.
+SKIP, REMAINING = range(2)
+
+
+def emit(program: Program, steps: Sequence[Step], options: Options) -> tuple[str, int]:
+    """The source, in which each kernel takes (const State *, State *), and the cells of a state."""
+    out = Source()
+    launches = [step for step in all_steps(steps) if isinstance(step, Launch)]
+    kept = _kept_scalars(launches)
+    fields = [*map(control.declaration, program.slots), "i64 skip", "i64 remaining"]
+    cells = control.declare_state(out, [*fields, *map(control.declaration, kept)])
+    unit.print_kernels(out, program, options)
+    printer = _LaunchPrinter(out, program, kernels.math_name)
+    for launch in launches:
+        printer.launch(launch, kept)
+    return unit.finished(out), cells
+
+
+def _uses(launch: Launch) -> list[tuple[Buffer, bool]]:
+    """The slots and scalars that it touches, in order, each with whether it changes the variable."""
+    found: list[tuple[Buffer, bool]] = []
+    for piece in launch.prologue:
+        statement = piece.statement
+        reads, writes = accesses(statement)
+        counters = [loop.counter for loop in (*piece.after, statement) if isinstance(loop, Loop)]
+        found += [(buffer.slot, False) for buffer in (*counters, *reads)]
+        # A statement that is skipped leaves the old value, so a write needs that too.
+        found += [(buffer.slot, not buffer.shape) for buffer in writes]
+        found += (
+            [(buffer.slot, True) for buffer in statement] if isinstance(statement, Swap) else []
+        )
+    if launch.kernel:
+        found += [(buffer, False) for buffer, _ in control.parameters(launch.kernel)]
+    return found
+
+
+def _kept_scalars(launches: Sequence[Launch]) -> list[Buffer]:
+    """Those that pass from one launch to another, or to the same one in the next iteration."""
+    first: dict[Buffer, Launch] = {}
+    kept = set()
+    for launch in launches:
+        for buffer, is_written in _uses(launch):
+            if first.get(buffer, launch) is not launch or (buffer not in first and not is_written):
+                kept.add(buffer)
+            first.setdefault(buffer, launch)
+    return sorted(buffer for buffer in kept if not buffer.shape)
+
+
+class _LaunchPrinter(unit.CudaStatements):
+    def fail(self, number: int) -> str:
+        return f"{{ status = {number}; skip = -1; }}"
+
+    def launch(self, launch: Launch, kept: Sequence[Buffer]) -> None:
+        out, uses = self.out, _uses(launch)
+        with out.block(f"{unit.ENTRY} {launch.name}(const State *state, State *next)"):
+            unit.declare_scratch(out, [launch.kernel])
+            for buffer in dict.fromkeys(buffer for buffer, _ in uses):
+                is_kept = buffer.shape or buffer in kept
+                out.line(
+                    f"{control.declaration(buffer)} = {f'state->{buffer.name}' if is_kept else 0};"
+                )
+            out.line(
+                "i64 status = state->status, skip = state->skip, remaining = state->remaining;"
+            )
+            if launch.prologue:
+                self._prologue(launch.prologue)
+                changed = (
+                    b.name for b, is_written in uses if is_written and (b.shape or b in kept)
+                )
+                self._save(["status", "skip", "remaining", *dict.fromkeys(changed)])
+            if launch.kernel:
+                out.line(
+                    f"if (!skip) {kernels.call(launch.kernel, self.program.passes[launch.kernel])}"
+                )
+        out.line()
+
+    def _prologue(self, pieces: Sequence[Scalar]) -> None:
+        def run(piece: Scalar) -> object:
+            """Equal for neighbours that can share one test of `skip`."""
+            return (
+                piece.after,
+                piece if piece.edge or isinstance(piece.statement, Check) else None,
+            )
+
+        for _, group in itertools.groupby(pieces, run):
+            first, *rest = group
+            tests = [f"{loop.counter.name} >= 0" for loop in first.after]
+            tests += ["!skip"] * (first.edge not in ("else", "leave"))
+            with self.out.block(f"if ({' && '.join(tests)})" * bool(tests)):
+                for piece in first, *rest:
+                    self._edge(piece) if piece.edge else self.scalar_statement(piece.statement)
+
+    def _edge(self, piece: Scalar) -> None:
+        out, statement, number = self.out, piece.statement, piece.number
+        value = Printer(out, self.math_name).value
+        if piece.edge == "leave":
+            out.line(f"if (skip == {number}) skip = 0;")
+        elif piece.edge == "else":
+            out.line(f"skip = skip == {number} ? 0 : skip ? skip : {number};")
+        elif isinstance(statement, If):
+            out.line(f"if (!{value(statement.condition)}) skip = {number};")
+        elif isinstance(statement, Loop) and piece.edge == "enter":
+            out.line(f"{statement.counter.name} = -1;")
+        elif isinstance(statement, Loop):
+            counter = statement.counter.name
+            out.line(f"{counter}++;")
+            out.line(
+                f"if ({self.continues(statement)}) remaining = {value(statement.count)} - {counter};"
+            )
+            out.line(f"else skip = {number};")
+
+    def _save(self, names: Sequence[str]) -> None:
+        out = self.out
+        with out.block("if (blockIdx.x == 0)"):
+            with out.block("for (u32 k = threadIdx.x; k < sizeof(State) / 8; k += LT_THREADS)"):
+                out.line("((u64 *)next)[k] = ((const u64 *)state)[k];")
+            out.line("__syncthreads();")
+            with out.block("if (threadIdx.x == 0)"):
+                for name in names:
+                    out.line(f"next->{name} = {name};")

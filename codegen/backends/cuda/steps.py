@@ -1,0 +1,128 @@
+"""Cuts a Program into launches that the host can queue without looking at any result.
+
+Scalar statements become the prologue of the next kernel. Control flow becomes a word of the state,
+`skip`, which names the loop that has ended or the branch that is not taken; while it is set, each
+launch does nothing. So the host may queue iterations that turn out not to be needed.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from codegen.schedule.program import (
+    Barrier,
+    Block,
+    Call,
+    If,
+    Kernel,
+    Loop,
+    Program,
+    Rename,
+    Statement,
+    accesses,
+    walk,
+)
+
+
+@dataclass(frozen=True)
+class Scalar:
+    """One piece of a prologue: a statement, or an edge of the loop or branch `number`."""
+
+    statement: Statement
+    edge: str = ""  # enter, test, else or leave
+    number: int = 0
+    after: tuple[Loop, ...] = ()  # it ends an iteration of these, and is run as the next begins
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    name: str
+    prologue: tuple[Scalar, ...]
+    kernel: Kernel | None
+
+
+@dataclass(frozen=True, eq=False)
+class HostLoop:
+    loop: Loop
+    body: tuple[Step, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class HostIf:
+    """A branch that holds a loop or a library call, and so needs the host to know the way."""
+
+    number: int
+    then: tuple[Step, ...]
+    otherwise: tuple[Step, ...]
+
+
+Step = Launch | Call | HostLoop | HostIf
+_Piece = Scalar | Kernel | Call | HostLoop | HostIf
+
+
+def all_steps(steps: Sequence[Step]) -> Iterator[Step]:
+    for step in steps:
+        yield step
+        if isinstance(step, HostLoop):
+            yield from all_steps(step.body)
+        elif isinstance(step, HostIf):
+            yield from all_steps((*step.then, *step.otherwise))
+
+
+def cut(program: Program) -> tuple[Step, ...]:
+    constructs, scalar_launches = itertools.count(1), itertools.count()
+
+    def pieces(block: Block) -> Iterator[_Piece]:
+        for statement in block:
+            if isinstance(statement, Loop):
+                yield from loop_pieces(statement, next(constructs))
+            elif isinstance(statement, If):
+                yield from branch_pieces(statement, next(constructs))
+            elif not isinstance(statement, Rename):
+                yield statement if isinstance(statement, Kernel | Call) else Scalar(statement)
+
+    def loop_pieces(loop: Loop, number: int) -> Iterator[_Piece]:
+        body, tail = list(pieces(loop.body)), []
+        while body and isinstance(last := body[-1], Scalar):
+            tail.append(replace(last, after=(*last.after, loop)))
+            body.pop()
+        yield Scalar(loop, "enter", number)
+        yield HostLoop(loop, launches([*reversed(tail), Scalar(loop, "test", number), *body]))
+        yield Scalar(loop, "leave", number)
+
+    def branch_pieces(branch: If, number: int) -> Iterator[_Piece]:
+        enter, otherwise, leave = (
+            Scalar(branch, edge, number) for edge in ("enter", "else", "leave")
+        )
+        if any(isinstance(each, Loop | Call) for each in walk([branch])):
+            first = launches(list(pieces(branch.then)))
+            yield from (enter, HostIf(number, first, launches([leave, *pieces(branch.otherwise)])))
+        else:
+            yield from (enter, *pieces(branch.then), otherwise, *pieces(branch.otherwise), leave)
+
+    def launches(found: Sequence[_Piece]) -> tuple[Step, ...]:
+        steps: list[Step] = []
+        prologue: list[Scalar] = []
+
+        def launch(kernel: Kernel | None = None) -> None:
+            if kernel or prologue:
+                name = program.passes[kernel] if kernel else f"scalars{next(scalar_launches)}"
+                steps.append(Launch(f"launch_{name}", tuple(prologue), kernel))
+                prologue.clear()
+
+        for piece in found:
+            if isinstance(piece, Kernel):
+                launch(piece)
+            elif not isinstance(piece, Scalar):
+                launch()
+                steps.append(piece)
+            elif not isinstance(piece.statement, Barrier):
+                prologue.append(piece)
+            elif any(b.shape for x in prologue for each in accesses(x.statement) for b in each):
+                launch()  # the end of a launch is the only barrier that there is
+        launch()
+        return tuple(steps)
+
+    return launches(list(pieces(program.body)))

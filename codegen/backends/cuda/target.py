@@ -1,0 +1,148 @@
+"""The Target of a GPU: how a kernel's work is cut into thread blocks.
+
+The cut depends on shapes alone, never on the device or the form of the loop, so sums have the same
+bits however many blocks are launched.
+"""
+
+import functools
+import math
+from dataclasses import replace
+
+from codegen.backends.cuda.device import ALIGNMENT
+from codegen.options import Options
+from codegen.schedule import expr as ex
+from codegen.schedule import index as ix
+from codegen.schedule.buffer import Buffers
+from codegen.schedule.program import Kernel, Partition, Sweep, Write
+from codegen.schedule.target import Target
+
+THREADS = 256  # in a block
+WARP = 32
+SHARED_BYTES = 32768  # for scratch; a block may have 48 KiB without asking
+ENOUGH_BLOCKS = 512  # to fill a large device
+MAX_PARTIALS = 1024  # each block of the next kernel folds them all
+ROWS_PER_PARTIAL = 16  # at least, so that partial columns stay a small part of the traffic
+LIBRARY_PRODUCT = 1 << 20  # below this, staying in one kernel or graph is worth more than cuBLAS
+
+
+def _power_of_two_below(n: int) -> int:
+    return 1 << (max(n, 1).bit_length() - 1)
+
+
+def fastest_axis(sweep: Sweep) -> int:
+    """The axis along which most of the sweep's memory is contiguous."""
+    places = [(x.payload, x.index) for x in sweep.loads] + [
+        w[:2] for w in sweep.writes if not w.fold
+    ]
+    addresses = [ix.ravel(index, buffer.shape) for buffer, index in places]
+
+    def contiguity(axis: int) -> float:
+        near = (a for a in addresses if 0 < abs(a.stride(axis) or 0) <= 2)
+        return sum(math.prod(sweep.box[k] for k in a.axes() if k >= 0) for a in near)
+
+    return max(reversed(range(len(sweep.box))), key=contiguity)
+
+
+def _flattened(sweep: Sweep) -> Sweep:
+    """With one axis, any number of blocks can share the work."""
+    last = fastest_axis(sweep)
+    order = sorted(range(len(sweep.box)), key=lambda k: k == last)
+    size = math.prod(sweep.box)
+    parts = ix.unravel(ix.axis(0, size), [sweep.box[k] for k in order])
+    flat = sweep.substitute(dict(zip(order, parts, strict=True)))
+    return Sweep((size,), flat.writes, frozenset([0] if sweep.folded else []))
+
+
+def _transposed_through_scratch(kernel: Kernel, buffers: Buffers) -> Kernel | None:
+    """Reads tiles along one axis and writes them along another, so that both are coalesced."""
+    (sweep,) = kernel.sweeps
+    written = fastest_axis(
+        Sweep(
+            sweep.box, tuple(w._replace(value=ex.constant(0, w.value.dtype)) for w in sweep.writes)
+        )
+    )
+
+    def runs_along(load: ex.Expr) -> int | None:
+        address = ix.ravel(load.index, load.payload.shape)
+        axes = (k for k, n in enumerate(sweep.box) if n >= WARP and address.stride(k) in (1, -1))
+        return next(axes, None) if abs(address.stride(written) or 0) >= WARP else None
+
+    across = {load: axis for load in sweep.loads if (axis := runs_along(load)) is not None}
+    if not across or sweep.box[written] < WARP:
+        return None
+    read = next(iter(across.values()))
+    tiled = [load for load, axis in across.items() if axis == read][:3]
+    counts = [-(-n // WARP) if k in (read, written) else n for k, n in enumerate(sweep.box)]
+    box = (math.prod(counts), WARP, WARP)
+    tile, slow, fast = (ix.axis(k, n) for k, n in enumerate(box))
+
+    def axes(within: dict[int, ix.Index]) -> dict[int, ix.Index]:
+        corner = enumerate(ix.unravel(tile, counts))
+        return {
+            k: ix.total([(at, WARP), (within[k], 1)]) if k in within else at for k, at in corner
+        }
+
+    if box[0] == 1:
+        return None
+    # A spare column keeps a warp's reads in different banks.
+    tiles = {load: buffers.new((box[0], WARP, WARP + 1), load.dtype) for load in tiled}
+    fetched = ex.substitute(tiled, axes({written: slow, read: fast}))
+    first = [Write(b, (tile, slow, fast), x) for b, x in zip(tiles.values(), fetched, strict=True)]
+    placed = axes({read: slow, written: fast})
+    staged = dict(zip(ex.substitute(tiled, placed), tiles.values(), strict=True))
+    second = sweep.substitute(placed)
+    values = ex.transform(
+        second.values, lambda x: ex.load(staged[x], (tile, fast, slow)) if x in staged else x
+    )
+    writes = tuple(w._replace(value=value) for w, value in zip(second.writes, values, strict=True))
+    sweeps = Sweep(box, tuple(first)), Sweep(box, writes)
+    return replace(
+        kernel, sweeps=sweeps, scratch=dict.fromkeys(tiles.values(), 0), partition=Partition(1, 1)
+    )
+
+
+def _partition(kernel: Kernel, _: int, buffers: Buffers, max_partials: int) -> Kernel:
+    first, *others = kernel.sweeps
+    if (
+        not others
+        and not first.folded
+        and not kernel.is_patch
+        and (tiled := _transposed_through_scratch(kernel, buffers))
+    ):
+        return tiled
+    if not others and len(first.folded) in (0, len(first.box)):
+        kernel = replace(kernel, sweeps=(_flattened(first),))
+    sweeps, rows = kernel.sweeps, kernel.rows
+    row_bytes = max(math.prod(sweep.box[1:]) * max(sweep.width, 4) for sweep in sweeps)
+    # One 128-bit access for each thread, and up to four where there is work enough.
+    least = THREADS * ALIGNMENT
+    block = _power_of_two_below(
+        min(max(rows * row_bytes // ENOUGH_BLOCKS, least), 4 * least) // row_bytes
+    )
+    if any(len(sweep.box) > 1 and fastest_axis(sweep) == 0 for sweep in sweeps):
+        block = max(block, WARP if rows >= WARP * WARP else WARP // 4)
+    scratch_row = sum(buffer.nbytes // rows for buffer in kernel.scratch)
+    block = min(
+        block,
+        _power_of_two_below(SHARED_BYTES // max(scratch_row, 1)),
+        _power_of_two_below(2 * rows - 1),
+    )
+    blocks, per_chunk = -(-rows // block), 1
+    if partials := kernel.partials:
+        per_chunk = -(-blocks // max_partials)
+        if any(write.buffer.shape for write in partials):
+            per_chunk = max(per_chunk, ROWS_PER_PARTIAL // block)
+            if not others:
+                block, per_chunk = min(block * per_chunk, rows), 1
+    return replace(kernel, partition=Partition(block * per_chunk, block))
+
+
+def target(options: Options, has_library: bool = True) -> Target:
+    return Target(
+        enough_rows=8 if options.stress else ENOUGH_BLOCKS // 2,
+        long_row=16 if options.stress else 4096,
+        scratch_bytes=SHARED_BYTES,
+        library_product=(512 if options.stress else LIBRARY_PRODUCT) if has_library else 2**63,
+        choose_team=lambda _: ENOUGH_BLOCKS,
+        partition=functools.partial(_partition, max_partials=5 if options.stress else MAX_PARTIALS),
+    )

@@ -1,0 +1,71 @@
+"""What the forms of a CUDA translation unit share: the prelude, the kernels and folded partials."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+from importlib import resources
+
+from codegen.backends.cuda import kernels
+from codegen.backends.cuda.target import THREADS
+from codegen.emit import control, scalar
+from codegen.emit.scalar import Printer, literal, value_type
+from codegen.emit.text import Library, Source
+from codegen.graph import primitives as prim
+from codegen.options import Options
+from codegen.schedule.program import Combine, Kernel, Program
+
+PRELUDE = f"""{scalar.TYPES}#define LT_THREADS {THREADS}
+#define LT_INLINE static __device__ __forceinline__
+#define LT_INF_f32 __int_as_float(0x7f800000)
+#define LT_INF_f64 __longlong_as_double(0x7ff0000000000000LL)
+#define LT_NAN_f32 __int_as_float(0x7fc00000)
+#define LT_NAN_f64 __longlong_as_double(0x7ff8000000000000LL)
+
+"""
+ENTRY = f'extern "C" __global__ void __launch_bounds__({THREADS})'
+
+
+@functools.cache
+def _team() -> Library:
+    return Library(resources.files(__package__).joinpath("team.cuh").read_text(encoding="utf-8"))
+
+
+def print_kernels(out: Source, program: Program, options: Options) -> None:
+    for kernel, name in program.passes.items():
+        if isinstance(kernel, Kernel):
+            kernels.print_kernel(out, kernel, name, options.enabled("vectorise"))
+
+
+def declare_scratch(out: Source, users: Iterable[object]) -> None:
+    if size := max((kernels.scratch_bytes(k) for k in users if isinstance(k, Kernel)), default=0):
+        out.line(f"__shared__ __align__(16) char scratch[{size}];")
+
+
+def finished(out: Source) -> str:
+    body = str(out)
+    body = scalar.helpers_for(body, kernels.math_name) + body
+    return PRELUDE + _team().needed_by(body) + body
+
+
+class CudaStatements(control.Statements):
+    leader = "blockIdx.x == 0 && threadIdx.x == 0"
+
+    def combine(self, statement: Combine) -> None:
+        result, fold, partials = statement
+        (count,), name, dtype = partials.shape, partials.slot.name, result.dtype
+        if count == 1:
+            self.out.line(f"{result.name} = {name}[0];")
+            return
+        printer = Printer(self.out, self.math_name)
+        with self.out.block():
+            self.out.line(
+                f"{value_type(dtype)} total = {literal(prim.identity(fold, dtype), dtype)};"
+            )
+            step = printer.operation(fold, dtype, "total", f"{name}[k]")
+            self.out.line(
+                f"for (i32 k = threadIdx.x; k < {count}; k += LT_THREADS) total = {step};"
+            )
+            self.out.line(
+                f"{result.name} = {kernels.fold_call(printer, fold, dtype, 'total', THREADS, 1)};"
+            )
