@@ -46,7 +46,8 @@ def test_demo_denoises_and_matches_scikit_learn(run_demo, demo, tmp_path, capsys
 
 
 @pytest.mark.parametrize("shape", [(3, 9, 14), (1, 1, 1)])
-def test_denoising_takes_any_shape(demo, shape, tmp_path, capsys):
+def test_denoising_takes_any_shape(demo, shape, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(demo, "timed", lambda function, *arguments: (function(*arguments), 1))
     demo.show_denoising(np.full(shape, 0.5, np.float32), tmp_path / "out.png")
     assert float(re.search(r"differ by at most (\S+)", capsys.readouterr().out)[1]) < 1e-3
     assert (tmp_path / "out.png").exists()

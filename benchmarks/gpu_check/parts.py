@@ -111,7 +111,7 @@ def _workloads(backend: str, names: Sequence[str]) -> Outcome:
     failed = [c.name for c in comparisons if c.lazytensor_failed]
     if failed:
         return Outcome("FAILED", f"see the notes on {', '.join(failed)}", comparisons=comparisons)
-    return Outcome("passed", f"{', '.join(names)} match NumPy", comparisons=comparisons)
+    return Outcome("passed", f"right on {', '.join(names)}", comparisons=comparisons)
 
 
 def measure(name: str, backend: str) -> Comparison:
