@@ -86,9 +86,6 @@ class Eager:
     def matmul(self, a, b):
         return self._product(np.matmul, a, b, a.shape[-1])
 
-    def vdot(self, a, b):
-        return self._product(np.vdot, a, b, a.size)
-
     def sum(self, x, **options):
         result = np.sum(x, **options)
         if result.dtype.kind in "fc":

@@ -13,8 +13,9 @@ _THEMES = {
     None: 7,
     control.loop: 4,
     control.scan: 1,
-    patterns.stencil: 5,
+    patterns.stencil: 6,
     patterns.gradient: 2,
+    patterns.products: 2,
     patterns.pairwise: 1,
     patterns.smooth: 2,
 }

@@ -2,6 +2,7 @@
 
 import math
 
+from tests.fuzz.builder import MAX_SIZE
 from tests.fuzz.control import draw_trips, statements, write_loop
 from tests.fuzz.operations import PAD_MODES, converted, moved
 from tests.fuzz.program import ROUNDED
@@ -60,6 +61,9 @@ def _stencil_step(b, u, source, weight):
 
 def stencil(b):
     shape = b.draw_shape(b.choice(1, 2, 2, 2, 3), least=b.choice(2, 5, 12))
+    if b.chance(0.4):  # tall, so that every thread has rows enough to tile in time
+        shape = b.choice(61, 128, 203, 400, 1001), *(min(n, 17) for n in shape[1:])
+        shape = shape if math.prod(shape) < MAX_SIZE else shape[:2]
     dtype = b.choice(b.real, b.real, b.real, "int32")
     fields = [b.argument(shape, dtype, b.choice("real", "real", "small"))]
     fields += [b.argument(shape, dtype, "real") for _ in range(b.choice(0, 0, 1, 2))]
@@ -121,6 +125,29 @@ def gradient(b):
     else:
         trips = draw_trips(b, rows * columns, 1, 2, 3, 6)
         write_loop(b, [x, f"xp.zeros((), '{b.real}')"], trips, body)
+
+
+def products(b):
+    """Matrix products large enough for BLAS, with any operand transposed."""
+    m, k, n = b.rng.choices([2, 9, 16, 33, 64, 100], k=3)
+    batch, dtype = b.choice((), (), (), (3,)), b.choice(b.real, b.real, "complex64", "complex128")
+
+    def matrix(rows, columns):
+        if b.chance(0.4):
+            return f"{b.argument((*batch, columns, rows), dtype, 'small')}.mT"
+        return b.argument((*batch, rows, columns), dtype, "small")
+
+    def body(_, carries):
+        hidden = b.let(f"xp.matmul({carries[0]}, {weights})")
+        hidden = b.let(b.choice(f"xp.where(xp.real({hidden}) > 0, 1, -{other})", f"{hidden} + 1"))
+        step = b.let(f"xp.matmul({hidden}, {weights}.mT)")
+        return [b.let(converted(b, f"(xp.real({step}) % 5 - 2)", dtype))]
+
+    x, weights, other = matrix(m, k), matrix(k, n), matrix(m, n)
+    if b.chance(0.5):
+        body(None, [x])
+    else:
+        write_loop(b, [x], b.choice(0, 1, 2, 3), body)
 
 
 def pairwise(b):

@@ -9,8 +9,8 @@ from tests.fuzz.program import Program, Settings
 from tests.fuzz.search import try_seed
 from tests.fuzz.shrink import shrink
 
-SAMPLE = range(30)
-MORE = [pytest.param(seed, marks=pytest.mark.full) for seed in range(len(SAMPLE), 200)]
+SAMPLE = range(48)
+MORE = [pytest.param(seed, marks=pytest.mark.full) for seed in range(len(SAMPLE), 300)]
 
 
 @pytest.fixture(scope="module")
