@@ -142,6 +142,7 @@ class Resumable(Statements):
 
     barrier_work: float  # in the units of `Kernel.work`
     fuel = "state->fuel"
+    other_pause = ""  # a reason to pause beside running out of fuel
 
     def __init__(self, out: Source, program: Program, math_name: Math) -> None:
         super().__init__(out, program, math_name)
@@ -186,7 +187,8 @@ class Resumable(Statements):
                 with out.block(f"loop{number}: while ({self.continues(statement)})"):
                     self.block(statement.body)
                     out.line(f"{statement.counter.name}++;")
-                    out.line(f"if ((fuel -= {work}) < 0) {{ resume = {number}; goto leave; }}")
+                    pause = f"(fuel -= {work}) < 0{self.other_pause}"
+                    out.line(f"if ({pause}) {{ resume = {number}; goto leave; }}")
             elif isinstance(statement, If):
                 with out.block(f"if ({Printer(out, self.math_name).value(statement.condition)})"):
                     self.block(statement.then)

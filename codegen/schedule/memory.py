@@ -20,7 +20,7 @@ from codegen.schedule.program import (
 
 ALIGNMENT = 128
 PAGE = 4096
-SMALL = 16384  # bytes; sharing so little would cost more in barriers than it saves
+SMALL = 65536  # bytes; sharing so little would cost more in barriers than it saves
 
 
 def rotations(block: Block) -> dict[Buffer, frozenset[Buffer]]:

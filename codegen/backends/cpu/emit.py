@@ -84,7 +84,7 @@ def emit(program: Program, options: Options, profiling: bool = False) -> Unit:
     for kernel, name in program.passes.items():
         if isinstance(kernel, Kernel):
             _KernelPrinter(out, kernel, name, options, profiling).print(kernel in queued)
-    with out.block("void lt_run(State *state, const lt_member *member)"):
+    with out.block("void lt_run(State *state, lt_member *member)"):
         main.body()
 
     body = str(out)
@@ -202,6 +202,7 @@ class _KernelPrinter:
 class _Main(control.Resumable):
     leader = "!member->rank"
     barrier_work = 200
+    other_pause = " || member->must_pause"
 
     def __init__(self, out: Source, program: Program, profiling: bool) -> None:
         super().__init__(out, program, _math)

@@ -35,19 +35,17 @@ def flags(fastmath: bool) -> list[str]:
     ]
 
 
-_launcher: list[Callable[..., None]] = []
+_launcher: list[Callable[..., bool]] = []
 
 
-def launcher(compiler: Compiler) -> Callable[..., None]:
+def launcher(compiler: Compiler) -> Callable[..., bool]:
     """`lt_launch` of the process's one pool."""
     if not _launcher:
         pool = resources.files(__package__).joinpath("pool.c").read_text(encoding="utf-8")
-        source = (
-            PRELUDE.replace("#define bool _Bool\n", "") + library("team.h").needed_by(pool) + pool
-        )
+        source = PRELUDE + library("team.h").needed_by(pool) + pool
         launch = compiler.load(source, ["-std=gnu11", "-O2", "-pthread"], counted=False).lt_launch
-        launch.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int, ctypes.c_int
-        launch.restype = None
+        launch.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int, ctypes.c_int, ctypes.c_bool
+        launch.restype = ctypes.c_bool
         _launcher.append(launch)
     return _launcher[0]
 

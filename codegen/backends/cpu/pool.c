@@ -2,7 +2,7 @@
 // since spinning takes a whole time slice when two members share a core.
 //
 // A program's results do not depend on the size of its team, so a caller that finds the pool busy
-// runs alone, and a team that keeps being descheduled is made smaller for a while.
+// runs alone, and a team that keeps falling asleep at its barriers is halved for a while.
 
 #include <pthread.h>
 #include <signal.h>
@@ -14,9 +14,13 @@ enum {
     MAX_MEMBERS = 256,
     STACK_BYTES = 4 << 20,
     SPIN_NANOSECONDS = 150000,
+    // A machine is crowded if this many barriers within that time find sleepers.
+    CROWDED_BARRIERS = 12,
+    CROWDED_NANOSECONDS = 4 * SPIN_NANOSECONDS * CROWDED_BARRIERS,
+    RETREAT_NANOSECONDS = 30000000,
 };
 
-typedef void Program(void *state, const lt_member *);
+typedef void Program(void *state, lt_member *);
 
 // A counter that threads wait on.
 typedef struct {
@@ -33,7 +37,13 @@ static struct {
     void *state;
     int size;
     atomic_bool may_spin;
+    bool may_shrink, is_crowded;
+    int limit;  // on a team's size, until `limit_ends`
+    i64 limit_ends;
+    // These belong to whichever member arrives last at a barrier.
     _Alignas(128) atomic_int arrived;
+    int sleepy_barriers;
+    i64 first_sleepy;
     Event released;
     Event started[MAX_MEMBERS];
 } pool;
@@ -77,20 +87,35 @@ static void announce(Event *event) {
     }
 }
 
-static void barrier(const lt_member *member) {
+static void note_sleepers(void) {
+    const i64 now = nanoseconds();
+    if (now - pool.first_sleepy > CROWDED_NANOSECONDS) {
+        pool.first_sleepy = now;
+        pool.sleepy_barriers = 0;
+    }
+    if (++pool.sleepy_barriers >= CROWDED_BARRIERS) pool.is_crowded = true;
+}
+
+static void meet(int size) {
     const unsigned phase = atomic_load_explicit(&pool.released.value, memory_order_relaxed);
-    if (++pool.arrived < member->size) {
+    if (++pool.arrived < size) {
         await(&pool.released, phase);
     } else {
         atomic_store_explicit(&pool.arrived, 0, memory_order_relaxed);
+        if (pool.released.sleepers && pool.may_shrink) note_sleepers();
         announce(&pool.released);
     }
 }
 
+static void barrier(lt_member *member) {
+    meet(member->size);
+    member->must_pause = pool.is_crowded;
+}
+
 static void take_part(int rank) {
-    const lt_member member = {rank, pool.size, barrier, nanoseconds};
+    lt_member member = {rank, pool.size, false, barrier, nanoseconds};
     pool.program(pool.state, &member);
-    barrier(&member);
+    meet(member.size);
 }
 
 static void *work(void *argument) {
@@ -138,12 +163,15 @@ static void grow(int size) {
     pthread_sigmask(SIG_SETMASK, &previous, 0);
 }
 
-// Runs `program` on a team of at most `size`, on a machine with this many usable cores.
-void lt_launch(Program *program, void *state, int size, int cores) {
+// Runs `program` on a team of at most `size`, on a machine with this many usable cores. Says
+// whether crowding may have made the program pause early.
+bool lt_launch(Program *program, void *state, int size, int cores, bool may_shrink) {
     if (size == 1 || atomic_flag_test_and_set(&pool.is_busy)) {
-        program(state, &(lt_member){0, 1, barrier, nanoseconds});
-        return;
+        program(state, &(lt_member){0, 1, false, barrier, nanoseconds});
+        return false;
     }
+    pool.may_shrink = may_shrink;
+    if (may_shrink && size > pool.limit && nanoseconds() < pool.limit_ends) size = pool.limit;
     if (pool.members < size) grow(size);
     pool.program = program;
     pool.state = state;
@@ -151,5 +179,13 @@ void lt_launch(Program *program, void *state, int size, int cores) {
     atomic_store_explicit(&pool.may_spin, pool.size <= cores, memory_order_relaxed);
     for (int rank = 1; rank < pool.size; rank++) announce(&pool.started[rank]);
     take_part(0);
+    const bool was_crowded = pool.is_crowded;
+    if (was_crowded) {
+        pool.limit = (pool.size + 1) / 2;
+        pool.limit_ends = nanoseconds() + RETREAT_NANOSECONDS;
+        pool.is_crowded = false;
+        pool.sleepy_barriers = 0;
+    }
     atomic_flag_clear(&pool.is_busy);
+    return was_crowded;
 }

@@ -16,12 +16,12 @@ from codegen.backends.cpu import machine, native
 from codegen.backends.cpu.emit import Unit, emit
 from codegen.backends.cpu.native import address
 from codegen.backends.executable import Plan
-from codegen.backends.toolchain import find_compiler
+from codegen.backends.toolchain import Compiler, find_compiler
 from codegen.emit.control import FUEL, HEADER, RESUME, STATUS
 from codegen.graph.node import Graph, Type
 from codegen.options import Options
 from codegen.schedule import schedule
-from codegen.schedule.memory import SMALL, stagger
+from codegen.schedule.memory import PAGE, stagger
 from codegen.schedule.program import Program
 
 FIRST_FUEL = 50_000_000
@@ -35,11 +35,7 @@ class CpuExecutable:
         self._unit = emit(self.program, options)
 
     def _build(self, unit: Unit) -> _Binary:
-        library = self._compiler.load(unit.source, native.flags(self._options.fastmath))
-        pace = planning.Pace(0 if self._options.stress else FIRST_FUEL)
-        return _Binary(
-            self.program, unit, self._types, library, native.launcher(self._compiler), pace
-        )
+        return _Binary(self.program, unit, self._types, self._compiler, self._options)
 
     @functools.cached_property
     def _binary(self) -> _Binary:
@@ -83,14 +79,15 @@ class _Binary:
         program: Program,
         unit: Unit,
         types: Sequence[Type],
-        library: ctypes.CDLL,
-        launch: Any,
-        pace: planning.Pace,
+        compiler: Compiler,
+        options: Options,
     ) -> None:
-        self._program, self._unit, self._pace = program, unit, pace
-        self._library, self._launch = library, launch
+        self._program, self._unit = program, unit
+        library = compiler.load(unit.source, native.flags(options.fastmath))
         self._entry = ctypes.cast(library.lt_run, ctypes.c_void_p)
-        self._cores = machine.usable_cores()
+        self._launch = native.launcher(compiler)
+        self._team = program.team, machine.usable_cores(), not options.stress
+        self._pace = planning.Pace(0 if options.stress else FIRST_FUEL)
         self._results = planning.Results(program, types)
         self.idle: list[_Workspace] = []
 
@@ -107,10 +104,11 @@ class _Binary:
         state[: space.filled] = [0, 0, pace.fuel, *pointers, *space.pointers]
         while True:
             began = time.perf_counter()
-            self._launch(self._entry, state, self._program.team, self._cores)
+            was_cut_short = self._launch(self._entry, state, *self._team)
             if not state[RESUME]:
                 break
-            pace.learn(began)
+            if not was_cut_short:
+                pace.learn(began)
             state[FUEL] = pace.fuel
         status = state[STATUS]
         results = [] if status else self._results.collect(arrays, pointers, state, spares)
@@ -121,6 +119,6 @@ class _Binary:
 
 
 def _allocate(type: Type, number: int) -> NDArray[Any]:
-    if type.nbytes < SMALL:
+    if type.nbytes < PAGE:
         return np.empty(*type)
     return native.placed(type.nbytes, stagger(number)).view(type.dtype).reshape(type.shape)

@@ -4,7 +4,8 @@
 // One thread's view of its team.
 typedef struct lt_member {
     int rank, size;
-    void (*barrier)(const struct lt_member *);
+    bool must_pause;  // set for all members by the same barrier, when the team should shrink
+    void (*barrier)(struct lt_member *);
     i64 (*clock)(void);  // in nanoseconds
 } lt_member;
 
@@ -12,7 +13,7 @@ LT_INLINE i64 lt_smaller(i64 a, i64 b) { return a < b ? a : b; }
 
 LT_INLINE i64 lt_larger(i64 a, i64 b) { return a > b ? a : b; }
 
-LT_INLINE void lt_barrier(const lt_member *member) {
+LT_INLINE void lt_barrier(lt_member *member) {
     if (member->size > 1) member->barrier(member);
 }
 
@@ -45,7 +46,7 @@ typedef struct lt_queue {
 // Runs the queued tasks in one pass over memory. Task t needs its predecessors to have finished
 // the neighbouring chunks, so it follows t chunks behind, and stops t chunks short of each border
 // with another member. The wedges that this leaves are filled in after a barrier.
-static void lt_flush(lt_queue *queue, const lt_member *member) {
+static void lt_flush(lt_queue *queue, lt_member *member) {
     const i64 count = queue->count, chunks = queue->chunks;
     if (!count) return;
     const i64 first = lt_strip(member, chunks, 0), last = lt_strip(member, chunks, 1);
