@@ -95,7 +95,8 @@ def _pass_lines(program: Program, each: Kernel | Call, is_first: bool) -> Iterat
     written = [b.slot.name + " in place" * (b.slot in sources) for b in writes]
     read = [buffer.name for buffer in sorted(sources) if buffer.shape]
     lines = _listed(list(dict.fromkeys(origin.short for origin in origins)))
-    yield f"{program.passes[each]} ({lines}): reads {_listed(read) or 'no array'}; writes {_listed(written)}"
+    traffic = f"reads {_listed(read) or 'no array'}; writes {_listed(written)}"
+    yield f"{program.passes[each]} ({lines}): {traffic}"
     for text in map(sweep_summary, each.sweeps) if isinstance(each, Kernel) else [summary(each)]:
         yield f"    {text}"
     if isinstance(each, Kernel) and each.why_apart and not is_first:

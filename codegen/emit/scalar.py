@@ -199,9 +199,9 @@ class Printer:
                 self.names[expr] = expr.payload.name
             else:
                 name = self.names[expr] = self.fresh("t")
-                self.out.line(f"const {value_type(expr.dtype)} {name} = {self._text(expr)};")
+                self.out.line(f"const {value_type(expr.dtype)} {name} = {self.text(expr)};")
 
-    def _text(self, expr: Expr) -> str:
+    def text(self, expr: Expr) -> str:
         if expr.op == "load":
             element = self.element(expr.payload, expr.index)
             inside = self.all_negative(ex.guards(expr))

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass, replace
 
 from codegen.schedule.buffer import Buffer
-from codegen.schedule.memory import shares_bytes
 from codegen.schedule.program import (
     Barrier,
     Block,
@@ -15,6 +15,7 @@ from codegen.schedule.program import (
     Statement,
     Swap,
     Wavefront,
+    blocks,
     slot_accesses,
 )
 
@@ -42,28 +43,17 @@ class _Pending:
 
 
 def insert_barriers(block: Block, memory: Memory) -> Block:
-    def may_overlap(a: Buffer, b: Buffer) -> bool:
-        ours, theirs = (
-            memory.rotation.get(a, frozenset([a])),
-            memory.rotation.get(b, frozenset([b])),
-        )
-        # The slots of one rotation always point to different arrays.
-        return (
-            a is b
-            if ours == theirs
-            else any(shares_bytes(memory, x, y) for x in ours for y in theirs)
-        )
+    @functools.cache
+    def rivals(slot: Buffer) -> set[Buffer]:
+        """The slots that may, at some time, point into the same bytes."""
+        own = memory.rotation.get(slot, {slot})
+        overlapping = {other for each in own for other in memory.overlapping(each)}
+        found = {each for other in overlapping for each in memory.rotation.get(other, {other})}
+        return found - own | {slot}  # the slots of one rotation always point to different arrays
 
     def conflict(earlier: _Pending, later: _Pending) -> bool:
-        return any(
-            may_overlap(a, b)
-            for first, second in (
-                (earlier.writes, later.reads | later.writes),
-                (earlier.reads, later.writes),
-            )
-            for a in first
-            for b in second
-        )
+        is_stale = any(rivals(slot) & earlier.writes for slot in later.reads | later.writes)
+        return is_stale or any(rivals(slot) & earlier.reads for slot in later.writes)
 
     def visit(statements: Block) -> tuple[Block, _Pending]:
         done: list[Statement] = []
@@ -78,10 +68,7 @@ def insert_barriers(block: Block, memory: Memory) -> Block:
                 done.append(Barrier())
                 pending = _Pending()
             if isinstance(statement, If):
-                (then, first), (otherwise, second) = (
-                    visit(statement.then),
-                    visit(statement.otherwise),
-                )
+                (then, first), (otherwise, second) = map(visit, blocks(statement))
                 statement, own = If(statement.condition, then, otherwise), first | second
             elif isinstance(statement, Loop):
                 body, own = visit(statement.body)

@@ -59,7 +59,8 @@ def window(starts: Sequence[Index], steps: Sequence[int], index: Indices) -> Ind
 def _concat(node: Node, index: Indices) -> Recipe:
     (axis,), start = node.attrs, 0
     position = index[axis]
-    needs, ends = [], []
+    needs: list[tuple[Node, Indices]] = []
+    ends: list[int] = []
     for piece in node.inputs:
         end = start + piece.shape[axis]
         is_before = end <= position.low and end < node.shape[axis]

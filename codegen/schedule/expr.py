@@ -1,7 +1,7 @@
 """Scalar code: hash-consed expressions over indices.
 
-Every expression is total. A load outside its buffer gives zero, so both sides of a choice may be
-computed, and no expression needs to know under which guards it stands.
+Every expression is total. A load outside its buffer gives some value without touching memory there,
+so both sides of a choice may be computed, and no expression needs to know under which it stands.
 """
 
 from __future__ import annotations
@@ -146,10 +146,15 @@ def guards(expr: Expr) -> Iterator[Index]:
         yield expr.index[0]
     elif expr.op == "load":
         for each, length in zip(expr.index, expr.payload.shape, strict=True):
-            if each.low < 0:
-                yield each.times(-1).plus(-1)
-            if each.high >= length:
-                yield each.plus(-length)
+            yield from bounds(each, length)
+
+
+def bounds(position: Index, length: int) -> Iterator[Index]:
+    """The guards that keep `position` within [0, length)."""
+    if position.low < 0:
+        yield position.times(-1).plus(-1)
+    if position.high >= length:
+        yield position.plus(-length)
 
 
 def segments(roots: Sequence[Expr], number: int, span: range) -> list[range]:

@@ -33,6 +33,7 @@ from codegen.schedule.target import Target
 # Budgets that keep kernels within the registers, and the search linear.
 MAX_BUFFERS = 48  # in one sweep
 MAX_SWEEPS = 16
+MAX_KERNEL_COST = 1024
 MAX_CANDIDATES = 16
 
 
@@ -45,6 +46,8 @@ class _Group:
     stages: list[Stage] = field(default_factory=list)
     sweeps: list[Sweep] = field(default_factory=list)
     sealed: set[int] = field(default_factory=set)  # sweeps that take no more stages
+    touched: set[Buffer] = field(default_factory=set)
+    cost: int = 0
     why_apart: str = ""
     after: set[_Group] = field(default_factory=set)
     ancestors: int = 0  # a bit for each kernel that must run before
@@ -119,7 +122,7 @@ class _Fusion:
         candidates = self._kernels[-MAX_CANDIDATES:] if self._options.enabled("fuse") else []
         shared = {kernel: _shared_bytes(stage, kernel) for kernel in candidates}
         reasons = []
-        for kernel in sorted(reversed(candidates), key=lambda each: -shared[each]):
+        for kernel in sorted(candidates, key=lambda each: (-shared[each], -each.number)):
             reasons.append(self._join(stage, kernel, after))
             if not reasons[-1]:
                 return kernel
@@ -137,6 +140,8 @@ class _Fusion:
             kernel.sweeps.append(sweep)
         kernel.sweeps[position] = sweep
         kernel.stages.append(stage)
+        kernel.touched |= {stage.write.buffer, *(each.payload for each in stage.sweep.loads)}
+        kernel.cost += ex.cost(stage.sweep.values) + 1
         kernel.sealed |= {position} if stage.combines else set()
         self._sweep_of[stage.write.buffer] = stage, position
 
@@ -152,12 +157,16 @@ class _Fusion:
             earliest = max(earliest, position + (label is Reach.ROW))
         if kernel.sweeps[0].box[0] != stage.sweep.box[0]:
             return f"it has {stage.sweep.box[0]} rows, not {kernel.sweeps[0].box[0]}"
+        if kernel.cost > MAX_KERNEL_COST:
+            return "the kernel before it is full"
         for position in range(earliest, 0 if stage.combines else len(kernel.sweeps)):
             merged = None if position in kernel.sealed else _merged(kernel.sweeps[position], stage)
             if merged:
                 self._append(stage, merged, kernel, position)
                 return ""
-        if not self._options.enabled("rows") or len(kernel.sweeps) >= MAX_SWEEPS:
+        if not self._options.enabled("rows"):
+            return "sweeps are not to share rows"
+        if len(kernel.sweeps) >= MAX_SWEEPS:
             return "the kernel before it is full"
         self._append(stage, stage.sweep, kernel)
         return ""
@@ -180,15 +189,16 @@ def _uses(statements: Block) -> tuple[set[Buffer], set[Buffer]]:
 
 
 def _shared_bytes(stage: Stage, kernel: _Group) -> int:
-    touched = {each.payload for sweep in kernel.sweeps for each in sweep.loads}
-    touched.update(each.write.buffer for each in kernel.stages)
-    return sum(b.nbytes for b in touched & {each.payload for each in stage.sweep.loads} if b.shape)
+    read = {each.payload for each in stage.sweep.loads if each.index}
+    return sum(buffer.nbytes for buffer in read & kernel.touched)
 
 
 def _merged(sweep: Sweep, stage: Stage) -> Sweep | None:
     """`sweep` with `stage` inside it, taking from registers what the sweep writes."""
     own = stage.sweep
     if sweep.box != own.box or (sweep.folded and own.folded and sweep.folded != own.folded):
+        return None
+    if len(sweep.writes) >= MAX_BUFFERS // 2:
         return None
     made = {write.buffer: write.value for write in sweep.writes}
     (value,) = ex.transform(own.values, lambda leaf: made.get(leaf.payload, leaf))
@@ -227,7 +237,7 @@ def _ordered(groups: Sequence[_Group]) -> Iterator[_Group]:
 
 
 def _kernel(group: _Group, readers: dict[Buffer, set[_Group | None]], target: Target) -> Block:
-    """Drops the writes that nothing reads, and keeps in scratch those that only this kernel does."""
+    """Drops the writes that nothing reads, and keeps in scratch those that no other kernel does."""
     scratch: dict[Buffer, int] = {}
     room = target.scratch_bytes
     sweeps = []

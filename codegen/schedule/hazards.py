@@ -2,18 +2,17 @@
 
 It follows pointers through swaps, and loops through their back edges. Every read must find the
 value that it expects, no two members may race, and a kernel may touch only its own rows of what it
-writes. It runs on every compilation, so a fault in the scheduler is an error and not a wrong result.
+writes. It runs on every compilation, so a fault in the scheduler is an error, not a wrong result.
 """
 
 from __future__ import annotations
 
 import copy
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 
 from codegen.schedule import wavefront
 from codegen.schedule.buffer import Buffer
-from codegen.schedule.memory import shares_bytes
 from codegen.schedule.program import (
     Barrier,
     Block,
@@ -26,6 +25,7 @@ from codegen.schedule.program import (
     Statement,
     Swap,
     Wavefront,
+    Write,
     accesses,
     slot_accesses,
     walk,
@@ -53,15 +53,11 @@ class _State:
         vars(other).update({k: copy.copy(v) for k, v in vars(self).items() if k != "program"})
         return other
 
-    def overlapping(self, region: Buffer, others: Iterable[Buffer]) -> list[Buffer]:
-        return [other for other in others if shares_bytes(self.program.memory, region, other)]
-
     def expect(self, buffer: Buffer) -> None:
         if not buffer.nbytes:
             return
-        found = (
-            self.content.get(self.region[buffer.slot]) if buffer.shape else self.value.get(buffer)
-        )
+        region = self.region.get(buffer.slot)
+        found = self.content.get(region) if region else self.value.get(buffer)
         if found is None or found is not self.value.get(buffer):
             raise HazardError(
                 f"{buffer} is read after it was overwritten, or before it was written."
@@ -70,7 +66,8 @@ class _State:
     def race(self, reads: Iterable[Buffer], writes: Iterable[Buffer]) -> None:
         read, written = ({self.region[b.slot] for b in each if b.shape} for each in (reads, writes))
         for region in sorted(read | written):
-            if self.overlapping(region, self.written | (self.read if region in written else set())):
+            rivals = self.program.memory.overlapping(region)
+            if rivals & self.written or (region in written and rivals & self.read):
                 raise HazardError(f"A barrier is missing before the memory of {region} is used.")
         self.read |= read
         self.written |= written
@@ -79,8 +76,8 @@ class _State:
         self.value[buffer] = object()
         if buffer.shape:
             region = self.region[buffer.slot]
-            for other in self.overlapping(region, self.content):
-                del self.content[other]
+            for other in self.program.memory.overlapping(region):
+                self.content.pop(other, None)
             self.content[region] = self.value[buffer]
 
 
@@ -138,26 +135,27 @@ def _step(statement: Statement, state: _State, racing: bool) -> None:
 
 
 def _check_kernel(kernel: Kernel, state: _State) -> None:
-    def collide(a: Buffer, b: Buffer) -> bool:
-        if a in kernel.scratch or b in kernel.scratch or not b.shape:
-            return a is b
-        return shares_bytes(state.program.memory, state.region[a.slot], state.region[b.slot])
+    def regions(buffer: Buffer) -> Set[Buffer]:
+        is_shared = buffer.shape and buffer not in kernel.scratch
+        return state.program.memory.overlapping(state.region[buffer.slot]) if is_shared else {buffer}
 
-    writes = [(k, write) for k, sweep in enumerate(kernel.sweeps) for write in sweep.writes]
-    for (_, a), (_, b) in itertools.combinations(writes, 2):
-        if collide(a.buffer, b.buffer):
-            raise HazardError(f"One kernel writes {a.buffer} and {b.buffer} to the same memory.")
-    for (at, write), (k, sweep) in itertools.product(writes, enumerate(kernel.sweeps)):
-        for each in sweep.loads:
-            buffer = each.payload
-            if collide(write.buffer, buffer):
+    def region(buffer: Buffer) -> Buffer:
+        return buffer if buffer in kernel.scratch else state.region.get(buffer.slot, buffer)
+
+    written: dict[Buffer, tuple[int, Write]] = {}
+    for at, sweep in enumerate(kernel.sweeps):
+        for write in sweep.writes:
+            if regions(write.buffer) & written.keys():
+                raise HazardError(f"One kernel writes {write.buffer} and more to the same memory.")
+            written[region(write.buffer)] = at, write
+    for k, sweep in enumerate(kernel.sweeps):
+        for load in sweep.loads:
+            buffer = load.payload
+            for at, write in map(written.__getitem__, regions(buffer) & written.keys()):
                 is_in_order = k > at if buffer is write.buffer else k <= at
                 allowed = Reach.POINT if k == at else Reach.ROW
-                is_near = (
-                    buffer.slot is write.buffer.slot
-                    and reach(kernel.sweeps[at], write, sweep, [each]) <= allowed
-                )
-                if not (is_in_order and is_near):
+                is_aligned = is_in_order and buffer.slot is write.buffer.slot
+                if not is_aligned or reach(kernel.sweeps[at], write, sweep, [load]) > allowed:
                     raise HazardError(f"A kernel reads {buffer} where it writes {write.buffer}.")
 
 
@@ -172,6 +170,6 @@ def _check_wavefront(front: Wavefront, program: Program) -> None:
         or not wavefront.fits(kernels, chunk_rows, *found)
     ):
         raise HazardError("A wavefront's kernels depend on rows beyond the neighbouring chunks.")
-    slots = sorted(b for b in set.union(*slot_accesses(front.body)) if b.shape)
-    if any(shares_bytes(program.memory, a, b) for a, b in itertools.combinations(slots, 2)):
+    slots = set.union(*slot_accesses(front.body))
+    if any(len(program.memory.overlapping(slot) & slots) > 1 for slot in slots):
         raise HazardError("Two arrays of a wavefront share memory.")

@@ -49,10 +49,8 @@ def _lifetimes(block: Block) -> dict[Buffer, range]:
             if isinstance(statement, Wavefront):  # its kernels all run at once
                 own = set.union(*slot_accesses(statement.body))
             elif isinstance(statement, Swap | Rename):
-                own = {
-                    b.slot
-                    for b in (statement if isinstance(statement, Swap) else statement.targets)
-                }
+                moved = statement if isinstance(statement, Swap) else statement.targets
+                own = {buffer.slot for buffer in moved}
             else:
                 own = {buffer.slot for each in accesses(statement) for buffer in each}
                 inner = set().union(*map(visit, blocks(statement)))
@@ -107,11 +105,3 @@ def _round_up(size: int, multiple: int) -> int:
 
 def _overlap(a: range, b: range) -> bool:
     return a.start < b.stop and b.start < a.stop
-
-
-def shares_bytes(memory: Memory, a: Buffer, b: Buffer) -> bool:
-    """Whether the arrays at which two slots start out overlap."""
-    if a not in memory.offsets or b not in memory.offsets:
-        return a is b
-    first, second = (range(memory.offsets[x], memory.offsets[x] + x.nbytes) for x in (a, b))
-    return _overlap(first, second)

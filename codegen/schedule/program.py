@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ from codegen.schedule.index import Index, Indices
 
 class Write(NamedTuple):
     buffer: Buffer
-    index: Indices
+    index: Indices  # type: ignore[assignment]  # hides tuple.index
     value: Expr
     fold: str | None = None  # the reduction that combines values with equal indices
 
@@ -147,7 +147,7 @@ class Put(NamedTuple):
     """One member writes one element."""
 
     buffer: Buffer
-    index: Indices
+    index: Indices  # type: ignore[assignment]  # hides tuple.index
     value: Expr
 
 
@@ -216,6 +216,22 @@ class Memory:
     arena_bytes: int
     fresh: tuple[Buffer, ...]  # have an array each, as they may end up holding a result
     rotation: Mapping[Buffer, frozenset[Buffer]]  # for a swapped slot, all that share its memory
+
+    @functools.cached_property
+    def _overlaps(self) -> dict[Buffer, set[Buffer]]:
+        found = {slot: {slot} for slot in self.offsets}
+        unfinished: list[Buffer] = []
+        for slot, offset in sorted(self.offsets.items(), key=lambda item: item[1]):
+            unfinished = [each for each in unfinished if self.offsets[each] + each.nbytes > offset]
+            for other in unfinished:
+                found[slot].add(other)
+                found[other].add(slot)
+            unfinished.append(slot)
+        return found
+
+    def overlapping(self, slot: Buffer) -> Set[Buffer]:
+        """The slots that start out with some of the bytes that `slot` does, itself included."""
+        return self._overlaps.get(slot) or {slot}
 
 
 @dataclass(frozen=True)

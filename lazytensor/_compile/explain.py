@@ -110,10 +110,9 @@ class Profile:
         return cls(tuple(kernels))
 
     def __str__(self) -> str:
-        rows = [
-            f"{k.name:<8}{k.calls:>8}{k.seconds * 1e3:>12.3f}{k.bytes_per_second / 1e9:>10.1f}  {k.summary}"
-            for k in self.kernels
-        ]
-        return "\n".join([f"{'kernel':<8}{'calls':>8}{'total ms':>12}{'GB/s':>10}", *rows])
+        rows = [f"{'kernel':<8}{'calls':>8}{'total ms':>12}{'GB/s':>10}"]
+        for name, summary, calls, seconds, rate in self.kernels:
+            rows.append(f"{name:<8}{calls:>8}{seconds * 1e3:>12.3f}{rate / 1e9:>10.1f}  {summary}")
+        return "\n".join(rows)
 
     __repr__ = __str__

@@ -80,9 +80,6 @@ def _power(base: Node, exponent: Node) -> Node:
         exact |= {0.5: lambda: op("sqrt", base), -1: lambda: _reciprocal(base)}
     if known is not None:
         exact |= {1: lambda: base, 0: lambda: _like(base, 1)}
-        if kind != "c":  # two or three roundings, well within pow's tolerance
-            exact[3] = lambda: op("multiply", exact[2](), base)
-            exact[4] = lambda: op("multiply", exact[2](), exact[2]())
         return exact.get(known.item(), lambda: op("power", base, exponent))()
     result = op("power", base, exponent)
     if kind == "f" and not scalar.shape:

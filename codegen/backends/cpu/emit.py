@@ -9,6 +9,7 @@ from importlib import resources
 
 import numpy as np
 
+from codegen.backends.cpu.printer import CpuPrinter
 from codegen.backends.cpu.sweeps import SweepPrinter
 from codegen.emit import control, outline, scalar
 from codegen.emit.scalar import Printer, literal, memory_type, value_type
@@ -119,7 +120,7 @@ class _KernelPrinter:
     ) -> None:
         self._out, self._kernel, self._name, self._profiling = out, kernel, name, profiling
         self._vectorise = options.enabled("vectorise")
-        self._printer = Printer(out, _math, kernel)
+        self._printer = CpuPrinter(out, _math, kernel)
 
     def print(self, is_queued: bool) -> None:
         out, kernel, name = self._out, self._kernel, self._name

@@ -1,4 +1,4 @@
-"""Shapes a sweep for the vectoriser: long contiguous axes, tiny ones unrolled, guards at the edges."""
+"""Shapes a sweep for the vectoriser: long contiguous axes, tiny ones unrolled, guarded edges."""
 
 import functools
 import math
@@ -107,9 +107,14 @@ def outer_pieces(sweep: Sweep, axis: int) -> list[range]:
     return found if len(found) <= MAX_SEGMENTS else [whole]
 
 
-def vector_pieces(sweep: Sweep, axis: int) -> Iterator[range]:
-    """Guard-free interiors of whole vectors, and between them edges that keep their guards."""
-    length, width, position = sweep.box[axis], lanes(sweep), 0
+def vector_pieces(sweep: Sweep, kernel: Kernel, axis: int) -> Iterator[range]:
+    """Guard-free interiors, and between them edges that keep their guards.
+
+    An edge is widened to whole vectors if its loads can be masked, which takes contiguous ones.
+    """
+    guarded = (x for x in sweep.loads if any(axis in guard.axes() for guard in ex.guards(x)))
+    can_mask = all(flat_index(x.payload, x.index, kernel).stride(axis) == 1 for x in guarded)
+    length, width, position = sweep.box[axis], lanes(sweep) if can_mask else 1, 0
     for segment in outer_pieces(sweep, axis):
         start = math.ceil(segment.start / width) * width
         stop = segment.stop if segment.stop == length else segment.stop // width * width

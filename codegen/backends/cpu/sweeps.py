@@ -14,7 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from codegen.backends.cpu import loop_order
-from codegen.emit.scalar import Printer, literal, memory_type, value_type
+from codegen.backends.cpu.printer import CpuPrinter
+from codegen.emit.scalar import literal, memory_type, value_type
 from codegen.graph import primitives as prim
 from codegen.graph.node import DType
 from codegen.schedule.program import Kernel, Sweep, Write
@@ -43,7 +44,7 @@ def _wider(write: Write) -> DType:
 
 
 class SweepPrinter:
-    def __init__(self, printer: Printer, kernel: Kernel, sweep: Sweep, vectorise: bool) -> None:
+    def __init__(self, printer: CpuPrinter, kernel: Kernel, sweep: Sweep, vectorise: bool) -> None:
         self._printer, self._out, self._kernel = printer, printer.out, kernel
         self._sweep, self._outer, self._vector, self._row_length = loop_order.arrange(sweep, kernel)
         self._vectorise = vectorise
@@ -97,7 +98,9 @@ class SweepPrinter:
         self._out.line("LT_SIMD")
         with self._printer.block(f"for ({kind} lane = 0; lane < {count}; lane++)"):
             self._out.line(f"const {kind} i{self._vector} = ({kind})({first}) + lane;")
+            self._printer.lane_axis = self._vector if count != "1" else None
             yield
+            self._printer.lane_axis = None
 
     def _strips(self, span: _Span, width: int) -> Iterator[tuple[str, str]]:
         """Opens the loop over whole strips of `span`, then the rest; yields start and count."""
@@ -166,10 +169,10 @@ class SweepPrinter:
     def _innermost(self, sweep: Sweep, split: bool, level: str) -> None:
         axis = self._vector
         pieces = [range(sweep.box[axis])]
-        if split or not axis:
-            pieces = list(
-                (loop_order.vector_pieces if axis else loop_order.outer_pieces)(sweep, axis)
-            )
+        if not axis:
+            pieces = loop_order.outer_pieces(sweep, axis)
+        elif split:
+            pieces = list(loop_order.vector_pieces(sweep, self._kernel, axis))
         for piece in pieces:
             part, span = sweep.within(axis, piece), self._span(axis, piece)
             if not self._folds:

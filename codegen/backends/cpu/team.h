@@ -13,6 +13,8 @@ LT_INLINE i64 lt_smaller(i64 a, i64 b) { return a < b ? a : b; }
 
 LT_INLINE i64 lt_larger(i64 a, i64 b) { return a > b ? a : b; }
 
+LT_INLINE i64 lt_clamp(i64 x, i64 last) { return lt_smaller(lt_larger(x, 0), last); }
+
 LT_INLINE void lt_barrier(lt_member *member) {
     if (member->size > 1) member->barrier(member);
 }

@@ -1,4 +1,6 @@
-"""Prepares a Graph for scheduling, in a fixed order of passes that each preserve every bit."""
+"""Prepares a Graph for scheduling, in a fixed order of passes. Nothing is rewritten to a fixed
+point, so the time is linear in the graph.
+"""
 
 from codegen.graph.node import Graph
 from codegen.graph.optimise.complex_pairs import split_complex

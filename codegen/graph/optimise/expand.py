@@ -1,12 +1,17 @@
-"""Rewrites primitives in terms of those that fuse: products as sums, short sums as additions."""
+"""Rewrites primitives in terms of cheaper ones, or ones that fuse: products as sums, short sums as
+additions, small powers as products.
+"""
 
 import functools
 import itertools
 import math
+import operator
 
 from codegen.graph import primitives as prim
 from codegen.graph.node import Graph, Node, map_bodies, rewrite
 from codegen.graph.optimise.hoist import SHORT_REDUCTION
+from codegen.graph.optimise.reals import Real, apply
+from codegen.graph.optimise.simplify import uniform_value
 
 MAX_PIECES = 8  # of one concatenation, each of which costs a comparison for every element
 
@@ -20,6 +25,8 @@ def expand(graph: Graph, library_product: int) -> Graph:
             return prim.full(node.shape, 0, node.dtype)
         if node.op == "dot":
             return _product(node, library_product)
+        if node.op == "power" and node.dtype.kind == "f":
+            return _power(node)
         if node.op == "reduce":
             return _reduction(inputs[0], *node.attrs)
         if node.op == "concat":
@@ -30,6 +37,22 @@ def expand(graph: Graph, library_product: int) -> Graph:
         return node
 
     return Graph(graph.params, rewrite(graph.outputs, rule))
+
+
+def _power(node: Node) -> Node:
+    """A small constant exponent takes at most four roundings, and so stays within pow's 2 ulp."""
+    exponent = uniform_value(node.inputs[1])
+    if exponent is None or not 0 < abs(exponent) <= 4 or 2 * exponent % 1:
+        return node
+    base, (whole, half) = Real(node.inputs[0]), divmod(abs(float(exponent)), 1)
+    if half and whole > 2:
+        return node
+    if half:  # pow takes no notice of the sign of a zero or an infinity here
+        base = apply("where", base.equals(-math.inf), math.inf, base + 0.0)
+    first, *others = [apply("sqrt", base)] * bool(half) + [base] * int(whole)
+    # Each step moves towards the result, so none overflows or underflows before it does.
+    step = operator.mul if exponent > 0 else operator.truediv
+    return functools.reduce(step, others, first if exponent > 0 else 1 / first).node
 
 
 def _product(node: Node, library_product: int) -> Node:

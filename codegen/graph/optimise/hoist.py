@@ -90,9 +90,8 @@ def _pinned(
     for node in toposort(roots, given.__contains__):
         if node in given or node.op == "const":
             continue
-        if not may_hoist or node.op == "check" or _may_not_return(node):
-            pinned.add(node)
-        elif not pinned.isdisjoint(node.inputs):
+        must_stay = not may_hoist or node.op == "check" or _may_not_return(node)
+        if must_stay or not pinned.isdisjoint(node.inputs):
             pinned.add(node)
     return pinned
 

@@ -31,7 +31,8 @@ def _uniform(node: Node) -> Node | None:
     return None if node.shape else node
 
 
-def _constant(node: Node) -> Any:
+def uniform_value(node: Node) -> Any:
+    """The constant that fills `node`, or None."""
     scalar = _uniform(node)
     return prim.constant_value(scalar) if scalar and scalar.op == "const" else None
 
@@ -64,7 +65,7 @@ def _elementwise(node: Node) -> Node:
     first, last = node.inputs[0], node.inputs[-1]
     if all(x.op == "const" for x in node.inputs):
         return _folded(node)
-    if node.op == "where" and (condition := _constant(first)) is not None:
+    if node.op == "where" and (condition := uniform_value(first)) is not None:
         return node.inputs[1 if condition else 2]
     neutral = {"add": -0.0, "subtract": 0.0, "multiply": 1, "divide": 1}.get(node.op)
     if neutral is not None and _is(last, neutral):
@@ -106,7 +107,7 @@ def _view(node: Node) -> Node:
             return prim.strided_slice(source.inputs[0], starts, steps, node.shape)
         case "slice", "update":
             value, *starts_ = source.inputs[1:]
-            window = tuple(map(_constant, starts_)), source.attrs[0]
+            window = tuple(map(uniform_value, starts_)), source.attrs[0]
             return value if (window, value.shape) == (node.attrs, node.shape) else node
     return node
 
@@ -120,12 +121,12 @@ def _update(node: Node) -> Node:
 
 
 def _loop(node: Node) -> Node | tuple[Node, ...]:
-    count = _constant(node.inputs[0])
+    count = uniform_value(node.inputs[0])
     return node.inputs[1:] if count is not None and count <= 0 else node
 
 
 def _cond(node: Node) -> Node | tuple[Node, ...]:
-    choice = _constant(node.inputs[0])
+    choice = uniform_value(node.inputs[0])
     return node if choice is None else node.bodies[not choice](node.inputs[1:])
 
 
