@@ -40,9 +40,7 @@ class Launches(Form):
         self.source, self.cells = launches.emit(program, self.steps, options)
         every = list(steps.all_steps(self.steps))
         self.names = [step.name for step in every if isinstance(step, Launch)]
-        self.description = (
-            f"captured graphs of {BATCH} iterations" if captures else "plain launches"
-        )
+        self.description = "captured graphs" if captures else "plain launches"
         self.syncs_per_iteration = self.waits(self.steps)
         for step in every:
             if isinstance(step, HostLoop) and step.loop.body is planning.iteration(program):
@@ -118,9 +116,10 @@ class _Call:
             device.launch(form.kernels[step.name], blocks, THREADS, states)
             self._current ^= bool(step.prologue)
             return
-        cells = self.read() if form.is_rotating(step) else self.seen
+        if form.is_rotating(step) and self.skipped():  # reads where its arrays now are
+            return
         slots = (form.program.slots.index(b.slot) for b in (*step.operands, step.result))
-        device.gemm(step.product, *(int(cells[len(HEADER) + k]) for k in slots))
+        device.gemm(step.product, *(int(self.seen[len(HEADER) + k]) for k in slots))
 
     def _loop(self, step: HostLoop) -> None:
         count, done = step.loop.count, 0
@@ -129,7 +128,7 @@ class _Call:
         while True:
             batch = min(self._batch(step, done), remaining)
             self._iterate(step, batch)
-            if self.skipped():
+            if 0 != self.skipped() <= step.number:  # this loop or an outer one has ended
                 return
             done, remaining = done + batch, int(self.seen[self._after_slots + launches.REMAINING])
 
@@ -157,16 +156,16 @@ class _TimedCall(_Call):
     def __init__(self, form: Launches, states: _States, start: Start) -> None:
         super().__init__(form, states, start)
         self.totals: dict[str, tuple[int, float]] = defaultdict(lambda: (0, 0.0))
-        self._wait = min(self._seconds(self.read) for _ in range(3))
+        self._wait = min(self._until_idle(time.perf_counter()) for _ in range(3))
 
-    @staticmethod
-    def _seconds(work: Callable[[], object]) -> float:
-        began = time.perf_counter()
-        work()
+    def _until_idle(self, began: float) -> float:
+        self.read()
         return time.perf_counter() - began
 
     def issue(self, step: Launch | Call) -> None:
-        seconds = self._seconds(lambda: (_Call.issue(self, step), self.read()))
+        began = time.perf_counter()
+        super().issue(step)
+        seconds = self._until_idle(began)
         each = step.kernel if isinstance(step, Launch) else step
         if each and not self.seen[self._after_slots + launches.SKIP]:
             calls, total = self.totals[name := self._form.program.passes[each]]

@@ -24,6 +24,7 @@ from codegen.schedule.program import Call, Kernel, Loop, Program, walk
 # a grid barrier, about 1.2 us. At the second a kernel outlasts a graph node's launch several times.
 ONE_BLOCK_BYTES = 1 << 16
 PERSISTENT_BYTES = 1 << 23
+BYTES_PER_WORK = 8  # that a multiprocessor could move in the time of one unit of `Kernel.work`
 
 FIRST_FUEL = 4_000_000
 
@@ -37,8 +38,9 @@ class Choice(NamedTuple):
 
 
 def _mean_bytes(program: Program) -> float:
+    """A kernel that computes much from little data counts as what it could move in that time."""
     passes = list(traffic.weighted_passes(program.body))
-    total = sum(traffic.pass_bytes(each) * runs for each, runs in passes)
+    total = sum(max(traffic.pass_bytes(k), k.work * BYTES_PER_WORK) * runs for k, runs in passes)
     return total / max(sum(runs for _, runs in passes), 1)
 
 
@@ -58,9 +60,7 @@ def choose(program: Program, properties: Properties, forced: str | None) -> Choi
         return Choice("graph", "the device has no cooperative launch")
     if is_small:
         return Choice("persistent", "its kernels are so short that launching them would dominate")
-    return Choice(
-        "graph", "its kernels are long enough to gain from grids and registers of their own"
-    )
+    return Choice("graph", "its kernels are long enough to gain from launches of their own")
 
 
 class Form(abc.ABC):

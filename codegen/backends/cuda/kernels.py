@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from codegen.backends.cuda.device import ALIGNMENT
 from codegen.backends.cuda.mapping import MAX_PACKED_COST, choose_mapping, pack_of
@@ -24,6 +24,10 @@ from codegen.schedule.program import Kernel, Sweep, Write
 LOADS_IN_FLIGHT = 8
 MAX_HELD = 32  # accumulators that a thread keeps in registers from block to block
 
+_Access = tuple[
+    Buffer, Index | int, str
+]  # where a pack starts, or a lone store's number; its guard
+
 
 def math_name(name: str, dtype: DType) -> str:
     return name + "f" * (dtype.itemsize == 4)
@@ -33,9 +37,8 @@ def fold_call(
     printer: Printer, fold: str, dtype: DType, value: str, count: int, stride: int
 ) -> str:
     kind = value_type(dtype)
-    step = (
-        f"[]({kind} a, {kind} b) -> {kind} {{ return {printer.operation(fold, dtype, 'a', 'b')}; }}"
-    )
+    folded = printer.operation(fold, dtype, "a", "b")
+    step = f"[]({kind} a, {kind} b) -> {kind} {{ return {folded}; }}"
     return f"lt_fold<{count}, {stride}>({value}, {step})" if count > 1 else value
 
 
@@ -52,21 +55,41 @@ def _integer(count: int) -> str:
     return "i32" if count < 2**30 else "i64"
 
 
+def assume_global(out: Source, buffers: Iterable[Buffer]) -> None:
+    """A pointer that was read from the state would otherwise take slower, generic accesses."""
+    for buffer in buffers:
+        if buffer.shape:
+            out.line(f"__builtin_assume(__isGlobal({buffer.name}));")
+
+
 def print_kernel(out: Source, kernel: Kernel, name: str, vectorise: bool) -> None:
+    parameters = dict(control.parameters(kernel))
     # No `__restrict__`: within a persistent kernel, these arrays do change.
     declared = [
         "const " * (bool(buffer.shape) and not is_written) + control.declaration(buffer)
-        for buffer, is_written in control.parameters(kernel)
+        for buffer, is_written in parameters.items()
     ]
+    declared += ["char *scratch"] * bool(kernel.scratch)
     for sweep in kernel.sweeps:
         out.line(f"// {outline.sweep_summary(sweep)}")
+    with out.block(f"LT_INLINE void {name}({', '.join(declared)})"):
+        assume_global(out, parameters)
+        for buffer, offset in scratch_offsets(kernel, ALIGNMENT)[0].items():
+            pointer = f"({memory_type(buffer.dtype)} *)(scratch + {offset})"
+            out.line(f"{control.declaration(buffer)} = {pointer};")
+        out.line("const i32 thread = threadIdx.x;")
+        _print_chunks(out, kernel, vectorise)
+    out.line()
+
+
+def _print_chunks(out: Source, kernel: Kernel, vectorise: bool) -> None:
     printer = Printer(out, math_name, kernel)
     sweeps = [_SweepPrinter(printer, kernel, sweep, vectorise) for sweep in kernel.sweeps]
     (chunk_rows, block_rows), rows = kernel.partition, kernel.rows
     per_chunk, whole, blocks = chunk_rows // block_rows, rows // block_rows, -(-rows // block_rows)
     kind = _integer(blocks)
 
-    def block(number: Index, header: str = "") -> None:
+    def block(number: Index, header: str) -> None:
         printer.first_row = number.times(block_rows)
         with printer.block(header):
             for sweep in sweeps:
@@ -74,39 +97,26 @@ def print_kernel(out: Source, kernel: Kernel, name: str, vectorise: bool) -> Non
                 if len(sweeps) > 1:
                     out.line("__syncthreads();")
 
-    with out.block(
-        f"LT_INLINE void {name}({', '.join(declared + ['char *scratch'] * bool(kernel.scratch))})"
-    ):
-        for buffer, _ in control.parameters(kernel):
-            if buffer.shape:
-                out.line(f"__builtin_assume(__isGlobal({buffer.name}));")
-        for buffer, offset in scratch_offsets(kernel, ALIGNMENT)[0].items():
-            out.line(
-                f"{control.declaration(buffer)} = ({memory_type(buffer.dtype)} *)(scratch + {offset});"
-            )
-        out.line("const i32 thread = threadIdx.x;")
-        with out.block(
-            f"for ({kind} chunk = blockIdx.x; chunk < {kernel.chunks}; chunk += gridDim.x)"
-        ):
-            for sweep in sweeps:
-                sweep.begin_chunk()
-            bound = f"block < chunk * {per_chunk} + {per_chunk}" + f" && block < {blocks}" * bool(
-                blocks % per_chunk
-            )
-            if per_chunk == 1:
-                out.line(f"const {kind} block = chunk;")
-            with (
-                out.block(f"for ({kind} block = chunk * {per_chunk}; {bound}; block++)")
-                if per_chunk > 1
-                else contextlib.nullcontext()
-            ):
-                if whole:
-                    block(ix.axis(ix.BLOCK, whole), f"if (block < {whole})" * (whole < blocks))
-                if whole < blocks:  # the last block is short, and alone pays for bounds checks
-                    block(ix.fixed(whole), "else" * bool(whole))
-            for sweep in sweeps:
-                sweep.end_chunk()
-    out.line()
+    def whole_or_short_block() -> None:
+        if whole:
+            block(ix.axis(ix.BLOCK, whole), f"if (block < {whole})" * (whole < blocks))
+        if whole < blocks:  # the last block is short, and alone pays for bounds checks
+            block(ix.fixed(whole), "else" * bool(whole))
+
+    with out.block(f"for ({kind} chunk = blockIdx.x; chunk < {kernel.chunks}; chunk += gridDim.x)"):
+        for sweep in sweeps:
+            sweep.begin_chunk()
+        if per_chunk == 1:
+            out.line(f"const {kind} block = chunk;")
+            whole_or_short_block()
+        else:
+            first = f"chunk * {per_chunk}"
+            bound = f"block < {first} + {per_chunk}"
+            bound += f" && block < {blocks}" * bool(blocks % per_chunk)
+            with out.block(f"for ({kind} block = {first}; {bound}; block++)"):
+                whole_or_short_block()
+        for sweep in sweeps:
+            sweep.end_chunk()
 
 
 class _SweepPrinter:
@@ -118,9 +128,8 @@ class _SweepPrinter:
         }
         self._passes = -(-m.items // m.item_threads)
         self._spans_blocks = 0 in sweep.folded and len(set(kernel.partition)) > 1
-        self._is_held = (
-            self._spans_blocks and self._passes * m.item_pack * len(self._sums) <= MAX_HELD
-        )
+        accumulators = self._passes * m.item_pack * len(self._sums)
+        self._is_held = self._spans_blocks and accumulators <= MAX_HELD
         fast = m.term_threads if m.terms_are_contiguous else m.item_threads
         threads = ("thread", "0") if fast == THREADS else (f"thread % {fast}", f"thread / {fast}")
         self._item_thread, self._term_thread = threads[::-1] if m.terms_are_contiguous else threads
@@ -143,9 +152,11 @@ class _SweepPrinter:
         with self._each_pass() as item:
             if not self._is_held:
                 self._clear(1)
-            with self._printer.block(f"if (item < {m.items})" * bool(m.items % m.item_threads)):
-                with self._strided(ix.TERM, self._term_thread, m.term_threads, m.terms) as terms:
-                    self._points(number, [(item, term) for term in terms])
+            with (
+                self._printer.block(f"if (item < {m.items})" * bool(m.items % m.item_threads)),
+                self._strided(ix.TERM, self._term_thread, m.term_threads, m.terms) as terms,
+            ):
+                self._points(number, [(item, term) for term in terms])
             if not self._is_held:
                 self._finish(number, item)
 
@@ -164,21 +175,19 @@ class _SweepPrinter:
         sweep, name = self._sweep, ix.AXIS_NAMES[axis]
         loads = sum(len(each.axes) == len(sweep.box) for each in sweep.loads)
         cost = ex.cost(sweep.values) * self._mapping.pack
-        most = max(
-            n
-            for n in (1, 2, 4)
-            if n == 1 or (n * loads <= LOADS_IN_FLIGHT and n * cost <= MAX_PACKED_COST // 2)
+        affordable = (
+            n for n in (2, 4) if n * loads <= LOADS_IN_FLIGHT and n * cost <= MAX_PACKED_COST // 2
         )
-        copies = max(n for n in (1, 2, 4) if n == 1 or (n <= most and count % (n * step) == 0))
+        most = max(affordable, default=1)
+        copies = max((n for n in (2, 4) if n <= most and count % (n * step) == 0), default=1)
         self._out.line(f"#pragma unroll {most // copies}")
-        header = (
-            f"for ({_integer(count)} {name} = {first}; {name} < {count}; {name} += {copies * step})"
-        )
-        with self._printer.block(header):
+        start, advance = f"{_integer(count)} {name} = {first}", f"{name} += {copies * step}"
+        with self._printer.block(f"for ({start}; {name} < {count}; {advance})"):
             yield [ix.axis(axis, count - (copies - 1) * step).plus(k * step) for k in range(copies)]
 
     def _sum(self, write: int, lane: int) -> str:
-        return f"{self._sums[write]}[{'pass' if self._is_held else 0}][{lane % self._mapping.item_pack}]"
+        row = "pass" if self._is_held else 0
+        return f"{self._sums[write]}[{row}][{lane % self._mapping.item_pack}]"
 
     def _clear(self, passes: int) -> None:
         for k, name in self._sums.items():
@@ -209,11 +218,14 @@ class _SweepPrinter:
         printer.values(values)
         self._store([(write, printer.value(write.value), exists) for write, exists in stores])
         for write, total in folds:
-            assert write.fold
-            step = printer.operation(
-                write.fold, write.buffer.dtype, total, printer.value(write.value)
-            )
-            self._out.line(f"{total} = {step};")
+            self._out.line(f"{total} = {self._folded(write, total, printer.value(write.value))};")
+
+    def _folded(self, write: Write, first: str, second: str) -> str:
+        assert write.fold
+        return self._printer.operation(write.fold, write.buffer.dtype, first, second)
+
+    def _pack_type(self, buffer: Buffer) -> str:
+        return f"lt_pack<{memory_type(buffer.dtype)}, {self._mapping.pack}>"
 
     def _pack_of(self, buffer: Buffer, index: ix.Indices) -> tuple[Index, int] | None:
         if buffer in self._kernel.scratch:
@@ -225,29 +237,23 @@ class _SweepPrinter:
         packs: dict[tuple[Buffer, Index, str], dict[Expr, int]] = defaultdict(dict)
         for load in ex.loads(values):
             if load.index and (found := self._pack_of(load.payload, load.index)):
-                packs[load.payload, found[0], printer.all_negative(ex.guards(load))][load] = found[
-                    1
-                ]
+                start, lane = found
+                packs[load.payload, start, printer.all_negative(ex.guards(load))][load] = lane
         for (buffer, start, inside), lanes in packs.items():
             if len(lanes) > 1:
-                kind, name = (
-                    f"lt_pack<{memory_type(buffer.dtype)}, {self._mapping.pack}>",
-                    printer.fresh("p"),
-                )
+                kind, name = self._pack_type(buffer), printer.fresh("p")
                 fetch = f"*(const {kind} *)&{buffer.slot.name}[{printer.index(start)}]"
-                self._out.line(
-                    f"{kind} {name} = {{}};" if inside else f"const {kind} {name} = {fetch};"
-                )
                 if inside:
+                    self._out.line(f"{kind} {name} = {{}};")
                     self._out.line(f"if ({inside}) {name} = {fetch};")
+                else:
+                    self._out.line(f"const {kind} {name} = {fetch};")
                 cast = "(bool)" * (buffer.dtype.kind == "b")
                 printer.names |= {load: f"{cast}{name}.at[{lane}]" for load, lane in lanes.items()}
 
     def _store(self, stores: Sequence[tuple[Write, str, Expr]]) -> None:
         printer, pack = self._printer, self._mapping.pack
-        groups: dict[tuple[Buffer, Index | int, str], dict[int, tuple[Write, str]]] = defaultdict(
-            dict
-        )
+        groups: dict[_Access, dict[int, tuple[Write, str]]] = defaultdict(dict)
         for number, (write, value, exists) in enumerate(stores):
             target = ex.load(write.buffer, write.index)
             if target.op == "load" and (exists.op != "const" or exists.value):
@@ -257,13 +263,10 @@ class _SweepPrinter:
         for (buffer, start, inside), lanes in groups.items():
             guard = f"if ({inside}) " * bool(inside)
             if isinstance(start, Index) and len(lanes) == pack:
-                kind = f"lt_pack<{memory_type(buffer.dtype)}, {pack}>"
-                values = ", ".join(
-                    f"({memory_type(buffer.dtype)}){lanes[k][1]}" for k in range(pack)
-                )
-                self._out.line(
-                    f"{guard}*({kind} *)&{buffer.slot.name}[{printer.index(start)}] = {kind}{{{{{values}}}}};"
-                )
+                kind, element = self._pack_type(buffer), memory_type(buffer.dtype)
+                values = ", ".join(f"({element}){lanes[k][1]}" for k in range(pack))
+                place = f"*({kind} *)&{buffer.slot.name}[{printer.index(start)}]"
+                self._out.line(f"{guard}{place} = {kind}{{{{{values}}}}};")
             else:
                 for write, value in lanes.values():
                     self._out.line(f"{guard}{printer.element(buffer, write.index)} = {value};")
@@ -278,19 +281,15 @@ class _SweepPrinter:
                 write, total = sweep.writes[k], self._sum(k, lane)
                 assert write.fold
                 if m.term_threads > 1:
-                    folded = fold_call(
-                        printer, write.fold, write.buffer.dtype, total, m.term_threads, stride
-                    )
+                    dtype = write.buffer.dtype
+                    folded = fold_call(printer, write.fold, dtype, total, m.term_threads, stride)
                     self._out.line(f"{total} = {folded};")
                 stores.append((write, total, exists))
         with printer.block(f"if ({self._term_thread} == 0 && item < {m.items})"):
             if self._spans_blocks and not self._is_held:
                 chunk_rows, block_rows = self._kernel.partition
                 for write, total, _ in stores:
-                    assert write.fold
-                    step = printer.operation(
-                        write.fold, write.buffer.dtype, printer.element(*write[:2]), total
-                    )
+                    step = self._folded(write, printer.element(write.buffer, write.index), total)
                     self._out.line(f"if (block % {chunk_rows // block_rows}) {total} = {step};")
             self._store(stores)
 

@@ -18,8 +18,9 @@ from codegen.options import Options
 from codegen.schedule.buffer import Buffer
 from codegen.schedule.program import Check, If, Loop, Program, Swap, accesses
 
-# After the slots: the construct that is being skipped, and the iterations that a loop may yet make.
+# After the slots: the construct that is being skipped, and the iterations that a loop has left.
 SKIP, REMAINING = range(2)
+_WORDS = "status", "skip", "remaining"
 
 
 def emit(program: Program, steps: Sequence[Step], options: Options) -> tuple[str, int]:
@@ -37,7 +38,7 @@ def emit(program: Program, steps: Sequence[Step], options: Options) -> tuple[str
 
 
 def _uses(launch: Launch) -> list[tuple[Buffer, bool]]:
-    """The slots and scalars that it touches, in order, each with whether it changes the variable."""
+    """The slots and scalars that it touches, in order, each with whether it is reassigned."""
     found: list[tuple[Buffer, bool]] = []
     for piece in launch.prologue:
         statement = piece.statement
@@ -46,9 +47,8 @@ def _uses(launch: Launch) -> list[tuple[Buffer, bool]]:
         found += [(buffer.slot, False) for buffer in (*counters, *reads)]
         # A statement that is skipped leaves the old value, so a write needs that too.
         found += [(buffer.slot, not buffer.shape) for buffer in writes]
-        found += (
-            [(buffer.slot, True) for buffer in statement] if isinstance(statement, Swap) else []
-        )
+        if isinstance(statement, Swap):
+            found += [(buffer.slot, True) for buffer in statement]
     if launch.kernel:
         found += [(buffer, False) for buffer, _ in control.parameters(launch.kernel)]
     return found
@@ -75,32 +75,22 @@ class _LaunchPrinter(unit.CudaStatements):
         with out.block(f"{unit.ENTRY} {launch.name}(const State *state, State *next)"):
             unit.declare_scratch(out, [launch.kernel])
             for buffer in dict.fromkeys(buffer for buffer, _ in uses):
-                is_kept = buffer.shape or buffer in kept
-                out.line(
-                    f"{control.declaration(buffer)} = {f'state->{buffer.name}' if is_kept else 0};"
-                )
-            out.line(
-                "i64 status = state->status, skip = state->skip, remaining = state->remaining;"
-            )
+                start = f"state->{buffer.name}" if buffer.shape or buffer in kept else 0
+                out.line(f"{control.declaration(buffer)} = {start};")
+            out.line(f"i64 {', '.join(f'{word} = state->{word}' for word in _WORDS)};")
             if launch.prologue:
                 self._prologue(launch.prologue)
-                changed = (
-                    b.name for b, is_written in uses if is_written and (b.shape or b in kept)
-                )
-                self._save(["status", "skip", "remaining", *dict.fromkeys(changed)])
-            if launch.kernel:
-                out.line(
-                    f"if (!skip) {kernels.call(launch.kernel, self.program.passes[launch.kernel])}"
-                )
+                changed = dict.fromkeys(buffer for buffer, is_written in uses if is_written)
+                self._save([*_WORDS, *(b.name for b in changed if b.shape or b in kept)])
+            if kernel := launch.kernel:
+                out.line(f"if (!skip) {kernels.call(kernel, self.program.passes[kernel])}")
         out.line()
 
     def _prologue(self, pieces: Sequence[Scalar]) -> None:
         def run(piece: Scalar) -> object:
             """Equal for neighbours that can share one test of `skip`."""
-            return (
-                piece.after,
-                piece if piece.edge or isinstance(piece.statement, Check) else None,
-            )
+            is_alone = piece.edge or isinstance(piece.statement, Check)
+            return piece.after, piece if is_alone else None
 
         for _, group in itertools.groupby(pieces, run):
             first, *rest = group
@@ -108,7 +98,10 @@ class _LaunchPrinter(unit.CudaStatements):
             tests += ["!skip"] * (first.edge not in ("else", "leave"))
             with self.out.block(f"if ({' && '.join(tests)})" * bool(tests)):
                 for piece in first, *rest:
-                    self._edge(piece) if piece.edge else self.scalar_statement(piece.statement)
+                    if piece.edge:
+                        self._edge(piece)
+                    else:
+                        self.scalar_statement(piece.statement)
 
     def _edge(self, piece: Scalar) -> None:
         out, statement, number = self.out, piece.statement, piece.number
@@ -124,14 +117,14 @@ class _LaunchPrinter(unit.CudaStatements):
         elif isinstance(statement, Loop):
             counter = statement.counter.name
             out.line(f"{counter}++;")
-            out.line(
-                f"if ({self.continues(statement)}) remaining = {value(statement.count)} - {counter};"
-            )
+            goes_on, count = self.continues(statement), value(statement.count)
+            out.line(f"if ({goes_on}) remaining = {count} - {counter};")
             out.line(f"else skip = {number};")
 
     def _save(self, names: Sequence[str]) -> None:
         out = self.out
         with out.block("if (blockIdx.x == 0)"):
+            out.line("#pragma unroll 1")
             with out.block("for (u32 k = threadIdx.x; k < sizeof(State) / 8; k += LT_THREADS)"):
                 out.line("((u64 *)next)[k] = ((const u64 *)state)[k];")
             out.line("__syncthreads();")

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from codegen.backends.cuda.device import ALIGNMENT
-from codegen.backends.cuda.target import THREADS, WARP, fastest_axis
+from codegen.backends.cuda.target import THREADS, WARP, fastest_axis, places
 from codegen.emit.scalar import flat_index
 from codegen.schedule import expr as ex
 from codegen.schedule import index as ix
@@ -85,10 +85,7 @@ def pack_of(buffer: Buffer, flat: Index, pack: int) -> tuple[Index, int] | None:
 def _accesses(sweeps: Iterable[Sweep], kernel: Kernel, pack: int) -> int:
     found: set[tuple[Buffer, Index]] = set()
     for sweep in sweeps:
-        places = [(x.payload, x.index) for x in sweep.loads] + [
-            w[:2] for w in sweep.writes if not w.fold
-        ]
-        for buffer, index in places:
+        for buffer, index in places(sweep):
             flat = flat_index(buffer, index, kernel)
             packed = pack_of(buffer, flat, pack)
             found.add((buffer, packed[0] if packed else flat))
@@ -98,9 +95,8 @@ def _accesses(sweeps: Iterable[Sweep], kernel: Kernel, pack: int) -> int:
 def choose_mapping(sweep: Sweep, kernel: Kernel, vectorise: bool) -> Mapping:
     extents, last = (kernel.partition.block_rows, *sweep.box[1:]), fastest_axis(sweep)
     order = sorted(range(len(extents)), key=lambda k: k == last)
-    kept, folded = (
-        tuple(k for k in order if (k in sweep.folded) == each) for each in (False, True)
-    )
+    kept = tuple(k for k in order if k not in sweep.folded)
+    folded = tuple(k for k in order if k in sweep.folded)
     single = Mapping(extents, kept, folded, last in sweep.folded, 1)
     pack = min(ALIGNMENT // sweep.width, MAX_PACK)
     length = single.terms if single.terms_are_contiguous else single.items
@@ -111,4 +107,5 @@ def choose_mapping(sweep: Sweep, kernel: Kernel, vectorise: bool) -> Mapping:
     block = ix.axis(ix.BLOCK, max(kernel.rows // extents[0], 1))
     item, term = ix.axis(ix.ITEM, packed.items), ix.axis(ix.TERM, packed.terms)
     lanes = [sweep.substitute(packed.axes(block, item, term, lane)) for lane in range(pack)]
-    return packed if _accesses(lanes, kernel, pack) <= 0.6 * _accesses(lanes, kernel, 1) else single
+    merged, separate = _accesses(lanes, kernel, pack), _accesses(lanes, kernel, 1)
+    return packed if 3 * merged <= 2 * separate else single

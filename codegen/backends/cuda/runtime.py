@@ -19,7 +19,7 @@ from codegen.backends.cuda.target import target
 from codegen.backends.executable import Plan
 from codegen.emit.control import HEADER, STATUS
 from codegen.graph.node import Graph
-from codegen.options import Options
+from codegen.options import LOOP_FORMS, Options
 from codegen.schedule import schedule
 from codegen.schedule.program import Call
 
@@ -49,23 +49,20 @@ class CudaExecutable:
     def _use(self, choice: Choice) -> None:
         common = self.program, self._options, self._device, not self._is_self_test
         self._choice = choice
+        form = choice.form
         self.form: Form = (
-            Persistent(*common)
-            if choice.form == "persistent"
-            else Launches(*common, choice.form == "graph")
+            Persistent(*common) if form == "persistent" else Launches(*common, form == "graph")
         )
 
     def _passes(self, feature: str, instead: str) -> bool:
         verdicts = _verdicts.setdefault(self._device, {})
         if feature not in verdicts:
-            options = Options(
-                loop_form=feature if feature in ("persistent", "graph") else None, stress=True
-            )
-            problem = self_test.run(
-                feature,
-                lambda graph: CudaExecutable(graph, options, self._device, self._backend, True).run,
-                self._device,
-            )
+            options = Options(loop_form=feature if feature in LOOP_FORMS else None, stress=True)
+
+            def prepare(graph: Graph) -> Callable[[Sequence[Any]], list[Any]]:
+                return CudaExecutable(graph, options, self._device, self._backend, True).run
+
+            problem = self_test.run(feature, prepare, self._device)
             verdicts[feature] = problem is None
             if problem:
                 warnings.warn(
@@ -81,12 +78,9 @@ class CudaExecutable:
         dtypes = {each.product.dtype.name for each in self.program.passes if isinstance(each, Call)}
         if not all(self._passes(dtype, "generated products") for dtype in sorted(dtypes)):
             self._plan(has_library=False)
-        if self._choice.form != "launches" and not self._passes(
-            self._choice.form, "plain launches"
-        ):
-            self._use(
-                Choice("launches", f"the {self._choice.form} form failed its test on this device")
-            )
+        form = self._choice.form
+        if form != "launches" and not self._passes(form, "plain launches"):
+            self._use(Choice("launches", f"the {form} form failed its test on this device"))
         self._is_trusted = True
 
     def run(self, arguments: Sequence[Any]) -> list[Any]:
@@ -108,10 +102,8 @@ class CudaExecutable:
             room = cells.nbytes - ALIGNMENT * len(arguments)
             for k, array in enumerate(arrays):
                 if isinstance(array, np.ndarray):
-                    offset = room + ALIGNMENT * k
-                    cells.view(np.uint8)[offset : offset + array.nbytes] = array.reshape(-1).view(
-                        np.uint8
-                    )
+                    offset, data = room + ALIGNMENT * k, array.reshape(-1).view(np.uint8)
+                    cells.view(np.uint8)[offset : offset + data.size] = data
                     pointers.append(device.address(state) + offset)
                 else:
                     pointers.append(device.address(array))
@@ -127,9 +119,9 @@ class CudaExecutable:
 
     def _on_device(self, argument: Any, position: int) -> Any:
         """A host scalar stays where it is, to travel with the state."""
-        if not isinstance(argument, np.ndarray) or (
-            argument.size == 1 and position not in self._options.donated
-        ):
+        if not isinstance(argument, np.ndarray):
+            return argument
+        if argument.size == 1 and position not in self._options.donated:
             return argument
         array = self._device.empty(argument.shape, argument.dtype)
         self._device.upload(array, argument)
@@ -138,9 +130,8 @@ class CudaExecutable:
     def plan(self) -> Plan:
         form = self.form
         note = f"It runs as {form.description}, because {self._choice.why}."
-        return planning.plan(
-            self.program, self._backend, form.source, [note], syncs=form.syncs_per_iteration
-        )
+        syncs = form.syncs_per_iteration
+        return planning.plan(self.program, self._backend, form.source, [note], syncs=syncs)
 
     def profile(self, arguments: Sequence[Any]) -> dict[str, tuple[int, float]]:
         """Times plain launches, whatever form a call takes."""

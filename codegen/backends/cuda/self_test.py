@@ -1,4 +1,4 @@
-"""Tiny programs with known answers, which a device must pass before it is trusted with a feature."""
+"""Tiny programs with known answers, which a device must pass before a feature is used."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -27,11 +27,8 @@ def _loop() -> Case:
     expected = start
     for _ in range(_ITERATIONS):
         expected = expected[::-1] + expected.sum()
-    return (
-        Graph.closing([x], prim.loop([prim.constant(_ITERATIONS, INDEX), x], body)),
-        [start],
-        expected,
-    )
+    results = prim.loop([prim.constant(_ITERATIONS, INDEX), x], body)
+    return Graph.closing([x], results), [start], expected
 
 
 def _product(dtype: np.dtype[Any]) -> Case:

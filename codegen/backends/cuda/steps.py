@@ -45,6 +45,7 @@ class Launch:
 
 @dataclass(frozen=True, eq=False)
 class HostLoop:
+    number: int  # what is inside it has larger numbers
     loop: Loop
     body: tuple[Step, ...]
 
@@ -89,13 +90,13 @@ def cut(program: Program) -> tuple[Step, ...]:
             tail.append(replace(last, after=(*last.after, loop)))
             body.pop()
         yield Scalar(loop, "enter", number)
-        yield HostLoop(loop, launches([*reversed(tail), Scalar(loop, "test", number), *body]))
+        test = Scalar(loop, "test", number)
+        yield HostLoop(number, loop, launches([*reversed(tail), test, *body]))
         yield Scalar(loop, "leave", number)
 
     def branch_pieces(branch: If, number: int) -> Iterator[_Piece]:
-        enter, otherwise, leave = (
-            Scalar(branch, edge, number) for edge in ("enter", "else", "leave")
-        )
+        enter, otherwise = Scalar(branch, "enter", number), Scalar(branch, "else", number)
+        leave = Scalar(branch, "leave", number)
         if any(isinstance(each, Loop | Call) for each in walk([branch])):
             first = launches(list(pieces(branch.then)))
             yield from (enter, HostIf(number, first, launches([leave, *pieces(branch.otherwise)])))

@@ -12,7 +12,7 @@ from codegen.backends.cuda.device import ALIGNMENT
 from codegen.options import Options
 from codegen.schedule import expr as ex
 from codegen.schedule import index as ix
-from codegen.schedule.buffer import Buffers
+from codegen.schedule.buffer import Buffer, Buffers
 from codegen.schedule.program import Kernel, Partition, Sweep, Write
 from codegen.schedule.target import Target
 
@@ -29,12 +29,15 @@ def _power_of_two_below(n: int) -> int:
     return 1 << (max(n, 1).bit_length() - 1)
 
 
+def places(sweep: Sweep) -> list[tuple[Buffer, ix.Indices]]:
+    """What each point of the sweep loads and stores."""
+    stores = [(write.buffer, write.index) for write in sweep.writes if not write.fold]
+    return [(load.payload, load.index) for load in sweep.loads] + stores
+
+
 def fastest_axis(sweep: Sweep) -> int:
     """The axis along which most of the sweep's memory is contiguous."""
-    places = [(x.payload, x.index) for x in sweep.loads] + [
-        w[:2] for w in sweep.writes if not w.fold
-    ]
-    addresses = [ix.ravel(index, buffer.shape) for buffer, index in places]
+    addresses = [ix.ravel(index, buffer.shape) for buffer, index in places(sweep)]
 
     def contiguity(axis: int) -> float:
         near = (a for a in addresses if 0 < abs(a.stride(axis) or 0) <= 2)
@@ -56,11 +59,8 @@ def _flattened(sweep: Sweep) -> Sweep:
 def _transposed_through_scratch(kernel: Kernel, buffers: Buffers) -> Kernel | None:
     """Reads tiles along one axis and writes them along another, so that both are coalesced."""
     (sweep,) = kernel.sweeps
-    written = fastest_axis(
-        Sweep(
-            sweep.box, tuple(w._replace(value=ex.constant(0, w.value.dtype)) for w in sweep.writes)
-        )
-    )
+    stores = tuple(w._replace(value=ex.constant(0, w.value.dtype)) for w in sweep.writes)
+    written = fastest_axis(Sweep(sweep.box, stores))
 
     def runs_along(load: ex.Expr) -> int | None:
         address = ix.ravel(load.index, load.payload.shape)
@@ -91,24 +91,18 @@ def _transposed_through_scratch(kernel: Kernel, buffers: Buffers) -> Kernel | No
     placed = axes({read: slow, written: fast})
     staged = dict(zip(ex.substitute(tiled, placed), tiles.values(), strict=True))
     second = sweep.substitute(placed)
-    values = ex.transform(
-        second.values, lambda x: ex.load(staged[x], (tile, fast, slow)) if x in staged else x
-    )
+    from_tiles = {x: ex.load(buffer, (tile, fast, slow)) for x, buffer in staged.items()}
+    values = ex.transform(second.values, lambda x: from_tiles.get(x, x))
     writes = tuple(w._replace(value=value) for w, value in zip(second.writes, values, strict=True))
     sweeps = Sweep(box, tuple(first)), Sweep(box, writes)
-    return replace(
-        kernel, sweeps=sweeps, scratch=dict.fromkeys(tiles.values(), 0), partition=Partition(1, 1)
-    )
+    scratch = dict.fromkeys(tiles.values(), 0)
+    return replace(kernel, sweeps=sweeps, scratch=scratch, partition=Partition(1, 1))
 
 
 def _partition(kernel: Kernel, _: int, buffers: Buffers, max_partials: int) -> Kernel:
     first, *others = kernel.sweeps
-    if (
-        not others
-        and not first.folded
-        and not kernel.is_patch
-        and (tiled := _transposed_through_scratch(kernel, buffers))
-    ):
+    is_map = not others and not first.folded and not kernel.is_patch
+    if is_map and (tiled := _transposed_through_scratch(kernel, buffers)):
         return tiled
     if not others and len(first.folded) in (0, len(first.box)):
         kernel = replace(kernel, sweeps=(_flattened(first),))
@@ -116,17 +110,13 @@ def _partition(kernel: Kernel, _: int, buffers: Buffers, max_partials: int) -> K
     row_bytes = max(math.prod(sweep.box[1:]) * max(sweep.width, 4) for sweep in sweeps)
     # One 128-bit access for each thread, and up to four where there is work enough.
     least = THREADS * ALIGNMENT
-    block = _power_of_two_below(
-        min(max(rows * row_bytes // ENOUGH_BLOCKS, least), 4 * least) // row_bytes
-    )
+    block_bytes = min(max(rows * row_bytes // ENOUGH_BLOCKS, least), 4 * least)
+    block = _power_of_two_below(block_bytes // row_bytes)
     if any(len(sweep.box) > 1 and fastest_axis(sweep) == 0 for sweep in sweeps):
         block = max(block, WARP if rows >= WARP * WARP else WARP // 4)
     scratch_row = sum(buffer.nbytes // rows for buffer in kernel.scratch)
-    block = min(
-        block,
-        _power_of_two_below(SHARED_BYTES // max(scratch_row, 1)),
-        _power_of_two_below(2 * rows - 1),
-    )
+    fitting = min(SHARED_BYTES // max(scratch_row, 1), 2 * rows - 1)
+    block = min(block, _power_of_two_below(fitting))
     blocks, per_chunk = -(-rows // block), 1
     if partials := kernel.partials:
         per_chunk = -(-blocks // max_partials)

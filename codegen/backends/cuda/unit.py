@@ -13,7 +13,7 @@ from codegen.emit.scalar import Printer, literal, value_type
 from codegen.emit.text import Library, Source
 from codegen.graph import primitives as prim
 from codegen.options import Options
-from codegen.schedule.program import Combine, Kernel, Program
+from codegen.schedule.program import Combine, Kernel, Program, Statement, accesses
 
 PRELUDE = f"""{scalar.TYPES}#define LT_THREADS {THREADS}
 #define LT_INLINE static __device__ __forceinline__
@@ -23,7 +23,8 @@ PRELUDE = f"""{scalar.TYPES}#define LT_THREADS {THREADS}
 #define LT_NAN_f64 __longlong_as_double(0x7ff8000000000000LL)
 
 """
-ENTRY = f'extern "C" __global__ void __launch_bounds__({THREADS})'
+# Given no number of blocks, ptxas spills to reach an occupancy of its own choosing.
+ENTRY = f'extern "C" __global__ void __launch_bounds__({THREADS}, 1)'
 
 
 @functools.cache
@@ -51,6 +52,11 @@ def finished(out: Source) -> str:
 class CudaStatements(control.Statements):
     leader = "blockIdx.x == 0 && threadIdx.x == 0"
 
+    def scalar_statement(self, statement: Statement) -> None:
+        touched = {buffer.slot for each in accesses(statement) for buffer in each}
+        kernels.assume_global(self.out, sorted(touched))
+        super().scalar_statement(statement)
+
     def combine(self, statement: Combine) -> None:
         result, fold, partials = statement
         (count,), name, dtype = partials.shape, partials.slot.name, result.dtype
@@ -58,14 +64,11 @@ class CudaStatements(control.Statements):
             self.out.line(f"{result.name} = {name}[0];")
             return
         printer = Printer(self.out, self.math_name)
-        with self.out.block():
-            self.out.line(
-                f"{value_type(dtype)} total = {literal(prim.identity(fold, dtype), dtype)};"
-            )
-            step = printer.operation(fold, dtype, "total", f"{name}[k]")
-            self.out.line(
-                f"for (i32 k = threadIdx.x; k < {count}; k += LT_THREADS) total = {step};"
-            )
-            self.out.line(
-                f"{result.name} = {kernels.fold_call(printer, fold, dtype, 'total', THREADS, 1)};"
-            )
+        start = literal(prim.identity(fold, dtype), dtype)
+        step = printer.operation(fold, dtype, "total", f"{name}[k]")
+        folded = kernels.fold_call(printer, fold, dtype, "total", THREADS, 1)
+        out = self.out
+        with out.block():
+            out.line(f"{value_type(dtype)} total = {start};")
+            out.line(f"for (i32 k = threadIdx.x; k < {count}; k += LT_THREADS) total = {step};")
+            out.line(f"{result.name} = {folded};")
