@@ -1,16 +1,13 @@
 """NVRTC gives cached cubins with IEEE arithmetic, on a machine with no driver."""
 
-import importlib.util
 import re
-import shutil
-import subprocess
-from pathlib import Path
 
 import pytest
 
 from codegen.backends import cache
 from codegen.backends.cuda import nvrtc
 from codegen.errors import BackendUnavailableError, CompilerError
+from tests.cuda.disassembly import cuobjdump
 
 SOURCE = """
 extern "C" __global__ void axpy(float* x) { x[0] = x[1] * x[2] + x[3]; }
@@ -29,17 +26,7 @@ def _nvrtc_and_an_empty_cache(monkeypatch, tmp_path):
 
 
 def disassemble(cubin, kernel):
-    wheels = importlib.util.find_spec("nvidia")
-    roots = wheels.submodule_search_locations if wheels else []
-    found = [tool for root in roots for tool in Path(root).glob("*/bin/cuobjdump")]
-    tool = found[0] if found else shutil.which("cuobjdump")
-    if not tool or not Path(tool).with_name("nvdisasm").exists():
-        pytest.skip("cuobjdump and nvdisasm are not installed")
-    command = [tool, "-sass", "-fun", kernel, cubin]
-    environment = {"PATH": str(Path(tool).parent)}
-    return subprocess.run(
-        command, env=environment, capture_output=True, text=True, check=True
-    ).stdout
+    return cuobjdump("-sass", "-fun", kernel, cubin)
 
 
 @pytest.mark.parametrize("architecture", [75, 80, 90])

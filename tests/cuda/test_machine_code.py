@@ -1,0 +1,115 @@
+"""What NVRTC makes of our kernels at full size, which shows faults that the simulator cannot."""
+
+import re
+
+import numpy as np
+import pytest
+
+import lazytensor as lt
+from benchmarks import workloads
+from benchmarks.problems import REFERENCE, load
+from tests.cuda.disassembly import machine_code
+
+ARCHITECTURES = 75, 80, 90
+FP64 = r"D(ADD|MUL|FMA|SETP|MNMX)|.*\.F64|MUFU\.\w+64"
+WIDE_LOAD, WIDE_STORE = r"LDG\.E.*\.128", r"STG\.E.*\.128"
+# The workloads whose every kernel streams through arrays, unlike those that end in a short vector.
+STREAMING = "tv_small", "tv_large", "cg_small", "cg_large", "heat"
+
+# The sample has each workload in each form, and deals the architectures out among them.
+MATRIX = [
+    pytest.param(name, form, architecture, marks=[pytest.mark.full] * bool((i + j + k) % 3))
+    for i, name in enumerate(REFERENCE)
+    for j, form in enumerate(["persistent", "launches"])
+    for k, architecture in enumerate(ARCHITECTURES)
+]
+
+
+def source_of(function, *shapes, dtype="float32"):
+    """With placeholders, so that no memory is needed."""
+    inputs = [lt.tensor(f"x{k}", shape, dtype) for k, shape in enumerate(shapes)]
+    return lt.function(inputs, function(*inputs), backend="cuda-sim").explain().source
+
+
+def check_fences(source, code):
+    """Each barrier fences before it arrives and after it has waited, and then drops stale lines."""
+    marks = {"MEMBAR": "fence", "ATOM": "arrive", "CCTL.IVALL": "drop"}
+    found = [mark for op in code.instructions for key, mark in marks.items() if op.startswith(key)]
+    barriers = source.count("lt_barrier(&")
+    assert found.count("arrive") >= barriers > 0
+    assert found == ["fence", "drop", "arrive", "fence", "drop"] * found.count("arrive")
+    assert code.count(r"MEMBAR\.\w+\.GPU") == found.count("fence")
+    assert not code.count(r"LDG.*\.CONSTANT"), "the read-only cache is not coherent"
+
+
+@pytest.mark.parametrize(("name", "form", "architecture"), MATRIX)
+def test_workload_kernels(name, form, architecture, monkeypatch):
+    monkeypatch.setenv("LAZYTENSOR_CUDA_LOOP", form)
+    monkeypatch.setattr(
+        workloads, "normal", lambda *shape, dtype=np.float32, seed=0: np.zeros(shape, dtype)
+    )
+    problem = load(name)
+    source = problem.jit("cuda-sim").explain(problem.state, problem.data).source
+    kernels = machine_code(source, architecture)
+    for kernel, code in kernels.items():
+        assert code.resources["STACK"] == code.resources["LOCAL"] == 0, f"{kernel} spills"
+        assert not code.count(r"LDL|STL"), f"{kernel} spills"
+        assert not code.count(r"(LD|ST)\b"), f"{kernel} uses generic addresses"
+        assert code.resources["SHARED"] <= 48 * 1024
+        assert code.resources["REG"] <= 128, f"two blocks of {kernel} must fit on a multiprocessor"
+        if problem.state[0].dtype == np.float32:
+            assert not code.count(FP64), f"{kernel} uses FP64"
+        if "scalars" not in kernel:
+            assert code.count(WIDE_LOAD), f"{kernel} has no 128-bit load"
+
+    if name in STREAMING:
+        for kernel, body in re.findall(r"void (k\d+)\((.*?)\n}", source, re.DOTALL):
+            code = kernels.get(f"launch_{kernel}") or kernels["lt_run"]
+            # A kernel that only sums stores one number for each block.
+            assert code.count(WIDE_STORE) or not re.search(r"\*\(lt_pack.*= lt_pack", body)
+            assert "*(const lt_pack" in body
+        assert sum(code.count(WIDE_STORE) > 0 for code in kernels.values()) > (form == "launches")
+    if form == "persistent":
+        check_fences(source, kernels["lt_run"])
+    else:  # blocks exchange data only from one launch to the next
+        assert not any(code.count(r"ATOM|RED\b") for code in kernels.values())
+
+
+def test_the_checks_see_a_missing_fence_and_double_precision():
+    def loop(x):
+        return lt.fori_loop(0, 9, lambda _, x: x[::-1] * np.float64(0.1), x)
+
+    source = source_of(loop, (50_000,), dtype="float64").replace("__threadfence();", "", 1)
+    (code,) = machine_code(source, 80).values()
+    assert code.count(FP64)
+    with pytest.raises(AssertionError):
+        check_fences(source, code)
+
+
+def test_a_python_scalar_brings_no_double_precision_to_the_elements():
+    scale = lt.jit(lambda x, step: x - step * x, backend="cuda-sim")
+    kernels = machine_code(scale.explain(np.empty(1 << 22, np.float32), 0.1).source, 80)
+    assert sum(code.count(FP64) for code in kernels.values()) == 1  # it is converted, once
+
+
+def test_a_transpose_goes_through_shared_memory():
+    (code,) = machine_code(source_of(lambda a, b: a.T + b, (4099, 2051), (2051, 4099)), 80).values()
+    assert code.count("STS") and code.count("LDS") and code.count("BAR")
+    assert not code.resources["STACK"]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda a: a * 2, lambda a: a.T + 1, lambda a: a.sum(axis=0), lambda a: a.sum(axis=1)],
+    ids=["map", "transpose", "columns", "rows"],
+)
+def test_indices_are_64_bits_wide_only_for_huge_arrays(function):
+    def first_arrays_indices(source):
+        found = re.findall(r"\ba0\[([^\]]*)\]", source)
+        assert found
+        return found
+
+    assert not any("i64" in x for x in first_arrays_indices(source_of(function, (4096, 4100))))
+    source = source_of(function, (65536, 65540))
+    assert all("(i64)" in x for x in first_arrays_indices(source))
+    assert not any(code.resources["STACK"] for code in machine_code(source, 80).values())

@@ -1,0 +1,166 @@
+"""A solve stays on the device: what crosses between it and the host, by the simulator's counts."""
+
+import numpy as np
+import pytest
+
+import lazytensor as lt
+from benchmarks import workloads
+from benchmarks.problems import REFERENCE, load
+from codegen.backends import planning, registry
+from tests.helpers import assert_same, integers
+
+SOLVES = {
+    "fista": (workloads.fista_step, lambda: workloads.make_lasso(16, 64)),
+    "tv": (workloads.tv_step, lambda: workloads.make_tv(16)),
+    "cg": (workloads.cg_step, lambda: workloads.make_poisson(40)),
+}
+STATE_BYTES = 1024  # at most: pointers, counters and scalar arguments
+
+
+def solver(step):
+    """Its stopping test needs the arrays, and the host cannot know when it will end."""
+
+    def solve(state, data, iterations):
+        def iterate(carry):
+            state, _, count = carry
+            new = step(lt, state, data)
+            return new, lt.any(new[0] != np.inf), count + 1
+
+        start = state, np.True_, 0
+        state, _, count = lt.while_loop(lambda c: c[1] & (c[2] < iterations), iterate, start)
+        return state[0], count
+
+    return lt.jit(solve, backend="cuda-sim")
+
+
+def address(array, backend):
+    return registry.open_device(backend).address(array)
+
+
+@pytest.mark.parametrize("name", SOLVES)
+def test_a_thousand_iterations_stay_on_the_device(name, form, simulator, monkeypatch):
+    step, make = SOLVES[name]
+    (state, data), solve, counters = make(), solver(step), simulator.counters
+    pauses = []
+    monkeypatch.setattr(planning.Pace, "learn", lambda self, began: pauses.append(began))
+    solve(state, data, 2)  # the device's own tests run here
+    counters.reset()
+    solve(state, data, 2)
+    allocations = counters.allocations
+
+    counters.reset()
+    pauses.clear()
+    x, count = solve(state, data, 1000)
+    assert count == 1000
+    inputs = [each for each in (*state, *data) if each.ndim]
+    assert counters.uploads == len(inputs) + 1
+    assert 0 < counters.uploaded_bytes - sum(each.nbytes for each in inputs) <= STATE_BYTES
+    assert counters.allocations == allocations
+    waits = counters.synchronisations - 2  # the two results are downloaded
+    assert 0 < counters.downloaded_bytes - x.nbytes <= STATE_BYTES * waits
+    if form == "persistent":
+        assert waits == counters.launches == len(pauses) + 1 == 1
+    else:
+        assert waits <= 1000 / 32
+    if form == "graph":
+        assert counters.graph_launches >= 1000 // 32
+        assert counters.launches < 10
+
+
+def test_a_persistent_kernel_waits_once_for_each_slice(simulator, monkeypatch):
+    monkeypatch.setenv("LAZYTENSOR_CUDA_LOOP", "persistent")
+    monkeypatch.setenv("LAZYTENSOR_STRESS", "1")  # a slice for each iteration
+    run = lt.jit(lambda x: lt.fori_loop(0, 7, lambda _, x: x[::-1] + 1, x))
+    x = lt.to_device(np.zeros(9), "cuda-sim")
+    run(x)
+    simulator.counters.reset()
+    run(x)
+    assert simulator.counters.synchronisations == simulator.counters.launches == 8
+
+
+@pytest.mark.parametrize("name", REFERENCE)
+def test_explain_counts_the_kernels_that_run(name, simulator, monkeypatch):
+    monkeypatch.setenv("LAZYTENSOR_CUDA_LOOP", "launches")
+    problem = load(name, "small")
+    run = problem.jit("cuda-sim")
+    simulator.counters.reset()
+    run(problem.state, problem.data)
+    runs = simulator.counters.kernels
+    # The launches of one more iteration end the last, and do no work on arrays.
+    repeated = [kernel for kernel, count in runs.items() if count == problem.iterations + 1]
+    assert len(repeated) == run.explain(problem.state, problem.data).kernels_per_iteration
+    assert all(count == 1 for kernel, count in runs.items() if kernel not in repeated)
+
+
+@pytest.mark.parametrize(
+    "array",
+    [integers((3, 5)), integers((3, 5)).T, np.array(2 + 1j), np.zeros((0, 3)), np.array([True])],
+    ids=["matrix", "transposed", "0-d", "empty", "boolean"],
+)
+def test_arrays_go_to_the_device_through_a_function_and_back(array, gpu):
+    there = lt.to_device({"x": array, "number": 3}, gpu)
+    assert there["number"] == 3
+    result = lt.jit(lambda x: x * x)(there["x"])
+    assert type(result) is type(there["x"]) is not np.ndarray
+    assert_same(lt.to_host((result, there["x"])), (array * array, array))
+
+
+def test_device_arrays_go_in_and_out_with_no_copy_and_no_wait(simulator):
+    x = lt.to_device(integers(5000), "cuda-sim")
+    assert lt.to_device(x, "cuda-sim") is x
+    simulator.counters.reset()
+    result = lt.jit(lambda x, scale: x * scale)(x, 2.0)
+    counters = simulator.counters
+    assert (counters.uploads, counters.downloads, counters.synchronisations) == (1, 0, 0)
+    assert counters.uploaded_bytes <= STATE_BYTES
+    assert_same(lt.to_host(result), integers(5000) * 2)
+
+
+@pytest.mark.parametrize("count", [0, 3, 34])
+def test_results_are_the_callers_own(count, form, gpu):
+    run = lt.jit(lambda x, n: lt.fori_loop(0, n, lambda _, x: lt.roll(x, 1), x))
+    start = integers(50)
+    x = lt.to_device(start, gpu)
+    first = run(x, count)
+    second = run(first, count)
+    assert len({address(each, gpu) for each in (x, first, second)}) == 3
+    assert_same(lt.to_host([x, first, second]), [np.roll(start, k * count) for k in range(3)])
+
+
+def test_a_donated_array_holds_the_result(form, gpu):
+    run = lt.jit(lambda x: lt.fori_loop(0, 40, lambda _, x: x + 1, x), donate=0)
+    x = lt.to_device(integers(5000), gpu)
+    result = run(x)
+    assert address(result, gpu) == address(x, gpu)
+    assert_same(lt.to_host(result), integers(5000) + 40)
+
+
+def test_shared_values_stay_on_the_device(simulator):
+    a, x = (lt.shared(each, backend="cuda-sim") for each in (integers(5000), np.zeros(5000)))
+    step = lt.function([], [], updates={x: x[::-1] + a})
+    simulator.counters.reset()
+    for _ in range(4):
+        step()
+    assert simulator.counters.uploaded_bytes <= 4 * STATE_BYTES
+    assert simulator.counters.downloaded_bytes <= 4 * STATE_BYTES
+    assert_same(x.get(), 2 * (integers(5000) + integers(5000)[::-1]))
+    used = simulator.used_bytes
+    x.free()
+    assert simulator.used_bytes <= used - 40_000
+
+
+def test_a_call_leaves_no_memory_behind(form, simulator):
+    run = lt.jit(lambda x: lt.fori_loop(0, 40, lambda _, x: x[::-1] + 1, x), backend="cuda-sim")
+    run(integers(500))
+    used = simulator.used_bytes
+    run(integers(500))
+    assert simulator.used_bytes <= used
+
+
+def test_too_little_memory_says_how_much_and_what_to_do(simulator, monkeypatch):
+    run = lt.jit(lambda x: lt.outer(x, x), backend="cuda-sim")
+    with monkeypatch.context() as patch:
+        patch.setattr(simulator, "capacity", simulator.used_bytes + 1_000_000)
+        with pytest.raises(MemoryError, match=r"no room for 8,000,000 bytes\. Free other"):
+            run(np.ones(1000))
+    assert_same(run(np.ones(1000)), np.ones((1000, 1000)))
