@@ -58,26 +58,18 @@ class Results:
     def __init__(self, program: Program, types: Sequence[Type]) -> None:
         wanted = {result.slot: type for result, type in zip(program.results, types, strict=True)}
         self.fresh_types = [wanted.get(b) or Type(b.shape, b.dtype) for b in program.memory.fresh]
-        self._first_fresh = len(program.arguments)
         self._places = [(program.slots.index(slot), type) for slot, type in wanted.items()]
         rotation = program.memory.rotation
         self.may_move = any(slot in rotation or slot in program.arguments for slot in wanted)
 
-    def collect(
-        self, arrays: Sequence[Any], pointers: Sequence[int], state: Any, spares: dict[int, Any]
-    ) -> list[Any]:
-        """`arrays` started out at `pointers`. Fresh ones that hold no result go to `spares`."""
+    def collect(self, arrays: Sequence[Any], pointers: Sequence[int], state: Any) -> list[Any]:
+        """`arrays` started out at `pointers`, and `state` says where the slots ended up."""
         if not self.may_move:
             return [arrays[k] for k, _ in self._places]
         # A donated array may be empty, and an empty array may have any address.
         found = [
             pointers.index(state[len(HEADER) + k]) if type.size else k for k, type in self._places
         ]
-        spares |= {
-            k - self._first_fresh: arrays[k]
-            for k in range(self._first_fresh, len(arrays))
-            if k not in found
-        }
         return [_as_type(arrays[k], type) for k, (_, type) in zip(found, self._places, strict=True)]
 
 

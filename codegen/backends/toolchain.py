@@ -54,7 +54,7 @@ class Compiler:
                     f"Set {_SEARCH[self.language][0]} to another compiler, or use backend='numpy'."
                 )
 
-        key = source, self.identity, *flags, _processor()
+        key = source, self.identity, *flags, processor()
         return ctypes.CDLL(str(cache.fetch(key, ".so", build, counted=counted)))
 
 
@@ -80,7 +80,7 @@ def find_compiler(language: Language = "c") -> Compiler:
 
 
 @functools.cache
-def _processor() -> str:
+def processor() -> str:
     """What `-march=native` depends on, for machines that share a home folder."""
     try:
         with open("/proc/cpuinfo", encoding="utf-8") as file:

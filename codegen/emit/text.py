@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 
 _NAME = re.compile(r"\blt_\w+")
+_DEFINITION = re.compile(r"\b(lt_\w+) ?[({=\[]")
 _COMMENT = re.compile(r"//.*")
 
 
@@ -33,11 +34,14 @@ def names_in(source: str) -> list[str]:
 
 
 class Library:
-    """Paragraphs that each define the first `lt_` name in them, and come before their uses."""
+    """Paragraphs that each define one `lt_` name, and come before their uses."""
 
     def __init__(self, text: str) -> None:
-        paragraphs = ((names_in(each), each) for each in text.strip().split("\n\n"))
-        self._paragraphs = {names[0]: (names, each) for names, each in paragraphs if names}
+        self._paragraphs = {
+            found[1]: (names_in(paragraph), paragraph)
+            for paragraph in text.strip().split("\n\n")
+            if (found := _DEFINITION.search(_COMMENT.sub("", paragraph)))
+        }
 
     def __contains__(self, name: str) -> bool:
         return name in self._paragraphs

@@ -128,6 +128,9 @@ class Analysis:
                 self._copy(node, k, node.inputs[k])
         elif not node.size:
             out.stored[node] = new_stored(node, self._buffers)
+        elif node.op == "dense":
+            out.stored[node] = new_stored(node, self._buffers)
+            self._copy(node, 0, node.inputs[0])
         elif node.op == "gemm":
             out.stored[node] = new_stored(node, self._buffers)
             for k, operand in enumerate(node.inputs):

@@ -1,6 +1,5 @@
 """Turns a real-valued Graph into a block of fused statements, one nested body at a time."""
 
-import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -114,6 +113,9 @@ class _Lowering:
             self._reduce(node, demands.nests[node])
         elif node in demands.patches:
             self._patch(node, demands.nests[node])
+        elif node.op == "dense":
+            place, source = self._stored[node], node.inputs[0]
+            self._stored[node] = place._replace(buffer=self._dense(node, 0, source, place))
         elif node.op == "gemm":
             self._gemm(node)
         elif node.op == "check":
@@ -186,18 +188,19 @@ class _Lowering:
         patch = Kernel((sweep,), (node.origin,), "it overwrites part of an array", is_patch=True)
         self._steps.append((patch if nest.box else Put(place.buffer, index, value),))
 
+    def _dense(self, user: Node, operand: int, node: Node, to: Stored | None = None) -> Buffer:
+        """`node` in row-major memory: where it is if that will do, or else a copy."""
+        nest = self._demands.copies[user, operand]
+        value = self._value(node, nest.index)
+        if value.op == "load" and value.payload.nbytes == node.type.nbytes:
+            buffer: Buffer = value.payload
+            is_same = ix.ravel(value.index, buffer.shape) == ix.ravel(nest.index, node.shape)
+            if is_same and (to is None or to.buffer.shape == buffer.shape):
+                return buffer
+        return self._copy(user, operand, node, to).buffer
+
     def _gemm(self, node: Node) -> None:
-        operands = []
-        for k, operand in enumerate(node.inputs):
-            nest = self._demands.copies[node, k]
-            value = self._value(operand, nest.index)
-            is_whole = value.op == "load" and math.prod(value.payload.shape) == operand.size
-            if is_whole and ix.ravel(value.index, value.payload.shape) == ix.ravel(
-                nest.index, operand.shape
-            ):
-                operands.append(value.payload)
-            else:
-                operands.append(self._copy(node, k, operand).buffer)
+        operands = [self._dense(node, k, operand) for k, operand in enumerate(node.inputs)]
         result = self._stored[node].buffer
         if self._context.in_loop:  # a GPU may still make this call after the loop has ended
             self._fixed.add(result)

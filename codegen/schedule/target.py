@@ -15,5 +15,6 @@ class Target:
     library_product: int  # multiplications from which BLAS beats generated code
     choose_team: Callable[[Block], int]
     partition: Callable[[Kernel, int, Buffers], Kernel]  # divides its rows among a team
+    thin_product: int = 0  # but not if one side of the result is at most this long
     # For a wavefront: the caches that it may aim to stay in, in bytes for each member.
     caches: tuple[int, ...] = ()

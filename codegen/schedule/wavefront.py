@@ -29,9 +29,9 @@ from codegen.schedule.program import (
 from codegen.schedule.stage import row_distances
 from codegen.schedule.target import Target
 
-MAX_DEPTH = 64
+MAX_DEPTH = 32
 MAX_RUN = 32  # statements with kernels in them
-ENOUGH_DEPTH = 8  # below this, a larger and slower cache does better
+ENOUGH_DEPTH = 16  # below this, a larger and slower cache does better
 
 Rotation = Mapping[Buffer, frozenset[Buffer]]
 

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from dataclasses import dataclass
 from importlib import resources
 
 import numpy as np
 
+from codegen.backends.cpu import loop_order, machine
+from codegen.backends.cpu.across import AcrossVectors
+from codegen.backends.cpu.along import AlongVectors
+from codegen.backends.cpu.nest import Nest, identity
 from codegen.backends.cpu.printer import CpuPrinter
-from codegen.backends.cpu.sweeps import SweepPrinter
 from codegen.emit import control, outline, scalar
 from codegen.emit.scalar import Printer, literal, memory_type, value_type
 from codegen.emit.text import Library, Source
@@ -18,6 +22,7 @@ from codegen.graph import primitives as prim
 from codegen.graph.node import DType, toposort
 from codegen.options import Options
 from codegen.schedule import expr as ex
+from codegen.schedule import traffic
 from codegen.schedule.buffer import Buffer
 from codegen.schedule.memory import ALIGNMENT
 from codegen.schedule.program import (
@@ -38,6 +43,11 @@ PRELUDE = f"""{scalar.TYPES}#define bool _Bool
 #define LT_INF_f64 __builtin_inf()
 #define LT_NAN_f32 __builtin_nanf("")
 #define LT_NAN_f64 __builtin_nan("")
+#if defined __FMA__ || defined __ARM_FEATURE_FMA || defined __FP_FAST_FMA
+#define LT_HAS_FMA 1
+#else
+#define LT_HAS_FMA 0
+#endif
 #ifdef __clang__  // which would otherwise unroll a short loop before its vectoriser sees it
 #define LT_SIMD _Pragma("clang loop vectorize(assume_safety) unroll(disable)")
 #else
@@ -45,6 +55,8 @@ PRELUDE = f"""{scalar.TYPES}#define bool _Bool
 #endif
 
 """
+
+TURNING_BYTES = 1 << 16  # a kernel that moves less than this leaves all of it in L1 anyway
 
 
 @functools.cache
@@ -150,30 +162,37 @@ class _KernelPrinter:
     def _chunks(self) -> None:
         out, kernel = self._out, self._kernel
         (chunk_rows, block_rows), rows = kernel.partition, kernel.rows
+        end, hi = f"chunk * {chunk_rows} + {chunk_rows}", f"lo + {block_rows}"
+        is_ragged = rows % block_rows or chunk_rows % block_rows
         with out.block("for (i64 chunk = first; chunk < last; chunk++)"):
-            for buffer, fold in dict.fromkeys((w.buffer, w.fold) for w in kernel.partials):
-                assert fold
-                size, start = math.prod(buffer.shape[1:]), prim.identity(fold, buffer.dtype)
-                element = f"{buffer.slot.name}[chunk * {size} + k]"
-                out.line(
-                    f"for (i64 k = 0; k < {size}; k++) {element} = {literal(start, buffer.dtype)};"
-                )
-            end = f"chunk * {chunk_rows} + {chunk_rows}"
-            out.line(
-                f"const i64 end = {f'lt_smaller({end}, {rows})' if rows % chunk_rows else end};"
-            )
+            for write in kernel.partials:
+                size = math.prod(write.buffer.shape[1:])
+                element = f"{write.buffer.slot.name}[chunk * {size} + k]"
+                out.line(f"for (i64 k = 0; k < {size}; k++) {element} = {identity(write)};")
+            out.line(f"const i64 end = {f'lt_smaller({end}, {rows})' if rows % chunk_rows else end};")
             with out.block(f"for (i64 lo = chunk * {chunk_rows}; lo < end; lo += {block_rows})"):
-                is_ragged = rows % block_rows or chunk_rows % block_rows
-                out.line(
-                    f"const i64 hi = {f'lt_smaller(lo + {block_rows}, end)' if is_ragged else f'lo + {block_rows}'};"
-                )
+                out.line(f"const i64 hi = {f'lt_smaller({hi}, end)' if is_ragged else hi};")
                 for sweep in kernel.sweeps:
                     self._sweep(sweep)
 
+    def _revisited(self, sweep: Sweep) -> set[Buffer]:
+        """Large arrays that an earlier sweep brought in. Memory idles while they are read again,
+        so that is the time to fetch their next block.
+        """
+        earlier = itertools.takewhile(lambda each: each is not sweep, self._kernel.sweeps)
+        loaded = {x.payload for each in earlier for x in each.loads} - self._kernel.scratch.keys()
+        return {buffer for buffer in loaded if buffer.nbytes > 4 * machine.own_cache_bytes()}
+
     def _print(self, sweep: Sweep, header: str = "", near: bool = False) -> None:
-        self._printer.math_name = functools.partial(_math, near=near)
-        with self._printer.block(header):
-            SweepPrinter(self._printer, self._kernel, sweep, self._vectorise).print()
+        printer, revisited = self._printer, self._revisited(sweep)
+        printer.math_name = functools.partial(_math, near=near)
+        nest = Nest(printer, self._kernel, loop_order.arrange(sweep, self._kernel))
+        with printer.block(header):
+            printer.hoist(nest.sweep.values, ())
+            if sweep.folded and nest.vector not in sweep.folded:
+                AcrossVectors(nest, revisited).print()
+            else:
+                AlongVectors(nest, revisited).print(split=self._vectorise)
 
     def _sweep(self, sweep: Sweep) -> None:
         """Huge angles need a slow reduction, so a block is searched for them first."""
@@ -214,6 +233,9 @@ class _Main(control.Resumable):
         self.scratch_bytes = max(
             (scalar.scratch_offsets(kernel, ALIGNMENT)[1] for kernel in kernels), default=0
         )
+        # A small kernel between two large ones must not undo their turn.
+        largest = max(map(traffic.pass_bytes, kernels), default=0)
+        self._turning_bytes = max(TURNING_BYTES, largest // 8)
         calls = (each for each in program.passes if isinstance(each, Call))
         self.products = tuple(dict.fromkeys(call.product.dtype for call in calls))
 
@@ -254,8 +276,7 @@ class _Main(control.Resumable):
     def _kernel(self, kernel: Kernel, name: str) -> None:
         out, front, parameters = self.out, self._front, _parameters(kernel, self._profiling)
         if front is None:
-            strip = (f"lt_strip(member, {kernel.chunks}, {k})" for k in (0, 1))
-            out.line(f"{name}({', '.join([*(each for _, each, _ in parameters), *strip])});")
+            self._share(kernel, f"{name}({', '.join(each for _, each, _ in parameters)}")
             return
         chunks = max(each.chunks for each in walk(front.body) if isinstance(each, Kernel))
         packed = ", ".join(
@@ -265,6 +286,16 @@ class _Main(control.Resumable):
         out.line(f"queue.chunks = {chunks}, queue.periodic = {int(front.periodic)};")
         out.line(f"queue.tasks[queue.count++] = (lt_task){{{name}_task, {{{packed}}}}};")
         out.line(f"if (queue.count == {front.depth}) lt_flush(&queue, member);")
+
+    def _share(self, kernel: Kernel, call: str) -> None:
+        """Finishes `call` with this member's chunks."""
+        nbytes, chunks = traffic.pass_bytes(kernel), kernel.chunks
+        if nbytes < self._turning_bytes or chunks <= self.program.team:
+            self.out.line(f"{call}, lt_strip(member, {chunks}, 0), lt_strip(member, {chunks}, 1));")
+            return
+        step = max(chunks // (32 * self.program.team), 1)
+        self.out.line(f"for (lt_cursor at = lt_turn(member, {chunks}, {step}); lt_advance(&at);)")
+        self.out.line(f"    {call}, at.first, at.last);")
 
     def _call(self, call: Call, name: str) -> None:
         p, real = call.product, prim.real_dtype(call.product.dtype)

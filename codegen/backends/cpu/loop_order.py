@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,6 +11,8 @@ from codegen.emit.scalar import flat_index
 from codegen.graph.node import toposort
 from codegen.schedule import expr as ex
 from codegen.schedule import index as ix
+from codegen.schedule.buffer import Buffer
+from codegen.schedule.expr import Expr
 from codegen.schedule.index import Index
 from codegen.schedule.program import Kernel, Sweep
 from codegen.schedule.stage import MAX_SEGMENTS
@@ -98,6 +100,19 @@ def arrange(sweep: Sweep, kernel: Kernel) -> Loops:
 
 def lanes(sweep: Sweep) -> int:
     return VECTOR_BYTES // max(sweep.width, 4)
+
+
+def is_transposing(sweep: Sweep, kernel: Kernel, vector: int) -> bool:
+    """Whether some array takes a cache line for each lane, which the next rows will use too."""
+    pairs = ((a.stride(0), a.stride(vector)) for a in _addresses(sweep, kernel))
+    return any(row in (1, -1) and abs(lane or 0) >= lanes(sweep) for row, lane in pairs)
+
+
+def streams(sweep: Sweep, kernel: Kernel, among: Collection[Buffer], vector: int) -> list[Expr]:
+    """One load of each of these buffers that goes through it row by row."""
+    loads = (x for x in sweep.loads if x.payload in among and 0 in x.axes)
+    dense = (x for x in loads if flat_index(x.payload, x.index, kernel).stride(vector) == 1)
+    return list({x.payload: x for x in dense}.values())
 
 
 def outer_pieces(sweep: Sweep, axis: int) -> list[range]:

@@ -5,23 +5,30 @@ import math
 import os
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
+from codegen.backends.toolchain import processor
 from codegen.options import Options
+from codegen.schedule import expr as ex
 from codegen.schedule import traffic
 from codegen.schedule.buffer import Buffers
-from codegen.schedule.program import Block, Call, Kernel, Partition, Sweep
+from codegen.schedule.program import Block, Call, Kernel, Partition, Sweep, Write
 from codegen.schedule.target import Target
 
 MAX_THREADS = 256
-VECTOR_BYTES = 64
+VECTOR_BYTES = LINE_BYTES = 64
 
 # In vector instructions for each member: enough to hide a barrier, and to be worth waking for.
 WORK_PER_BARRIER = 5_000
 WORK_PER_CALL = 100_000
+# BLAS has threads of its own, and when they meet ours each call can lose a whole time slice.
+STALL_WORK = 5_000_000
 
 BLOCK_BYTES = 16384  # of a sweep's widest array, so that the next sweep finds it in L1
 STREAM_BYTES = 8192  # the same for a lone sweep, of which a wavefront keeps many in cache
 JAMMED_ROWS = 4  # are summed in registers before they are added to a column's partial result
+PRODUCT_ROWS = 48  # share a run of the other operand while it is in L1
+LANE_ROWS = 256  # where memory runs across rows, a block must be this long to stream
 BLOCKS_PER_CHUNK = 64  # bounds the length of a running sum
 MAX_CHUNKS = 4096
 
@@ -64,11 +71,40 @@ def _cache_bytes(level: int, default: int) -> int:
     return int(size[:-1]) * 1024 if size.endswith("K") else default
 
 
+def own_cache_bytes() -> int:
+    return _cache_bytes(2, 1 << 20)
+
+
+class RegisterTile(NamedTuple):
+    """Accumulators that fill three quarters of the vector registers."""
+
+    rows: int
+    strip_bytes: int
+
+
+@functools.cache
+def register_tile() -> RegisterTile:
+    return RegisterTile(12, 128) if "avx512f" in processor() else RegisterTile(6, 64)
+
+
+def is_product(sweep: Sweep) -> bool:
+    """Whether each write sums a row's own value times an array that all rows share."""
+
+    def is_term(write: Write) -> bool:
+        if write.fold != "add" or write.value.op != "multiply" or write.buffer.dtype.kind != "f":
+            return False
+        shared, own = sorted((x.axes for x in write.value.inputs), key=lambda axes: 0 in axes)
+        return 0 not in shared and bool(shared - own - sweep.folded)
+
+    is_small = len(sweep.writes) <= 3 and ex.cost(sweep.values) <= 16
+    return is_small and 0 not in sweep.folded and all(map(is_term, sweep.writes))
+
+
 def _team(block: Block, limit: int) -> int:
     passes = list(traffic.weighted_passes(block))
     work = sum(each.work * runs for each, runs in passes if isinstance(each, Kernel))
-    # BLAS has threads of its own, and two pools would fight for the cores.
-    if sum(each.work * runs for each, runs in passes if isinstance(each, Call)) > work / 4:
+    calls = ((each.work + STALL_WORK) * runs for each, runs in passes if isinstance(each, Call))
+    if sum(calls) > work / 4:
         return 1
     per_pass = work / max(sum(runs for _, runs in passes), 1)
     return max(int(min(limit, per_pass / WORK_PER_BARRIER, work / WORK_PER_CALL)), 1)
@@ -84,8 +120,12 @@ def _partition(kernel: Kernel, team: int, _: Buffers, block_bytes: int | None = 
     is_tuned = block_bytes is None
     block_bytes = block_bytes or (BLOCK_BYTES if len(sweeps) > 1 or sums_columns else STREAM_BYTES)
     block = max(block_bytes // max(map(_row_bytes, sweeps)), JAMMED_ROWS if sums_columns else 1)
-    if is_tuned and any(runs_along_rows(sweep) for sweep in sweeps if len(sweep.box) > 1):
-        block = max(block, 256)  # each row is one lane, so a block must be long to stream
+    if is_tuned and any(map(is_product, sweeps)):
+        block = max(block, PRODUCT_ROWS)
+    elif is_tuned and any(_runs_along_rows(sweep) for sweep in sweeps if len(sweep.box) > 1):
+        block = max(block, LANE_ROWS)
+    scratch_row = sum(buffer.nbytes // rows for buffer in kernel.scratch)
+    block = min(block, max(4 * own_cache_bytes() // max(scratch_row, 1), 1))
     block = min(block, -(-rows // team))
     block -= block % 16 if 16 < block < rows else 0  # whole vectors of per-row values
     blocks = -(-rows // block)
@@ -96,7 +136,7 @@ def _partition(kernel: Kernel, team: int, _: Buffers, block_bytes: int | None = 
     return replace(kernel, partition=Partition(block * -(-blocks // chunks), block))
 
 
-def runs_along_rows(sweep: Sweep) -> bool:
+def _runs_along_rows(sweep: Sweep) -> bool:
     """Whether some array that varies along every axis is contiguous across rows."""
     indices = [x.index for x in sweep.loads if len(x.axes) == len(sweep.box) and x.index]
     return any(index[-1].stride(0) in (1, -1) for index in indices)
@@ -110,16 +150,18 @@ def target(options: Options) -> Target:
             long_row=16,
             scratch_bytes=1024,
             library_product=512,
+            thin_product=9,
             choose_team=lambda _: limit,
             partition=functools.partial(_partition, block_bytes=16),
             caches=(0, 4096),
         )
-    own = _cache_bytes(2, 1 << 20)
+    own = own_cache_bytes()
     return Target(
         enough_rows=max(32, 2 * limit),
         long_row=4096,
         scratch_bytes=own // 4,
         library_product=8192,
+        thin_product=64,
         choose_team=functools.partial(_team, limit=limit),
         partition=_partition,
         caches=(own * 3 // 4, max(own, _cache_bytes(3, 0) // (2 * max(limit, 2)))),

@@ -1,19 +1,14 @@
-"""The native pieces that every CPU program runs on: compiler flags, the pool, BLAS and memory."""
+"""The native pieces that every CPU program runs on: compiler flags, the pool and BLAS."""
 
 import ctypes
 import functools
 import platform
 from collections.abc import Callable
 from importlib import resources
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from codegen.backends.cpu.emit import PRELUDE, library
 from codegen.backends.toolchain import Compiler
 from codegen.graph.node import DType
-from codegen.schedule.memory import PAGE
 
 _EXACT = "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"
 _FAST = "-ffp-contract=fast", "-freciprocal-math"
@@ -69,21 +64,3 @@ def gemm_address(dtype: DType) -> int:
     )
     pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     return int(pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name(capsule)))
-
-
-def _read_data_field(array: NDArray[Any]) -> int:
-    # The pointer follows the object's header; NumPy's own PyArray_DATA is compiled on that promise.
-    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
-
-
-# `array.ctypes.data` takes a microsecond, which is much of a small call.
-address: Callable[[NDArray[Any]], int] = (
-    _read_data_field if platform.python_implementation() == "CPython" else lambda a: a.ctypes.data
-)
-
-
-def placed(nbytes: int, offset: int) -> NDArray[np.uint8]:
-    """New memory that starts `offset` bytes into a page."""
-    raw = np.empty(nbytes + PAGE, np.uint8)
-    start = (offset - address(raw)) % PAGE
-    return raw[start : start + nbytes]

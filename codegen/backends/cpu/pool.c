@@ -113,7 +113,7 @@ static void barrier(lt_member *member) {
 }
 
 static void take_part(int rank) {
-    lt_member member = {rank, pool.size, false, barrier, nanoseconds};
+    lt_member member = {rank, pool.size, false, false, barrier, nanoseconds};
     pool.program(pool.state, &member);
     meet(member.size);
 }
@@ -167,7 +167,7 @@ static void grow(int size) {
 // whether crowding may have made the program pause early.
 bool lt_launch(Program *program, void *state, int size, int cores, bool may_shrink) {
     if (size == 1 || atomic_flag_test_and_set(&pool.is_busy)) {
-        program(state, &(lt_member){0, 1, false, barrier, nanoseconds});
+        program(state, &(lt_member){0, 1, false, false, barrier, nanoseconds});
         return false;
     }
     pool.may_shrink = may_shrink;

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import itertools
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -13,8 +14,8 @@ from numpy.typing import NDArray
 
 from codegen.backends import planning
 from codegen.backends.cpu import machine, native
+from codegen.backends.cpu.blocks import address, allocate
 from codegen.backends.cpu.emit import Unit, emit
-from codegen.backends.cpu.native import address
 from codegen.backends.executable import Plan
 from codegen.backends.toolchain import Compiler, find_compiler
 from codegen.emit.control import FUEL, HEADER, RESUME, STATUS
@@ -25,6 +26,8 @@ from codegen.schedule.memory import PAGE, stagger
 from codegen.schedule.program import Program
 
 FIRST_FUEL = 50_000_000
+# Within cache, vectors that straddle lines cost more than copying a donated array does.
+REALIGNED_BYTES = 1 << 18
 
 
 class CpuExecutable:
@@ -51,26 +54,11 @@ class CpuExecutable:
         return planning.plan(self.program, "cpu", self._unit.source, [note], scratch)
 
     def profile(self, arguments: Sequence[Any]) -> dict[str, tuple[int, float]]:
-        binary = self._build(emit(self.program, self._options, profiling=True))
-        binary.run(arguments)
-        timers = iter(binary.idle[0].state[binary.idle[0].filled :])
+        unit = emit(self.program, self._options, profiling=True)
+        binary, state = self._build(unit), (ctypes.c_int64 * unit.cells)()
+        binary.run(arguments, state)
+        timers = iter(state[binary.filled :])
         return {name: (next(timers), next(timers) / 1e9) for name in self.program.passes.values()}
-
-
-class _Workspace:
-    """The memory of one call in progress. It is kept, as first touching a page is slow."""
-
-    def __init__(self, program: Program, unit: Unit) -> None:
-        arena_bytes = program.memory.arena_bytes
-        self.arena = native.placed(arena_bytes + program.team * unit.scratch_bytes, 0)
-        base = address(self.arena)
-        self.pointers = [
-            base + offset for offset in (*program.memory.offsets.values(), arena_bytes)
-        ]
-        self.pointers += map(native.gemm_address, unit.products)
-        self.state = (ctypes.c_int64 * unit.cells)()
-        self.filled = len(HEADER) + len(program.slots) + 1 + len(unit.products)
-        self.spares: dict[int, NDArray[Any]] = {}  # fresh slots' arrays that held no result
 
 
 class _Binary:
@@ -82,26 +70,34 @@ class _Binary:
         compiler: Compiler,
         options: Options,
     ) -> None:
-        self._program, self._unit = program, unit
         library = compiler.load(unit.source, native.flags(options.fastmath))
         self._entry = ctypes.cast(library.lt_run, ctypes.c_void_p)
         self._launch = native.launcher(compiler)
         self._team = program.team, machine.usable_cores(), not options.stress
         self._pace = planning.Pace(0 if options.stress else FIRST_FUEL)
-        self._results = planning.Results(program, types)
-        self.idle: list[_Workspace] = []
+        self._failures, self._results = program.failures, planning.Results(program, types)
+        self._fresh = [(type, stagger(k)) for k, type in enumerate(self._results.fresh_types)]
+        arena_bytes = program.memory.arena_bytes
+        self._arena = Type((arena_bytes + program.team * unit.scratch_bytes,), np.dtype(np.uint8))
+        self._offsets = [*program.memory.offsets.values(), arena_bytes]  # the last is the scratch
+        self._blas = [native.gemm_address(dtype) for dtype in unit.products]
+        self._state = ctypes.c_int64 * unit.cells
+        self.filled = len(HEADER) + len(program.slots) + 1 + len(unit.products)
+        self._small_donations = [
+            k for k in options.donated if PAGE <= program.arguments[k].nbytes <= REALIGNED_BYTES
+        ]
 
-    def run(self, arguments: Sequence[Any]) -> list[Any]:
-        try:
-            space = self.idle.pop()
-        except IndexError:  # the first call, or another thread's is in progress
-            space = _Workspace(self._program, self._unit)
-        state, pace, spares = space.state, self._pace, space.spares
-        arrays = [*arguments]
-        for k, type in enumerate(self._results.fresh_types):
-            arrays.append(spares.pop(k) if k in spares else _allocate(type, k))
-        pointers = [*map(address, arrays)]
-        state[: space.filled] = [0, 0, pace.fuel, *pointers, *space.pointers]
+    def run(self, arguments: Sequence[Any], state: Any = None) -> list[Any]:
+        """Each call has its own state and memory, so any number may be in progress."""
+        arrays = [*arguments, *itertools.starmap(allocate, self._fresh)]
+        for k in self._small_donations:
+            arrays[k] = _realigned(arrays[k], stagger(len(self._fresh) + k))
+        pointers, pace = [*map(address, arrays)], self._pace
+        arena = allocate(self._arena, 0) if self._arena.shape[0] else None
+        base = 0 if arena is None else address(arena)
+        state = self._state() if state is None else state
+        pooled = [base + offset for offset in self._offsets]
+        state[: self.filled] = [0, 0, pace.fuel, *pointers, *pooled, *self._blas]
         while True:
             began = time.perf_counter()
             was_cut_short = self._launch(self._entry, state, *self._team)
@@ -110,15 +106,14 @@ class _Binary:
             if not was_cut_short:
                 pace.learn(began)
             state[FUEL] = pace.fuel
-        status = state[STATUS]
-        results = [] if status else self._results.collect(arrays, pointers, state, spares)
-        self.idle.append(space)
-        if status:
-            raise self._program.failures[status - 1].exception()
-        return results
+        if state[STATUS]:
+            raise self._failures[state[STATUS] - 1].exception()
+        return self._results.collect(arrays, pointers, state)
 
 
-def _allocate(type: Type, number: int) -> NDArray[Any]:
-    if type.nbytes < PAGE:
-        return np.empty(*type)
-    return native.placed(type.nbytes, stagger(number)).view(type.dtype).reshape(type.shape)
+def _realigned(array: NDArray[Any], offset: int) -> NDArray[Any]:
+    if not address(array) % machine.LINE_BYTES:
+        return array
+    aligned = allocate(Type(array.shape, array.dtype), offset)
+    aligned[...] = array
+    return aligned

@@ -4,6 +4,7 @@
 // One thread's view of its team.
 typedef struct lt_member {
     int rank, size;
+    bool backwards;   // the way that it last went through its chunks
     bool must_pause;  // set for all members by the same barrier, when the team should shrink
     void (*barrier)(struct lt_member *);
     i64 (*clock)(void);  // in nanoseconds
@@ -14,6 +15,13 @@ LT_INLINE i64 lt_smaller(i64 a, i64 b) { return a < b ? a : b; }
 LT_INLINE i64 lt_larger(i64 a, i64 b) { return a > b ? a : b; }
 
 LT_INLINE i64 lt_clamp(i64 x, i64 last) { return lt_smaller(lt_larger(x, 0), last); }
+
+// Hides a constant. A compiler that sees which lanes a guard fails for splits them off into scalar
+// code, where a mask would have been far cheaper.
+LT_INLINE i32 lt_opaque(i32 x) {
+    __asm__("" : "+r"(x));
+    return x;
+}
 
 LT_INLINE void lt_barrier(lt_member *member) {
     if (member->size > 1) member->barrier(member);
@@ -84,4 +92,32 @@ static void lt_gemm(void *function, int bytes, int reals, i64 batch, int m, int 
                            (const char *)b + item * k * n * size, &b_stride,
                            (const char *)a + item * m * k * size, &a_stride, one + bytes,
                            (char *)c + item * m * n * size, &n);
+}
+
+// Fused where the hardware can; the C library's fma would be far slower than two operations.
+LT_INLINE f32 lt_multiply_add_f32(f32 a, f32 b, f32 c) {
+    return LT_HAS_FMA ? __builtin_fmaf(a, b, c) : a * b + c;
+}
+
+LT_INLINE f64 lt_multiply_add_f64(f64 a, f64 b, f64 c) {
+    return LT_HAS_FMA ? __builtin_fma(a, b, c) : a * b + c;
+}
+
+// Hands out a member's strip in pieces. Successive kernels go opposite ways, so that each starts
+// on what the last one left in cache.
+typedef struct lt_cursor {
+    i64 low, high, step, first, last;
+    bool backwards;
+} lt_cursor;
+
+LT_INLINE lt_cursor lt_turn(lt_member *member, i64 chunks, i64 step) {
+    const i64 low = lt_strip(member, chunks, 0), high = lt_strip(member, chunks, 1);
+    return (lt_cursor){low, high, step, 0, 0, member->backwards ^= 1};
+}
+
+LT_INLINE bool lt_advance(lt_cursor *at) {
+    at->first = at->backwards ? lt_larger(at->high - at->step, at->low) : at->low;
+    at->last = at->high;
+    at->high = at->first;
+    return at->first < at->last;
 }

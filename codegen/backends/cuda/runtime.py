@@ -115,7 +115,7 @@ class CudaExecutable:
         final = run(start)
         if final[STATUS]:
             raise program.failures[final[STATUS] - 1].exception()
-        return self._results.collect(arrays, pointers, final, {})
+        return self._results.collect(arrays, pointers, final)
 
     def _on_device(self, argument: Any, position: int) -> Any:
         """A host scalar stays where it is, to travel with the state."""

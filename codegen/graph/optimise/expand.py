@@ -13,18 +13,19 @@ from codegen.graph.optimise.hoist import SHORT_REDUCTION
 from codegen.graph.optimise.reals import Real, apply
 from codegen.graph.optimise.simplify import uniform_value
 
+THIN_BYTES = 32  # a thin operand is widened to a multiple of this, to fill its vectors
 MAX_PIECES = 8  # of one concatenation, each of which costs a comparison for every element
 
 
-def expand(graph: Graph, library_product: int) -> Graph:
+def expand(graph: Graph, library_product: int, thin_product: int) -> Graph:
     def rule(node: Node, inputs: list[Node]) -> Node:
-        node = map_bodies(node, inputs, lambda body: expand(body, library_product))
+        node = map_bodies(node, inputs, lambda body: expand(body, library_product, thin_product))
         if node.op in ("loop", "cond", "result", "param"):
             return node
         if not node.size:
             return prim.full(node.shape, 0, node.dtype)
         if node.op == "dot":
-            return _product(node, library_product)
+            return _product(node, library_product, thin_product)
         if node.op == "power" and node.dtype.kind == "f":
             return _power(node)
         if node.op == "reduce":
@@ -55,20 +56,39 @@ def _power(node: Node) -> Node:
     return functools.reduce(step, others, first if exponent > 0 else 1 / first).node
 
 
-def _product(node: Node, library_product: int) -> Node:
+def _swapped(x: Node) -> Node:
+    rank = len(x.shape)
+    return prim.transpose(x, (*range(rank - 2), rank - 1, rank - 2))
+
+
+def _product(node: Node, library_product: int, thin_product: int) -> Node:
     a, b = node.inputs
     *batch, m, k = a.shape
     n = b.shape[-1]
     is_large = min(m, n) > 1 and k > SHORT_REDUCTION and m * n * k >= library_product
-    if is_large and node.dtype.kind in "fc" and max(m, n, k) < 2**31:
-        swapped = (*range(len(batch)), len(batch) + 1, len(batch))
-        flips = tuple(x.op == "transpose" and x.attrs[0] == swapped for x in node.inputs)
-        stored = [x.inputs[0] if flip else x for x, flip in zip(node.inputs, flips, strict=True)]
-        product = prim.Gemm(node.dtype, math.prod(batch), m, n, k, *flips)
-        return Node("gemm", stored, (product,), node.types)
-    box = (*batch, m, k, n)
+    if not is_large or node.dtype.kind not in "fc" or max(m, n, k) >= 2**31:
+        return _summed(a, b)
+    if node.dtype.kind == "f" and not batch and min(m, n) <= thin_product:
+        return _thin(a, b) if n <= m else _swapped(_thin(_swapped(b), _swapped(a)))
+    flips = [x.op == "transpose" and _swapped(x.inputs[0]) is x for x in node.inputs]
+    stored = [x.inputs[0] if flip else x for x, flip in zip(node.inputs, flips, strict=True)]
+    product = prim.Gemm(node.dtype, math.prod(batch), m, n, k, *flips)
+    return Node("gemm", stored, (product,), node.types)
+
+
+def _thin(a: Node, b: Node) -> Node:
+    """BLAS would spend most of its time repacking the large operand; here only `b` is."""
+    k, n = b.shape
+    margin = prim.full((k, -n % (THIN_BYTES // b.dtype.itemsize)), 0, b.dtype)
+    widened = prim.concat([b, margin], 1)
+    return prim.slice_axis(_summed(a, Node("dense", [widened], (), widened.types)), 1, slice(n))
+
+
+def _summed(a: Node, b: Node) -> Node:
+    *batch, m, k = a.shape
+    box = (*batch, m, k, b.shape[-1])
     left = prim.broadcast(prim.reshape(a, (*batch, m, k, 1)), box)
-    right = prim.broadcast(prim.reshape(b, (*batch, 1, k, n)), box)
+    right = prim.broadcast(prim.reshape(b, (*batch, 1, *b.shape[-2:])), box)
     return _reduction(prim.elementwise("multiply", left, right), "add", (len(batch) + 1,))
 
 

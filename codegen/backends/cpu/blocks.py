@@ -1,0 +1,77 @@
+"""Memory for results and arenas. Large blocks are used again once nothing refers to them, because
+first touching a page costs as much as a pass over it.
+"""
+
+import ctypes
+import platform
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from codegen.graph.node import Type
+from codegen.schedule.memory import PAGE
+
+RECYCLED_BYTES = 1 << 17  # the C library already reuses smaller blocks
+KEPT_BYTES = 1 << 29  # of unused blocks, in the whole process
+KEPT_BLOCKS = 32
+
+# Oldest first. A deque's operations are atomic, and a lock could not be taken in `__del__`.
+_unused: deque[NDArray[np.uint8]] = deque(maxlen=KEPT_BLOCKS)
+
+
+def _read_data_field(array: NDArray[Any]) -> int:
+    # The pointer follows the object's header; NumPy's own PyArray_DATA is compiled on that promise.
+    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
+
+
+# `array.ctypes.data` takes a microsecond, which is much of a small call.
+address: Callable[[NDArray[Any]], int] = (
+    _read_data_field if platform.python_implementation() == "CPython" else lambda a: a.ctypes.data
+)
+
+
+class _Lease:
+    """The base of every array over a block, so its end says that the block is free."""
+
+    def __init__(self, block: NDArray[np.uint8], start: int, type: Type) -> None:
+        self._block, self._unused = block, _unused
+        data = address(block) + start, False
+        self.__array_interface__ = {"shape": type.shape, "typestr": type.dtype.str, "data": data}
+
+    def __del__(self) -> None:
+        unused = self._unused  # the module's names may be gone at exit
+        unused.append(self._block)
+        while sum(block.size for block in unused.copy()) > KEPT_BYTES:
+            if _pop_oldest(unused) is None:
+                break
+
+
+def _pop_oldest(unused: deque[NDArray[np.uint8]]) -> NDArray[np.uint8] | None:
+    try:
+        return unused.popleft()
+    except IndexError:  # another thread took it
+        return None
+
+
+def _block(size: int) -> NDArray[np.uint8]:
+    for _ in range(len(_unused)):
+        if (block := _pop_oldest(_unused)) is not None:
+            if block.size == size:
+                return block
+            _unused.append(block)
+    return np.empty(size, np.uint8)
+
+
+def allocate(type: Type, offset: int) -> NDArray[Any]:
+    """An array that, unless it is tiny, starts `offset` bytes into a page."""
+    nbytes = type.nbytes
+    if nbytes < PAGE:
+        return np.empty(*type)
+    block = _block(nbytes + PAGE) if nbytes >= RECYCLED_BYTES else np.empty(nbytes + PAGE, np.uint8)
+    start = (offset - address(block)) % PAGE
+    if nbytes < RECYCLED_BYTES:
+        return np.ndarray(type.shape, type.dtype, block, start)
+    return np.asarray(_Lease(block, start, type))

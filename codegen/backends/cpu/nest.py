@@ -1,0 +1,156 @@
+"""The loops of one sweep over the rows `lo` to `hi`, in the forms that C compilers vectorise.
+
+A reduction keeps an array of accumulators, one for each lane, so its order is ours and not the
+compiler's. `along.py` and `across.py` put these pieces together.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from codegen.backends.cpu.loop_order import Loops
+from codegen.backends.cpu.machine import LINE_BYTES
+from codegen.backends.cpu.printer import CpuPrinter
+from codegen.emit.scalar import literal, memory_type
+from codegen.graph import primitives as prim
+from codegen.graph.node import DType, toposort
+from codegen.schedule import expr as ex
+from codegen.schedule.expr import Expr
+from codegen.schedule.program import Kernel, Sweep, Write
+
+ACCUMULATOR_BYTES = 256  # four vectors, to hide the latency of an addition
+
+
+class Span(NamedTuple):
+    """A loop's bounds in C, and its length if that is known."""
+
+    start: str
+    stop: str
+    length: int | None = None
+
+
+class Strip(NamedTuple):
+    first: str
+    size: str
+
+
+def identity(write: Write) -> str:
+    assert write.fold
+    return literal(prim.identity(write.fold, write.buffer.dtype), write.buffer.dtype)
+
+
+class Nest:
+    def __init__(self, printer: CpuPrinter, kernel: Kernel, loops: Loops) -> None:
+        self.printer, self.out, self.kernel = printer, printer.out, kernel
+        self.sweep, self.outer, self.vector, self._row_length = loops
+        self._open: list[int] = []  # the axes whose loops are open
+
+    def span(self, axis: int, piece: range | None = None) -> Span:
+        """A piece of an axis, or all of it; of the rows, only what is in the block."""
+        piece = piece or range(self.sweep.box[axis])
+        if axis or self.kernel.partition.block_rows >= self.kernel.rows:
+            return Span(str(piece.start), str(piece.stop), len(piece))
+        scale = f" * {self._row_length}" * (self._row_length > 1)
+        start = f"lt_larger(lo{scale}, {piece.start})" if piece.start else f"lo{scale}"
+        is_last = piece.stop == self.sweep.box[0]
+        return Span(start, f"hi{scale}" if is_last else f"lt_smaller(hi{scale}, {piece.stop})")
+
+    def length(self, axis: int) -> int:
+        """Within one block, at most."""
+        block = self.kernel.partition.block_rows * self._row_length
+        return self.sweep.box[axis] if axis else block
+
+    @contextlib.contextmanager
+    def opened(self, axis: int, header: str, sweep: Sweep) -> Iterator[None]:
+        """A block in which `axis` has a value. What needs no further axis is computed first."""
+        with self.printer.block(header):
+            self._open.append(axis)
+            self.printer.hoist(sweep.values, self._open)
+            yield
+            self._open.pop()
+
+    def loop(self, axis: int, span: Span, sweep: Sweep) -> contextlib.AbstractContextManager[None]:
+        header = f"for (i64 i{axis} = {span.start}; i{axis} < {span.stop}; i{axis}++)"
+        return self.opened(axis, header, sweep)
+
+    @contextlib.contextmanager
+    def runs(self, span: Span, step: int) -> Iterator[Span]:
+        """Loops over `span` in runs of at most `step`."""
+        run = self.printer.fresh("run")
+        header = f"for (i64 {run} = {span.start}; {run} < {span.stop}; {run} += {step})"
+        with self.printer.block(header):
+            yield Span(run, f"lt_smaller({run} + {step}, {span.stop})")
+
+    def strips(self, span: Span, width: int) -> Iterator[Strip]:
+        """Opens the loop over the whole strips of `span`, and then a block for the rest."""
+        start, stop, length = span
+        if length is None or length >= width:
+            first = self.printer.fresh("first")
+            header = f"for (i64 {first} = {start}; {first} + {width} <= {stop}; {first} += {width})"
+            with self.printer.block(header):
+                yield Strip(first, str(width))
+        if length is None:
+            rest = self.printer.fresh("rest")
+            self.out.line(f"const i32 {rest} = lt_larger({stop} - {start}, 0) % {width};")
+            with self.printer.block(f"if ({rest})"):
+                yield Strip(f"{stop} - {rest}", rest)
+        elif length % width:
+            with self.printer.block():
+                yield Strip(str(int(stop) - length % width), str(length % width))
+
+    @contextlib.contextmanager
+    def lanes(self, strip: Strip, sweep: Sweep) -> Iterator[None]:
+        # A narrow counter keeps its comparisons in as few vectors as the data.
+        kind = "i32" if self.sweep.box[self.vector] < 2**31 else "i64"
+        tests = (guard for x in toposort(sweep.values) for guard in ex.guards(x))
+        if kind == "i32" and strip.size != "1" and any(self.vector in x.axes() for x in tests):
+            first = self.printer.fresh("first")
+            self.out.line(f"const i32 {first} = lt_opaque({strip.first});")
+            strip = Strip(first, strip.size)
+        self.out.line("LT_SIMD")
+        with self.printer.block(f"for ({kind} lane = 0; lane < {strip.size}; lane++)"):
+            offset = f"({kind})({strip.first}) + " * (strip.first != "0")
+            self.out.line(f"const {kind} i{self.vector} = {offset}lane;")
+            self.printer.lane_axis = self.vector if strip.size != "1" else None
+            yield
+            self.printer.lane_axis = None
+
+    def prefetch(self, loads: Sequence[Expr], strip: Strip, rows_ahead: int) -> None:
+        """Asks for the cache lines that `loads` will read in this strip, some rows further on."""
+        if not loads or not strip.size.isdigit():
+            return
+        with self.out.block():
+            self.out.line(f"const i64 i{self.vector} = {strip.first};")
+            for load in loads:
+                flat = self.printer.flat(load.payload, load.index)
+                ahead = flat.plus(rows_ahead * self._row_length * (flat.stride(0) or 0))
+                nbytes = int(strip.size) * (flat.stride(self.vector) or 0) * load.dtype.itemsize
+                for offset in range(0, max(nbytes, 1), LINE_BYTES):
+                    at = self.printer.index(ahead.plus(offset // load.dtype.itemsize))
+                    self.out.line(f"__builtin_prefetch({load.payload.slot.name} + ({at}), 0, 2);")
+
+    def accumulators(self, sweep: Sweep, count: int) -> dict[int, str]:
+        """Declares and clears an array for each reduction, by its place among the writes."""
+        names = {k: self.printer.fresh("sums") for k, w in enumerate(sweep.writes) if w.fold}
+        for k, name in names.items():
+            write = sweep.writes[k]
+            self.out.line(f"{memory_type(write.buffer.dtype)} {name}[{count}];")
+            self.out.line("LT_SIMD")
+            self.out.line(f"for (i32 k = 0; k < {count}; k++) {name}[k] = {identity(write)};")
+        return names
+
+    def point(self, sweep: Sweep, sums: dict[int, str]) -> None:
+        """The body for one element: all its loads, then its stores and accumulations."""
+        values = self.printer.values(sweep.values)
+        for k, (write, value) in enumerate(zip(sweep.writes, values, strict=True)):
+            if write.fold:
+                self.fold(write, f"{sums[k]}[lane]", value)
+            else:
+                self.out.line(f"{self.printer.element(write.buffer, write.index)} = {value};")
+
+    def fold(self, write: Write, total: str, value: str, dtype: DType | None = None) -> None:
+        assert write.fold
+        combined = self.printer.operation(write.fold, dtype or write.buffer.dtype, total, value)
+        self.out.line(f"{total} = {combined};")
