@@ -137,7 +137,9 @@ def _step(statement: Statement, state: _State, racing: bool) -> None:
 def _check_kernel(kernel: Kernel, state: _State) -> None:
     def regions(buffer: Buffer) -> Set[Buffer]:
         is_shared = buffer.shape and buffer not in kernel.scratch
-        return state.program.memory.overlapping(state.region[buffer.slot]) if is_shared else {buffer}
+        return (
+            state.program.memory.overlapping(state.region[buffer.slot]) if is_shared else {buffer}
+        )
 
     def region(buffer: Buffer) -> Buffer:
         return buffer if buffer in kernel.scratch else state.region.get(buffer.slot, buffer)

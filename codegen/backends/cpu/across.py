@@ -8,41 +8,42 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Collection
 from dataclasses import replace
 
-from codegen.backends.cpu import loop_order, machine
+from codegen.backends.cpu import machine
 from codegen.backends.cpu.nest import ACCUMULATOR_BYTES, Nest, Span, Strip, identity
 from codegen.emit.scalar import value_type
 from codegen.schedule import index as ix
-from codegen.schedule.buffer import Buffer
 from codegen.schedule.program import Sweep
 
 PRODUCT_RUN = 256
 
 
 class AcrossVectors:
-    def __init__(self, nest: Nest, revisited: Collection[Buffer]) -> None:
-        self._nest, self._revisited = nest, revisited
+    def __init__(self, nest: Nest) -> None:
+        self._nest = nest
         sweep = nest.sweep
         self._folded = [k for k in nest.outer if k in sweep.folded]
-        self._is_product = nest.vector != 0 and machine.is_product(sweep)
+        self._is_product = machine.product_axis(sweep) == nest.vector
         nbytes = machine.register_tile().strip_bytes if self._is_product else ACCUMULATOR_BYTES
         self._width = nbytes // max(sweep.width, 4)
+        self._length = sweep.box[self._folded[0]] if self._folded and 0 not in self._folded else 0
+        # Runs of about the root of the length keep a sum accurate, and the streams few.
+        self._step = (
+            PRODUCT_RUN if self._is_product else min(max(math.isqrt(self._length) // 4, 8), 64)
+        )
 
     def print(self) -> None:
         nest, sweep = self._nest, self._nest.sweep
         spans = {k: nest.span(k) for k in self._folded}
-        length = sweep.box[self._folded[0]] if self._folded and 0 not in self._folded else 0
-        step = PRODUCT_RUN if self._is_product else min(max(math.isqrt(length) // 2, 8), 64)
         with contextlib.ExitStack() as opened:
             for axis in nest.outer:
                 if axis not in spans and (axis or not self._is_product):
                     opened.enter_context(nest.loop(axis, nest.span(axis), sweep))
             # A chunk clears its partial results; any other result is stored by its first run.
             is_first = "0" if 0 in spans else "1"
-            if length > 2 * step:
-                run = opened.enter_context(nest.runs(spans[self._folded[0]], step))
+            if self._length > 2 * self._step:
+                run = opened.enter_context(nest.runs(spans[self._folded[0]], self._step))
                 spans[self._folded[0]], is_first = run, f"!{run.start}"
             if self._is_product:
                 self._row_tiles(spans, is_first)
@@ -51,9 +52,10 @@ class AcrossVectors:
 
     def _row_tiles(self, spans: dict[int, Span], is_first: str) -> None:
         nest, sweep = self._nest, self._nest.sweep
-        (start, stop, _), height = nest.span(0), machine.register_tile().rows // len(sweep.writes)
+        start, stop, _ = nest.span(0)
+        height = max(machine.register_tile().rows // len(sweep.writes), 1)
         nest.out.line(f"i64 i0 = {start};")
-        for rows in dict.fromkeys(n for n in (height, 4, 1) if n <= min(height, sweep.box[0]) and n):
+        for rows in dict.fromkeys(n for n in (height, min(height, 4), 1) if n <= sweep.box[0]):
             row = ix.axis(0, sweep.box[0] - rows + 1)
             copies = (sweep.substitute({0: row.plus(k)}) for k in range(rows))
             tile = replace(sweep, writes=tuple(write for copy in copies for write in copy.writes))
@@ -74,22 +76,30 @@ class AcrossVectors:
                     element = nest.printer.element(write.buffer, write.index)
                     if is_first != "1":
                         before = nest.printer.fresh("t")
-                        nest.out.line(f"const {value_type(write.buffer.dtype)} {before} = {element};")
-                        start = before if is_first == "0" else f"({is_first} ? {identity(write)} : {before})"
+                        nest.out.line(
+                            f"const {value_type(write.buffer.dtype)} {before} = {element};"
+                        )
+                        start = (
+                            before
+                            if is_first == "0"
+                            else f"({is_first} ? {identity(write)} : {before})"
+                        )
                         nest.fold(write, total, start)
                     nest.out.line(f"{element} = {total};")
 
     def _accumulate(self, sweep: Sweep, strip: Strip, sums: dict[int, str]) -> None:
         nest = self._nest
         if not self._is_product:
-            streamed = loop_order.streams(sweep, nest.kernel, self._revisited, nest.vector)
-            nest.prefetch(streamed, strip, nest.kernel.partition.block_rows)
+            nest.prefetch(sweep, strip, self._step)
             with nest.lanes(strip, sweep):
                 nest.point(sweep, sums)
             return
         # Where memory runs along the rows, each step takes a new line that no prefetcher expects.
         strided = [x for x in sweep.loads if x.index and x.index[-1].stride(0) == 1]
-        nest.prefetch(strided[:1], Strip(strip.first, "1"), 2 * machine.LINE_BYTES // sweep.width)
+        if strided:
+            nest.fetch(
+                strided[0], Strip(strip.first, "1"), 0, 2 * machine.LINE_BYTES // sweep.width
+            )
         with nest.lanes(strip, sweep):
             for k, write in enumerate(sweep.writes):
                 a, b = nest.printer.values(write.value.inputs)

@@ -6,7 +6,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from codegen.backends.cpu import loop_order
 from codegen.backends.cpu.nest import ACCUMULATOR_BYTES, Nest, Span, Strip, identity
 from codegen.emit.scalar import value_type
 from codegen.graph.node import DType
-from codegen.schedule.buffer import Buffer
 from codegen.schedule.program import Sweep
 
 RUN = 8192  # elements that a set of accumulators sums before it is emptied
@@ -22,8 +21,8 @@ TILE = 32  # of the vector axis in a transposition, whose lines then last until 
 
 
 class AlongVectors:
-    def __init__(self, nest: Nest, revisited: Collection[Buffer]) -> None:
-        self._nest, self._revisited = nest, revisited
+    def __init__(self, nest: Nest) -> None:
+        self._nest = nest
         self._folds = [k for k, write in enumerate(nest.sweep.writes) if write.fold]
         self._totals: dict[int, tuple[str, DType]] = {}  # of the reductions that are open
         self._sums: dict[int, str] = {}
@@ -78,9 +77,8 @@ class AlongVectors:
 
     def _accumulate(self, sweep: Sweep, span: Span) -> None:
         nest = self._nest
-        streamed = loop_order.streams(sweep, nest.kernel, self._revisited, nest.vector)
         for strip in nest.strips(span, self._lanes):
-            nest.prefetch(streamed, strip, nest.kernel.partition.block_rows)
+            nest.prefetch(sweep, strip, steps=8)
             with nest.lanes(strip, sweep):
                 nest.point(sweep, self._sums)
 

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 from dataclasses import dataclass
 from importlib import resources
 
 import numpy as np
 
-from codegen.backends.cpu import loop_order, machine
+from codegen.backends.cpu import loop_order
 from codegen.backends.cpu.across import AcrossVectors
 from codegen.backends.cpu.along import AlongVectors
 from codegen.backends.cpu.nest import Nest, identity
@@ -169,30 +168,24 @@ class _KernelPrinter:
                 size = math.prod(write.buffer.shape[1:])
                 element = f"{write.buffer.slot.name}[chunk * {size} + k]"
                 out.line(f"for (i64 k = 0; k < {size}; k++) {element} = {identity(write)};")
-            out.line(f"const i64 end = {f'lt_smaller({end}, {rows})' if rows % chunk_rows else end};")
+            out.line(
+                f"const i64 end = {f'lt_smaller({end}, {rows})' if rows % chunk_rows else end};"
+            )
             with out.block(f"for (i64 lo = chunk * {chunk_rows}; lo < end; lo += {block_rows})"):
                 out.line(f"const i64 hi = {f'lt_smaller({hi}, end)' if is_ragged else hi};")
                 for sweep in kernel.sweeps:
                     self._sweep(sweep)
 
-    def _revisited(self, sweep: Sweep) -> set[Buffer]:
-        """Large arrays that an earlier sweep brought in. Memory idles while they are read again,
-        so that is the time to fetch their next block.
-        """
-        earlier = itertools.takewhile(lambda each: each is not sweep, self._kernel.sweeps)
-        loaded = {x.payload for each in earlier for x in each.loads} - self._kernel.scratch.keys()
-        return {buffer for buffer in loaded if buffer.nbytes > 4 * machine.own_cache_bytes()}
-
     def _print(self, sweep: Sweep, header: str = "", near: bool = False) -> None:
-        printer, revisited = self._printer, self._revisited(sweep)
+        printer = self._printer
         printer.math_name = functools.partial(_math, near=near)
         nest = Nest(printer, self._kernel, loop_order.arrange(sweep, self._kernel))
         with printer.block(header):
             printer.hoist(nest.sweep.values, ())
             if sweep.folded and nest.vector not in sweep.folded:
-                AcrossVectors(nest, revisited).print()
+                AcrossVectors(nest).print()
             else:
-                AlongVectors(nest, revisited).print(split=self._vectorise)
+                AlongVectors(nest).print(split=self._vectorise)
 
     def _sweep(self, sweep: Sweep) -> None:
         """Huge angles need a slow reduction, so a block is searched for them first."""

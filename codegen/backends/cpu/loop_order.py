@@ -2,16 +2,15 @@
 
 import functools
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from codegen.backends.cpu.machine import VECTOR_BYTES
+from codegen.backends.cpu import machine
 from codegen.emit.scalar import flat_index
 from codegen.graph.node import toposort
 from codegen.schedule import expr as ex
 from codegen.schedule import index as ix
-from codegen.schedule.buffer import Buffer
 from codegen.schedule.expr import Expr
 from codegen.schedule.index import Index
 from codegen.schedule.program import Kernel, Sweep
@@ -88,7 +87,8 @@ def arrange(sweep: Sweep, kernel: Kernel) -> Loops:
         return (per_vector + 1) * max(1, lanes(sweep) / lengths[axis]) + 64 / lengths[axis]
 
     axes = [k for k, n in enumerate(sweep.box) if n > 1 or k == 0]
-    vector = min(reversed(axes), key=time)
+    shared = machine.product_axis(sweep)
+    vector = min(reversed(axes), key=time) if shared is None else shared
     for axis in reversed(axes[1:]):
         is_inner = any(0 < abs(a.stride(axis) or 0) < abs(a.stride(vector) or 0) for a in addresses)
         is_affordable = ex.cost(sweep.values) * sweep.box[axis] <= MAX_UNROLLED_COST
@@ -99,7 +99,7 @@ def arrange(sweep: Sweep, kernel: Kernel) -> Loops:
 
 
 def lanes(sweep: Sweep) -> int:
-    return VECTOR_BYTES // max(sweep.width, 4)
+    return machine.VECTOR_BYTES // max(sweep.width, 4)
 
 
 def is_transposing(sweep: Sweep, kernel: Kernel, vector: int) -> bool:
@@ -108,9 +108,10 @@ def is_transposing(sweep: Sweep, kernel: Kernel, vector: int) -> bool:
     return any(row in (1, -1) and abs(lane or 0) >= lanes(sweep) for row, lane in pairs)
 
 
-def streams(sweep: Sweep, kernel: Kernel, among: Collection[Buffer], vector: int) -> list[Expr]:
-    """One load of each of these buffers that goes through it row by row."""
-    loads = (x for x in sweep.loads if x.payload in among and 0 in x.axes)
+def streams(sweep: Sweep, kernel: Kernel, vector: int) -> list[Expr]:
+    """One load of each array that the sweep reads contiguously from main memory."""
+    large = (x for x in sweep.loads if x.payload.nbytes > machine.shared_cache_bytes() // 2)
+    loads = (x for x in large if x.payload not in kernel.scratch and 0 in x.axes)
     dense = (x for x in loads if flat_index(x.payload, x.index, kernel).stride(vector) == 1)
     return list({x.payload: x for x in dense}.values())
 

@@ -28,7 +28,7 @@ BLOCK_BYTES = 16384  # of a sweep's widest array, so that the next sweep finds i
 STREAM_BYTES = 8192  # the same for a lone sweep, of which a wavefront keeps many in cache
 JAMMED_ROWS = 4  # are summed in registers before they are added to a column's partial result
 PRODUCT_ROWS = 48  # share a run of the other operand while it is in L1
-LANE_ROWS = 256  # where memory runs across rows, a block must be this long to stream
+LANE_ROWS = 1024  # where memory runs across rows, a block must span a page of it to stream
 BLOCKS_PER_CHUNK = 64  # bounds the length of a running sum
 MAX_CHUNKS = 4096
 
@@ -75,6 +75,10 @@ def own_cache_bytes() -> int:
     return _cache_bytes(2, 1 << 20)
 
 
+def shared_cache_bytes() -> int:
+    return _cache_bytes(3, 2 * own_cache_bytes())
+
+
 class RegisterTile(NamedTuple):
     """Accumulators that fill three quarters of the vector registers."""
 
@@ -87,17 +91,20 @@ def register_tile() -> RegisterTile:
     return RegisterTile(12, 128) if "avx512f" in processor() else RegisterTile(6, 64)
 
 
-def is_product(sweep: Sweep) -> bool:
-    """Whether each write sums a row's own value times an array that all rows share."""
+def product_axis(sweep: Sweep) -> int | None:
+    """If a sweep sums each row's values times matrices that all rows share, their columns."""
 
-    def is_term(write: Write) -> bool:
+    def columns(write: Write) -> int | None:
         if write.fold != "add" or write.value.op != "multiply" or write.buffer.dtype.kind != "f":
-            return False
-        shared, own = sorted((x.axes for x in write.value.inputs), key=lambda axes: 0 in axes)
-        return 0 not in shared and bool(shared - own - sweep.folded)
+            return None
+        shared, own = sorted(write.value.inputs, key=lambda operand: 0 in operand.axes)
+        if not shared.is_array_load or 0 in shared.axes or ex.cost([own]) > 16:
+            return None
+        kept = shared.axes - own.axes - sweep.folded
+        return next((k for k in kept if shared.index[-1].is_axis(k) and sweep.box[k] >= 4), None)
 
-    is_small = len(sweep.writes) <= 3 and ex.cost(sweep.values) <= 16
-    return is_small and 0 not in sweep.folded and all(map(is_term, sweep.writes))
+    first, *others = set(map(columns, sweep.writes))
+    return None if others or 0 in sweep.folded else first
 
 
 def _team(block: Block, limit: int) -> int:
@@ -120,7 +127,7 @@ def _partition(kernel: Kernel, team: int, _: Buffers, block_bytes: int | None = 
     is_tuned = block_bytes is None
     block_bytes = block_bytes or (BLOCK_BYTES if len(sweeps) > 1 or sums_columns else STREAM_BYTES)
     block = max(block_bytes // max(map(_row_bytes, sweeps)), JAMMED_ROWS if sums_columns else 1)
-    if is_tuned and any(map(is_product, sweeps)):
+    if is_tuned and any(map(product_axis, sweeps)):
         block = max(block, PRODUCT_ROWS)
     elif is_tuned and any(_runs_along_rows(sweep) for sweep in sweeps if len(sweep.box) > 1):
         block = max(block, LANE_ROWS)
@@ -164,5 +171,5 @@ def target(options: Options) -> Target:
         thin_product=64,
         choose_team=functools.partial(_team, limit=limit),
         partition=_partition,
-        caches=(own * 3 // 4, max(own, _cache_bytes(3, 0) // (2 * max(limit, 2)))),
+        caches=(own * 3 // 4, max(own, shared_cache_bytes() // (2 * max(limit, 2)))),
     )

@@ -7,11 +7,12 @@ compiler's. `along.py` and `across.py` put these pieces together.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from codegen.backends.cpu.loop_order import Loops
-from codegen.backends.cpu.machine import LINE_BYTES
+from codegen.backends.cpu.loop_order import Loops, streams
+from codegen.backends.cpu.machine import LINE_BYTES, own_cache_bytes
 from codegen.backends.cpu.printer import CpuPrinter
 from codegen.emit.scalar import literal, memory_type
 from codegen.graph import primitives as prim
@@ -117,19 +118,27 @@ class Nest:
             yield
             self.printer.lane_axis = None
 
-    def prefetch(self, loads: Sequence[Expr], strip: Strip, rows_ahead: int) -> None:
-        """Asks for the cache lines that `loads` will read in this strip, some rows further on."""
-        if not loads or not strip.size.isdigit():
-            return
+    def prefetch(self, sweep: Sweep, strip: Strip, steps: int) -> None:
+        """Asks for what this strip will read in the next block. Every sweep of a kernel asks, as
+        memory would otherwise idle during the later ones, and requests are dropped when it is busy.
+
+        If the lanes are rows, a block may be too large for the cache; then it is what lies `steps`
+        further along the innermost loop.
+        """
+        block_bytes = math.prod(map(self.length, range(len(sweep.box)))) * sweep.width
+        is_across = not self.vector and bool(self._open) and block_bytes > own_cache_bytes() // 2
+        axis, distance = (self._open[-1], steps) if is_across else (0, self.length(0))
+        for load in streams(sweep, self.kernel, self.vector) if strip.size.isdigit() else ():
+            self.fetch(load, strip, axis, distance)
+
+    def fetch(self, load: Expr, strip: Strip, axis: int, distance: int) -> None:
+        flat, itemsize = self.printer.flat(load.payload, load.index), load.dtype.itemsize
+        ahead = flat.plus(distance * (flat.stride(axis) or 0))
         with self.out.block():
             self.out.line(f"const i64 i{self.vector} = {strip.first};")
-            for load in loads:
-                flat = self.printer.flat(load.payload, load.index)
-                ahead = flat.plus(rows_ahead * self._row_length * (flat.stride(0) or 0))
-                nbytes = int(strip.size) * (flat.stride(self.vector) or 0) * load.dtype.itemsize
-                for offset in range(0, max(nbytes, 1), LINE_BYTES):
-                    at = self.printer.index(ahead.plus(offset // load.dtype.itemsize))
-                    self.out.line(f"__builtin_prefetch({load.payload.slot.name} + ({at}), 0, 2);")
+            for offset in range(0, int(strip.size), LINE_BYTES // itemsize):
+                at = self.printer.index(ahead.plus(offset))
+                self.out.line(f"__builtin_prefetch({load.payload.slot.name} + ({at}), 0, 2);")
 
     def accumulators(self, sweep: Sweep, count: int) -> dict[int, str]:
         """Declares and clears an array for each reduction, by its place among the writes."""
