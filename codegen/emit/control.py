@@ -87,10 +87,8 @@ def declare_state(out: Source, fields: Sequence[str]) -> int:
 def parameters(kernel: Kernel) -> Iterator[tuple[Buffer, bool]]:
     """The slots and scalars that a kernel uses, each with whether it is written."""
     reads, writes = ({buffer.slot for buffer in each} for each in accesses(kernel))
-    return (
-        (buffer, buffer in writes)
-        for buffer in sorted(reads | writes, key=lambda b: (not b.shape, b))
-    )
+    arrays_first = sorted(reads | writes, key=lambda buffer: (not buffer.shape, buffer))
+    return ((buffer, buffer in writes) for buffer in arrays_first)
 
 
 class Statements(abc.ABC):
@@ -113,9 +111,8 @@ class Statements(abc.ABC):
             self.combine(statement)
         elif isinstance(statement, Swap):
             a, b = statement.first.slot.name, statement.second.slot.name
-            self.out.line(
-                f"{{ {memory_type(statement.first.dtype)} *old = {a}; {a} = {b}; {b} = old; }}"
-            )
+            kind = memory_type(statement.first.dtype)
+            self.out.line(f"{{ {kind} *old = {a}; {a} = {b}; {b} = old; }}")
         elif isinstance(statement, Assign | Put | Check):
             printer = Printer(self.out, self.math_name)
             value = statement.ok if isinstance(statement, Check) else statement.value

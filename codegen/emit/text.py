@@ -1,8 +1,10 @@
 """Indented source text, and headers of which a unit takes only what it uses."""
 
 import contextlib
+import functools
 import re
 from collections.abc import Iterator
+from importlib import resources
 
 _NAME = re.compile(r"\blt_\w+")
 _DEFINITION = re.compile(r"\b(lt_\w+) ?[({=\[]")
@@ -18,8 +20,8 @@ class Source:
         self._lines.append("    " * self._depth + text if text else "")
 
     @contextlib.contextmanager
-    def block(self, header: str = "", close: str = "}") -> Iterator[None]:
-        self.line(f"{header} {{".lstrip())
+    def block(self, opening: str = "", close: str = "}") -> Iterator[None]:
+        self.line(f"{opening} {{".lstrip())
         self._depth += 1
         yield
         self._depth -= 1
@@ -53,3 +55,8 @@ class Library:
                 wanted.update(uses)
                 chosen.append(paragraph + "\n\n")
         return "".join(reversed(chosen))
+
+
+@functools.cache
+def header(package: str, name: str) -> Library:
+    return Library(resources.files(package).joinpath(name).read_text(encoding="utf-8"))

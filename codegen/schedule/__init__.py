@@ -33,26 +33,19 @@ def schedule(graph: Graph, target: Target, options: Options) -> Program:
         in_place.overwrite(body, outputs, donated)
     results = list(map(in_memory, outputs))
     # Scalars arrive and leave in memory, like arrays.
+    inward = zip((param.buffer for param in params), arguments, strict=True)
+    outward = zip(outputs, results, strict=True)
     block: Block = (
-        *(
-            Assign(p.buffer, ex.load(a, (ix.ZERO,)))
-            for p, a in zip(params, arguments, strict=True)
-            if a is not p.buffer
-        ),
+        *(Assign(value, ex.load(cell, (ix.ZERO,))) for value, cell in inward if not value.shape),
         *body,
-        *(
-            Put(r, (ix.ZERO,), ex.load(o))
-            for o, r in zip(outputs, results, strict=True)
-            if r is not o
-        ),
+        *(Put(cell, (ix.ZERO,), ex.load(value)) for value, cell in outward if not value.shape),
     )
     team = target.choose_team(block)
     block = partition(block, target, team, buffers)
     if target.caches and options.enabled("tile"):
         block = tile(block, target, team)
     memory = plan_memory(block, arguments, results, options)
-    program = Program(
-        insert_barriers(block, memory), tuple(arguments), tuple(results), memory, team
-    )
+    block = insert_barriers(block, memory)
+    program = Program(block, tuple(arguments), tuple(results), memory, team)
     check_hazards(program)
     return program

@@ -254,7 +254,10 @@ class Analysis:
             if estimate.cost <= 2 * RECOMPUTED_COST:
                 self._out.pairwise.add(node)
             return True
-        return cost * repeats > layout.CHEAP
+        # In cache a store is cheap, and with one index for all readers it adds no kernel.
+        is_cached = node.type.nbytes <= self._target.cached_bytes and repeats < len(wanted)
+        is_aligned = len({index for _, index in wanted}) == 1
+        return cost * repeats > (2 if is_cached and is_aligned else layout.CHEAP)
 
     def _pass_on(self, node: Node, wanted: Collection[tuple[Nest, Indices]]) -> None:
         recipes = self._out.recipes[node] = {}

@@ -27,8 +27,8 @@ from codegen.schedule.program import (
     Wavefront,
     Write,
     accesses,
+    kernels_in,
     slot_accesses,
-    walk,
 )
 from codegen.schedule.stage import Reach, reach
 
@@ -162,7 +162,7 @@ def _check_kernel(kernel: Kernel, state: _State) -> None:
 
 
 def _check_wavefront(front: Wavefront, program: Program) -> None:
-    kernels = [each for each in walk(front.body) if isinstance(each, Kernel)]
+    kernels = kernels_in(front.body)
     (chunk_rows, *others) = {kernel.partition.chunk_rows for kernel in kernels}
     found = wavefront.shift(front.body, program.memory.rotation)
     if (

@@ -62,10 +62,9 @@ def estimate_all(order: Sequence[Node], known: Mapping[Node, Estimate]) -> dict[
             own = estimates[node] = _estimate(node, [as_read[source] for source in node.inputs])
             is_shared = readers[node] > 1 and own.cost > CHEAP and not is_pairwise(node, own)
             # Its readers will most likely find it in memory.
-            is_stored = is_shared or node.size == 1 or node.op == "reduce"
-            as_read[node] = (
-                stored(node, memory_order(node.shape, own.strides)) if is_stored else own
-            )
+            if is_shared or node.size == 1 or node.op == "reduce":
+                own = stored(node, memory_order(node.shape, own.strides))
+            as_read[node] = own
     return estimates
 
 
@@ -94,13 +93,16 @@ def _estimate(node: Node, inputs: Sequence[Estimate]) -> Estimate:
     elif node.op == "broadcast":
         strides = tuple(s * (n != 1) for s, n in zip(strides, source.shape, strict=True))
     elif node.op == "reshape":
-        long = [[n for n in shape if n != 1] for shape in (node.shape, source.shape)]
-        kept = (s for s, n in zip(strides, source.shape, strict=True) if n != 1)
-        same = (
-            tuple(next(kept) if n != 1 else 0 for n in node.shape) if long[0] == long[1] else None
-        )
-        strides = tuple(ix.strides(node.shape)) if same is None else same
+        strides = _reshaped_strides(strides, source.shape, node.shape)
     else:
         moving = [(n, m) for n, m, s in zip(node.shape, source.shape, strides, strict=True) if s]
         weight = weight * math.prod(n for n, _ in moving) // max(math.prod(m for _, m in moving), 1)
     return Estimate(cost, sources, strides, weight)
+
+
+def _reshaped_strides(strides: Sequence[int], old: Shape, new: Shape) -> tuple[int, ...]:
+    """They survive if only axes of length one come or go; otherwise row-major is the guess."""
+    if [n for n in old if n != 1] != [n for n in new if n != 1]:
+        return tuple(ix.strides(new))
+    kept = (stride for stride, n in zip(strides, old, strict=True) if n != 1)
+    return tuple(next(kept) if n != 1 else 0 for n in new)

@@ -26,6 +26,7 @@ from codegen.schedule.program import (
     Put,
     Sweep,
     Write,
+    slot_accesses,
 )
 from codegen.schedule.stage import Stage, Step
 from codegen.schedule.target import Target
@@ -56,22 +57,14 @@ def lower(
             analysis = Analysis(context.buffers, context.target, context.options, choices)
             demands = analysis.run(graph, bound, mutable)
             lowered = _Lowering(demands, context, mutable).run(graph)
-            kernels = (each for each in lowered.body if isinstance(each, Kernel))
-            in_memory = {
-                w.buffer
-                for k in kernels
-                for s in k.sweeps
-                for w in s.writes
-                if w.buffer not in k.scratch
-            }
-            spilled = {
-                node for node in demands.pairwise if demands.stored[node].buffer in in_memory
-            }
+            _, in_memory = slot_accesses(lowered.body)
+            spilled = {x for x in demands.pairwise if demands.stored[x].buffer.slot in in_memory}
             if not spilled:
                 return lowered
             choices = replace(choices, recomputed=choices.recomputed | spilled)
 
     best = attempt(Choices())
+    # A column-major matrix is read once only if its fastest axis counts the rows.
     if boxes := reread_boxes(best.body):
         other = attempt(Choices(by_columns=boxes))
         return other if moved_bytes(other.body) < 0.75 * moved_bytes(best.body) else best
@@ -215,17 +208,10 @@ class _Lowering:
         statements, outputs = lower(body, params, buffers, replace(self._context, in_loop=True))
         statements += in_place.back_edge(statements, buffers, outputs, self._context.options)
         going = ex.constant(True, BOOL)
-        if predicate:
+        if predicate:  # by now a constant or a parameter
             (test,) = predicate.outputs
-            is_known = test.op == "const"
-            going = (
-                ex.constant(prim.constant_value(test), BOOL)
-                if is_known
-                else params[test.attrs[0]].load()
-            )
-        count = node.inputs[0]
-        is_known = count.op == "const"
-        limit = ex.constant(prim.constant_value(count), INDEX) if is_known else self._value(count)
+            going = _constant(test) or params[test.attrs[0]].load()
+        limit = _constant(node.inputs[0]) or self._value(node.inputs[0])
         self._results[node] = carries
         self._steps.append((Loop(counter.buffer, limit, going, statements, node.origin),))
 
@@ -239,3 +225,7 @@ class _Lowering:
             branches.append(body + in_place.deliver(outputs, results))
         self._results[node] = places
         self._steps.append((If(self._value(node.inputs[0]), *branches),))
+
+
+def _constant(node: Node) -> Expr | None:
+    return ex.constant(prim.constant_value(node), node.dtype) if node.op == "const" else None

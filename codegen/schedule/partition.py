@@ -45,23 +45,19 @@ def partition(block: Block, target: Target, team: int, buffers: Buffers) -> Bloc
         chunks, last = buffer.shape[0], len(sweep.box)
         if chunks > SHORT_REDUCTION:
             value = ex.load(buffer, (ix.axis(last, chunks), *write.index))
-            return Sweep(
-                (*sweep.box, chunks), (write._replace(value=value, fold=fold),), frozenset([last])
-            )
+            folding = write._replace(value=value, fold=fold)
+            return Sweep((*sweep.box, chunks), (folding,), frozenset([last]))
         parts = (ex.load(buffer, (ix.fixed(k), *write.index)) for k in range(chunks))
         value = functools.reduce(functools.partial(ex.apply, fold, buffer.dtype), parts)
         return Sweep(sweep.box, (write._replace(value=value),))
 
     def partitioned(kernel: Kernel) -> Kernel:
-        kernel = target.partition(
-            replace(kernel, sweeps=tuple(map(combining, kernel.sweeps))), team, buffers
-        )
-        across = kernel.partials
+        kernel = replace(kernel, sweeps=tuple(map(combining, kernel.sweeps)))
+        kernel = target.partition(kernel, team, buffers)
+        across = {write: divided(write, kernel.chunks) for write in kernel.partials}
         sweeps = (
-            replace(
-                s, writes=tuple(divided(w, kernel.chunks) if w in across else w for w in s.writes)
-            )
-            for s in kernel.sweeps
+            replace(sweep, writes=tuple(across.get(write, write) for write in sweep.writes))
+            for sweep in kernel.sweeps
         )
         return replace(kernel, sweeps=tuple(sweeps))
 

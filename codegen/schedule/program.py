@@ -279,6 +279,10 @@ def walk(block: Iterable[Statement]) -> Iterator[Statement]:
             yield from walk(inner)
 
 
+def kernels_in(block: Iterable[Statement]) -> list[Kernel]:
+    return [each for each in walk(block) if isinstance(each, Kernel)]
+
+
 def _loaded(exprs: Iterable[Expr]) -> list[Buffer]:
     return [each.payload for each in ex.loads(exprs)]
 

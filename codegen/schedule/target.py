@@ -16,5 +16,6 @@ class Target:
     choose_team: Callable[[Block], int]
     partition: Callable[[Kernel, int, Buffers], Kernel]  # divides its rows among a team
     thin_product: int = 0  # but not if one side of the result is at most this long
+    cached_bytes: int = 0  # an array this small stays in a member's cache between kernels
     # For a wavefront: the caches that it may aim to stay in, in bytes for each member.
     caches: tuple[int, ...] = ()

@@ -8,7 +8,7 @@ from codegen.graph.node import Shape
 from codegen.graph.primitives import UNBOUNDED
 from codegen.schedule.buffer import Buffer
 from codegen.schedule.index import Indices
-from codegen.schedule.program import Block, Call, If, Kernel, Loop, Sweep, blocks
+from codegen.schedule.program import Block, Call, Kernel, Loop, Sweep, blocks
 
 UNKNOWN_TRIPS = 100  # assumed for a loop whose length is found as it runs
 
@@ -59,13 +59,11 @@ def outer_loops(block: Block) -> Iterator[Loop]:
                 yield from outer_loops(inner)
 
 
-def trips(loop: Loop) -> int:
-    count = int(loop.count.value) if loop.count.op == "const" else UNBOUNDED
-    return (
-        max(count, 0)
-        if count != UNBOUNDED and loop.going.op == "const"
-        else min(max(count, 0), UNKNOWN_TRIPS)
-    )
+def _trips(loop: Loop) -> int:
+    if loop.count.op != "const":
+        return UNKNOWN_TRIPS
+    count = max(int(loop.count.value), 0)
+    return count if count != UNBOUNDED and loop.going.op == "const" else min(count, UNKNOWN_TRIPS)
 
 
 def weighted_passes(block: Block, runs: float = 1) -> Iterator[tuple[Kernel | Call, float]]:
@@ -73,15 +71,10 @@ def weighted_passes(block: Block, runs: float = 1) -> Iterator[tuple[Kernel | Ca
     for statement in block:
         if isinstance(statement, Kernel | Call):
             yield statement, runs
-        factor = (
-            trips(statement)
-            if isinstance(statement, Loop)
-            else 0.5
-            if isinstance(statement, If)
-            else 1
-        )
-        for inner in blocks(statement):
-            yield from weighted_passes(inner, runs * factor)
+        inner = blocks(statement)
+        repeats = _trips(statement) if isinstance(statement, Loop) else 1
+        for each in inner:  # branches are taken equally often
+            yield from weighted_passes(each, runs * repeats / len(inner))
 
 
 def reread_boxes(block: Block) -> frozenset[Shape]:

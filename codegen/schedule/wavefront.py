@@ -11,7 +11,6 @@ from dataclasses import replace
 from codegen.schedule.buffer import Buffer
 from codegen.schedule.memory import rotations
 from codegen.schedule.program import (
-    Assign,
     Block,
     Call,
     Combine,
@@ -23,7 +22,9 @@ from codegen.schedule.program import (
     Wavefront,
     accesses,
     blocks,
+    kernels_in,
     map_blocks,
+    slot_accesses,
     walk,
 )
 from codegen.schedule.stage import row_distances
@@ -41,13 +42,8 @@ def _memory(buffer: Buffer, rotation: Rotation) -> Buffer:
     return min(rotation.get(buffer.slot, [buffer.slot]))
 
 
-def _kernels(block: Sequence[Statement]) -> list[Kernel]:
-    return [each for each in walk(block) if isinstance(each, Kernel)]
-
-
-def shift(run: Sequence[Statement], rotation: Rotation) -> tuple[int, bool] | None:
-    """How many rows away its kernels read what it writes, and whether that wraps around."""
-    kernels = _kernels(run)
+def _written_dimensions(kernels: Sequence[Kernel], rotation: Rotation) -> dict[Buffer, int] | None:
+    """For each array that is written, the dimension that follows the rows, if all agree."""
     dimensions: dict[Buffer, int] = {}
     for kernel in kernels:
         partials = kernel.partials
@@ -58,29 +54,29 @@ def shift(run: Sequence[Statement], rotation: Rotation) -> tuple[int, bool] | No
             assert dimension is not None
             if dimensions.setdefault(_memory(write.buffer, rotation), dimension) != dimension:
                 return None
-    for statement in walk(run):
-        reads = accesses(statement)[0] if isinstance(statement, Assign) else ()
+    return dimensions
+
+
+def shift(run: Sequence[Statement], rotation: Rotation) -> tuple[int, bool] | None:
+    """How many rows away its kernels read what it writes, and whether that wraps around."""
+    kernels = kernels_in(run)
+    if (dimensions := _written_dimensions(kernels, rotation)) is None:
+        return None
+    for statement in walk(run):  # these run when the kernels are queued, not in their turn
+        reads = () if isinstance(statement, Kernel) else accesses(statement)[0]
         is_read_early = any(_memory(buffer, rotation) in dimensions for buffer in reads)
         if is_read_early or isinstance(statement, Call | Combine | Put):
             return None
     radius, periodic = 0, False
     for kernel in kernels:
-        for buffer, gaps in _distances(kernel):
+        for buffer, gaps in (each for sweep in kernel.sweeps for each in row_distances(sweep)):
             if (dimension := dimensions.get(_memory(buffer, rotation))) is not None:
                 low, high = gaps[dimension]
-                direct = max(-low, high)
-                wrapped = (
-                    max(kernel.rows - low, high - kernel.rows)
-                    if low > 0
-                    else max(-low - kernel.rows, high + kernel.rows)
-                )
+                lap = kernel.rows if low > 0 else -kernel.rows
+                direct, wrapped = max(-low, high), max(lap - low, high - lap)
                 radius, periodic = max(radius, min(direct, wrapped)), periodic or wrapped < direct
     is_ragged = len({kernel.rows for kernel in kernels}) > 1
     return None if periodic and is_ragged else (radius, periodic)
-
-
-def _distances(kernel: Kernel) -> list[tuple[Buffer, list[tuple[int, int]]]]:
-    return [each for sweep in kernel.sweeps for each in row_distances(sweep)]
 
 
 def fits(kernels: Sequence[Kernel], chunk_rows: int, radius: int, periodic: bool) -> bool:
@@ -89,54 +85,41 @@ def fits(kernels: Sequence[Kernel], chunk_rows: int, radius: int, periodic: bool
     return radius <= (last if periodic else chunk_rows)
 
 
-def _wavefront(
-    run: Sequence[Statement], rotation: Rotation, target: Target, team: int
-) -> Wavefront | None:
-    kernels = _kernels(run)
+def _chunk_rows(kernels: Sequence[Kernel], radius: int, periodic: bool) -> int | None:
+    # Chunks that make partial results stay as they are, or the sums would change.
+    fixed = {kernel.partition.chunk_rows for kernel in kernels if kernel.partials}
+    smallest = max(radius, min(kernel.partition.chunk_rows for kernel in kernels))
+    sizes = (n for n in fixed or range(smallest, 2 * smallest + 1) if len(fixed) < 2)
+    return next((n for n in sizes if fits(kernels, n, radius, periodic)), None)
+
+
+def _rechunked(block: Block, chunk_rows: int) -> Block:
+    def visit(statement: Statement) -> Statement:
+        if not isinstance(statement, Kernel):
+            return map_blocks(statement, lambda inner: _rechunked(inner, chunk_rows))
+        block_rows = min(chunk_rows, statement.partition.block_rows)
+        return replace(statement, partition=Partition(chunk_rows, block_rows))
+
+    return tuple(map(visit, block))
+
+
+def _wavefront(run: Block, rotation: Rotation, target: Target, team: int) -> Wavefront | None:
+    kernels = kernels_in(run)
     rows = max(kernel.rows for kernel in kernels)
     if (found := shift(run, rotation)) is None or any(2 * k.rows < rows for k in kernels):
         return None
-    radius, periodic = found
-    # Chunks that make partial results stay as they are, or the sums would change.
-    sizes = {kernel.partition.chunk_rows for kernel in kernels if kernel.partials}
-    smallest = max(radius, min(kernel.partition.chunk_rows for kernel in kernels))
-    options = sizes or range(smallest, 2 * smallest + 1)
-    chunk_rows = next((n for n in options if fits(kernels, n, radius, periodic)), None)
-    if chunk_rows is None or len(sizes) > 1:
-        return None
-    touched = (
-        b
-        for k in kernels
-        for each in accesses(k)
-        for b in each
-        if rows in b.shape or b.nbytes > rows
-    )
-    slots = {slot for b in touched for slot in rotation.get(b.slot, [b.slot])}
-    total = sum(slot.nbytes for slot in slots)
-    if total <= team * target.caches[0]:
+    touched = set.union(*slot_accesses(kernels))
+    total = sum(b.nbytes for b in {b for slot in touched for b in rotation.get(slot, [slot])})
+    chunk_rows = _chunk_rows(kernels, *found)
+    if chunk_rows is None or total <= team * target.caches[0]:
         return None
     repeats = any(isinstance(each, Loop) for each in walk(run))
-    wanted = ENOUGH_DEPTH if repeats else len(kernels)
+    enough, most = (ENOUGH_DEPTH, MAX_DEPTH) if repeats else (len(kernels), len(kernels))
     depths = [cache * rows // (total * chunk_rows) - 2 for cache in target.caches]
-    depth = next((each for each in depths if each >= wanted), max(*depths, 2))
+    depth = next((each for each in depths if each >= enough), max(*depths, 2))
     # The wedges that are left between members' strips must not meet.
-    depth = min(depth, MAX_DEPTH, rows // chunk_rows // team // 2)
-    if depth < 2:
-        return None
-
-    def rechunked(block: Block) -> Block:
-        return tuple(
-            replace(
-                each, partition=Partition(chunk_rows, min(chunk_rows, each.partition.block_rows))
-            )
-            if isinstance(each, Kernel)
-            else map_blocks(each, rechunked)
-            for each in block
-        )
-
-    return Wavefront(
-        rechunked(tuple(run)), depth if repeats else min(depth, len(kernels)), periodic
-    )
+    depth = min(depth, most, rows // chunk_rows // team // 2)
+    return Wavefront(_rechunked(run, chunk_rows), depth, found[1]) if depth > 1 else None
 
 
 def tile(block: Block, target: Target, team: int) -> Block:
@@ -145,7 +128,7 @@ def tile(block: Block, target: Target, team: int) -> Block:
 
     def visit(statements: Block) -> Block:
         done: list[Statement] = []
-        ends = [k + 1 for k, each in enumerate(statements) if _kernels([each])]
+        ends = [k + 1 for k, each in enumerate(statements) if kernels_in([each])]
         position = 0
         for number, first in enumerate(ends):
             if first <= position:

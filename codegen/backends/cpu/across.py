@@ -11,10 +11,11 @@ import math
 from dataclasses import replace
 
 from codegen.backends.cpu import machine
+from codegen.backends.cpu.loop_order import product_axis
 from codegen.backends.cpu.nest import ACCUMULATOR_BYTES, Nest, Span, Strip, identity
 from codegen.emit.scalar import value_type
 from codegen.schedule import index as ix
-from codegen.schedule.program import Sweep
+from codegen.schedule.program import Sweep, Write
 
 PRODUCT_RUN = 256
 
@@ -24,14 +25,13 @@ class AcrossVectors:
         self._nest = nest
         sweep = nest.sweep
         self._folded = [k for k in nest.outer if k in sweep.folded]
-        self._is_product = machine.product_axis(sweep) == nest.vector
+        self._is_product = product_axis(sweep) == nest.vector
         nbytes = machine.register_tile().strip_bytes if self._is_product else ACCUMULATOR_BYTES
         self._width = nbytes // max(sweep.width, 4)
         self._length = sweep.box[self._folded[0]] if self._folded and 0 not in self._folded else 0
         # Runs of about the root of the length keep a sum accurate, and the streams few.
-        self._step = (
-            PRODUCT_RUN if self._is_product else min(max(math.isqrt(self._length) // 4, 8), 64)
-        )
+        root = min(max(math.isqrt(self._length) // 4, 8), 64)
+        self._step = PRODUCT_RUN if self._is_product else root
 
     def print(self) -> None:
         nest, sweep = self._nest, self._nest.sweep
@@ -72,20 +72,18 @@ class AcrossVectors:
                 self._accumulate(sweep, strip, sums)
             with nest.lanes(strip, sweep):
                 for k, name in sums.items():
-                    write, total = sweep.writes[k], f"{name}[lane]"
-                    element = nest.printer.element(write.buffer, write.index)
-                    if is_first != "1":
-                        before = nest.printer.fresh("t")
-                        nest.out.line(
-                            f"const {value_type(write.buffer.dtype)} {before} = {element};"
-                        )
-                        start = (
-                            before
-                            if is_first == "0"
-                            else f"({is_first} ? {identity(write)} : {before})"
-                        )
-                        nest.fold(write, total, start)
-                    nest.out.line(f"{element} = {total};")
+                    self._store(sweep.writes[k], f"{name}[lane]", is_first)
+
+    def _store(self, write: Write, total: str, is_first: str) -> None:
+        nest = self._nest
+        element = nest.printer.element(write.buffer, write.index)
+        if is_first != "1":
+            before = nest.printer.fresh("t")
+            nest.out.line(f"const {value_type(write.buffer.dtype)} {before} = {element};")
+            if is_first != "0":
+                before = f"({is_first} ? {identity(write)} : {before})"
+            nest.fold(write, total, before)
+        nest.out.line(f"{element} = {total};")
 
     def _accumulate(self, sweep: Sweep, strip: Strip, sums: dict[int, str]) -> None:
         nest = self._nest
@@ -97,9 +95,8 @@ class AcrossVectors:
         # Where memory runs along the rows, each step takes a new line that no prefetcher expects.
         strided = [x for x in sweep.loads if x.index and x.index[-1].stride(0) == 1]
         if strided:
-            nest.fetch(
-                strided[0], Strip(strip.first, "1"), 0, 2 * machine.LINE_BYTES // sweep.width
-            )
+            two_lines = 2 * machine.LINE_BYTES // sweep.width
+            nest.fetch(strided[0], Strip(strip.first, "1"), axis=0, distance=two_lines)
         with nest.lanes(strip, sweep):
             for k, write in enumerate(sweep.writes):
                 a, b = nest.printer.values(write.value.inputs)

@@ -6,8 +6,9 @@ import platform
 from collections.abc import Callable
 from importlib import resources
 
-from codegen.backends.cpu.emit import PRELUDE, library
+from codegen.backends.cpu.emit import PRELUDE
 from codegen.backends.toolchain import Compiler
+from codegen.emit.text import header
 from codegen.graph.node import DType
 
 _EXACT = "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"
@@ -37,7 +38,7 @@ def launcher(compiler: Compiler) -> Callable[..., bool]:
     """`lt_launch` of the process's one pool."""
     if not _launcher:
         pool = resources.files(__package__).joinpath("pool.c").read_text(encoding="utf-8")
-        source = PRELUDE + library("team.h").needed_by(pool) + pool
+        source = PRELUDE + header(__package__, "team.h").needed_by(pool) + pool
         launch = compiler.load(source, ["-std=gnu11", "-O2", "-pthread"], counted=False).lt_launch
         launch.argtypes = (
             ctypes.c_void_p,

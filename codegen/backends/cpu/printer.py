@@ -6,9 +6,20 @@ only if it is contiguous. Any other stays inside its buffer by clamping; its val
 """
 
 from codegen.emit.scalar import Printer, value_type
+from codegen.emit.text import header
+from codegen.graph.node import DType
 from codegen.schedule import expr as ex
 from codegen.schedule import index as ix
 from codegen.schedule.expr import Expr
+
+
+def math_name(name: str, dtype: DType, near: bool = False) -> str:
+    """Our own function where there is one. With `near`, angles are known not to be huge."""
+    variant = "_near" if near and name in ("sin", "cos") else ""
+    ours = f"lt_{name}{variant}_{value_type(dtype)}"
+    if ours in header(__package__, "elementary.h"):
+        return ours
+    return f"__builtin_{name}{'f' if dtype.itemsize == 4 else ''}"
 
 
 class CpuPrinter(Printer):

@@ -10,30 +10,30 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from codegen.backends import planning
 from codegen.backends.cpu import machine, native
 from codegen.backends.cpu.blocks import address, allocate
 from codegen.backends.cpu.emit import Unit, emit
+from codegen.backends.cpu.target import target
 from codegen.backends.executable import Plan
 from codegen.backends.toolchain import Compiler, find_compiler
 from codegen.emit.control import FUEL, HEADER, RESUME, STATUS
 from codegen.graph.node import Graph, Type
 from codegen.options import Options
-from codegen.schedule import schedule
+from codegen.schedule import schedule, traffic
 from codegen.schedule.memory import PAGE, stagger
 from codegen.schedule.program import Program
 
 FIRST_FUEL = 50_000_000
-# Within cache, vectors that straddle lines cost more than copying a donated array does.
-REALIGNED_BYTES = 1 << 18
+CACHED_BYTES = 1 << 18
+MOVABLE_BYTES = 1 << 25  # whoever donates a larger array may need the memory more than the speed
 
 
 class CpuExecutable:
     def __init__(self, graph: Graph, options: Options) -> None:
         self._compiler, self._options = find_compiler(), options
-        self.program = schedule(graph, machine.target(options), options)
+        self.program = schedule(graph, target(options), options)
         self._types = [output.type for output in graph.outputs]
         self._unit = emit(self.program, options)
 
@@ -83,15 +83,15 @@ class _Binary:
         self._blas = [native.gemm_address(dtype) for dtype in unit.products]
         self._state = ctypes.c_int64 * unit.cells
         self.filled = len(HEADER) + len(program.slots) + 1 + len(unit.products)
-        self._small_donations = [
-            k for k in options.donated if PAGE <= program.arguments[k].nbytes <= REALIGNED_BYTES
-        ]
+        has_loop = any(traffic.outer_loops(program.body))
+        sizes = {k: program.arguments[k].nbytes for k in sorted(options.donated) if has_loop}
+        self._movable = [k for k, nbytes in sizes.items() if PAGE <= nbytes <= MOVABLE_BYTES]
 
     def run(self, arguments: Sequence[Any], state: Any = None) -> list[Any]:
         """Each call has its own state and memory, so any number may be in progress."""
         arrays = [*arguments, *itertools.starmap(allocate, self._fresh)]
-        for k in self._small_donations:
-            arrays[k] = _realigned(arrays[k], stagger(len(self._fresh) + k))
+        if self._movable:
+            self._move_badly_placed(arrays)
         pointers, pace = [*map(address, arrays)], self._pace
         arena = allocate(self._arena, 0) if self._arena.shape[0] else None
         base = 0 if arena is None else address(arena)
@@ -110,10 +110,14 @@ class _Binary:
             raise self._failures[state[STATUS] - 1].exception()
         return self._results.collect(arrays, pointers, state)
 
-
-def _realigned(array: NDArray[Any], offset: int) -> NDArray[Any]:
-    if not address(array) % machine.LINE_BYTES:
-        return array
-    aligned = allocate(Type(array.shape, array.dtype), offset)
-    aligned[...] = array
-    return aligned
+    def _move_badly_placed(self, arrays: list[Any]) -> None:
+        """A loop runs up to twice as fast on a copy of a donated array that is small and straddles
+        cache lines, or that is one of several to fall on the same cache sets.
+        """
+        offsets = [address(arrays[k]) % PAGE for k in self._movable]
+        for k, offset in zip(self._movable, offsets, strict=True):
+            array = arrays[k]
+            rivals = sum((other - offset + 256) % PAGE < 512 for other in offsets)
+            if rivals > 2 or (array.nbytes <= CACHED_BYTES and offset % machine.LINE_BYTES):
+                arrays[k] = allocate(Type(array.shape, array.dtype), stagger(len(self._fresh) + k))
+                arrays[k][...] = array

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable
-from importlib import resources
 
 from codegen.backends.cuda import kernels
 from codegen.backends.cuda.target import THREADS
 from codegen.emit import control, scalar
 from codegen.emit.scalar import Printer, literal, value_type
-from codegen.emit.text import Library, Source
+from codegen.emit.text import Source, header
 from codegen.graph import primitives as prim
 from codegen.options import Options
 from codegen.schedule.program import Combine, Kernel, Program, Statement, accesses
@@ -27,11 +25,6 @@ PRELUDE = f"""{scalar.TYPES}#define LT_THREADS {THREADS}
 ENTRY = f'extern "C" __global__ void __launch_bounds__({THREADS}, 1)'
 
 
-@functools.cache
-def _team() -> Library:
-    return Library(resources.files(__package__).joinpath("team.cuh").read_text(encoding="utf-8"))
-
-
 def print_kernels(out: Source, program: Program, options: Options) -> None:
     for kernel, name in program.passes.items():
         if isinstance(kernel, Kernel):
@@ -46,7 +39,7 @@ def declare_scratch(out: Source, users: Iterable[object]) -> None:
 def finished(out: Source) -> str:
     body = str(out)
     body = scalar.helpers_for(body, kernels.math_name) + body
-    return PRELUDE + _team().needed_by(body) + body
+    return PRELUDE + header(__package__, "team.cuh").needed_by(body) + body
 
 
 class CudaStatements(control.Statements):

@@ -1,0 +1,133 @@
+"""Prints a Kernel as a C function that runs its chunks from `first` to `last`."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from codegen.backends.cpu import loop_order
+from codegen.backends.cpu.across import AcrossVectors
+from codegen.backends.cpu.along import AlongVectors
+from codegen.backends.cpu.nest import Nest, identity
+from codegen.backends.cpu.printer import CpuPrinter, math_name
+from codegen.emit import control, outline
+from codegen.emit.scalar import memory_type, scratch_offsets, value_type
+from codegen.emit.text import Source
+from codegen.graph.node import BOOL, toposort
+from codegen.options import Options
+from codegen.schedule import expr as ex
+from codegen.schedule.buffer import Buffer
+from codegen.schedule.expr import Expr
+from codegen.schedule.memory import ALIGNMENT
+from codegen.schedule.program import Kernel, Sweep, Write
+
+NEAR_LIMITS = {4: 2.0**20, 8: 2.0**40}  # by item size, as in elementary.h
+
+
+class Parameter(NamedTuple):
+    type: str
+    name: str
+    carrier: str = "pointer"  # the member of `lt_argument` that holds it in a queue
+
+
+def parameters(kernel: Kernel, profiling: bool) -> list[Parameter]:
+    found = []
+    for buffer, is_written in control.parameters(kernel):
+        if buffer.shape:
+            pointer = f"{memory_type(buffer.dtype)} *restrict"
+            found.append(Parameter(pointer if is_written else f"const {pointer}", buffer.name))
+        else:
+            kind = value_type(buffer.dtype)
+            found.append(Parameter(kind, buffer.name, f"as_{kind}"))
+    if kernel.scratch:
+        found.append(Parameter("char *restrict", "scratch"))
+    if profiling:
+        found += Parameter("State *", "state"), Parameter("const lt_member *", "member")
+    return found
+
+
+def print_task(out: Source, kernel: Kernel, name: str, profiling: bool) -> None:
+    """The form in which a wavefront calls the kernel."""
+    given = (f"given[{k}].{each.carrier}" for k, each in enumerate(parameters(kernel, profiling)))
+    with out.block(f"static void {name}_task(const lt_argument *given, i64 chunk)"):
+        out.line(f"if (chunk < {kernel.chunks}) {name}({', '.join(given)}, chunk, chunk + 1);")
+    out.line()
+
+
+class KernelPrinter:
+    def __init__(self, out: Source, kernel: Kernel, options: Options) -> None:
+        self._out, self._kernel = out, kernel
+        self._vectorise = options.enabled("vectorise")
+        self._printer = CpuPrinter(out, math_name, kernel)
+
+    def print(self, name: str, profiling: bool) -> None:
+        out, kernel = self._out, self._kernel
+        declared = ", ".join(f"{each.type} {each.name}" for each in parameters(kernel, profiling))
+        for sweep in kernel.sweeps:
+            out.line(f"// {outline.sweep_summary(sweep)}")
+        out.line("__attribute__((noinline))")
+        with out.block(f"static void {name}({declared}, i64 first, i64 last)"):
+            if profiling:
+                out.line("const i64 began = member->clock();")
+            for buffer, offset in scratch_offsets(kernel, ALIGNMENT)[0].items():
+                kind = memory_type(buffer.dtype)
+                out.line(f"{kind} *restrict {buffer.name} = ({kind} *)(scratch + {offset});")
+            with out.block("for (i64 chunk = first; chunk < last; chunk++)"):
+                self._chunk()
+            if profiling:
+                out.line(f"if (!member->rank) state->{name}_time += member->clock() - began;")
+        out.line()
+
+    def _chunk(self) -> None:
+        out, kernel = self._out, self._kernel
+        (chunk_rows, block_rows), rows = kernel.partition, kernel.rows
+        for write in kernel.partials:
+            size = math.prod(write.buffer.shape[1:])
+            element = f"{write.buffer.slot.name}[chunk * {size} + k]"
+            out.line(f"for (i64 k = 0; k < {size}; k++) {element} = {identity(write)};")
+        end, hi = f"chunk * {chunk_rows} + {chunk_rows}", f"lo + {block_rows}"
+        if rows % chunk_rows:
+            end = f"lt_smaller({end}, {rows})"
+        if rows % block_rows or chunk_rows % block_rows:
+            hi = f"lt_smaller({hi}, end)"
+        out.line(f"const i64 end = {end};")
+        with out.block(f"for (i64 lo = chunk * {chunk_rows}; lo < end; lo += {block_rows})"):
+            out.line(f"const i64 hi = {hi};")
+            for sweep in kernel.sweeps:
+                self._sweep(sweep)
+
+    def _sweep(self, sweep: Sweep) -> None:
+        """Huge angles need a slow, scalar reduction, so a block is searched for them first."""
+        angles = [x.inputs[0] for x in toposort(sweep.values) if x.op in ("sin", "cos") and x.axes]
+        if not angles or not self._vectorise:
+            self._loops(sweep)
+            return
+        far = Buffer(-1, (), np.dtype("i4"))
+        tests = (ex.apply("cast", far.dtype, _is_far(angle)) for angle in angles)
+        found = functools.reduce(functools.partial(ex.apply, "bitwise_or", far.dtype), tests)
+        everywhere = frozenset(range(len(sweep.box)))
+        search = Sweep(sweep.box, (Write(far, (), found, "maximum"),), everywhere)
+        with self._printer.block():
+            self._out.line(f"i32 {far.name} = 0;")
+            self._loops(search, near=True)
+            self._loops(sweep, f"if (!{far.name})", near=True)
+            self._loops(sweep, "else")
+
+    def _loops(self, sweep: Sweep, condition: str = "", near: bool = False) -> None:
+        printer = self._printer
+        printer.math_name = functools.partial(math_name, near=near)
+        nest = Nest(printer, self._kernel, loop_order.arrange(sweep, self._kernel))
+        with printer.block(condition):
+            printer.hoist(nest.sweep.values, ())
+            if sweep.folded and nest.vector not in sweep.folded:
+                AcrossVectors(nest).print()
+            else:
+                AlongVectors(nest).print(split=self._vectorise)
+
+
+def _is_far(angle: Expr) -> Expr:
+    limit = ex.constant(NEAR_LIMITS[angle.dtype.itemsize], angle.dtype)
+    return ex.apply("greater", BOOL, ex.apply("absolute", angle.dtype, angle), limit)

@@ -1,0 +1,99 @@
+"""The Target of the host: how many threads a program gets, and how rows are cut into blocks."""
+
+import functools
+import math
+from dataclasses import replace
+
+from codegen.backends.cpu import machine
+from codegen.backends.cpu.loop_order import product_axis
+from codegen.options import Options
+from codegen.schedule import traffic
+from codegen.schedule.buffer import Buffers
+from codegen.schedule.program import Block, Call, Kernel, Partition, Sweep
+from codegen.schedule.target import Target
+
+# In vector instructions for each member: enough to hide a barrier, and to be worth waking for.
+WORK_PER_BARRIER = 2_000
+WORK_PER_CALL = 100_000
+# BLAS has threads of its own, and when they meet ours each call can lose a whole time slice.
+STALL_WORK = 5_000_000
+
+BLOCK_BYTES = 16384  # of a sweep's widest array, so that the next sweep finds it in L1
+STREAM_BYTES = 8192  # the same for a lone sweep, of which a wavefront keeps many in cache
+JAMMED_ROWS = 4  # are summed in registers before they are added to a column's partial result
+PRODUCT_ROWS = 48  # share a run of the other operand while it is in L1
+LANE_ROWS = 1024  # where memory runs across rows, a block must span a page of it to stream
+BLOCKS_PER_CHUNK = 64  # bounds the length of a running sum
+MAX_CHUNKS = 4096
+
+
+def _team(block: Block, limit: int) -> int:
+    passes = list(traffic.weighted_passes(block))
+    work = sum(each.work * runs for each, runs in passes if isinstance(each, Kernel))
+    calls = ((each.work + STALL_WORK) * runs for each, runs in passes if isinstance(each, Call))
+    if sum(calls) > work / 4:
+        return 1
+    per_pass = work / max(sum(runs for _, runs in passes), 1)
+    sizes = range(2, int(min(limit, work / WORK_PER_CALL)) + 1)
+    # A barrier gets slower as the team grows.
+    return max((n for n in sizes if n * math.log2(n) * WORK_PER_BARRIER <= per_pass), default=1)
+
+
+def _sums_columns(sweep: Sweep) -> bool:
+    return 0 in sweep.folded and len(sweep.folded) < len(sweep.box)
+
+
+def _runs_along_rows(sweep: Sweep) -> bool:
+    """Whether some matrix that varies along every axis is contiguous across rows."""
+    indices = [x.index for x in sweep.loads if len(x.axes) == len(sweep.box) > 1]
+    return any(index[-1].stride(0) in (1, -1) for index in indices)
+
+
+def _block_rows(kernel: Kernel) -> int:
+    sweeps = kernel.sweeps
+    sums_columns = any(map(_sums_columns, sweeps))
+    row_bytes = max(math.prod(sweep.box[1:]) * sweep.width for sweep in sweeps)
+    rows = (BLOCK_BYTES if len(sweeps) > 1 or sums_columns else STREAM_BYTES) // row_bytes
+    if any(map(product_axis, sweeps)):
+        rows = max(rows, PRODUCT_ROWS)
+    elif any(map(_runs_along_rows, sweeps)):
+        rows = max(rows, LANE_ROWS)
+    scratch_row = sum(buffer.nbytes // kernel.rows for buffer in kernel.scratch)
+    rows = min(rows, 4 * machine.own_cache_bytes() // max(scratch_row, 1))
+    return max(rows, JAMMED_ROWS if sums_columns else 1)
+
+
+def _tiny_block_rows(kernel: Kernel) -> int:
+    return max(_block_rows(kernel) // 512, 13 if any(map(product_axis, kernel.sweeps)) else 1)
+
+
+def _partition(kernel: Kernel, team: int, _: Buffers, is_stress: bool) -> Kernel:
+    rows = kernel.rows
+    block = min(_tiny_block_rows(kernel) if is_stress else _block_rows(kernel), -(-rows // team))
+    if 16 < block < rows:
+        block -= block % 16  # whole vectors of per-row values
+    chunks = blocks = -(-rows // block)
+    if any(map(_sums_columns, kernel.sweeps)):  # each chunk costs a whole partial result
+        chunks = team * -(-blocks // (team * BLOCKS_PER_CHUNK))
+    if kernel.partials:
+        chunks = min(chunks, MAX_CHUNKS)
+    return replace(kernel, partition=Partition(block * -(-blocks // chunks), block))
+
+
+def target(options: Options) -> Target:
+    limit, own = machine.thread_limit(), machine.own_cache_bytes()
+    usual = Target(
+        enough_rows=max(32, 2 * limit),
+        long_row=4096,
+        scratch_bytes=own // 4,
+        library_product=8192,
+        thin_product=64,
+        cached_bytes=own // 4,
+        choose_team=functools.partial(_team, limit=limit),
+        partition=functools.partial(_partition, is_stress=options.stress),
+        caches=(own * 3 // 4, max(own, machine.shared_cache_bytes() // (2 * max(limit, 2)))),
+    )
+    if not options.stress:
+        return usual
+    small = replace(usual, enough_rows=8, long_row=16, scratch_bytes=1024, caches=(0, 4096))
+    return replace(small, library_product=512, thin_product=9, choose_team=lambda _: limit)

@@ -1,0 +1,93 @@
+"""Generated C is vectorised by gcc, and right under every compiler that we support."""
+
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+import lazytensor as lt
+from benchmarks.problems import NAMES, check_agreement, load
+from codegen.backends.cpu import native
+from codegen.backends.toolchain import processor
+from tests.helpers import assert_like_numpy, assert_within_ulps, eager, integers, uniform
+
+PROGRAMS = {
+    "functions": lambda a: [f(a) for f in (lt.exp, lt.log, lt.log1p, lt.expm1, lt.tanh)] + [a**a],
+    "complex": lambda a: abs((a + 1j) * (2j - a) / (a + 3j)),
+    "reductions": lambda a: (
+        [lt.max(a, axis=k) for k in (0, 1, None)] + [lt.sum(a, axis=0), lt.argmin(a, axis=1)]
+    ),
+    "stencil edges": lambda a: lt.sum(a * (lt.pad(a[:, 1:], ((0, 0), (0, 1))) + lt.roll(a, 1, 1))),
+    "colour": lambda a: a.reshape(-1, 3) / lt.linalg.norm(a.reshape(-1, 3), axis=1, keepdims=True),
+    "angles": lambda a: lt.sin(a) + lt.cos(2 * a),
+}
+
+
+def scalar_loops(source, folder):
+    """The bodies of the long lane loops that gcc does not report as vectorised."""
+    (folder / "unit.c").write_text(source)
+    report = ["-fopt-info-vec-optimized", "-fno-tree-loop-distribute-patterns"]
+    command = ["gcc", *native.flags(False), *report, "-c", "unit.c"]
+    log = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stderr
+    vectorised = {int(line) for line in re.findall(r"unit.c:(\d+):\d+: optimized: loop", log)}
+    loops = list(re.finditer(r"^( *)for \(i32 lane = 0; lane < (.*?);(?s:.*?)^\1}", source, re.M))
+    assert loops
+    for loop in loops:
+        first = source.count("\n", 0, loop.start()) + 1
+        lines = range(first - 1, first + loop[0].count("\n") + 1)
+        is_short = loop[2].startswith("rest") or (loop[2].isdigit() and int(loop[2]) < 8)
+        if not is_short and vectorised.isdisjoint(lines):
+            yield loop[0]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, pytest.param(np.float64, marks=pytest.mark.full)])
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_gcc_vectorises_every_long_loop(name, dtype, tmp_path):
+    version = subprocess.run("gcc --version", shell=True, capture_output=True, text=True).stdout
+    if "Free Software" not in version or "avx2" not in processor():
+        pytest.skip("reads gcc's report for AVX2 or later")
+    source = lt.jit(PROGRAMS[name], backend="cpu").explain(np.empty((201, 333), dtype)).source
+    # Only a block that holds a huge angle takes the scalar sine.
+    assert not [loop for loop in scalar_loops(source, tmp_path) if "lt_sin_f" not in loop]
+
+
+def test_a_huge_angle_among_ordinary_ones_is_still_right():
+    def waves(xp, a):
+        return xp.sin(a), xp.cos(a)
+
+    a = uniform(50_000)
+    a[[7, 30_000]] = 1e22, -1e300
+    assert_within_ulps(lt.jit(lambda a: waves(lt, a), backend="cpu")(a), eager(waves, a), 4)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32])
+@pytest.mark.parametrize("channels", [2, 3, 4])
+def test_interleaved_loads_under_a_condition_are_right(channels, dtype):
+    """gcc 12 miscompiles them if they become masked loads."""
+
+    def chosen(xp, a, mask):
+        shifted = xp.pad(a[:, :-1], ((0, 0), (1, 0), (0, 0)))
+        return shifted * 2, xp.where(mask[..., None], a, 0), xp.pad(a[:, ::-1, 0], 3)
+
+    assert_like_numpy("cpu", chosen, integers((5, 70, channels), dtype), integers((5, 70)) > 4)
+
+
+def _zig():
+    wheel = importlib.util.find_spec("ziglang")
+    return wheel and f"{os.path.dirname(wheel.origin)}/zig cc"
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("compiler", ["clang", "zig"])
+@pytest.mark.parametrize("name", NAMES)
+def test_other_compilers_agree(name, compiler, monkeypatch):
+    if not (command := _zig() if compiler == "zig" else shutil.which(compiler)):
+        pytest.skip(f"{compiler} is not installed")
+    monkeypatch.setenv("CC", command)
+    monkeypatch.setenv("LAZYTENSOR_STRESS", "1")
+    problem = load(name, "odd")
+    check_agreement(problem.jit("cpu")(problem.state, problem.data), problem.eager())
