@@ -28,15 +28,17 @@ def plan(
     scratch: int = 0,
     syncs: float = 0,
 ) -> Plan:
+    arrays = outline.arrays(program)
     passes = tuple(
         Pass(
             name,
             outline.summary(each),
-            *outline.arrays(each),
+            tuple(reads),
+            tuple(writes),
             traffic.pass_bytes(each),
             each.origins if isinstance(each, Kernel) else (each.origin,),
         )
-        for each, name in program.passes.items()
+        for (each, name), (reads, writes) in zip(program.passes.items(), arrays, strict=True)
     )
     held = sum(buffer.nbytes for buffer in (*program.arguments, *program.memory.fresh))
     return Plan(

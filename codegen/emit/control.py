@@ -138,6 +138,7 @@ class Resumable(Statements):
     """The whole Program as the body of one function, which has a `State *state`."""
 
     barrier_work: float  # in the units of `Kernel.work`
+    team_size: str
     fuel = "state->fuel"
     other_pause = ""  # a reason to pause beside running out of fuel
 
@@ -179,7 +180,8 @@ class Resumable(Statements):
         out = self.out
         for statement in statements:
             if isinstance(statement, Loop):
-                number, work = self._loops[statement], round(self._work(statement.body)) + 1
+                number, (own, shared) = self._loops[statement], self._work(statement.body)
+                work = f"{round(own) + 1} + {round(shared)}LL / {self.team_size}"
                 out.line(f"{statement.counter.name} = 0;")
                 with out.block(f"loop{number}: while ({self.continues(statement)})"):
                     self.block(statement.body)
@@ -196,13 +198,16 @@ class Resumable(Statements):
             else:
                 self.scalar_statement(statement)
 
-    def _work(self, statements: Block) -> float:
-        """For each member, leaving out inner loops, which pay for themselves."""
-        total = 0.0
+    def _work(self, statements: Block) -> tuple[float, float]:
+        """What each member does, and what they share. Inner loops pay for themselves."""
+        own = shared = 0.0
         for statement in statements:
             if isinstance(statement, Kernel | Call):
-                total += statement.work / self.program.team
+                shared += statement.work
             elif not isinstance(statement, Loop):
-                total += max(map(self._work, blocks(statement)), default=STATEMENT_WORK)
-            total += self.barrier_work * isinstance(statement, Barrier)
-        return total
+                inner = max(
+                    map(self._work, blocks(statement)), key=sum, default=(STATEMENT_WORK, 0)
+                )
+                own, shared = own + inner[0], shared + inner[1]
+            own += self.barrier_work * isinstance(statement, Barrier)
+        return own, shared

@@ -1,11 +1,13 @@
 """Describes a Program in words, for `explain` and for the comments of generated source."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterator
 
 from codegen.graph.elementwise import ELEMENTWISE
 from codegen.graph.node import Type, toposort
 from codegen.graph.primitives import UNBOUNDED
+from codegen.schedule.buffer import Buffer
 from codegen.schedule.program import (
     Assign,
     Barrier,
@@ -17,9 +19,11 @@ from codegen.schedule.program import (
     Kernel,
     Loop,
     Program,
+    Rename,
     Sweep,
     Wavefront,
     accesses,
+    walk,
 )
 
 _FOLDS = {"add": "sum", "multiply": "product", "maximum": "max", "minimum": "min"}
@@ -51,11 +55,25 @@ def summary(each: Kernel | Call) -> str:
     return " | ".join(map(sweep_summary, each.sweeps))
 
 
-def arrays(each: Kernel | Call) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    reads, writes = accesses(each)
-    return tuple(b.name for b in reads if b.shape and b not in writes), tuple(
-        b.name for b in writes
-    )
+def arrays(program: Program) -> Iterator[tuple[list[str], list[str]]]:
+    """For each pass: the arrays on which it depends, also through scalars, and those it writes."""
+    behind: dict[Buffer, list[str]] = {}
+    for statement in walk(program.body):
+        reads, writes = accesses(statement)
+        if isinstance(statement, Rename):  # a carry keeps its first meaning, so there is no cycle
+            for target, source in zip(*statement, strict=True):
+                behind.setdefault(target, behind.get(source, [source.name]))
+            continue
+        names = (behind.get(b, [b.name] * bool(b.shape)) for b in reads if b not in writes)
+        sources = list(dict.fromkeys(itertools.chain.from_iterable(names)))
+        if isinstance(statement, Kernel | Call):
+            is_patch = isinstance(statement, Kernel) and statement.is_patch
+            made = {b: b.name + f" after {program.passes[statement]}" * is_patch for b in writes}
+            sources += [name for b in writes if is_patch for name in behind.get(b, [b.name])]
+            behind |= {buffer: [name] for buffer, name in made.items()}
+            yield sources, list(made.values())
+        else:
+            behind |= {buffer: sources for buffer in writes if not buffer.shape}
 
 
 def outline(program: Program, block: Block | None = None) -> Iterator[str]:

@@ -121,7 +121,7 @@ def test_the_sanitizers_do_see_faults(sanitized):
     def spoil(source):
         if sanitized.sanitizer == "thread":
             return re.sub(r"\n {8}lt_barrier\(member\);", "", source)
-        return source.replace("i0 < hi;", "i0 <= hi;")
+        return source.replace("lane < ", "lane <= ")
 
     problem = load("cg_small", "odd")
     found = sanitized(problem.jit("cpu"), problem.state, problem.data, edit=spoil)

@@ -55,7 +55,7 @@ def test_a_tiled_loop_gives_numpys_bits(step, threads, monkeypatch):
     monkeypatch.setenv("LAZYTENSOR_NUM_THREADS", str(threads))
     u = uniform((301, 130, 129) if step is solid else (4099, 1030), np.float32)
     f = lt.jit(lambda u, count: evolve(step, u, count), backend="cpu")
-    assert "wavefront" in str(f.explain(u, 0))
+    assert "wavefront," in str(f.explain(u, 0))
     expected, t = u, np.float32(0.2)
     for count in range(36):
         if count in (0, 1, 35):  # nothing, part of a pass, and more than one
@@ -70,10 +70,10 @@ def test_a_chain_that_ends_in_a_sum_keeps_the_sums_bits(monkeypatch):
 
     u = uniform((2048, 1500), np.float32)
     shared = lt.jit(smoothed, backend="cpu")
-    assert "wavefront" in str(shared.explain(u))
+    assert "wavefront," in str(shared.explain(u))
     monkeypatch.setenv("LAZYTENSOR_DISABLE", "tile")
     apart = lt.jit(smoothed, backend="cpu")
-    assert "wavefront" not in str(apart.explain(u))
+    assert "wavefront," not in str(apart.explain(u))
     assert_same(shared(u), apart(u))
 
 
@@ -82,7 +82,7 @@ def test_a_chain_that_ends_in_a_sum_keeps_the_sums_bits(monkeypatch):
 )
 def test_a_step_that_reaches_far_is_not_tiled_in_time(step):
     f = lt.jit(lambda u: lt.fori_loop(0, 9, lambda _, u: step(u), u), backend="cpu")
-    assert "wavefront" not in str(f.explain(np.empty((2048, 2048))))
+    assert "wavefront," not in str(f.explain(np.empty((2048, 2048))))
 
 
 def test_threads_are_used_only_where_they_pay(monkeypatch):

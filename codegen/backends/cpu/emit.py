@@ -91,7 +91,7 @@ class _Main(control.Resumable):
 
     def __init__(self, out: Source, program: Program, profiling: bool) -> None:
         super().__init__(out, program, math_name)
-        self._profiling = profiling
+        self._profiling, self.team_size = profiling, str(program.team)
         self._front: Wavefront | None = None
         self.fronts = [each for each in walk(program.body) if isinstance(each, Wavefront)]
         every = kernels_in(program.body)

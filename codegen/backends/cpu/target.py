@@ -13,7 +13,7 @@ from codegen.schedule.program import Block, Call, Kernel, Partition, Sweep
 from codegen.schedule.target import Target
 
 # In vector instructions for each member: enough to hide a barrier, and to be worth waking for.
-WORK_PER_BARRIER = 2_000
+WORK_PER_BARRIER = 5_000
 WORK_PER_CALL = 100_000
 # BLAS has threads of its own, and when they meet ours each call can lose a whole time slice.
 STALL_WORK = 5_000_000

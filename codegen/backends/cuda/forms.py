@@ -26,7 +26,7 @@ ONE_BLOCK_BYTES = 1 << 16
 PERSISTENT_BYTES = 1 << 23
 BYTES_PER_WORK = 8  # that a multiprocessor could move in the time of one unit of `Kernel.work`
 
-FIRST_FUEL = 4_000_000
+FIRST_FUEL = 16_000_000  # some milliseconds
 
 Cells = NDArray[np.int64]
 Start = Callable[[DeviceArray], Cells]  # uploads the first state into an array, and gives it

@@ -24,6 +24,7 @@ def emit(program: Program, options: Options) -> tuple[str, int]:
 
 class _Main(unit.CudaStatements, control.Resumable):
     barrier_work = 200
+    team_size = "gridDim.x"
     fuel = "given_fuel"
 
     def team_statement(self, statement: Kernel | Call | Barrier | Wavefront) -> None:

@@ -61,6 +61,7 @@ class _Printer:
     def __init__(self) -> None:
         self.out = Printed()
         self.live: dict[str, int] = {}
+        self.behind: dict[str, list[str]] = {}  # what a view or a scalar was made from
         self.numbers = itertools.count()
         self.loop_depth = 0
 
@@ -112,8 +113,12 @@ class _Printer:
     def value(self, node: Node, operands: list[str], depth: int, writable: set[Node]) -> str:
         is_free = node.op in VIEWS or node.op in ("result", "check", "real", "imag")
         name = self.define(0 if is_free else node.type.nbytes)
+        names = (self.behind.get(each, [each]) for each in operands if each.isidentifier())
+        sources = list(dict.fromkeys(itertools.chain.from_iterable(names)))
         if not is_free and any(x.size > 1 for x in (node, *node.inputs)):
-            self.out.computed[len(self.out.lines)] = node, name, operands
+            self.out.computed[len(self.out.lines)] = node, name, sources
+        else:
+            self.behind[name] = sources
         if node.op == "check":
             self.line(depth, f"if not {operands[1]}:")
             self.line(depth + 1, f"raise failures[{len(self.out.failures)}].exception()")

@@ -91,7 +91,7 @@ def _describe(node: Node, name: str, operands: list[str]) -> Pass:
     return Pass(
         name=name,
         summary=f"{node.op} to {node.type}",
-        reads=tuple(operand for operand in operands if operand.isidentifier()),
+        reads=tuple(operands),
         writes=(name,),
         bytes=sum(x.type.nbytes for x in (node, *sources)),
         origins=(node.origin,),
