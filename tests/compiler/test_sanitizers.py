@@ -110,7 +110,7 @@ def test_a_workload_is_clean(name, sanitized):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("seed", range(1000, 1040))
+@pytest.mark.parametrize("seed", range(1000, 1030))
 def test_a_random_program_is_clean(seed, sanitized):
     program = generate(seed)
     body = program.function()

@@ -116,7 +116,7 @@ class AlongVectors:
             for k, name in self._sums.items():
                 write, half = sweep.writes[k], count
                 while half := half // 2:
-                    nest.out.line("LT_SIMD")
+                    nest.out.line("#pragma omp simd")
                     with nest.out.block(f"for (i32 k = 0; k < {half}; k++)"):
                         nest.fold(write, f"{name}[k]", f"{name}[k + {half}]")
                 total, dtype = self._totals[k]

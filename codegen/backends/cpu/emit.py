@@ -38,11 +38,6 @@ PRELUDE = f"""{scalar.TYPES}#define bool _Bool
 #else
 #define LT_HAS_FMA 0
 #endif
-#ifdef __clang__  // which would otherwise unroll a short loop before its vectoriser sees it
-#define LT_SIMD _Pragma("clang loop vectorize(assume_safety) unroll(disable)")
-#else
-#define LT_SIMD _Pragma("omp simd")
-#endif
 
 """
 

@@ -110,7 +110,7 @@ class Nest:
             first = self.printer.fresh("first")
             self.out.line(f"const i32 {first} = lt_opaque({strip.first});")
             strip = Strip(first, strip.size)
-        self.out.line("LT_SIMD")
+        self.out.line("#pragma omp simd")
         with self.printer.block(f"for ({kind} lane = 0; lane < {strip.size}; lane++)"):
             offset = f"({kind})({strip.first}) + " * (strip.first != "0")
             self.out.line(f"const {kind} i{self.vector} = {offset}lane;")
@@ -146,7 +146,7 @@ class Nest:
         for k, name in names.items():
             write = sweep.writes[k]
             self.out.line(f"{memory_type(write.buffer.dtype)} {name}[{count}];")
-            self.out.line("LT_SIMD")
+            self.out.line("#pragma omp simd")
             self.out.line(f"for (i32 k = 0; k < {count}; k++) {name}[k] = {identity(write)};")
         return names
 
