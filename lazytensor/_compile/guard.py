@@ -1,6 +1,7 @@
 """Notices when something that a traced function captured has changed since its trace."""
 
 import functools
+import sys
 import sysconfig
 import types
 from collections.abc import Callable, Iterable, Iterator
@@ -18,11 +19,16 @@ _UNBOUND = object()
 
 
 class Guard:
-    """The globals and closure variables that some functions name, and those that they call."""
+    """The globals and closure variables that some functions name, and those that they call.
+
+    Of the user's classes, it watches the methods and attributes that any of those functions name.
+    """
 
     def __init__(self, roots: Iterable[Any]) -> None:
         self._bindings: list[tuple[Callable[[], Any], Any]] = []
         self._contents: list[tuple[Any, Any]] = []
+        self._names: set[str] = {"__call__"}
+        self._members: list[tuple[type, str]] = []  # that no function has named so far
         pending = list(roots)
         direct, seen = {id(root) for root in pending}, {}
         while pending:
@@ -30,6 +36,18 @@ class Guard:
             if id(value) not in seen:
                 seen[id(value)] = value
                 pending.extend(self._watch(value, id(value) in direct))
+            if not pending:
+                pending.extend(self._watch_named_members())
+
+    def _watch_named_members(self) -> Iterator[Any]:
+        members, self._members = self._members, []
+        for owner, name in members:
+            if name in self._names:
+                read = functools.partial(vars(owner).get, name, _UNBOUND)
+                self._bindings.append((read, read()))
+                yield read()
+            else:
+                self._members.append((owner, name))
 
     def _watch(self, value: Any, is_root: bool) -> Iterator[Any]:
         """Records what can change about `value`, and yields what it leads to."""
@@ -43,6 +61,7 @@ class Guard:
             readers = [functools.partial(_read_cell, cell) for cell in value.__closure__ or ()]
             if is_users:
                 names = dict.fromkeys(_names(value.__code__))
+                self._names.update(names)
                 spaces = [value.__globals__]
                 spaces += [vars(m) for m in map(spaces[0].get, names) if _is_users_module(m)]
                 readers += [
@@ -58,9 +77,20 @@ class Guard:
         elif isinstance(value, functools.partial):
             yield from (value.func, *value.args, *value.keywords.values())
         elif isinstance(value, types.MethodType):
+            yield from (value.__func__, value.__self__)
+        elif isinstance(value, staticmethod | classmethod):
             yield value.__func__
+        elif isinstance(value, property):
+            yield value.fget
+        elif isinstance(value, type):
+            yield from value.__bases__
+            module = value.__module__
+            if module == "__main__" or _is_users_module(sys.modules.get(module)):
+                self._members += [(value, name) for name in vars(value)]
         elif callable(value) and "__wrapped__" in getattr(value, "__dict__", ()):
             yield value.__wrapped__
+        else:
+            yield type(value)
 
     def holds(self) -> bool:
         for read, value in self._bindings:

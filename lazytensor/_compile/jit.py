@@ -19,6 +19,7 @@ from lazytensor._compile.traced import Traced
 from lazytensor._language import arrays, nests, scope
 from lazytensor._language.errors import locate_if_ours, public
 from lazytensor._language.promotion import as_tensor
+from lazytensor._language.tensor import Tensor
 
 MAX_SPECIALISATIONS = 256  # of one function; the oldest is dropped
 
@@ -28,7 +29,7 @@ class _Specialisation:
     traced: Traced
     results: nests.Structure
     donated: frozenset[int]
-    captures: list[Any]  # the function, and those among its static arguments
+    captures: list[Any]  # the function, its static arguments and its arguments' classes
     guard: Guard
 
 
@@ -123,8 +124,10 @@ class Jitted:
             inputs = [stand_in(trace, kind) for kind in kinds]
             args, kwargs = nests.unflatten(structure, (tensor for _, tensor in inputs))
             leaves: list[Any] = []
+            attributes = _traced_attributes(structure, args)
             results = nests.flatten(function(*args, **kwargs), leaves)
             outputs = [as_tensor(leaf)._node for leaf in leaves]
+            self._check_effects([tensor for _, tensor in inputs], attributes, leaves)
         statistics.count_trace()
         donated = self._signature.donated(structure)
         traced = Traced(
@@ -135,12 +138,34 @@ class Jitted:
             donated=donated,
         )
         captures = [function, *(each.value for _, each in nests.walk(structure) if each)]
+        captures += nests.classes(structure)
         # What tracing itself rebound, such as a counter, is no reason to trace again.
         for other in valid.values():
             other.guard = Guard(other.captures)
         valid[key] = entry = _Specialisation(traced, results, donated, captures, Guard(captures))
         self._specialisations = dict(list(valid.items())[-MAX_SPECIALISATIONS:])
         return entry
+
+    def _check_effects(
+        self, inputs: list[Tensor], attributes: list[tuple[Any, str, Tensor]], results: list[Any]
+    ) -> None:
+        """Refuses a function that is plainly meant to change its arguments."""
+        cure = (
+            "Arguments and `self` never change: return the new value, and store it in the caller."
+        )
+        returned = set(map(id, results))
+        for owner, name, before in attributes:
+            now = getattr(owner, name, before)
+            if now is not before and id(now) not in returned:
+                raise ValueError(
+                    f"{self._signature.name} assigns to {type(owner).__name__}.{name} but does not "
+                    f"return it, so the value would be lost.\n{cure}"
+                )
+        if not results and any(tensor._writes for tensor in inputs):
+            raise ValueError(
+                f"{self._signature.name} writes to an argument but returns nothing, so it would "
+                f"have no effect.\n{cure}"
+            )
 
     def __repr__(self) -> str:
         return f"<lazytensor.jit of {self._signature.name}>"
@@ -161,6 +186,18 @@ class _Bound:
 
     def profile(self, *args: Any, **kwargs: Any) -> Profile:
         return self._method.profile(self._self, *args, **kwargs)
+
+
+def _traced_attributes(structure: Any, args: Any) -> list[tuple[Any, str, Tensor]]:
+    """The tensors that positional arguments hold as attributes, each with its owner and name."""
+    (_, _, parts), _ = structure[2]
+    return [
+        (owner, name, getattr(owner, name))
+        for owner, part in zip(args, parts, strict=True)
+        if part and isinstance(part[1], tuple) and not isinstance(owner, dict)
+        for name, child in zip(part[1], part[2], strict=True)
+        if child is None
+    ]
 
 
 def _check_donation(entry: _Specialisation, values: list[Any], given: list[Any]) -> None:

@@ -179,6 +179,11 @@ def walk(structure: Structure, path: str = "") -> Iterator[tuple[str, Static | N
             yield from walk(part, f"{path}.{names[k]}" if names else f"{path}[{k}]")
 
 
+def classes(structure: Structure) -> set[type]:
+    """The class of every container in the nest."""
+    return set() if structure is None else {structure[0]}.union(*map(classes, structure[2]))
+
+
 def leaf_paths(structure: Structure, path: str = "") -> list[str]:
     return [name for name, static in walk(structure, path) if static is None]
 

@@ -236,3 +236,56 @@ def test_explain_plans_without_compiling_or_running(backend):
     assert 2 * a.nbytes <= plan.bytes_per_iteration < 2.1 * a.nbytes
     assert plan.peak_bytes >= 2 * a.nbytes and plan.host_syncs_per_iteration <= 1
     assert plan.source and backend in str(plan) and plan.to_networkx().number_of_edges()
+
+
+def test_what_methods_and_properties_name_is_guarded(monkeypatch):
+    class Base:
+        damping = 1.0
+
+        @property
+        def gain(self):
+            return GAIN
+
+    class Solver(Base):
+        def rate(self, x):
+            return x * self.gain * self.damping
+
+        @jit
+        def step(self, x):
+            return self.rate(x)
+
+    solver = Solver()
+    calls = solver.step, jit(solver.rate), jit(lambda x: solver.rate(x))
+    assert_same([f(X) for f in calls], [X * 2.0] * 3)
+    monkeypatch.setattr(sys.modules[__name__], "GAIN", 5.0)
+    assert_same([f(X) for f in calls], [X * 5.0] * 3)
+    Base.damping = 2.0
+    assert_same([f(X) for f in calls], [X * 10.0] * 3)
+    assert traces(lambda: [f(X) for f in calls]) == 0
+
+
+def test_an_update_that_would_be_lost_raises():
+    @dataclasses.dataclass
+    class Solver:
+        u: np.ndarray
+
+        @jit
+        def assigns(self):
+            self.u = self.u * 2
+            return self.u.sum()
+
+        @jit
+        def writes(self):
+            self.u[0] = 1
+
+        @jit
+        def returns(self):
+            self.u = self.u * 2
+            return self
+
+    with pytest.raises(ValueError, match=r"(?s)assigns to Solver\.u.*test_jit\.py.*return the new"):
+        Solver(X).assigns()
+    for call in Solver(X).writes, lambda: jit(lambda u: u.fill(0))(X):
+        with pytest.raises(ValueError, match="writes to an argument but returns nothing"):
+            call()
+    assert_same(Solver(X).returns().u, X * 2)
