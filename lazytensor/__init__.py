@@ -33,8 +33,9 @@ from lazytensor._ops.elementwise import (
 )
 from lazytensor._ops.indexing import dynamic_slice, dynamic_update_slice
 from lazytensor._ops.joining import (
-    concat, concatenate, diff, hstack, pad, repeat, roll, stack, tile, vstack,
+    append, column_stack, concat, concatenate, diff, hstack, pad, repeat, roll, stack, tile, vstack,
 )
+from lazytensor._ops.matrices import cross, diag, diagonal, inner, trace
 from lazytensor._ops.products import dot, matmul, outer, tensordot, vdot, vecdot
 from lazytensor._ops.reductions import (
     all, allclose, amax, amin, any, argmax, argmin, count_nonzero, max, mean, min, prod, std, sum,
@@ -53,28 +54,29 @@ if _typing.TYPE_CHECKING:
 
 __all__ = [  # noqa: RUF022
     "Tensor", "abs", "absolute", "acos", "acosh", "add", "all", "allclose", "amax", "amin", "angle",
-    "any", "arange", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh",
-    "argmax", "argmin", "around", "array", "asarray", "asin", "asinh", "astype", "atan", "atan2",
-    "atanh", "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_not", "bitwise_or",
-    "bitwise_right_shift", "bitwise_xor", "bool", "broadcast_arrays", "broadcast_to", "cache_info",
-    "cbrt", "ceil", "clip", "complex128", "complex64", "concat", "concatenate", "cond", "conj",
-    "conjugate", "copy", "copysign", "cos", "cosh", "count_nonzero", "deg2rad", "degrees", "diff",
-    "divide", "dot", "dynamic_slice", "dynamic_update_slice", "e", "empty", "empty_like", "equal",
-    "evaluate", "exp", "exp2", "expand_dims", "expm1", "eye", "fabs", "finfo", "flip", "float32",
-    "float64", "float_power", "floor", "floor_divide", "fmax", "fmin", "fmod", "fori_loop", "full",
-    "full_like", "function", "greater", "greater_equal", "heaviside", "hstack", "hypot", "identity",
-    "iinfo", "imag", "inf", "int16", "int32", "int64", "int8", "invert", "isclose", "isfinite",
-    "isinf", "isnan", "jit", "left_shift", "less", "less_equal", "linspace", "log", "log10",
-    "log1p", "log2", "logaddexp", "logaddexp2", "logical_and", "logical_not", "logical_or",
-    "logical_xor", "matmul", "matrix_transpose", "max", "maximum", "mean", "meshgrid", "min",
-    "minimum", "mod", "moveaxis", "multiply", "nan", "negative", "newaxis", "nextafter",
-    "not_equal", "ones", "ones_like", "outer", "pad", "permute_dims", "pi", "positive", "pow",
-    "power", "prod", "rad2deg", "radians", "ravel", "real", "reciprocal", "remainder", "repeat",
-    "reshape", "result_type", "right_shift", "rint", "roll", "round", "scan", "shared", "sign",
-    "signbit", "sin", "sinh", "sqrt", "square", "squeeze", "stack", "std", "subtract", "sum",
-    "swapaxes", "tan", "tanh", "tensor", "tensordot", "tile", "to_device", "to_host", "transpose",
-    "tril", "triu", "true_divide", "trunc", "uint16", "uint32", "uint64", "uint8", "unstack", "var",
-    "vdot", "vecdot", "vstack", "where", "while_loop", "zeros", "zeros_like",
+    "any", "append", "arange", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2",
+    "arctanh", "argmax", "argmin", "around", "array", "asarray", "asin", "asinh", "astype", "atan",
+    "atan2", "atanh", "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_not",
+    "bitwise_or", "bitwise_right_shift", "bitwise_xor", "bool", "broadcast_arrays", "broadcast_to",
+    "cache_info", "cbrt", "ceil", "clip", "column_stack", "complex128", "complex64", "concat",
+    "concatenate", "cond", "conj", "conjugate", "copy", "copysign", "cos", "cosh", "count_nonzero",
+    "cross", "deg2rad", "degrees", "diag", "diagonal", "diff", "divide", "dot", "dynamic_slice",
+    "dynamic_update_slice", "e", "empty", "empty_like", "equal", "evaluate", "exp", "exp2",
+    "expand_dims", "expm1", "eye", "fabs", "finfo", "flip", "float32", "float64", "float_power",
+    "floor", "floor_divide", "fmax", "fmin", "fmod", "fori_loop", "full", "full_like", "function",
+    "greater", "greater_equal", "heaviside", "hstack", "hypot", "identity", "iinfo", "imag", "inf",
+    "inner", "int16", "int32", "int64", "int8", "invert", "isclose", "isfinite", "isinf", "isnan",
+    "jit", "left_shift", "less", "less_equal", "linspace", "log", "log10", "log1p", "log2",
+    "logaddexp", "logaddexp2", "logical_and", "logical_not", "logical_or", "logical_xor", "matmul",
+    "matrix_transpose", "max", "maximum", "mean", "meshgrid", "min", "minimum", "mod", "moveaxis",
+    "multiply", "nan", "negative", "newaxis", "nextafter", "not_equal", "ones", "ones_like",
+    "outer", "pad", "permute_dims", "pi", "positive", "pow", "power", "prod", "rad2deg", "radians",
+    "ravel", "real", "reciprocal", "remainder", "repeat", "reshape", "result_type", "right_shift",
+    "rint", "roll", "round", "scan", "shared", "sign", "signbit", "sin", "sinh", "sqrt", "square",
+    "squeeze", "stack", "std", "subtract", "sum", "swapaxes", "tan", "tanh", "tensor", "tensordot",
+    "tile", "to_device", "to_host", "trace", "transpose", "tril", "triu", "true_divide", "trunc",
+    "uint16", "uint32", "uint64", "uint8", "unstack", "var", "vdot", "vecdot", "vstack", "where",
+    "while_loop", "zeros", "zeros_like",
 ]
 # fmt: on
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 import lazytensor as lt  # operations are looked up on use, as they need this class
 from codegen.graph.node import DType, Node, Shape
+from codegen.graph.origin import user_line, with_origin
 from lazytensor._language import scope, views
 from lazytensor._language.errors import public
 
@@ -19,8 +20,8 @@ _STATIC = (
     "lt.jit(..., static=...), or use lt.fori_loop and lt.dynamic_slice."
 )
 _LAZY = (
-    "Use the lt function of the same name, lt.stack for a list, lt.zeros to assign into, and "
-    "lt.asarray(array)[i] to index a NumPy array."
+    "Use the lt function of the same name, lt.stack for a list, .astype for a cast, lt.zeros to "
+    "assign into, and lt.asarray(array)[i] to index a NumPy array."
 )
 
 
@@ -186,6 +187,7 @@ class Tensor:
     mean, var, std, dot = map(_method, ("mean", "var", "std", "dot"))
     astype, clip, round, repeat = map(_method, ("astype", "clip", "round", "repeat"))
     ravel, squeeze, swapaxes = map(_method, ("ravel", "squeeze", "swapaxes"))
+    diagonal, trace = map(_method, ("diagonal", "trace"))
 
     def __round__(self, ndigits: int | None = None) -> Tensor:
         return lt.round(self).astype(int) if ndigits is None else lt.round(self, ndigits)
@@ -214,6 +216,18 @@ class Tensor:
     @public
     def fill(self, value: Any) -> None:
         self[...] = value
+
+    if not TYPE_CHECKING:  # which would then accept any attribute
+
+        def __getattr__(self, name: str) -> Any:
+            if name == "at":
+                cure = "Assign instead: `t = t.copy()`, then `t[i] = v` or `t[i] += v`."
+            elif hasattr(np.ndarray, name) and not name.startswith("_"):
+                cure = "docs/numpy.md lists what is."
+            else:
+                return object.__getattribute__(self, name)
+            message = f"`.{name}` is not supported on tensors.\n{cure}"
+            raise AttributeError(with_origin(message, user_line()))
 
     def __copy__(self) -> Tensor:
         return self._detached()

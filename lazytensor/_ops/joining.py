@@ -64,6 +64,19 @@ def hstack(tup: Iterable[Any]) -> Tensor:
 
 
 @public
+def column_stack(tup: Iterable[Any]) -> Tensor:
+    """Vectors and matrices joined as columns."""
+    pieces = [Tensor(as_node(piece)) for piece in tup]
+    return concat([x.reshape(x.size, 1) if x.ndim < 2 else x for x in pieces], axis=1)
+
+
+@public
+def append(arr: Any, values: Any, axis: int | None = None) -> Tensor:
+    """`arr` followed by `values`, both flattened unless there is an `axis`."""
+    return concat([arr, values], axis)
+
+
+@public
 def roll(a: Any, shift: Any, axis: Any = None) -> Tensor:
     """`a` shifted along `axis`, with what leaves one end entering at the other."""
     x = as_node(a)

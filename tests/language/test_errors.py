@@ -37,6 +37,16 @@ def an_axis_given_to_numpy_s_function(x):
     return np.sum(x, axis=1)  # here
 
 
+@mistake(AttributeError, r"(?s)`.at` is not supported.*t\[i\] = v")
+def an_update_in_jax_s_style(x):
+    return x.at[0].set(1)  # here
+
+
+@mistake(AttributeError, "`.tobytes` is not supported")
+def a_method_that_only_numpy_has(x):
+    return x.tobytes()  # here
+
+
 @mistake(TypeError, "bitwise_and")
 def an_operator_that_the_dtype_lacks(x):
     return x & 1  # here

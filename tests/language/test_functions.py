@@ -20,6 +20,12 @@ ARRAYS = {
 }
 
 EXACT = {
+    "matrices": """
+        [xp.diag(x, k) for x in (v, v > 0, m, m.T) for k in (-5, -1, 0, 2)]; xp.diagonal(t)
+        t.diagonal(1, 2, 1); xp.diagonal(e); q.trace(); xp.trace(t, -1, 1, 2); xp.inner(t, m)
+        xp.inner(q, 2); xp.cross(m.T, v[:3]); xp.cross(m, m**2, axis=0); xp.append(m, 1)
+        xp.append(m, m[:1], axis=0); xp.column_stack([v, q])
+    """,
     "creation": """
         xp.zeros((2, 3)); xp.ones(3, "int8"); xp.full((2, 4), v); xp.full(2, 7); xp.full((), True)
         xp.zeros_like(t); xp.ones_like(q, dtype=int); xp.full_like(t, 2.7); xp.full(3, s)
@@ -117,6 +123,7 @@ REFUSED = """
     xp.linalg.norm(v, "fro"); xp.meshgrid(v, indexing="yx"); xp.argmax(m, (0, 1)); m + "a"
     xp.array([v, s]); xp.asarray(300, "int8"); xp.sum(m, nonsense=1); xp.sin(); m.copy("Z")
     xp.sum(m, where=v); xp.eye(-1); m[2**70]; xp.asarray(z[0, 0].real * 1j, copy=False)
+    xp.diag(t); xp.diagonal(v); xp.trace(m, 0, 1, 1); xp.cross(v, v); xp.inner(m, m.T)
 """
 
 

@@ -1,0 +1,63 @@
+"""Diagonals and small products, made of slices so that they fuse."""
+
+import operator
+from typing import Any
+
+from lazytensor._language.errors import public
+from lazytensor._language.promotion import as_node
+from lazytensor._language.tensor import Tensor
+from lazytensor._ops import reductions
+from lazytensor._ops.creation import eye, zeros
+from lazytensor._ops.elementwise import where
+from lazytensor._ops.joining import pad, stack
+from lazytensor._ops.products import tensordot
+from lazytensor._ops.shapes import moveaxis
+
+
+@public
+def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+    """A copy of the diagonal `offset` above the main one, as the last axis."""
+    x, offset = Tensor(as_node(a)), operator.index(offset)
+    if x.ndim < 2:
+        raise ValueError(f"A diagonal needs two or more axes, not the shape {x.shape}.")
+    x = moveaxis(x, (axis1, axis2), (-2, -1))
+    *batch, rows, columns = x.shape
+    row, column = max(-offset, 0), max(offset, 0)
+    count = max(min(rows - row, columns - column), 0)
+    flat = x.reshape(*batch, rows * columns)
+    return flat[..., row * columns + column :: columns + 1][..., :count].copy()
+
+
+@public
+def diag(v: Any, k: int = 0) -> Tensor:
+    """The `k`th diagonal of a matrix, or the matrix with a vector as its `k`th diagonal."""
+    x, k = Tensor(as_node(v)), operator.index(k)
+    if x.ndim == 2:
+        return diagonal(x, k)
+    if x.ndim != 1:
+        raise ValueError(f"diag needs a vector or a matrix, not the shape {x.shape}.")
+    row = pad(x, (max(k, 0), max(-k, 0)))
+    return where(eye(row.size, k=k, dtype=bool), row, zeros((), x.dtype))
+
+
+@public
+def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Tensor:
+    """The sum along a diagonal."""
+    return reductions.sum(diagonal(a, offset, axis1, axis2), -1, dtype)
+
+
+@public
+def inner(a: Any, b: Any, /) -> Tensor:
+    """The sum of products over the last axes, without conjugation."""
+    x, y = Tensor(as_node(a)), Tensor(as_node(b))
+    return tensordot(x, y, (-1, -1)) if x.ndim and y.ndim else x * y
+
+
+@public
+def cross(a: Any, b: Any, *, axis: int = -1) -> Tensor:
+    """The cross product of the 3-vectors along `axis`."""
+    x, y = (moveaxis(Tensor(as_node(each)), axis, -1) for each in (a, b))
+    if (x.shape[-1], y.shape[-1]) != (3, 3):
+        raise ValueError(f"cross needs vectors of length 3, not {x.shape[-1]} and {y.shape[-1]}.")
+    pairs = (1, 2), (2, 0), (0, 1)
+    return stack([x[..., i] * y[..., j] - x[..., j] * y[..., i] for i, j in pairs], axis)
