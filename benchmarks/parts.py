@@ -89,7 +89,8 @@ def tiny_call(options: Namespace) -> Iterator[Comparison]:
         compiled = jax.jit(_tiny)
         return repeated(lambda x, y: compiled(x, y).block_until_ready())
 
-    compiled = lt.jit(_tiny, backend=options.backend)
+    # As users call it: finding the default back end is part of the cost.
+    compiled = lt.jit(_tiny, backend=None if options.backend == "cpu" else options.backend)
     contenders = [Contender("lazytensor", lambda _: {"jit": lambda: repeated(compiled)})]
     if "numpy" in options.peers:
         contenders.append(Contender("NumPy", lambda _: {"eager": lambda: repeated(_tiny)}))

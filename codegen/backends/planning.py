@@ -61,13 +61,14 @@ class Results:
         wanted = {result.slot: type for result, type in zip(program.results, types, strict=True)}
         self.fresh_types = [wanted.get(b) or Type(b.shape, b.dtype) for b in program.memory.fresh]
         self._places = [(program.slots.index(slot), type) for slot, type in wanted.items()]
+        self._starts = [k for k, _ in self._places]
         rotation = program.memory.rotation
         self.may_move = any(slot in rotation or slot in program.arguments for slot in wanted)
 
     def collect(self, arrays: Sequence[Any], pointers: Sequence[int], state: Any) -> list[Any]:
         """`arrays` started out at `pointers`, and `state` says where the slots ended up."""
         if not self.may_move:
-            return [arrays[k] for k, _ in self._places]
+            return [*map(arrays.__getitem__, self._starts)]
         # A donated array may be empty, and an empty array may have any address.
         found = [
             pointers.index(state[len(HEADER) + k]) if type.size else k for k, type in self._places

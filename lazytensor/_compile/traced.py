@@ -3,8 +3,10 @@ with its data moved there and its results moved back.
 """
 
 import copy
+import ctypes
+import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from codegen.backends import registry
@@ -14,6 +16,18 @@ from codegen.options import Options
 from lazytensor._language import arrays
 from lazytensor._language.arrays import Place
 from lazytensor._language.sources import Data, Named
+
+
+def _environment_reader(name: str) -> Callable[[], str | bytes | None]:
+    """It is called on every call, of which a miss in `os.environ` would take a fifth."""
+    if os.name != "posix":
+        return functools.partial(os.environ.get, name)
+    getenv = ctypes.PyDLL(None).getenv
+    getenv.restype = ctypes.c_char_p
+    return functools.partial(getenv, name.encode())
+
+
+_named_in_environment = _environment_reader("LAZYTENSOR_BACKEND")
 
 
 class Traced:
@@ -41,9 +55,9 @@ class Traced:
 
     def executable(self, place: Place | None) -> tuple[Executable, Place | None]:
         """For data at `place`: the executable, and where it runs."""
-        named = self._backend or os.environ.get("LAZYTENSOR_BACKEND")
-        if (named, place) not in self._executables:
-            backend = named or (place[0] if place else registry.host_default())
+        named = self._backend or _named_in_environment()
+        if not (found := self._executables.get((named, place))):
+            backend = os.fsdecode(named or (place[0] if place else registry.host_default()))
             registry.check_name(backend, "LAZYTENSOR_BACKEND")
             target = device = None
             if backend in registry.DEVICE_BACKENDS:
@@ -51,8 +65,8 @@ class Traced:
                 device = arrays.device_at(target)
             options = Options.from_environment(self._fastmath, self._donated)
             executable = registry.prepare(self.graph, backend, options, device)
-            self._executables[named, place] = executable, target
-        return self._executables[named, place]
+            found = self._executables[named, place] = executable, target
+        return found
 
     def place(self, arguments: Sequence[Any]) -> Place | None:
         """The device that holds some of the data, if any does."""

@@ -32,7 +32,7 @@ int main(void) {{
     {pointers}
     do {{
         state.fuel = 2000;
-        lt_launch((Program *)lt_run, &state, {team}, {team}, false);
+        lt_launch(&(Job){{(Program *)lt_run, {team}, {team}, false}}, &state);
     }} while (state.resume);
     return 0;
 }}

@@ -3,6 +3,7 @@ first touching a page costs as much as a pass over it.
 """
 
 import ctypes
+import functools
 import platform
 from collections import deque
 from collections.abc import Callable
@@ -22,9 +23,12 @@ KEPT_BLOCKS = 32
 _unused: deque[NDArray[np.uint8]] = deque(maxlen=KEPT_BLOCKS)
 
 
+_word_at, _HEADER_BYTES = ctypes.c_size_t.from_address, object.__basicsize__
+
+
 def _read_data_field(array: NDArray[Any]) -> int:
     # The pointer follows the object's header; NumPy's own PyArray_DATA is compiled on that promise.
-    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
+    return _word_at(id(array) + _HEADER_BYTES).value
 
 
 # `array.ctypes.data` takes a microsecond, which is much of a small call.
@@ -65,13 +69,18 @@ def _block(size: int) -> NDArray[np.uint8]:
     return np.empty(size, np.uint8)
 
 
-def allocate(type: Type, offset: int) -> NDArray[Any]:
-    """An array that, unless it is tiny, starts `offset` bytes into a page."""
-    nbytes = type.nbytes
-    if nbytes < PAGE:
-        return np.empty(*type)
-    block = _block(nbytes + PAGE) if nbytes >= RECYCLED_BYTES else np.empty(nbytes + PAGE, np.uint8)
-    start = (offset - address(block)) % PAGE
-    if nbytes < RECYCLED_BYTES:
-        return np.ndarray(type.shape, type.dtype, block, start)
-    return np.asarray(_Lease(block, start, type))
+def allocator(type: Type, offset: int) -> Callable[[], NDArray[Any]]:
+    """Makes arrays that, unless they are tiny, start `offset` bytes into a page."""
+    size = type.nbytes + PAGE
+
+    def placed() -> NDArray[Any]:
+        block = np.empty(size, np.uint8)
+        return np.ndarray(*type, block, (offset - address(block)) % PAGE)
+
+    def recycled() -> NDArray[Any]:
+        block = _block(size)
+        return np.asarray(_Lease(block, (offset - address(block)) % PAGE, type))
+
+    if type.nbytes < PAGE:
+        return functools.partial(np.empty, *type)
+    return placed if type.nbytes < RECYCLED_BYTES else recycled

@@ -40,13 +40,6 @@ def launcher(compiler: Compiler) -> Callable[..., bool]:
         pool = resources.files(__package__).joinpath("pool.c").read_text(encoding="utf-8")
         source = PRELUDE + header(__package__, "team.h").needed_by(pool) + pool
         launch = compiler.load(source, ["-std=gnu11", "-O2", "-pthread"], counted=False).lt_launch
-        launch.argtypes = (
-            ctypes.c_void_p,
-            ctypes.c_void_p,
-            ctypes.c_int,
-            ctypes.c_int,
-            ctypes.c_bool,
-        )
         launch.restype = ctypes.c_bool
         _launcher.append(launch)
     return _launcher[0]

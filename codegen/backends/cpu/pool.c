@@ -8,6 +8,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <time.h>
 
 enum {
@@ -163,20 +164,26 @@ static void grow(int size) {
     pthread_sigmask(SIG_SETMASK, &previous, 0);
 }
 
-// Runs `program` on a team of at most `size`, on a machine with this many usable cores. Says
-// whether crowding may have made the program pause early.
-bool lt_launch(Program *program, void *state, int size, int cores, bool may_shrink) {
+// A program, the largest team that it may have, and the machine's usable cores.
+typedef struct {
+    Program *program;
+    intptr_t size, cores, may_shrink;
+} Job;
+
+// Says whether crowding may have made the program pause early.
+bool lt_launch(const Job *job, void *state) {
+    int size = job->size;
     if (size == 1 || atomic_flag_test_and_set(&pool.is_busy)) {
-        program(state, &(lt_member){0, 1, false, false, barrier, nanoseconds});
+        job->program(state, &(lt_member){0, 1, false, false, barrier, nanoseconds});
         return false;
     }
-    pool.may_shrink = may_shrink;
-    if (may_shrink && size > pool.limit && nanoseconds() < pool.limit_ends) size = pool.limit;
+    pool.may_shrink = job->may_shrink;
+    if (job->may_shrink && size > pool.limit && nanoseconds() < pool.limit_ends) size = pool.limit;
     if (pool.members < size) grow(size);
-    pool.program = program;
+    pool.program = job->program;
     pool.state = state;
     pool.size = size < pool.members ? size : pool.members;
-    atomic_store_explicit(&pool.may_spin, pool.size <= cores, memory_order_relaxed);
+    atomic_store_explicit(&pool.may_spin, pool.size <= job->cores, memory_order_relaxed);
     for (int rank = 1; rank < pool.size; rank++) announce(&pool.started[rank]);
     take_part(0);
     const bool was_crowded = pool.is_crowded;

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import itertools
+import operator
+import struct
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 
 from codegen.backends import planning
 from codegen.backends.cpu import machine, native
-from codegen.backends.cpu.blocks import address, allocate
+from codegen.backends.cpu.blocks import address, allocator
 from codegen.backends.cpu.emit import Unit, emit
 from codegen.backends.cpu.target import target
 from codegen.backends.executable import Plan
@@ -71,36 +72,38 @@ class _Binary:
         options: Options,
     ) -> None:
         library = compiler.load(unit.source, native.flags(options.fastmath))
-        self._entry = ctypes.cast(library.lt_run, ctypes.c_void_p)
-        self._launch = native.launcher(compiler)
-        self._team = program.team, machine.usable_cores(), not options.stress
+        entry = ctypes.cast(library.lt_run, ctypes.c_void_p).value or 0
+        job = [entry, program.team, machine.usable_cores(), not options.stress]
+        self._launch = functools.partial(native.launcher(compiler), (ctypes.c_ssize_t * 4)(*job))
         self._pace = planning.Pace(0 if options.stress else FIRST_FUEL)
         self._failures, self._results = program.failures, planning.Results(program, types)
-        self._fresh = [(type, stagger(k)) for k, type in enumerate(self._results.fresh_types)]
+        self._fresh = [allocator(t, stagger(k)) for k, t in enumerate(self._results.fresh_types)]
         arena_bytes = program.memory.arena_bytes
-        self._arena = Type((arena_bytes + program.team * unit.scratch_bytes,), np.dtype(np.uint8))
+        nbytes = arena_bytes + program.team * unit.scratch_bytes
+        self._arena = allocator(Type((nbytes,), np.dtype(np.uint8)), 0) if nbytes else None
         self._offsets = [*program.memory.offsets.values(), arena_bytes]  # the last is the scratch
         self._blas = [native.gemm_address(dtype) for dtype in unit.products]
         self._state = ctypes.c_int64 * unit.cells
         self.filled = len(HEADER) + len(program.slots) + 1 + len(unit.products)
+        self._fill = struct.Struct(f"{self.filled}q").pack_into
         has_loop = any(traffic.outer_loops(program.body))
         sizes = {k: program.arguments[k].nbytes for k in sorted(options.donated) if has_loop}
         self._movable = [k for k, nbytes in sizes.items() if PAGE <= nbytes <= MOVABLE_BYTES]
 
     def run(self, arguments: Sequence[Any], state: Any = None) -> list[Any]:
         """Each call has its own state and memory, so any number may be in progress."""
-        arrays = [*arguments, *itertools.starmap(allocate, self._fresh)]
+        arrays = [*arguments, *map(operator.call, self._fresh)]
         if self._movable:
             self._move_badly_placed(arrays)
-        pointers, pace = [*map(address, arrays)], self._pace
-        arena = allocate(self._arena, 0) if self._arena.shape[0] else None
-        base = 0 if arena is None else address(arena)
+        pointers, pooled, pace = [*map(address, arrays)], self._offsets, self._pace
+        if self._arena:
+            arena = self._arena()
+            pooled = [*map(address(arena).__add__, pooled)]
         state = self._state() if state is None else state
-        pooled = [base + offset for offset in self._offsets]
-        state[: self.filled] = [0, 0, pace.fuel, *pointers, *pooled, *self._blas]
+        self._fill(state, 0, 0, 0, pace.fuel, *pointers, *pooled, *self._blas)
         while True:
             began = time.perf_counter()
-            was_cut_short = self._launch(self._entry, state, *self._team)
+            was_cut_short = self._launch(state)
             if not state[RESUME]:
                 break
             if not was_cut_short:
@@ -119,5 +122,6 @@ class _Binary:
             array = arrays[k]
             rivals = sum((other - offset + 256) % PAGE < 512 for other in offsets)
             if rivals > 2 or (array.nbytes <= CACHED_BYTES and offset % machine.LINE_BYTES):
-                arrays[k] = allocate(Type(array.shape, array.dtype), stagger(len(self._fresh) + k))
+                place = stagger(len(self._fresh) + k)
+                arrays[k] = allocator(Type(array.shape, array.dtype), place)()
                 arrays[k][...] = array
