@@ -43,7 +43,7 @@ def plan(
     held = sum(buffer.nbytes for buffer in (*program.arguments, *program.memory.fresh))
     return Plan(
         backend=backend,
-        outline=tuple(outline.outline(program)),
+        outline=(*outline.legend(program), *outline.outline(program)),
         notes=tuple(notes),
         passes=passes,
         kernels_per_iteration=len(traffic.passes(iteration(program))),
@@ -69,10 +69,9 @@ class Results:
         """`arrays` started out at `pointers`, and `state` says where the slots ended up."""
         if not self.may_move:
             return [*map(arrays.__getitem__, self._starts)]
-        # A donated array may be empty, and an empty array may have any address.
-        found = [
-            pointers.index(state[len(HEADER) + k]) if type.size else k for k, type in self._places
-        ]
+        # An empty array may have any address, even a donated array's.
+        at = {pointer: k for k, pointer in enumerate(pointers) if arrays[k].size}
+        found = [at[state[len(HEADER) + k]] if type.size else k for k, type in self._places]
         return [_as_type(arrays[k], type) for k, (_, type) in zip(found, self._places, strict=True)]
 
 

@@ -11,6 +11,7 @@ import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from subprocess import DEVNULL
 from typing import Literal
 
 from codegen.backends import cache
@@ -36,14 +37,26 @@ class Compiler:
         status = os.stat(self.command[0])
         return f"{self.command} {status.st_size} {status.st_mtime_ns}"
 
-    def load(self, source: str, flags: Sequence[str], *, counted: bool = True) -> ctypes.CDLL:
+    def _is_gcc(self) -> bool:
+        asked = subprocess.run([*self.command, "--version"], stdin=DEVNULL, capture_output=True)
+        return b"clang" not in asked.stdout
+
+    def load(
+        self,
+        source: str,
+        flags: Sequence[str],
+        gcc_flags: Sequence[str] = (),
+        *,
+        counted: bool = True,
+    ) -> ctypes.CDLL:
         def build(library: Path) -> None:
             unit = library.with_name("unit.c" if self.language == "c" else "unit.cc")
             unit.write_text(source, encoding="utf-8")
             command = [*self.command, "-shared", "-fPIC", unit.name, "-o", library.name, *flags]
             try:
+                command += gcc_flags if gcc_flags and self._is_gcc() else ()
                 done = subprocess.run(
-                    command, cwd=library.parent, stdin=subprocess.DEVNULL, capture_output=True
+                    command, cwd=library.parent, stdin=DEVNULL, capture_output=True
                 )
             except OSError as error:
                 raise CompilerError(f"Could not run {self.command[0]}: {error}") from None
@@ -54,7 +67,7 @@ class Compiler:
                     f"Set {_SEARCH[self.language][0]} to another compiler, or use backend='numpy'."
                 )
 
-        key = source, self.identity, *flags, processor()
+        key = source, self.identity, *flags, *gcc_flags, processor()
         return ctypes.CDLL(str(cache.fetch(key, ".so", build, counted=counted)))
 
 

@@ -33,7 +33,7 @@ from codegen.schedule.program import (
     walk,
 )
 
-# The state's first fields, of eight bytes like all the rest. The slots' pointers follow.
+# The state's first fields. They and the slots' pointers, which follow, take eight bytes each.
 STATUS, RESUME, FUEL = range(3)
 HEADER = (
     "i64 status;  // the number of the check that failed, or zero",

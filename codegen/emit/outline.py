@@ -76,6 +76,12 @@ def arrays(program: Program) -> Iterator[tuple[list[str], list[str]]]:
             behind |= {buffer: sources for buffer in writes if not buffer.shape}
 
 
+def legend(program: Program) -> Iterator[str]:
+    given = (each for each in program.arguments if each.shape != (1,))
+    if listed := [f"{each.name} {Type(each.shape, each.dtype)}" for each in given]:
+        yield f"array arguments, in order: {_listed(listed)}"
+
+
 def outline(program: Program, block: Block | None = None) -> Iterator[str]:
     def indented(inner: Block) -> Iterator[str]:
         return (f"    {line}" for line in outline(program, inner))

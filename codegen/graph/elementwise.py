@@ -13,6 +13,9 @@ from codegen.graph.node import DType
 
 SLOW = 4  # a division or a root, in additions
 TRANSCENDENTAL = 16
+# Above this cost for each element, reading a stored value beats computing it again.
+RECOMPUTED_COST = 32
+SHORT_REDUCTION = 4  # terms, which are unrolled into elementwise operations
 
 
 class Elementwise(NamedTuple):

@@ -1,7 +1,7 @@
 """The graph: immutable, hash-consed nodes, and the traversals that every pass is built on.
 
 Equal computations are the same object, so common subexpressions never exist. Nothing here
-recurses over a graph, and every order comes from traversal, never from addresses.
+recurses along a graph, and every order comes from traversal, never from addresses.
 """
 
 from __future__ import annotations
@@ -127,8 +127,15 @@ class HasInputs(Protocol):
 N = TypeVar("N", bound=HasInputs)
 
 
-def toposort(roots: Iterable[N], stop: Callable[[N], bool] | None = None) -> list[N]:
-    """Every node that `roots` need, inputs first. The inputs of a `stop` node are not visited."""
+def toposort(
+    roots: Iterable[N],
+    stop: Callable[[N], bool] | None = None,
+    before: Mapping[N, Sequence[N]] | None = None,
+) -> list[N]:
+    """Every node that `roots` need, inputs first. The inputs of a `stop` node are not visited.
+
+    `before` names further nodes that must precede a node.
+    """
     order: list[N] = []
     seen: set[N] = set()
     stack = [(root, False) for root in reversed(list(roots))]
@@ -139,6 +146,8 @@ def toposort(roots: Iterable[N], stop: Callable[[N], bool] | None = None) -> lis
         elif node not in seen:
             seen.add(node)
             stack.append((node, True))
+            if before and node in before:
+                stack.extend((other, False) for other in reversed(before[node]))
             if stop is None or not stop(node):
                 stack.extend((source, False) for source in reversed(node.inputs))
     return order

@@ -180,6 +180,16 @@ def dot(a: Node, b: Node) -> Node:
     return _node("dot", (a, b), (), (*a.shape[:-1], b.shape[-1]), a.dtype)
 
 
+def gemm(a: Node, b: Node, product: Gemm, type: Type) -> Node:
+    """A `dot` that is left to a library, on its operands as they are stored."""
+    return Node("gemm", (a, b), (product,), (type,))
+
+
+def dense(x: Node) -> Node:
+    """`x`, which its readers are to find in row-major memory."""
+    return Node("dense", (x,), (), x.types)
+
+
 def check(value: Node, ok: Node, failure: Failure) -> Node:
     """`value`, provided that the scalar `ok` holds; otherwise the call fails."""
     assert ok.type == Type((), BOOL), ok

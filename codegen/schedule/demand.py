@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from codegen.graph import primitives as prim
+from codegen.graph.elementwise import RECOMPUTED_COST
 from codegen.graph.node import INDEX, Graph, Node, Shape, toposort
-from codegen.graph.optimise.hoist import RECOMPUTED_COST
 from codegen.options import Options
 from codegen.schedule import elements, layout
 from codegen.schedule import expr as ex
@@ -47,8 +47,8 @@ class Stored(NamedTuple):
 
 
 @dataclass(eq=False)
-class Nest:
-    """Loops that visit each element of `node`, at `index`."""
+class Domain:
+    """A box of loops that visits each element of `node`, at `index`."""
 
     node: Node
     box: Shape
@@ -68,8 +68,10 @@ class Choices:
 class Demands:
     order: list[Node]  # the nodes that are needed, inputs first
     stored: dict[Node, Stored]
-    nests: dict[Node, Nest] = field(default_factory=dict)  # of stored nodes and patches
-    copies: dict[tuple[Node | None, int], Nest] = field(default_factory=dict)  # by user and operand
+    domains: dict[Node, Domain] = field(default_factory=dict)  # of stored nodes and patches
+    copies: dict[tuple[Node | None, int], Domain] = field(
+        default_factory=dict
+    )  # by user and operand
     recipes: dict[Node, dict[Indices, elements.Recipe]] = field(default_factory=dict)
     offsets: dict[Node, list[Index]] = field(default_factory=dict)  # of windows
     clamps: dict[tuple[Node, int], Buffer] = field(default_factory=dict)  # run-time offsets
@@ -92,16 +94,17 @@ class Analysis:
     ) -> None:
         self._buffers, self._target, self._options = buffers, target, options
         self._choices = choices
-        self._wanted: dict[Node, dict[tuple[Nest, Indices], None]] = defaultdict(dict)
+        self._wanted: dict[Node, dict[tuple[Domain, Indices], None]] = defaultdict(dict)
         self._required: set[Node] = set()  # must be in memory
-        self._dense: set[Node] = set()  # and row-major too
+        self._row_major: set[Node] = set()  # and row-major too
 
     def run(
         self, graph: Graph, params: Mapping[Node, Stored], mutable: Collection[Buffer]
     ) -> Demands:
         # What overwrites its operand goes last, so that the operand's other readers are done.
         roots = sorted(graph.outputs, key=lambda n: n.size > 1 and n.op in ("update", "result"))
-        order = toposort(roots)
+        self._early_reads = _early_reads(toposort(roots))
+        order = toposort(roots, before=self._early_reads)
         out = self._out = Demands([], dict(params))
         known = {node: layout.stored(node, place.order) for node, place in params.items()}
         self._estimates = layout.estimate_all(order, known)
@@ -137,31 +140,32 @@ class Analysis:
                 self._copy(node, k, operand)
         elif node.op == "update" and self._is_patch(node):
             out.patches.add(node)
+            self._required.update(x for x in self._early_reads.get(node, ()) if x in self._wanted)
             out.stored[node] = new_stored(node, self._buffers)
             self._copy(node, 0, node.inputs[0])
-            out.nests[node] = self._read(node.inputs[1], row_major(node.inputs[1].shape))
+            out.domains[node] = self._read(node.inputs[1], row_major(node.inputs[1].shape))
         elif node.op == "reduce":
             self._reduce(node)
         elif node in self._required or self._should_store(node):
-            order = row_major(node.shape) if node in self._dense else self._order(node)
+            order = row_major(node.shape) if node in self._row_major else self._order(node)
             out.stored[node] = new_stored(node, self._buffers, order)
-            nest = out.nests[node] = self._nest(node, order)
-            self._pass_on(node, [(nest, nest.index)])
+            domain = out.domains[node] = self._domain(node, order)
+            self._pass_on(node, [(domain, domain.index)])
         else:
             self._pass_on(node, self._wanted[node])
 
-    def _nest(self, node: Node, order: Sequence[int]) -> Nest:
+    def _domain(self, node: Node, order: Sequence[int]) -> Domain:
         order = layout.rows_first(node.shape, order, self._target)
         if tuple(node.shape[k] for k in order) in self._choices.by_columns:
             order = order[::-1]
         axes = {k: ix.axis(position, node.shape[k]) for position, k in enumerate(order)}
         index = tuple(axes.get(k, ix.ZERO) for k in range(len(node.shape)))
-        return Nest(node, tuple(node.shape[k] for k in order), index)
+        return Domain(node, tuple(node.shape[k] for k in order), index)
 
-    def _read(self, node: Node, order: Sequence[int]) -> Nest:
-        nest = self._nest(node, order)
-        self._wanted[node][nest, nest.index] = None
-        return nest
+    def _read(self, node: Node, order: Sequence[int]) -> Domain:
+        domain = self._domain(node, order)
+        self._wanted[node][domain, domain.index] = None
+        return domain
 
     def _order(self, node: Node) -> list[int]:
         """The order of its memory if it reads any to speak of, and otherwise its reader's."""
@@ -180,7 +184,7 @@ class Analysis:
             node = node.inputs[0]
         if node.size > 1 and node.op not in prim.VIEWS:
             self._required.add(node)
-            self._dense.add(node)
+            self._row_major.add(node)
 
     def _reduce(self, node: Node) -> None:
         source, folded = node.inputs[0], node.attrs[1]
@@ -191,9 +195,9 @@ class Analysis:
             order = layout.memory_order(source.shape, estimate.strides)
         kept = [k - sum(f < k for f in folded) for k in order if k not in folded]
         self._out.stored[node] = new_stored(
-            node, self._buffers, None if node in self._dense else kept
+            node, self._buffers, None if node in self._row_major else kept
         )
-        self._out.nests[node] = self._read(source, order)
+        self._out.domains[node] = self._read(source, order)
 
     def _offsets(self, node: Node) -> list[Index]:
         is_update = node.op == "update"
@@ -216,13 +220,14 @@ class Analysis:
 
     def _evaluations(self, node: Node) -> int:
         """How many elements its readers would compute."""
-        return sum(math.prod(nest.box) for nest, _ in self._wanted[node])
+        return sum(math.prod(domain.box) for domain, _ in self._wanted[node])
 
     def _is_patch(self, node: Node) -> bool:
-        if any(offset.terms for offset in self._out.offsets[node]):
+        # Choosing by a stride would take a division for each element.
+        if any(offset.terms for offset in self._out.offsets[node]) or max(node.attrs[0]) > 1:
             return True
         # Choosing costs nothing extra where the whole array is read anyway, and it fuses.
-        is_read_whole = self._evaluations(node) >= (1 + (node in self._dense)) * node.size
+        is_read_whole = self._evaluations(node) >= (1 + (node in self._row_major)) * node.size
         length, is_mutable = self._thin_run.get(node, (0, False))
         return length > MAX_CHOICES or (is_mutable and not is_read_whole)
 
@@ -233,10 +238,10 @@ class Analysis:
             return False
         if not self._options.enabled("inline"):
             return not is_view
-        if any(nest.operations > MAX_OPERATIONS for nest, _ in wanted) and not is_view:
+        if any(domain.operations > MAX_OPERATIONS for domain, _ in wanted) and not is_view:
             return True
         if node.size == 1:
-            return len(wanted) > 1 or any(nest.box for nest, _ in wanted)
+            return len(wanted) > 1 or any(domain.box for domain, _ in wanted)
         atoms = max(sum(1 for each in index for _ in each.atoms()) for _, index in wanted)
         if atoms > MAX_ATOMS + len(node.shape):
             return True
@@ -259,14 +264,14 @@ class Analysis:
         is_aligned = len({index for _, index in wanted}) == 1
         return cost * repeats > (2 if is_cached and is_aligned else layout.CHEAP)
 
-    def _pass_on(self, node: Node, wanted: Collection[tuple[Nest, Indices]]) -> None:
+    def _pass_on(self, node: Node, wanted: Collection[tuple[Domain, Indices]]) -> None:
         recipes = self._out.recipes[node] = {}
-        for nest, index in wanted:
-            nest.operations += node.op not in prim.VIEWS
+        for domain, index in wanted:
+            domain.operations += node.op not in prim.VIEWS
             if index not in recipes:
                 recipes[index] = elements.recipe(node, index, self._out.offsets.get(node, ()))
             for source, position in recipes[index].needs:
-                self._wanted[source][nest, position] = None
+                self._wanted[source][domain, position] = None
 
 
 def _thin_runs(order: Sequence[Node], mutable: Collection[Node]) -> dict[Node, tuple[int, bool]]:
@@ -278,3 +283,22 @@ def _thin_runs(order: Sequence[Node], mutable: Collection[Node]) -> dict[Node, t
             length, is_mutable = runs.get(base, (0, base in mutable or base.op == "result"))
             runs[node] = length + 1, is_mutable
     return runs
+
+
+def _early_reads(order: Sequence[Node]) -> dict[Node, list[Node]]:
+    """For an update, the thin slices of its array that can be read before it.
+
+    If one of them were read afterwards instead, the whole array would have to be kept.
+    """
+    slices: dict[Node, list[Node]] = defaultdict(list)
+    last_change: dict[Node, int] = {}  # the position of the last update that a node needs
+    for position, node in enumerate(order):
+        inherited = max((last_change[source] for source in node.inputs), default=-1)
+        last_change[node] = position if node.op == "update" else inherited
+        if node.op in ("slice", "dynamic_slice") and THIN * node.size <= node.inputs[0].size:
+            slices[node.inputs[0]].append(node)
+    return {
+        node: [x for x in slices[node.inputs[0]] if last_change[x] < last_change[node]]
+        for node in order
+        if node.op == "update"
+    }

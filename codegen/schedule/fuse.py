@@ -152,8 +152,9 @@ class _Fusion:
         earliest = 0
         for producer, position, label in self._producers(stage, kernel):
             if label is Reach.GLOBAL:
-                needs = "the whole reduction" if 0 in producer.sweep.folded else "other rows of"
-                return f"it needs {needs} {producer.write.buffer.name} ({producer.origin.short})"
+                is_total = 0 in producer.sweep.folded
+                needs = "the whole reduction" if is_total else "other rows of the value"
+                return f"it needs {needs} at {producer.origin.short}"
             earliest = max(earliest, position + (label is Reach.ROW))
         if kernel.sweeps[0].box[0] != stage.sweep.box[0]:
             return f"it has {stage.sweep.box[0]} rows, not {kernel.sweeps[0].box[0]}"

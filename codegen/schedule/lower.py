@@ -1,7 +1,7 @@
 """Turns a real-valued Graph into a block of fused statements, one nested body at a time."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from codegen.graph import primitives as prim
@@ -11,7 +11,7 @@ from codegen.schedule import elements, in_place, layout
 from codegen.schedule import expr as ex
 from codegen.schedule import index as ix
 from codegen.schedule.buffer import Buffer, Buffers
-from codegen.schedule.demand import Analysis, Choices, Demands, Nest, Stored, new_stored
+from codegen.schedule.demand import Analysis, Choices, Demands, Domain, Stored, new_stored
 from codegen.schedule.expr import Expr
 from codegen.schedule.fuse import fuse
 from codegen.schedule.index import Indices
@@ -39,6 +39,8 @@ class Context:
     target: Target
     options: Options
     in_loop: bool = False
+    # A nested body is lowered again for each attempt at its parent, but decides only once.
+    decided: dict[Graph, Choices] = field(default_factory=dict)
 
 
 class Lowered(NamedTuple):
@@ -52,7 +54,7 @@ def lower(
     """`mutable` are the parameters whose memory the block may take over."""
     bound = dict(zip(graph.params, params, strict=True))
 
-    def attempt(choices: Choices) -> Lowered:
+    def attempt(choices: Choices) -> tuple[Lowered, Choices]:
         while True:
             analysis = Analysis(context.buffers, context.target, context.options, choices)
             demands = analysis.run(graph, bound, mutable)
@@ -60,14 +62,16 @@ def lower(
             _, in_memory = slot_accesses(lowered.body)
             spilled = {x for x in demands.pairwise if demands.stored[x].buffer.slot in in_memory}
             if not spilled:
-                return lowered
+                return lowered, choices
             choices = replace(choices, recomputed=choices.recomputed | spilled)
 
-    best = attempt(Choices())
+    best, choices = attempt(context.decided.get(graph, Choices()))
     # A column-major matrix is read once only if its fastest axis counts the rows.
-    if boxes := reread_boxes(best.body):
+    if graph not in context.decided and (boxes := reread_boxes(best.body)):
         other = attempt(Choices(by_columns=boxes))
-        return other if moved_bytes(other.body) < 0.75 * moved_bytes(best.body) else best
+        if moved_bytes(other[0].body) < 0.75 * moved_bytes(best.body):
+            best, choices = other
+    context.decided[graph] = choices
     return best
 
 
@@ -100,12 +104,12 @@ class _Lowering:
                 index: recipe.build([self._value(*need) for need in recipe.needs])
                 for index, recipe in demands.recipes[node].items()
             }
-            if nest := demands.nests.get(node):
-                self._store(self._stored[node], nest, values[nest.index], node)
+            if domain := demands.domains.get(node):
+                self._store(self._stored[node], domain, values[domain.index], node)
         elif node.op == "reduce":
-            self._reduce(node, demands.nests[node])
+            self._reduce(node, demands.domains[node])
         elif node in demands.patches:
-            self._patch(node, demands.nests[node])
+            self._patch(node, demands.domains[node])
         elif node.op == "dense":
             place, source = self._stored[node], node.inputs[0]
             self._stored[node] = place._replace(buffer=self._dense(node, 0, source, place))
@@ -132,30 +136,30 @@ class _Lowering:
                     value = ex.apply("minimum", INDEX, value, ex.constant(offset.high, INDEX))
                     self._steps.append((Assign(variable.payload, value),))
 
-    def _store(self, place: Stored, nest: Nest, value: Expr, node: Node) -> None:
-        if not nest.box:
+    def _store(self, place: Stored, domain: Domain, value: Expr, node: Node) -> None:
+        if not domain.box:
             self._steps.append((Assign(place.buffer, value),))
         else:
-            write = Write(place.buffer, place.at(nest.index), value)
-            self._steps.append(Stage(Sweep(nest.box, (write,)), node.origin))
+            write = Write(place.buffer, place.at(domain.index), value)
+            self._steps.append(Stage(Sweep(domain.box, (write,)), node.origin))
 
     def _copy(
         self, user: Node | None, operand: int, node: Node, to: Stored | None = None
     ) -> Stored:
         place = to or new_stored(node, self._context.buffers)
-        if nest := self._demands.copies.get((user, operand)):
-            self._store(place, nest, self._value(node, nest.index), user or node)
+        if domain := self._demands.copies.get((user, operand)):
+            self._store(place, domain, self._value(node, domain.index), user or node)
         return place
 
-    def _reduce(self, node: Node, nest: Nest) -> None:
+    def _reduce(self, node: Node, domain: Domain) -> None:
         (fold, axes), place = node.attrs, self._stored[node]
-        index = place.at(tuple(i for k, i in enumerate(nest.index) if k not in axes))
-        folded = frozenset().union(*(nest.index[k].axes() for k in axes))
+        index = place.at(tuple(i for k, i in enumerate(domain.index) if k not in axes))
+        folded = frozenset().union(*(domain.index[k].axes() for k in axes))
         # Across rows, each chunk makes a partial result. `partition` gives these their shape.
         buffer = place.buffer
         partial = self._context.buffers.new(buffer.shape, buffer.dtype) if 0 in folded else buffer
-        write = Write(partial, index, self._value(nest.node, nest.index), fold)
-        self._steps.append(Stage(Sweep(nest.box, (write,), folded), node.origin))
+        write = Write(partial, index, self._value(domain.node, domain.index), fold)
+        self._steps.append(Stage(Sweep(domain.box, (write,), folded), node.origin))
         if partial is buffer:
             return
         if not buffer.shape:
@@ -167,27 +171,27 @@ class _Lowering:
         box = tuple(buffer.shape[k] for k in order)
         self._steps.append(Stage(Sweep(box, (write,)), node.origin, combines=True))
 
-    def _patch(self, node: Node, nest: Nest) -> None:
-        place, value = self._stored[node], self._value(nest.node, nest.index)
+    def _patch(self, node: Node, domain: Domain) -> None:
+        place, value = self._stored[node], self._value(domain.node, domain.index)
         base = self._value(node.inputs[0], self._demands.copies[node, 0].index)
-        if not nest.box or any(each.payload is base.payload for each in ex.loads([value])):
+        if not domain.box or any(each.payload is base.payload for each in ex.loads([value])):
             # What is read from the array is read before any of it changes.
-            saved = new_stored(nest.node, self._context.buffers)
-            self._store(saved, nest, value, node)
-            value = saved.load(nest.index)
+            saved = new_stored(domain.node, self._context.buffers)
+            self._store(saved, domain, value, node)
+            value = saved.load(domain.index)
         self._copy(node, 0, node.inputs[0], place)
-        index = place.at(elements.window(self._demands.offsets[node], node.attrs[0], nest.index))
-        sweep = Sweep(nest.box, (Write(place.buffer, index, value),))
+        index = place.at(elements.window(self._demands.offsets[node], node.attrs[0], domain.index))
+        sweep = Sweep(domain.box, (Write(place.buffer, index, value),))
         patch = Kernel((sweep,), (node.origin,), "it overwrites part of an array", is_patch=True)
-        self._steps.append((patch if nest.box else Put(place.buffer, index, value),))
+        self._steps.append((patch if domain.box else Put(place.buffer, index, value),))
 
     def _dense(self, user: Node, operand: int, node: Node, to: Stored | None = None) -> Buffer:
         """`node` in row-major memory: where it is if that will do, or else a copy."""
-        nest = self._demands.copies[user, operand]
-        value = self._value(node, nest.index)
+        domain = self._demands.copies[user, operand]
+        value = self._value(node, domain.index)
         if value.op == "load" and value.payload.nbytes == node.type.nbytes:
             buffer: Buffer = value.payload
-            is_same = ix.ravel(value.index, buffer.shape) == ix.ravel(nest.index, node.shape)
+            is_same = ix.ravel(value.index, buffer.shape) == ix.ravel(domain.index, node.shape)
             if is_same and (to is None or to.buffer.shape == buffer.shape):
                 return buffer
         return self._copy(user, operand, node, to).buffer

@@ -7,7 +7,7 @@ member happens to take which chunk.
 import functools
 from dataclasses import replace
 
-from codegen.graph.optimise.hoist import SHORT_REDUCTION
+from codegen.graph.elementwise import SHORT_REDUCTION
 from codegen.schedule import expr as ex
 from codegen.schedule import index as ix
 from codegen.schedule.buffer import Buffer, Buffers

@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from codegen.graph import primitives as prim
 from codegen.graph.node import Graph, Node, Type, toposort
 
+MAX_DEPTH = 64  # the compiler recurses into bodies, and must stay within Python's stack
+
 
 @dataclass(eq=False)
 class Scope:
@@ -17,6 +19,10 @@ class Scope:
     # Values from outside that were read here. They become operands, computed once outside.
     captured: set[Node] = field(default_factory=set)
     is_open: bool = True
+
+    @property
+    def depth(self) -> int:
+        return 1 + self.parent.depth if self.parent else 0
 
     def argument(self, type: Type) -> Node:
         return prim.placeholder(type, Argument(self))
@@ -45,6 +51,11 @@ current = _current.get
 @contextlib.contextmanager
 def tracing() -> Iterator[Scope]:
     scope = Scope(current())
+    if scope.depth > MAX_DEPTH:
+        raise RecursionError(
+            f"Loops and branches are nested more than {MAX_DEPTH} deep.\n"
+            "For a long chain of cases, use lt.where or a balanced tree of lt.cond."
+        )
     token = _current.set(scope)
     try:
         yield scope

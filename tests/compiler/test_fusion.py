@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import lazytensor as lt
+from codegen.schedule.demand import Analysis
 from tests.helpers import assert_close, assert_same, eager, integers, uniform
 
 
@@ -203,3 +204,46 @@ def test_a_profile_counts_each_kernel_and_leaves_its_arguments_alone(backend):
     assert all(each.seconds >= 0 and each.bytes_per_second >= 0 for each in kernels)
     assert sum(each.seconds for each in kernels) > 0
     assert_same(u, integers((600, 600)))
+
+
+def swap_rows(i, u):
+    saved = u[i].copy()
+    u[i] = u[i + 1]
+    u[i + 1] = saved
+    return u
+
+
+def remember_the_old_row(i, u):
+    old = u[i].copy()
+    u[i] = u[i + 1] * 2
+    u[0] = u[i] - old
+    return u
+
+
+@pytest.mark.parametrize("step", [swap_rows, remember_the_old_row])
+def test_a_row_that_is_needed_after_it_is_overwritten_is_saved_alone(step, fusing):
+    u = integers((200, 40))
+    plan = planned(fusing, lambda xp, u: repeat(xp, 9, step, u.copy()), u, compare=assert_same)
+    assert plan.bytes_per_iteration <= 12 * u[0].nbytes
+
+
+def test_a_strided_assignment_writes_only_its_elements(fusing):
+    def step(_, u):
+        u[::2, ::2] = 0.5 * u[1::2, 1::2]
+        return u
+
+    u = integers((100, 100))
+    plan = planned(fusing, lambda xp, u: repeat(xp, 3, step, u.copy()), u, compare=assert_same)
+    assert plan.bytes_per_iteration <= u.nbytes
+
+
+def test_nested_bodies_are_not_lowered_exponentially_often(monkeypatch):
+    runs, run = [], Analysis.run
+    monkeypatch.setattr(Analysis, "run", lambda *call: runs.append(1) or run(*call))
+
+    def nested(a, x, depth):
+        x = a @ (a.T @ x)
+        return lt.fori_loop(0, 2, lambda _, x: nested(a, x, depth - 1), x) if depth else x
+
+    lt.jit(nested, static="depth", backend="cpu").explain(uniform((300, 200)), uniform(300), 10)
+    assert len(runs) < 200

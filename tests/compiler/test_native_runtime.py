@@ -102,3 +102,19 @@ def test_memory_is_used_again_only_when_no_view_of_it_is_left():
     assert_same([corner, *later], [np.ones(3), u + 2, u + 3])
     del corner
     assert f(u, 4).ctypes.data == address
+
+
+def test_an_empty_view_of_a_donated_array_is_not_taken_for_the_result(backend):
+    x = np.arange(10.0)
+    result = lt.jit(lambda _, x: x + 1, donate=1, backend=backend)(x[:0], x)
+    assert_same(result, np.arange(1.0, 11))
+
+
+def test_branches_nest_deeply_and_then_are_refused_by_name(backend):
+    def chain(x, depth):
+        return lt.cond(x > depth, lambda: x - depth, lambda: chain(x, depth - 1)) if depth else x
+
+    f = lt.jit(chain, static="depth", backend=backend)
+    assert f(20.5, 60) == 0.5
+    with pytest.raises(RecursionError, match="nested more than 64 deep"):
+        f(20.5, 200)

@@ -41,7 +41,13 @@ int main(void) {{
 
 def run_alone(source, sanitizer, folder):
     (folder / "main.c").write_text(source)
-    flags = [SANITIZERS[sanitizer], "-fno-sanitize-recover=all", *native.flags(False), "-O1"]
+    flags = [
+        SANITIZERS[sanitizer],
+        "-fno-sanitize-recover=all",
+        *native.flags(False),
+        *native.GCC_FLAGS,
+        "-O1",
+    ]
     subprocess.run(
         ["gcc", "main.c", "-pthread", *flags], cwd=folder, check=True, capture_output=True
     )

@@ -13,7 +13,14 @@ import lazytensor as lt
 from benchmarks.problems import NAMES, check_agreement, load
 from codegen.backends.cpu import native
 from codegen.backends.toolchain import processor
-from tests.helpers import assert_like_numpy, assert_within_ulps, eager, integers, uniform
+from tests.helpers import (
+    assert_close,
+    assert_like_numpy,
+    assert_within_ulps,
+    eager,
+    integers,
+    uniform,
+)
 
 PROGRAMS = {
     "functions": lambda a: [f(a) for f in (lt.exp, lt.log, lt.log1p, lt.expm1, lt.tanh)] + [a**a],
@@ -31,7 +38,7 @@ def scalar_loops(source, folder):
     """The bodies of the long lane loops that gcc does not report as vectorised."""
     (folder / "unit.c").write_text(source)
     report = ["-fopt-info-vec-optimized", "-fno-tree-loop-distribute-patterns"]
-    command = ["gcc", *native.flags(False), *report, "-c", "unit.c"]
+    command = ["gcc", *native.flags(False), *native.GCC_FLAGS, *report, "-c", "unit.c"]
     log = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stderr
     vectorised = {int(line) for line in re.findall(r"unit.c:(\d+):\d+: optimized: loop", log)}
     loops = list(re.finditer(r"^( *)for \(i32 lane = 0; lane < (.*?);(?s:.*?)^\1}", source, re.M))
@@ -91,3 +98,22 @@ def test_other_compilers_agree(name, compiler, monkeypatch):
     monkeypatch.setenv("LAZYTENSOR_STRESS", "1")
     problem = load(name, "odd")
     check_agreement(problem.jit("cpu")(problem.state, problem.data), problem.eager())
+
+
+def test_a_huge_angle_that_all_elements_share_is_still_right():
+    def weighted(xp, x, m):
+        return (xp.sin(x)[:2, None] * xp.sin(m)).sum(0)
+
+    assert_like_numpy("cpu", weighted, np.full(1000, 1e22), uniform((2, 50)), compare=assert_close)
+
+
+@pytest.mark.parametrize("length", [6, 19, 1002])
+def test_vector_code_rounds_every_operation(length, backend):
+    """gcc 12 would fuse the first as a complex product, and drop the conversions of the rest."""
+
+    def rounded(xp, p, q):
+        turned = [xp.stack([x * 0.6 - y * 0.8, y * 0.6 + x * 0.8], 1) for x, y in (p.T, q.T)]
+        narrowed = (p[:, 0] + 1j * p[:, 1]).astype("complex64").astype("complex128")
+        return *turned, p[:, 0].copy() - p[:, 0].astype("float32"), narrowed
+
+    assert_like_numpy(backend, rounded, uniform((length, 2)), uniform((length, 2), np.float32))

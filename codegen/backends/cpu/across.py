@@ -41,16 +41,16 @@ class AcrossVectors:
                 if axis not in spans and (axis or not self._is_product):
                     opened.enter_context(nest.loop(axis, nest.span(axis), sweep))
             # A chunk clears its partial results; any other result is stored by its first run.
-            is_first = "0" if 0 in spans else "1"
+            adds: bool | str = 0 in spans  # to what is in memory; a string is a condition in C
             if self._length > 2 * self._step:
                 run = opened.enter_context(nest.runs(spans[self._folded[0]], self._step))
-                spans[self._folded[0]], is_first = run, f"!{run.start}"
+                spans[self._folded[0]], adds = run, run.start
             if self._is_product:
-                self._row_tiles(spans, is_first)
+                self._row_tiles(spans, adds)
             else:
-                self._strips(sweep, spans, is_first)
+                self._strips(sweep, spans, adds)
 
-    def _row_tiles(self, spans: dict[int, Span], is_first: str) -> None:
+    def _row_tiles(self, spans: dict[int, Span], adds: bool | str) -> None:
         nest, sweep = self._nest, self._nest.sweep
         start, stop, _ = nest.span(0)
         height = max(machine.register_tile().rows // len(sweep.writes), 1)
@@ -60,9 +60,9 @@ class AcrossVectors:
             copies = (sweep.substitute({0: row.plus(k)}) for k in range(rows))
             tile = replace(sweep, writes=tuple(write for copy in copies for write in copy.writes))
             with nest.opened(0, f"for (; i0 + {rows} <= {stop}; i0 += {rows})", tile):
-                self._strips(tile, spans, is_first)
+                self._strips(tile, spans, adds)
 
-    def _strips(self, sweep: Sweep, spans: dict[int, Span], is_first: str) -> None:
+    def _strips(self, sweep: Sweep, spans: dict[int, Span], adds: bool | str) -> None:
         nest = self._nest
         for strip in nest.strips(nest.span(nest.vector), self._width):
             sums = nest.accumulators(sweep, self._width)
@@ -72,16 +72,16 @@ class AcrossVectors:
                 self._accumulate(sweep, strip, sums)
             with nest.lanes(strip, sweep):
                 for k, name in sums.items():
-                    self._store(sweep.writes[k], f"{name}[lane]", is_first)
+                    self._store(sweep.writes[k], f"{name}[lane]", adds)
 
-    def _store(self, write: Write, total: str, is_first: str) -> None:
+    def _store(self, write: Write, total: str, adds: bool | str) -> None:
         nest = self._nest
         element = nest.printer.element(write.buffer, write.index)
-        if is_first != "1":
+        if adds:
             before = nest.printer.fresh("t")
             nest.out.line(f"const {value_type(write.buffer.dtype)} {before} = {element};")
-            if is_first != "0":
-                before = f"({is_first} ? {identity(write)} : {before})"
+            if isinstance(adds, str):
+                before = f"({adds} ? {before} : {identity(write)})"
             nest.fold(write, total, before)
         nest.out.line(f"{element} = {total};")
 

@@ -89,8 +89,9 @@ class AlongVectors:
         for k in self._folds:
             write = sweep.writes[k]
             is_long_sum = write.fold == "add" and write.buffer.dtype.kind == "f" and not is_one_run
-            name, dtype = nest.printer.fresh("total"), write.buffer.dtype
-            self._totals[k] = name, dtype = name, np.dtype("f8") if is_long_sum else dtype
+            name = nest.printer.fresh("total")
+            dtype = np.dtype("f8") if is_long_sum else write.buffer.dtype
+            self._totals[k] = name, dtype
             nest.out.line(f"{value_type(dtype)} {name} = {identity(write)};")
         yield
         for k, (name, _) in self._totals.items():

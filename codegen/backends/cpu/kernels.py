@@ -101,7 +101,7 @@ class KernelPrinter:
 
     def _sweep(self, sweep: Sweep) -> None:
         """Huge angles need a slow, scalar reduction, so a block is searched for them first."""
-        angles = [x.inputs[0] for x in toposort(sweep.values) if x.op in ("sin", "cos") and x.axes]
+        angles = [x.inputs[0] for x in toposort(sweep.values) if x.op in ("sin", "cos")]
         if not angles or not self._vectorise:
             self._loops(sweep)
             return

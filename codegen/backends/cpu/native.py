@@ -12,7 +12,9 @@ from codegen.emit.text import header
 from codegen.graph.node import DType
 
 _EXACT = "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"
-_FAST = "-ffp-contract=fast", "-freciprocal-math"
+_FAST = "-ffp-contract=fast", "-freciprocal-math", "-DLT_FAST"
+# In straight-line vector code, gcc 12 drops a conversion from f64 to f32 and back.
+GCC_FLAGS = ("-fno-tree-slp-vectorize",)
 
 
 def flags(fastmath: bool) -> list[str]:

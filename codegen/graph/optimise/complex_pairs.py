@@ -75,9 +75,8 @@ def _rule(node: Node, inputs: list[Any]) -> Any:
             value = prim.constant_value(node)
             return prim.constant(value.real, real), prim.constant(value.imag, real)
         case "gemm":
-            packed = Node(
-                "gemm", list(map(_packed, inputs)), node.attrs, (_packed_type(node.type),)
-            )
+            a, b = map(_packed, inputs)
+            packed = prim.gemm(a, b, node.attrs[0], _packed_type(node.type))
             return _unpacked(packed, node.type)
         case "cast":
             return _cast(inputs[0], node)

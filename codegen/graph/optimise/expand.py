@@ -8,8 +8,8 @@ import math
 import operator
 
 from codegen.graph import primitives as prim
+from codegen.graph.elementwise import SHORT_REDUCTION
 from codegen.graph.node import Graph, Node, map_bodies, rewrite
-from codegen.graph.optimise.hoist import SHORT_REDUCTION
 from codegen.graph.optimise.reals import Real, apply
 from codegen.graph.optimise.simplify import uniform_value
 
@@ -73,7 +73,7 @@ def _product(node: Node, library_product: int, thin_product: int) -> Node:
     flips = [x.op == "transpose" and _swapped(x.inputs[0]) is x for x in node.inputs]
     stored = [x.inputs[0] if flip else x for x, flip in zip(node.inputs, flips, strict=True)]
     product = prim.Gemm(node.dtype, math.prod(batch), m, n, k, *flips)
-    return Node("gemm", stored, (product,), node.types)
+    return prim.gemm(stored[0], stored[1], product, node.type)
 
 
 def _thin(a: Node, b: Node) -> Node:
@@ -81,7 +81,7 @@ def _thin(a: Node, b: Node) -> Node:
     k, n = b.shape
     margin = prim.full((k, -n % (THIN_BYTES // b.dtype.itemsize)), 0, b.dtype)
     widened = prim.concat([b, margin], 1)
-    return prim.slice_axis(_summed(a, Node("dense", [widened], (), widened.types)), 1, slice(n))
+    return prim.slice_axis(_summed(a, prim.dense(widened)), 1, slice(n))
 
 
 def _summed(a: Node, b: Node) -> Node:

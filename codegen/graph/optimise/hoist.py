@@ -7,13 +7,9 @@ than their operands, move inside, where they fuse with their readers.
 from collections.abc import Sequence
 
 from codegen.graph import primitives as prim
-from codegen.graph.elementwise import ELEMENTWISE, SLOW
+from codegen.graph.elementwise import ELEMENTWISE, RECOMPUTED_COST, SHORT_REDUCTION, SLOW
 from codegen.graph.node import Graph, Node, map_bodies, rewrite, toposort
 from codegen.graph.optimise.control import fresh
-
-# Above this many operations for each element, reading a stored value beats computing it again.
-RECOMPUTED_COST = 32
-SHORT_REDUCTION = 4  # is unrolled into its readers
 
 
 class _Worth:
