@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import random
 import re
 import shutil
 import subprocess
@@ -117,3 +118,34 @@ def test_vector_code_rounds_every_operation(length, backend):
         return *turned, p[:, 0].copy() - p[:, 0].astype("float32"), narrowed
 
     assert_like_numpy(backend, rounded, uniform((length, 2)), uniform((length, 2), np.float32))
+
+
+def test_shuffled_channels_are_right(backend):
+    """gcc 12 would pick a shuffle that cannot cross 128 bits for one that must."""
+
+    def differences(xp, q):
+        return xp.stack([q[:, 0] - q[:, 2], q[:, 2] - q[:, 0], q[:, 2] - q[:, 2]], axis=1)
+
+    assert_like_numpy(backend, differences, uniform((66, 3)))
+
+
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(k, marks=pytest.mark.full) for k in range(1, 40))]
+)
+def test_random_arithmetic_on_interleaved_channels_is_exact(seed):
+    """Each channel computes alike, on other operands: what tempts a vectoriser most."""
+    rng = random.Random(seed)
+    channels, dtype = rng.choice([2, 3, 4]), rng.choice([np.float32, np.float64])
+
+    def operand():
+        column = f"{rng.choice('pq')}[:, {rng.randrange(channels)}]"
+        return rng.choice([column] * 4 + [f"{column}[::-1]", f"xp.roll({column}, 1)"])
+
+    def stacked(form):
+        terms = (form.format(*(operand() for _ in range(4)), "-+"[k % 2]) for k in range(channels))
+        return f"xp.stack([{', '.join(terms)}], axis=1)"
+
+    forms = "{} - {}", "{0} * {1} {4} {2} * {3}", "xp.where({} > {}, {}, 0)", "{} / {} + {}"
+    program = eval(f"lambda xp, p, q: [{', '.join(map(stacked, forms))}]")
+    shape = rng.choice([7, 18, 70, 1002]), channels
+    assert_like_numpy("cpu", program, uniform(shape, dtype), uniform(shape, dtype, seed=1))

@@ -83,7 +83,7 @@ class AcrossVectors:
             if isinstance(adds, str):
                 before = f"({adds} ? {before} : {identity(write)})"
             nest.fold(write, total, before)
-        nest.out.line(f"{element} = {total};")
+        nest.store(write, total)
 
     def _accumulate(self, sweep: Sweep, strip: Strip, sums: dict[int, str]) -> None:
         nest = self._nest

@@ -38,11 +38,6 @@ PRELUDE = f"""{scalar.TYPES}#define bool _Bool
 #else
 #define LT_HAS_FMA 0
 #endif
-#if __GNUC__ >= 12 && !defined LT_FAST  // it fuses what looks like a complex product, unasked
-#define LT_ROUNDED(x) __builtin_assoc_barrier(x)
-#else
-#define LT_ROUNDED(x) (x)
-#endif
 
 """
 

@@ -12,7 +12,7 @@ from codegen.emit.text import header
 from codegen.graph.node import DType
 
 _EXACT = "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"
-_FAST = "-ffp-contract=fast", "-freciprocal-math", "-DLT_FAST"
+_FAST = "-ffp-contract=fast", "-freciprocal-math"
 # In straight-line vector code, gcc 12 drops a conversion from f64 to f32 and back.
 GCC_FLAGS = ("-fno-tree-slp-vectorize",)
 

@@ -8,16 +8,18 @@ from __future__ import annotations
 
 import contextlib
 import math
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from codegen.backends.cpu.loop_order import Loops, streams
 from codegen.backends.cpu.machine import LINE_BYTES, own_cache_bytes
 from codegen.backends.cpu.printer import CpuPrinter
-from codegen.emit.scalar import literal, memory_type
+from codegen.emit.scalar import literal, memory_type, value_type
 from codegen.graph import primitives as prim
 from codegen.graph.node import DType, toposort
 from codegen.schedule import expr as ex
+from codegen.schedule.buffer import Buffer
 from codegen.schedule.expr import Expr
 from codegen.schedule.program import Kernel, Sweep, Write
 
@@ -47,6 +49,8 @@ class Nest:
         self.printer, self.out, self.kernel = printer, printer.out, kernel
         self.sweep, self.outer, self.vector, self._row_length = loops
         self._open: list[int] = []  # the axes whose loops are open
+        self._interleaved: set[Buffer] = set()  # written more than once in the open lane loop
+        self._zero = ""
 
     def span(self, axis: int, piece: range | None = None) -> Span:
         """A piece of an axis, or all of it; of the rows, only what is in the block."""
@@ -110,6 +114,11 @@ class Nest:
             first = self.printer.fresh("first")
             self.out.line(f"const i32 {first} = lt_opaque({strip.first});")
             strip = Strip(first, strip.size)
+        writes = Counter(write.buffer for write in sweep.writes)
+        self._interleaved = {buffer for buffer, count in writes.items() if count > 1}
+        if self._interleaved:
+            self._zero = self.printer.fresh("zero")
+            self.out.line(f"const u32 {self._zero} = lt_opaque(0);")
         self.out.line("#pragma omp simd")
         with self.printer.block(f"for ({kind} lane = 0; lane < {strip.size}; lane++)"):
             offset = f"({kind})({strip.first}) + " * (strip.first != "0")
@@ -157,7 +166,23 @@ class Nest:
             if write.fold:
                 self.fold(write, f"{sums[k]}[lane]", value)
             else:
-                self.out.line(f"{self.printer.element(write.buffer, write.index)} = {value};")
+                self.store(write, value)
+
+    def store(self, write: Write, value: str) -> None:
+        """Within a lane loop.
+
+        Where interleaved stores compute alike, gcc 12 packs them into one vector, and then fuses
+        what looks like a complex product and gets some shuffles wrong. So one is made to differ.
+        """
+        dtype = write.buffer.dtype
+        if write.buffer in self._interleaved:
+            self._interleaved.remove(write.buffer)
+            if dtype.kind == "f":
+                kind = value_type(dtype)
+                value = f"lt_from_bits_{kind}(lt_to_bits_{kind}({value}) ^ {self._zero})"
+            else:
+                value = f"{value} ^ {self._zero}"
+        self.out.line(f"{self.printer.element(write.buffer, write.index)} = {value};")
 
     def fold(self, write: Write, total: str, value: str, dtype: DType | None = None) -> None:
         assert write.fold

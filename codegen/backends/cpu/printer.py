@@ -28,8 +28,6 @@ class CpuPrinter(Printer):
     def text(self, expr: Expr) -> str:
         if expr.op == "load" and any(ex.guards(expr)):
             return self._guarded_load(expr)
-        if expr.op == "multiply" and expr.dtype.kind == "f":
-            return f"LT_ROUNDED({super().text(expr)})"
         if expr.op != "where" or not expr.axes:
             return super().text(expr)
         condition, yes, no = (self.names[each] for each in expr.inputs)
