@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from codegen.graph import primitives as prim
-from codegen.graph.elementwise import RECOMPUTED_COST
+from codegen.graph.elementwise import RECOMPUTED_COST, SHORT_REDUCTION
 from codegen.graph.node import INDEX, Graph, Node, Shape, toposort
 from codegen.options import Options
 from codegen.schedule import elements, layout
@@ -30,6 +30,7 @@ MAX_DEMANDS = 32  # for one node
 MAX_ATOMS = 24  # in one element's index
 MAX_CHOICES = 8  # thin updates in a row that are made by choosing between old and new values
 
+REREAD = 64  # times, after which rearranging an array has paid for itself
 THIN = 8  # an update of at most this fraction may be written in place
 
 
@@ -146,7 +147,7 @@ class Analysis:
             out.domains[node] = self._read(node.inputs[1], row_major(node.inputs[1].shape))
         elif node.op == "reduce":
             self._reduce(node)
-        elif node in self._required or self._should_store(node):
+        elif node in self._required or self._should_store(node) or self._should_split(node):
             order = row_major(node.shape) if node in self._row_major else self._order(node)
             out.stored[node] = new_stored(node, self._buffers, order)
             domain = out.domains[node] = self._domain(node, order)
@@ -170,6 +171,9 @@ class Analysis:
     def _order(self, node: Node) -> list[int]:
         """The order of its memory if it reads any to speak of, and otherwise its reader's."""
         estimate = self._estimates[node]
+        if self._should_split(node):
+            *slow, tiny = layout.memory_order(node.shape, estimate.strides)
+            return [tiny, *slow]
         if not layout.is_pairwise(node, estimate) or node not in self._wanted:
             return layout.memory_order(node.shape, estimate.strides)
         _, index = next(iter(self._wanted[node]))
@@ -263,6 +267,23 @@ class Analysis:
         is_cached = node.type.nbytes <= self._target.cached_bytes and repeats < len(wanted)
         is_aligned = len({index for _, index in wanted}) == 1
         return cost * repeats > (2 if is_cached and is_aligned else layout.CHEAP)
+
+    def _should_split(self, node: Node) -> bool:
+        """Whether it is a table of points, say, that inner loops read over and over with a stride.
+
+        Storing each coordinate apart then costs nothing to speak of, and saves a shuffle per load.
+        """
+        estimate, wanted = self._estimates[node], self._wanted.get(node, ())
+        order = layout.memory_order(node.shape, estimate.strides)
+        if node.op == "broadcast" or len(order) < 2 or node.shape[order[-1]] > SHORT_REDUCTION:
+            return False
+        readers = [
+            domain
+            for domain, index in wanted
+            if index[order[-2]].is_axis(len(domain.box) - 1) and domain.box[-1] >= 16
+        ]
+        is_reread = sum(math.prod(domain.box) for domain in readers) >= REREAD * node.size
+        return is_reread and 0 < estimate.weight == node.size
 
     def _pass_on(self, node: Node, wanted: Collection[tuple[Domain, Indices]]) -> None:
         recipes = self._out.recipes[node] = {}

@@ -31,6 +31,7 @@ from codegen.schedule.stage import row_distances
 from codegen.schedule.target import Target
 
 MAX_DEPTH = 32
+WEDGE_SHARE = 16
 MAX_RUN = 32  # statements with kernels in them
 ENOUGH_DEPTH = 16  # below this, a larger and slower cache does better
 
@@ -108,17 +109,19 @@ def _wavefront(run: Block, rotation: Rotation, target: Target, team: int) -> Wav
     rows = max(kernel.rows for kernel in kernels)
     if (found := shift(run, rotation)) is None or any(2 * k.rows < rows for k in kernels):
         return None
-    touched = set.union(*slot_accesses(kernels))
+    repeats = [each for each in walk(run) if isinstance(each, Loop)]
+    touched = set.union(*slot_accesses(kernels_in(repeats) or kernels))
     total = sum(b.nbytes for b in {b for slot in touched for b in rotation.get(slot, [slot])})
     chunk_rows = _chunk_rows(kernels, *found)
     if chunk_rows is None or total <= team * target.caches[0]:
         return None
-    repeats = any(isinstance(each, Loop) for each in walk(run))
     enough, most = (ENOUGH_DEPTH, MAX_DEPTH) if repeats else (len(kernels), len(kernels))
     depths = [cache * rows // (total * chunk_rows) - 2 for cache in target.caches]
     depth = next((each for each in depths if each >= enough), max(*depths, 2))
-    # The wedges that are left between members' strips must not meet.
-    depth = min(depth, most, rows // chunk_rows // team // 2)
+    # The wedges that are left between members' strips must not meet. They should also be small, as
+    # the first member has none to fill and waits.
+    chunks = rows // chunk_rows
+    depth = min(depth, most, chunks // team // 2, max(chunks // WEDGE_SHARE, 2))
     return Wavefront(_rechunked(run, chunk_rows), depth, found[1]) if depth > 1 else None
 
 

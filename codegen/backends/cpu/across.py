@@ -55,7 +55,10 @@ class AcrossVectors:
         start, stop, _ = nest.span(0)
         height = max(machine.register_tile().rows // len(sweep.writes), 1)
         nest.out.line(f"i64 i0 = {start};")
-        for rows in dict.fromkeys(n for n in (height, min(height, 4), 1) if n <= sweep.box[0]):
+        # Tiles of full height, then of what a whole block and the last one leave over.
+        block = min(nest.length(0), sweep.box[0])
+        heights = {min(height, block), block % height, sweep.box[0] % block % height, 1} - {0}
+        for rows in sorted(heights, reverse=True):
             row = ix.axis(0, sweep.box[0] - rows + 1)
             copies = (sweep.substitute({0: row.plus(k)}) for k in range(rows))
             tile = replace(sweep, writes=tuple(write for copy in copies for write in copy.writes))

@@ -153,10 +153,11 @@ class Nest:
         """Declares and clears an array for each reduction, by its place among the writes."""
         names = {k: self.printer.fresh("sums") for k, w in enumerate(sweep.writes) if w.fold}
         for k, name in names.items():
-            write = sweep.writes[k]
-            self.out.line(f"{memory_type(write.buffer.dtype)} {name}[{count}];")
-            self.out.line("#pragma omp simd")
-            self.out.line(f"for (i32 k = 0; k < {count}; k++) {name}[k] = {identity(write)};")
+            self.out.line(f"{memory_type(sweep.writes[k].buffer.dtype)} {name}[{count}];")
+        self.out.line("#pragma omp simd")
+        with self.out.block(f"for (i32 k = 0; k < {count}; k++)"):
+            for k, name in names.items():
+                self.out.line(f"{name}[k] = {identity(sweep.writes[k])};")
         return names
 
     def point(self, sweep: Sweep, sums: dict[int, str]) -> None:
