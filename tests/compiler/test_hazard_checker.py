@@ -17,6 +17,7 @@ from codegen.schedule.program import (
     map_blocks,
     walk,
 )
+from codegen.schedule.traffic import outer_loops
 
 
 def edited(program, edit):
@@ -42,10 +43,11 @@ def program_of(executables, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["cg_large", "lasso_large", "sinkhorn"])
-def test_every_barrier_is_needed(name, program_of):
+def test_every_barrier_in_a_loop_is_needed(name, program_of):
     program = program_of(name)
-    barriers = [each for each in walk(program.body) if isinstance(each, Barrier)]
-    assert len(barriers) >= 3
+    (loop,) = outer_loops(program.body)
+    barriers = [each for each in loop.body if isinstance(each, Barrier)]
+    assert len(barriers) == len(kernels_in(loop.body)) >= 2
     for barrier in barriers:
         with pytest.raises(HazardError, match="barrier is missing"):
             check_hazards(edited(program, lambda each, gone=barrier: [each] * (each is not gone)))
