@@ -115,8 +115,15 @@ def sweep(options: Namespace) -> Iterator[Comparison]:
         for side in (side for side in DECADE_SIDES if side <= largest):
             yield _sweep_point(kind, side, [ours, host.NUMPY], options)
         for power in (side for side in POWER_OF_TWO_SIDES if side <= largest):
-            for side in sorted([power, *neighbours(power)]):
-                yield _sweep_point(kind, side, [ours], options)
+            # The three sizes take turns, so that a slow spell of the machine falls on all alike.
+            sides = sorted([power, *neighbours(power)])
+            one_turn = Namespace(**vars(options) | {"rounds": 1})
+            rounds = [
+                [_sweep_point(kind, side, [ours], one_turn) for side in sides]
+                for _ in range(options.rounds)
+            ]
+            for turns in zip(*rounds, strict=True):
+                yield min(turns, key=lambda turn: turn.seconds(ours.name) or 0)  # a failure shows
 
 
 def _sweep_point(
