@@ -6,10 +6,11 @@ recurses along a graph, and every order comes from traversal, never from address
 
 from __future__ import annotations
 
+import contextlib
 import math
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
@@ -42,7 +43,7 @@ class Type(NamedTuple):
 
 
 class Node:
-    """One operation. Loops and branches have several results, which `result` nodes select."""
+    """One operation. Loops, branches and calls have several results, selected by `result`s."""
 
     __slots__ = ("__weakref__", "attrs", "inputs", "op", "origin", "types")
 
@@ -83,6 +84,11 @@ class Node:
     @property
     def bodies(self) -> list[Graph]:
         return [attr for attr in self.attrs if isinstance(attr, Graph)]
+
+    @property
+    def has_results(self) -> bool:
+        """Whether it is no value itself, but has `result` nodes."""
+        return self.op in ("loop", "cond", "call", "effect", "map", "members", "custom")
 
     def with_inputs(self, inputs: Sequence[Node]) -> Node:
         if tuple(inputs) == self.inputs:
@@ -169,6 +175,24 @@ def rewrite(
     finally:
         _inherited_origin.set(outer)
     return tuple(done[root] for root in roots)
+
+
+@contextlib.contextmanager
+def inheriting(origin: Origin) -> Iterator[None]:
+    """Gives the nodes that are built inside it this line."""
+    token = _inherited_origin.set(origin)
+    try:
+        yield
+    finally:
+        _inherited_origin.reset(token)
+
+
+def nested_nodes(roots: Iterable[Node]) -> Iterator[Node]:
+    """Every node that `roots` need, and those in their bodies."""
+    for node in toposort(roots):
+        yield node
+        for body in node.bodies:
+            yield from nested_nodes(body.outputs)
 
 
 def map_bodies(node: Node, inputs: Sequence[Node], transform: Callable[[Graph], Graph]) -> Node:

@@ -12,8 +12,10 @@ import numpy as np
 from codegen.graph.elementwise import ELEMENTWISE
 from codegen.graph.node import BOOL, INDEX, DType, Graph, Node, Shape, Type
 from codegen.graph.origin import Origin, with_origin
+from codegen.graph.routine import Invocation, Routine
 
 VIEWS = frozenset({"slice", "dynamic_slice", "broadcast", "transpose", "reshape"})
+CALLS = frozenset({"call", "effect"})
 UNBOUNDED = np.iinfo(INDEX).max  # the trip count of a loop that only its predicate ends
 
 
@@ -54,6 +56,10 @@ def placeholder(type: Type, source: Hashable = None) -> Node:
     return Node("input", (), (object() if source is None else source,), (type,))
 
 
+def fresh(models: Sequence[Node]) -> list[Node]:
+    return [placeholder(model.type) for model in models]
+
+
 def constant(value: Any, dtype: DType) -> Node:
     # Keyed by bits, as Python equates 0.0 with -0.0.
     with np.errstate(all="ignore"):
@@ -68,8 +74,19 @@ def full(shape: Shape, value: Any, dtype: DType) -> Node:
     return broadcast(constant(value, dtype), shape)
 
 
+def empty(type: Type) -> Node:
+    """An array of which no element is read before it has been updated."""
+    return Node("empty", (), (), (type,))
+
+
 def iota(length: int) -> Node:
     return _node("iota", (), (), (length,), INDEX)
+
+
+def positions(shape: Shape, axis: int) -> Node:
+    """Each element's index along `axis`."""
+    line = tuple(n if k == axis else 1 for k, n in enumerate(shape))
+    return broadcast(reshape(iota(shape[axis]), line), shape)
 
 
 def real_dtype(dtype: DType) -> DType:
@@ -88,6 +105,11 @@ def elementwise(op: str, *inputs: Node) -> Node:
     elif op == "complex":
         dtype = np.dtype(dtype.char.upper())
     return _node(op, inputs, (), last.shape, dtype)
+
+
+def clamp(x: Node, low: int, high: int) -> Node:
+    above = elementwise("maximum", x, full(x.shape, low, x.dtype))
+    return elementwise("minimum", above, full(x.shape, high, x.dtype))
 
 
 def cast(x: Node, dtype: DType) -> Node:
@@ -110,6 +132,12 @@ def transpose(x: Node, order: Sequence[int]) -> Node:
     if list(order) == list(range(len(x.shape))):
         return x
     return _node("transpose", (x,), (tuple(order),), [x.shape[k] for k in order], x.dtype)
+
+
+def move_axis(x: Node, source: int, destination: int) -> Node:
+    order = [k for k in range(len(x.shape)) if k != source]
+    order.insert(destination, source)
+    return transpose(x, order)
 
 
 def strided_slice(x: Node, starts: Sequence[int], steps: Sequence[int], shape: Shape) -> Node:
@@ -144,6 +172,54 @@ def update(x: Node, value: Node, starts: Sequence[Node], steps: Sequence[int]) -
     return _node("update", (x, value, *starts), (steps,), x.shape, x.dtype)
 
 
+def _row_starts(x: Node, position: Node) -> list[Node]:
+    return [position, *[constant(0, INDEX)] * (len(x.shape) - 1)]
+
+
+def row(x: Node, position: Node) -> Node:
+    return reshape(dynamic_slice(x, _row_starts(x, position), (1, *x.shape[1:])), x.shape[1:])
+
+
+def with_row(x: Node, position: Node, value: Node) -> Node:
+    value = reshape(value, (1, *value.shape))
+    return update(x, value, _row_starts(x, position), [1] * len(x.shape))
+
+
+def other_axes(shape: Shape, axes: Sequence[int]) -> Shape:
+    return tuple(n for k, n in enumerate(shape) if k not in axes)
+
+
+def gather(x: Node, axes: Sequence[int], indices: Sequence[Node]) -> Node:
+    """`x` at `indices`, one array for each of `axes`, which are clamped to fit.
+
+    The result has their common shape, and then the other axes of `x`.
+    """
+    assert all(i.shape == indices[0].shape and i.dtype.kind == "i" for i in indices), indices
+    shape = (*indices[0].shape, *other_axes(x.shape, axes))
+    if not x.size:
+        return full(shape, 0, x.dtype)
+    return _node("gather", (x, *indices), (tuple(axes),), shape, x.dtype)
+
+
+def scatter(
+    x: Node,
+    axes: Sequence[int],
+    indices: Sequence[Node],
+    values: Node,
+    fold: str | None = None,
+    is_unique: bool = False,
+) -> Node:
+    """`x` with `values` written, or folded in, where `gather` would read them.
+
+    The last write wins, and one outside `x` is dropped. `is_unique` promises that none meet.
+    """
+    assert values.type == gather(x, axes, indices).type, (x, axes, indices, values)
+    if not x.size or not values.size:
+        return x
+    attrs = tuple(axes), fold, is_unique or indices[0].size == 1
+    return Node("scatter", (x, values, *indices), attrs, x.types)
+
+
 def concat(pieces: Sequence[Node], axis: int) -> Node:
     first = pieces[0]
     pieces = [piece for piece in pieces if piece.shape[axis]] or [first]
@@ -159,8 +235,21 @@ def reduce(op: str, x: Node, axes: Sequence[int]) -> Node:
     """Folds `axes` away with add, multiply, maximum or minimum, in `x`'s own dtype."""
     if not axes:
         return x
-    shape = [n for k, n in enumerate(x.shape) if k not in axes]
-    return _node("reduce", (x,), (op, tuple(sorted(axes))), shape, x.dtype)
+    return _node("reduce", (x,), (op, tuple(sorted(axes))), other_axes(x.shape, axes), x.dtype)
+
+
+def cumulate(op: str, x: Node, axis: int) -> Node:
+    """Each element folded with those before it along `axis`."""
+    return x if x.shape[axis] < 2 else Node("cumulate", (x,), (op, axis), x.types)
+
+
+def fold_segments(op: str, values: Node, offsets: Node) -> Node:
+    """Row `i` folds `values[offsets[i]:offsets[i + 1]]`. Offsets ascend, and are clamped."""
+    assert len(offsets.shape) == 1 and offsets.dtype.kind == "i", offsets
+    shape = (offsets.size - 1, *values.shape[1:])
+    if not values.size:
+        return full(shape, identity(op, values.dtype), values.dtype)
+    return _node("segments", (values, offsets), (op,), shape, values.dtype)
 
 
 def identity(op: str, dtype: DType) -> Any:
@@ -183,6 +272,19 @@ def dot(a: Node, b: Node) -> Node:
 def gemm(a: Node, b: Node, product: Gemm, type: Type) -> Node:
     """A `dot` that is left to a library, on its operands as they are stored."""
     return Node("gemm", (a, b), (product,), (type,))
+
+
+def call(routine: Routine, operands: Sequence[Node], types: Sequence[Type]) -> list[Node]:
+    invocation = Invocation(routine, tuple(x.type for x in operands), tuple(types))
+    return results(Node("call", operands, (invocation,), invocation.results))
+
+
+def effect(
+    routine: Routine, token: Node, operands: Sequence[Node], types: Sequence[Type]
+) -> list[Node]:
+    """A call that happens exactly once, after the effect that gave `token`. Its own comes first."""
+    invocation = Invocation(routine, tuple(x.type for x in operands), tuple(types))
+    return results(Node("effect", (token, *operands), (invocation,), (token.type, *types)))
 
 
 def dense(x: Node) -> Node:
@@ -214,6 +316,24 @@ def cond(predicate: Node, operands: Sequence[Node], if_true: Graph, if_false: Gr
     types = tuple(output.type for output in if_true.outputs)
     assert types == tuple(output.type for output in if_false.outputs), (if_true, if_false)
     return results(Node("cond", (predicate, *operands), (if_true, if_false), types))
+
+
+def map_members(
+    count: int, operands: Sequence[Node], mapped: Sequence[bool], body: Graph
+) -> list[Node]:
+    """`body` for each of `count` members, stacked. A `mapped` operand has a row for each."""
+    types = tuple(Type((count, *output.shape), output.dtype) for output in body.outputs)
+    return results(Node("map", operands, (body, tuple(mapped), count), types))
+
+
+def stop_gradient(x: Node) -> Node:
+    return Node("stop_gradient", (x,), (), x.types)
+
+
+def custom(operands: Sequence[Node], primal: Graph, backward: Graph | None) -> list[Node]:
+    """`primal`, whose cotangents `backward` makes from (*operands, *the results' cotangents)."""
+    types = tuple(output.type for output in primal.outputs)
+    return results(Node("custom", operands, (primal, backward), types))
 
 
 def results(node: Node) -> list[Node]:

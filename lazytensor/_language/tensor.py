@@ -141,6 +141,11 @@ class Tensor:
         return lt.matrix_transpose(self)
 
     @property
+    def at(self) -> lt._ops.indexing.At:
+        """Updates that give a new tensor: `t.at[i].set(v)`, and `add`, `multiply`, `min`..."""
+        return lt._ops.indexing.At(self)
+
+    @property
     def real(self) -> Tensor:
         return lt.real(self)
 
@@ -220,13 +225,9 @@ class Tensor:
     if not TYPE_CHECKING:  # which would then accept any attribute
 
         def __getattr__(self, name: str) -> Any:
-            if name == "at":
-                cure = "Assign instead: `t = t.copy()`, then `t[i] = v` or `t[i] += v`."
-            elif hasattr(np.ndarray, name) and not name.startswith("_"):
-                cure = "docs/numpy.md lists what is."
-            else:
+            if not hasattr(np.ndarray, name) or name.startswith("_"):
                 return object.__getattribute__(self, name)
-            message = f"`.{name}` is not supported on tensors.\n{cure}"
+            message = f"`.{name}` is not supported on tensors.\ndocs/numpy.md lists what is."
             raise AttributeError(with_origin(message, user_line()))
 
     def __copy__(self) -> Tensor:

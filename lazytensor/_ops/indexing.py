@@ -2,156 +2,106 @@
 
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from codegen.graph import primitives as prim
 from codegen.graph.node import INDEX, Node, Shape
-from codegen.graph.primitives import elementwise as op
 from lazytensor._language import promotion
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_node, as_operand, as_tensor, convert
 from lazytensor._language.tensor import Tensor
 from lazytensor._language.views import View
-
-
-@dataclass(frozen=True)
-class _Window:
-    """A basic index: for each axis, a range or a run-time position."""
-
-    spans: tuple[range | Node, ...]
-    shape: Shape  # of the result, without the indexed axes and with the new ones
-    is_element: bool  # NumPy gives a scalar, not a view
-
-    @property
-    def ranges(self) -> list[range]:
-        return [span if isinstance(span, range) else range(1) for span in self.spans]
-
-    def read(self, x: Node) -> Node:
-        if any(isinstance(span, Node) for span in self.spans):
-            zero = prim.constant(0, INDEX)
-            starts = [span if isinstance(span, Node) else zero for span in self.spans]
-            kept = [n if start is zero else 1 for start, n in zip(starts, x.shape, strict=True)]
-            x = prim.dynamic_slice(x, starts, tuple(kept))
-        starts_, steps = [r.start for r in self.ranges], [r.step for r in self.ranges]
-        window = prim.strided_slice(x, starts_, steps, tuple(map(len, self.ranges)))
-        return prim.reshape(window, self.shape)
-
-    def write(self, x: Node, value: Node) -> Node:
-        value = prim.reshape(value, tuple(map(len, self.ranges)))
-        starts = []
-        for axis, span in enumerate(self.spans):
-            if isinstance(span, range) and span.step < 0:
-                span, value = span[::-1], prim.slice_axis(value, axis, slice(None, None, -1))
-            starts.append(span if isinstance(span, Node) else prim.constant(span.start, INDEX))
-        return prim.update(x, value, starts, [abs(span.step) for span in self.ranges])
-
-    def keeps_contiguity(self, shape: Shape) -> bool:
-        pairs = list(zip(self.ranges, shape, strict=True))
-        first = next((k for k, span in enumerate(self.ranges) if len(span) != 1), len(pairs))
-        is_run = all(span.step == 1 for span, _ in pairs[first : first + 1])
-        return is_run and all(span == range(n) for span, n in pairs[first + 1 :])
-
-
-def _require_integer(item: Any) -> None:
-    kind = as_tensor(item).dtype.kind if promotion.is_array_like(item) else "O"
-    if kind not in "biu":
-        raise IndexError("Only integers, slices, `...` and None are valid indices.")
-    if kind == "b" or as_tensor(item).shape:
-        raise NotImplementedError(
-            "Indexing with an array or a mask is not supported, except for `t[mask] = scalar`.\n"
-            "Use slices, or lt.where for a mask."
-        )
-
-
-def _position(item: Any, axis: int, length: int) -> range | Node:
-    item = as_operand(item) if isinstance(item, Tensor) else item
-    if isinstance(item, Tensor) and not item.shape and item.dtype.kind in "iu":
-        message = f"An index is out of bounds for axis {axis} with size {length}."
-        if not length:
-            raise IndexError(message)
-        low = -length if item.dtype.kind == "i" else 0
-        index = prim.cast(item._node, INDEX)
-        index = promotion.checked(
-            index, promotion.within(index, low, length - 1), IndexError, message
-        )
-        is_negative = op("less", index, prim.constant(0, INDEX))
-        return op("where", is_negative, op("add", index, prim.constant(length, INDEX)), index)
-    if type(item) is not int:
-        _require_integer(item)
-    position = operator.index(item)
-    if not -length <= position < length:
-        raise IndexError(f"Index {position} is out of bounds for axis {axis} with size {length}.")
-    return range(position % length, position % length + 1)
-
-
-def _window(shape: Shape, key: Any) -> _Window:
-    items = list(key) if isinstance(key, tuple) else [key]
-    ellipses = [k for k, item in enumerate(items) if item is ...]
-    indexed = sum(item is not None and item is not ... for item in items)
-    if len(ellipses) > 1:
-        raise IndexError("An index can have only one ellipsis.")
-    if indexed > len(shape):
-        raise IndexError(f"Too many indices: {indexed} for an array of shape {shape}.")
-    at = ellipses[0] if ellipses else len(items)
-    items[at : at + 1] = [slice(None)] * (len(shape) - indexed)
-    spans: list[range | Node] = []
-    sizes = []
-    for item in items:
-        if item is None:
-            sizes.append(1)
-        elif isinstance(item, slice):
-            spans.append(span := range(shape[len(spans)])[item] or range(0))
-            sizes.append(len(span))
-        else:
-            spans.append(_position(item, len(spans), shape[len(spans)]))
-    return _Window(tuple(spans), tuple(sizes), is_element=not sizes and not ellipses)
+from lazytensor._ops.keys import Masked, Selection, Window, parse
 
 
 def get(x: Tensor, key: Any) -> Tensor:
-    window = _window(x.shape, key)
-    if window.is_element:
-        return Tensor(window.read(x._node))
-    return x._viewed(View(window.read, window.write, window.keeps_contiguity(x.shape)))
+    place = parse(x.shape, key)
+    if not isinstance(place, Window) or place.is_element:
+        return Tensor(place.read(x._node))
+    return x._viewed(View(place.read, place.write, place.keeps_contiguity(x.shape)))
 
 
-def _fitted(value: Any, x: Tensor, shape: Shape) -> Node:
+def _fitted(value: Any, x: Tensor, place: Window | Selection | Masked) -> Node:
     node = convert(as_operand(value), x.dtype)
-    spare = max(len(node.shape) - len(shape), 0)
+    spare = max(len(node.shape) - len(place.shape), 0)
     if all(n == 1 for n in node.shape[:spare]):
         node = prim.reshape(node, node.shape[spare:])
-    return promotion.broadcast_into(node, shape)
+    try:
+        return promotion.broadcast_into(node, place.shape)
+    except ValueError:
+        if not isinstance(place, Masked):
+            raise
+        raise ValueError(
+            "A masked assignment takes one value for all the selected elements, whose number is "
+            "known only at run time.\nUse lt.where(mask, new, old)."
+        ) from None
 
 
 def assign(x: Tensor, key: Any, value: Any) -> None:
     if x._scalar:
         raise TypeError("A scalar does not support item assignment.")
-    if isinstance(key, Tensor | np.ndarray) and key.dtype.kind == "b":
-        _assign_masked(x, as_node(key), value)
-        return
-    window = _window(x.shape, key)
-    new = _fitted(value, x, window.shape)
+    place = parse(x.shape, key)
+    new = _fitted(value, x, place)
     # `t[i] += v` has written through its view already.
-    x._write(x._node if new is window.read(x._node) else window.write(x._node, new))
+    is_done = isinstance(place, Window) and new is place.read(x._node)
+    x._write(x._node if is_done else place.write(x._node, new))
 
 
-def _assign_masked(x: Tensor, mask: Node, value: Any) -> None:
-    rank = len(mask.shape)
-    if mask.shape != x.shape[:rank]:
-        raise IndexError(
-            f"A mask of shape {mask.shape} does not match an array of shape {x.shape}."
-        )
-    try:
-        new = _fitted(value, x, (1,) * rank + x.shape[rank:])
-    except ValueError:
-        raise ValueError(
-            "A masked assignment takes one value for all the selected elements, whose number is "
-            "known only at run time.\nUse lt.where(mask, new, old)."
-        ) from None
-    mask = prim.reshape(mask, mask.shape + (1,) * (x.ndim - rank))
-    x._write(op("where", *promotion.broadcast_together([mask, new, x._node])))
+class At:
+    """`t.at[key]`, whose methods give a new tensor. Where an index repeats, every value counts."""
+
+    def __init__(self, x: Tensor, key: Any = ...) -> None:
+        self._x, self._key = x, key
+
+    def __getitem__(self, key: Any) -> "At":
+        return At(self._x, key)
+
+    def _written(self, values: Any, fold: str | None) -> Tensor:
+        x, place = self._x, parse(self._x.shape, self._key)
+        dtype = promotion.common_dtype(Tensor(x._node), as_operand(values))
+        if fold and not np.can_cast(dtype, x.dtype, "same_kind"):
+            raise TypeError(f"Cannot cast the {dtype} result of {fold} to the tensor's {x.dtype}.")
+        if fold in ("minimum", "maximum") and x.dtype.kind == "c":
+            raise TypeError(f"Complex values have no {fold}.")
+        return Tensor(place.write(x._node, _fitted(values, x, place), fold), is_array=True)
+
+    @public
+    def get(self) -> Tensor:
+        """A copy of `t[key]`."""
+        return get(self._x, self._key)._detached()
+
+    @public
+    def set(self, values: Any) -> Tensor:
+        """With `values` written at `key`. The last write to an element wins."""
+        return self._written(values, None)
+
+    @public
+    def add(self, values: Any) -> Tensor:
+        """With `values` added at `key`."""
+        return self._written(values, "add")
+
+    @public
+    def subtract(self, values: Any) -> Tensor:
+        """With `values` subtracted at `key`."""
+        x = as_tensor(values)
+        return self.add(-x.astype(promotion.common_dtype(Tensor(self._x._node), as_operand(x))))
+
+    @public
+    def multiply(self, values: Any) -> Tensor:
+        """With the elements at `key` multiplied by `values`."""
+        return self._written(values, "multiply")
+
+    @public
+    def min(self, values: Any) -> Tensor:
+        """With the elements at `key` lowered to `values`."""
+        return self._written(values, "minimum")
+
+    @public
+    def max(self, values: Any) -> Tensor:
+        """With the elements at `key` raised to `values`."""
+        return self._written(values, "maximum")
 
 
 def _checked_starts(x: Node, starts: Sequence[Any], sizes: Shape) -> list[Node]:

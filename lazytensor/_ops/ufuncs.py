@@ -49,10 +49,12 @@ def _reciprocal(x: Node) -> Node:
 
 def _log_add(exp: str, scale: float) -> Callable[[Node, Node], Node]:
     def log_add(a: Node, b: Node) -> Node:
-        # Equal infinities have no difference.
-        gap = op("where", op("equal", a, b), _like(a, 0), op("absolute", op("subtract", a, b)))
-        rest = op("log1p", op(exp, op("negative", gap)))
-        return op("add", op("maximum", a, b), op("multiply", rest, _like(a, scale)))
+        # Either side of each choice is exact, so derivatives are right at a tie too.
+        a_leads = op("greater", a, b)
+        larger, smaller = op("where", a_leads, a, b), op("where", a_leads, b, a)
+        is_endless = op("bitwise_and", op("isinf", a), op("equal", a, b))  # and has no difference
+        gap = op("where", is_endless, _like(a, 0), op("subtract", smaller, larger))
+        return op("add", larger, op("multiply", op("log1p", op(exp, gap)), _like(a, scale)))
 
     return log_add
 

@@ -37,9 +37,9 @@ def an_axis_given_to_numpy_s_function(x):
     return np.sum(x, axis=1)  # here
 
 
-@mistake(AttributeError, r"(?s)`.at` is not supported.*t\[i\] = v")
-def an_update_in_jax_s_style(x):
-    return x.at[0].set(1)  # here
+@mistake(TypeError, r"(?s)Reading through a mask.*lt.where")
+def a_read_through_a_mask(x):
+    return x[x > 0]  # here
 
 
 @mistake(AttributeError, "`.tobytes` is not supported")

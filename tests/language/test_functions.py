@@ -182,9 +182,7 @@ def test_numpy_functions_leave_a_placeholder_lazy():
     assert all(isinstance(y, lt.Tensor) for y in (np.sin(x), np.sum(x), np.ones(3) * x))
 
 
-@pytest.mark.parametrize(
-    "text", ["np.median(v)", "np.add.accumulate(v)", "np.frexp(v)", "v[[0, 1]]", "v[v > 2]"]
-)
+@pytest.mark.parametrize("text", ["np.median(v)", "np.add.accumulate(v)", "np.frexp(v)"])
 def test_what_is_missing_says_so(text):
     with pytest.raises(NotImplementedError, match="not supported"):
         compiled("numpy", evaluated, [text], *ARRAYS.values())

@@ -8,6 +8,9 @@ from dataclasses import dataclass, field
 from codegen.graph.elementwise import ELEMENTWISE
 from codegen.graph.node import DType, Graph, Node
 from codegen.graph.primitives import UNBOUNDED, VIEWS, Failure, constant, constant_value, identity
+from codegen.graph.routine import Invocation
+
+_WRITES = "update", "scatter"
 
 HEADER = '''import itertools
 
@@ -24,6 +27,35 @@ def window(array, starts, shape, steps):
     return tuple(index)
 
 
+def gather(array, axes, indices):
+    array = np.moveaxis(array, axes, range(len(axes)))
+    return array[tuple(np.clip(i, 0, n - 1) for i, n in zip(indices, array.shape))]
+
+
+def scatter(array, axes, indices, values, fold):
+    array = np.moveaxis(array, axes, range(len(axes)))
+    inside = np.logical_and.reduce([(0 <= i) & (i < n) for i, n in zip(indices, array.shape)])
+    where, values = tuple(np.asarray(i)[inside] for i in indices), np.asarray(values)[inside]
+    if fold:
+        fold.at(array, where, values)
+    else:
+        array[where] = values
+
+
+def segments(fold, start, values, offsets):
+    offsets = np.clip(offsets, 0, len(values))
+    result = np.full((len(offsets) - 1, *values.shape[1:]), start)
+    if (filled := offsets[:-1] < offsets[1:]).any():
+        starts = offsets[:-1][filled]
+        result[filled] = fold.reduceat(values[: offsets.max()], starts, dtype=values.dtype)
+    return result
+
+
+def call(invocation, *operands):
+    results = invocation.routine.reference(*map(np.asarray, operands))
+    return [np.asarray(x, type.dtype) for x, type in zip(results, invocation.results)]
+
+
 def make_complex(real, imag):
     result = np.empty(np.shape(real), np.result_type(real, np.complex64))
     result.real, result.imag = real, imag
@@ -36,6 +68,7 @@ def make_complex(real, imag):
 class Printed:
     lines: list[str] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
+    calls: list[Invocation] = field(default_factory=list)
     # For each line that computes an array: its node, and the names that it writes and reads.
     computed: dict[int, tuple[Node, str, list[str]]] = field(default_factory=dict)
     outer_loops: list[range] = field(default_factory=list)  # as spans of lines
@@ -47,12 +80,12 @@ class Printed:
 
 
 def emit(graph: Graph) -> Printed:
-    """Source that defines `program(failures, *arguments)`."""
+    """Source that defines `program(failures, calls, *arguments)`."""
     printer = _Printer()
     arguments = [f"x{k}" for k in range(len(graph.params))]
     printer.live = {name: p.type.nbytes for name, p in zip(arguments, graph.params, strict=True)}
     printer.out.peak_bytes = sum(printer.live.values())
-    printer.out.lines.append(f"def program({', '.join(['failures', *arguments])}):")
+    printer.out.lines.append(f"def program({', '.join(['failures', 'calls', *arguments])}):")
     printer.block(graph, arguments, "return", depth=1)
     return printer.out
 
@@ -87,7 +120,7 @@ class _Printer:
         order = graph.nodes()
         names = dict(zip(graph.params, arguments, strict=True))
         uses = Counter(itertools.chain(graph.outputs, *(node.inputs for node in order)))
-        writable = {n for n in order if n.op == "update" or names.get(n) in own}
+        writable = {n for n in order if n.op in _WRITES or names.get(n) in own}
         writable = {n for n in writable if uses[n] == 1}
         for node in order:
             if node.op == "param":
@@ -112,7 +145,7 @@ class _Printer:
 
     def value(self, node: Node, operands: list[str], depth: int, writable: set[Node]) -> str:
         is_free = node.op in VIEWS or node.op in ("result", "check", "real", "imag")
-        name = self.define(0 if is_free else node.type.nbytes)
+        name = self.define(0 if is_free else sum(type.nbytes for type in node.types))
         names = (self.behind.get(each, [each]) for each in operands if each.isidentifier())
         sources = list(dict.fromkeys(itertools.chain.from_iterable(names)))
         if not is_free and any(x.size > 1 for x in (node, *node.inputs)):
@@ -124,14 +157,23 @@ class _Printer:
             self.line(depth + 1, f"raise failures[{len(self.out.failures)}].exception()")
             self.out.failures.append(node.attrs[0])
             self.line(depth, f"{name} = {operands[0]}")
-        elif node.op == "update":
-            base, value, *starts = operands
+        elif node.op in _WRITES:
+            base, value, where = *operands[:2], f"[{', '.join(operands[2:])}]"
             copied = base if node.inputs[0] in writable else f"np.array({base})"
-            where = (
-                f"window({name}, [{', '.join(starts)}], {node.inputs[1].shape}, {node.attrs[0]})"
-            )
             self.line(depth, f"{name} = {copied}")
-            self.line(depth, f"{name}[{where}] = {value}")
+            if node.op == "update":
+                where = f"window({name}, {where}, {node.inputs[1].shape}, {node.attrs[0]})"
+                self.line(depth, f"{name}[{where}] = {value}")
+            else:
+                axes, fold, _ = node.attrs
+                fold = fold and f"np.{fold}"
+                self.line(depth, f"scatter({name}, {axes}, {where}, {value}, {fold})")
+        elif node.has_results:
+            is_effect = node.op == "effect"
+            arguments = ", ".join([f"calls[{len(self.out.calls)}]", *operands[is_effect:]])
+            self.out.calls.append(node.attrs[0])
+            called = "[np.True_] + " * is_effect + f"call({arguments})"
+            self.line(depth, f"{name} = {called}  # {node.attrs[0].routine.name}")
         else:
             self.line(depth, f"{name} = {_expression(node, operands)}")
         return name
@@ -144,7 +186,7 @@ class _Printer:
         own = [
             carry
             for carry, output in zip(carries, body.outputs, strict=True)
-            if output.op == "update" and body.outputs.count(output) == 1
+            if output.op in _WRITES and body.outputs.count(output) == 1
         ]
         own = own if _outputs_are_unshared(body) else []
         for carry, initial in zip(carries, operands[1:], strict=False):
@@ -181,8 +223,8 @@ class _Printer:
 
 def _outputs_are_unshared(body: Graph) -> bool:
     """Whether no carry can be a view of an updated one, which the next update would change."""
-    updated = {output for output in body.outputs if output.op == "update"}
-    sharing = VIEWS | {"check", "real", "imag", "loop", "cond"}
+    updated = {output for output in body.outputs if output.op in _WRITES}
+    sharing = VIEWS | {"check", "real", "imag", "loop", "cond", "call", "effect"}
     return not any(
         node.op in sharing and not updated.isdisjoint(node.inputs) for node in body.nodes()
     )
@@ -202,6 +244,10 @@ def _literal(node: Node) -> str:
     return f"{_dtype(node.dtype)}({number(value)})"
 
 
+def _start(fold: Node) -> str:
+    return _literal(constant(identity(fold.attrs[0], fold.dtype), fold.dtype))
+
+
 def _slice(start: int, step: int, length: int) -> str:
     stop = start + step * length
     return f"{start}:{stop if stop >= 0 else ''}" + (f":{step}" if step != 1 else "")
@@ -212,6 +258,15 @@ def _expression(node: Node, operands: list[str]) -> str:
     match node.op:
         case "iota":
             return f"np.arange({node.size}, dtype=np.int64)"
+        case "empty":
+            return f"np.zeros({node.shape}, {_dtype(node.dtype)})"
+        case "gather":
+            return f"gather({x}, {node.attrs[0]}, [{', '.join(operands[1:])}])"
+        case "cumulate":
+            op, axis = node.attrs
+            return f"np.{op}.accumulate({x}, axis={axis}, dtype={_dtype(node.dtype)})"
+        case "segments":
+            return f"segments(np.{node.attrs[0]}, {_start(node)}, {joined})"
         case "cast":
             return f"{x}.astype({_dtype(node.dtype)})"
         case "complex":
@@ -231,8 +286,7 @@ def _expression(node: Node, operands: list[str]) -> str:
             return f"np.concatenate([{joined}], axis={node.attrs[0]})"
         case "reduce":
             op, axes = node.attrs
-            start = _literal(constant(identity(op, node.dtype), node.dtype))
-            initial = "" if node.inputs[0].size else f", initial={start}"
+            initial = "" if node.inputs[0].size else f", initial={_start(node)}"
             return f"np.{op}.reduce({x}, axis={axes}, dtype={_dtype(node.dtype)}{initial})"
         case "dot":
             return f"np.matmul({joined})"

@@ -12,13 +12,14 @@ import numpy as np
 from codegen.backends.executable import Pass, Plan
 from codegen.backends.numpy.emit import HEADER, emit
 from codegen.graph.node import Graph, Node
+from codegen.graph.resolve import as_array_code
 
 _FILE = "<lazytensor numpy program>"
 
 
 class NumpyExecutable:
     def __init__(self, graph: Graph) -> None:
-        self._printed = emit(graph)
+        self._printed = emit(as_array_code(graph))
 
     @functools.cached_property
     def _program(self) -> Callable[..., list[Any]]:
@@ -29,7 +30,7 @@ class NumpyExecutable:
 
     def run(self, arguments: Sequence[Any]) -> list[Any]:
         with np.errstate(all="ignore"):
-            results = self._program(self._printed.failures, *arguments)
+            results = self._program(self._printed.failures, self._printed.calls, *arguments)
         # Results are the caller's own: never a view, an argument or another result.
         taken = {id(argument) for argument in arguments}
         for k, result in enumerate(results):

@@ -5,10 +5,7 @@ from collections.abc import Sequence
 
 from codegen.graph import primitives as prim
 from codegen.graph.node import BOOL, INDEX, Graph, Node, Type, map_bodies, rewrite, toposort
-
-
-def fresh(models: Sequence[Node]) -> list[Node]:
-    return [prim.placeholder(model.type) for model in models]
+from codegen.graph.primitives import fresh
 
 
 def carry_predicates(graph: Graph) -> Graph:

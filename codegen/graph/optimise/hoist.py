@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from codegen.graph import primitives as prim
 from codegen.graph.elementwise import ELEMENTWISE, RECOMPUTED_COST, SHORT_REDUCTION, SLOW
 from codegen.graph.node import Graph, Node, map_bodies, rewrite, toposort
-from codegen.graph.optimise.control import fresh
+from codegen.graph.primitives import fresh
 
 
 class _Worth:

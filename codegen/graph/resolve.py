@@ -1,0 +1,42 @@
+"""Removes the nodes that exist for the sake of transformations, once there will be no more."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from codegen.graph.masking import dissolve
+from codegen.graph.node import Graph, Node, map_bodies, rewrite
+
+# Gives a node's results in other terms, or None to keep it.
+Replacement = Callable[[Node], Sequence[Node] | None]
+
+
+def replaced(graph: Graph, replace: Replacement, skips: str = "") -> Graph:
+    """Applies `replace` to every node, inner ones first, but not within the operation `skips`."""
+
+    def rule(node: Node, inputs: list[Any]) -> Any:
+        if node.op == "result" and not isinstance(inputs[0], Node):
+            return inputs[0][node.attrs[0]]
+        if node.op == skips:
+            node = node.with_inputs(inputs)
+        else:
+            node = map_bodies(node, inputs, lambda body: replaced(body, replace, skips))
+        results = replace(node)
+        return node if results is None else results if node.has_results else results[0]
+
+    return Graph(graph.params, rewrite(graph.outputs, rule))
+
+
+def without_derivative_rules(graph: Graph) -> Graph:
+    def plain(node: Node) -> Sequence[Node] | None:
+        if node.op == "custom":
+            return node.bodies[0](node.inputs)
+        return node.inputs if node.op == "stop_gradient" else None
+
+    return replaced(graph, plain)
+
+
+def as_array_code(graph: Graph) -> Graph:
+    def masked(node: Node) -> Sequence[Node] | None:
+        return dissolve(node.attrs[0], node.inputs, *node.attrs[1:]) if node.op == "map" else None
+
+    return replaced(without_derivative_rules(graph), masked)

@@ -1,0 +1,77 @@
+"""Work that is left to Python: a library's function, or the user's."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from codegen.graph.node import Node, Type
+
+
+class Routine(abc.ABC):
+    """Equal routines compute the same, so a subclass is usually a frozen dataclass.
+
+    It reports a failure, such as a singular matrix, as a result. The language adds the check.
+    """
+
+    name: ClassVar[str]  # it appears in generated source
+    stacks: ClassVar[bool] = True  # it maps over further leading axes that all operands share
+    uses_blas: ClassVar[bool] = False  # and so threads that must not meet ours
+    # It takes any bits without harm or delay, so a GPU may run it for an iteration not needed.
+    is_harmless: ClassVar[bool] = False
+
+    @abc.abstractmethod
+    def run(self, xp: Any, *arrays: Any) -> Sequence[Any]:
+        """`xp` is NumPy or CuPy. The arrays are row-major, and must be neither changed nor kept."""
+
+    def reference(self, *arrays: Any) -> Sequence[Any]:
+        """What the NumPy back end runs, on arrays of any layout."""
+        return self.run(np, *arrays)
+
+    def inline(self, operands: Sequence[Node], must: bool) -> Sequence[Node] | None:
+        """The same results from primitives, where that is faster.
+
+        With `must`, a call would force a slower plan on much more than this.
+        """
+        return None
+
+    def batched(self, operands: Sequence[Node], mapped: Sequence[bool]) -> Sequence[Node] | None:
+        """The results for a stack, if there is a better way than repeating shared operands."""
+        return None
+
+    def work(self, operands: Sequence[Type]) -> float:
+        """Roughly the 64-byte vector instructions that it takes."""
+        return sum(each.nbytes for each in operands) / 2
+
+
+class Invocation(NamedTuple):
+    """A routine with its types as it sees them, which stay complex when the graph's do not."""
+
+    routine: Routine
+    operands: tuple[Type, ...]
+    results: tuple[Type, ...]
+
+    def run(self, xp: Any, arrays: Sequence[Any]) -> None:
+        """`arrays` are the operands, then the places for the results."""
+        count = len(self.operands)
+        with np.errstate(all="ignore"):
+            values = self.routine.run(xp, *arrays[:count])
+        for place, value in zip(arrays[count:], values, strict=True):
+            place[...] = value
+
+
+@dataclass(frozen=True)
+class Sort(Routine):
+    """Along the last axis, with NaN last: the values, or the stable order that sorts them."""
+
+    name = "sort"
+    is_harmless = True
+    gives_order: bool
+
+    def run(self, xp: Any, *arrays: Any) -> Sequence[Any]:
+        (x,) = arrays
+        return [xp.argsort(x, axis=-1, kind="stable") if self.gives_order else xp.sort(x, axis=-1)]

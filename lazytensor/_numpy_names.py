@@ -1,0 +1,63 @@
+"""The part of the top-level namespace that has NumPy's names."""
+
+# fmt: off
+# isort: off
+from numpy import (
+    bool, complex64, complex128, e, finfo, float32, float64, iinfo, inf, int8, int16, int32, int64,
+    nan, newaxis, pi, uint8, uint16, uint32, uint64,
+)
+
+from lazytensor._ops.creation import (
+    arange, array, asarray, copy, empty, empty_like, eye, full, full_like, identity, linspace, ones,
+    ones_like, result_type, tril, triu, zeros, zeros_like,
+)
+from lazytensor._ops.elementwise import (
+    abs, absolute, acos, acosh, add, angle, arccos, arccosh, arcsin, arcsinh, arctan, arctan2,
+    arctanh, around, asin, asinh, astype, atan, atan2, atanh, bitwise_and, bitwise_invert,
+    bitwise_left_shift, bitwise_not, bitwise_or, bitwise_right_shift, bitwise_xor, cbrt, ceil, clip,
+    conj, conjugate, copysign, cos, cosh, deg2rad, degrees, divide, equal, exp, exp2, expm1, fabs,
+    float_power, floor, floor_divide, fmax, fmin, fmod, greater, greater_equal, heaviside, hypot,
+    imag, invert, isclose, isfinite, isinf, isnan, left_shift, less, less_equal, log, log10, log1p,
+    log2, logaddexp, logaddexp2, logical_and, logical_not, logical_or, logical_xor, maximum,
+    minimum, mod, multiply, negative, nextafter, not_equal, positive, pow, power, rad2deg, radians,
+    real, reciprocal, remainder, right_shift, rint, round, sign, signbit, sin, sinh, sqrt, square,
+    subtract, tan, tanh, true_divide, trunc, where,
+)
+from lazytensor._ops.joining import (
+    append, column_stack, concat, concatenate, diff, hstack, pad, repeat, roll, stack, tile, vstack,
+)
+from lazytensor._ops.matrices import cross, diag, diagonal, inner, trace
+from lazytensor._ops.products import dot, matmul, outer, tensordot, vdot, vecdot
+from lazytensor._ops.reductions import (
+    all, allclose, amax, amin, any, argmax, argmin, count_nonzero, max, mean, min, prod, std, sum,
+    var,
+)
+from lazytensor._ops.shapes import (
+    broadcast_arrays, broadcast_to, expand_dims, flip, matrix_transpose, meshgrid, moveaxis,
+    permute_dims, ravel, reshape, squeeze, swapaxes, transpose, unstack,
+)
+
+__all__ = [  # noqa: RUF022
+    "abs", "absolute", "acos", "acosh", "add", "all", "allclose", "amax", "amin", "angle", "any",
+    "append", "arange", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh",
+    "argmax", "argmin", "around", "array", "asarray", "asin", "asinh", "astype", "atan", "atan2",
+    "atanh", "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_not", "bitwise_or",
+    "bitwise_right_shift", "bitwise_xor", "bool", "broadcast_arrays", "broadcast_to", "cbrt",
+    "ceil", "clip", "column_stack", "complex128", "complex64", "concat", "concatenate", "conj",
+    "conjugate", "copy", "copysign", "cos", "cosh", "count_nonzero", "cross", "deg2rad", "degrees",
+    "diag", "diagonal", "diff", "divide", "dot", "e", "empty", "empty_like", "equal", "exp", "exp2",
+    "expand_dims", "expm1", "eye", "fabs", "finfo", "flip", "float32", "float64", "float_power",
+    "floor", "floor_divide", "fmax", "fmin", "fmod", "full", "full_like", "greater",
+    "greater_equal", "heaviside", "hstack", "hypot", "identity", "iinfo", "imag", "inf", "inner",
+    "int16", "int32", "int64", "int8", "invert", "isclose", "isfinite", "isinf", "isnan",
+    "left_shift", "less", "less_equal", "linspace", "log", "log10", "log1p", "log2", "logaddexp",
+    "logaddexp2", "logical_and", "logical_not", "logical_or", "logical_xor", "matmul",
+    "matrix_transpose", "max", "maximum", "mean", "meshgrid", "min", "minimum", "mod", "moveaxis",
+    "multiply", "nan", "negative", "newaxis", "nextafter", "not_equal", "ones", "ones_like",
+    "outer", "pad", "permute_dims", "pi", "positive", "pow", "power", "prod", "rad2deg", "radians",
+    "ravel", "real", "reciprocal", "remainder", "repeat", "reshape", "result_type", "right_shift",
+    "rint", "roll", "round", "sign", "signbit", "sin", "sinh", "sqrt", "square", "squeeze", "stack",
+    "std", "subtract", "sum", "swapaxes", "tan", "tanh", "tensordot", "tile", "trace", "transpose",
+    "tril", "triu", "true_divide", "trunc", "uint16", "uint32", "uint64", "uint8", "unstack", "var",
+    "vdot", "vecdot", "vstack", "where", "zeros", "zeros_like",
+]
