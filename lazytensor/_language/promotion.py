@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.typing import NDArray
 
 from codegen.graph import primitives as prim
 from codegen.graph.node import INDEX, DType, Node, Shape
@@ -135,6 +136,13 @@ def broadcast_into(node: Node, shape: Shape) -> Node:
     if len(node.shape) > len(shape) or any(old not in (1, new) for old, new in sizes):
         raise ValueError(f"Could not broadcast an array of shape {node.shape} into shape {shape}.")
     return prim.broadcast(node, shape)
+
+
+def known(value: Any, name: str, cure: str) -> NDArray[Any]:
+    """Values that decide the shape of the function `name`'s result, so tracing must know them."""
+    if not isinstance(value, Tensor) and not holds_tensor(value):
+        return arrays.host_array(value)
+    return as_tensor(value)._computed(f"The shape that {name} gives", cure).copy()
 
 
 def is_sequence(value: Any) -> bool:

@@ -192,7 +192,9 @@ class Tensor:
     mean, var, std, dot = map(_method, ("mean", "var", "std", "dot"))
     astype, clip, round, repeat = map(_method, ("astype", "clip", "round", "repeat"))
     ravel, squeeze, swapaxes = map(_method, ("ravel", "squeeze", "swapaxes"))
-    diagonal, trace = map(_method, ("diagonal", "trace"))
+    diagonal, trace, take, choose = map(_method, ("diagonal", "trace", "take", "choose"))
+    cumsum, cumprod, searchsorted = map(_method, ("cumsum", "cumprod", "searchsorted"))
+    argsort, argpartition = map(_method, ("argsort", "argpartition"))
 
     def __round__(self, ndigits: int | None = None) -> Tensor:
         return lt.round(self).astype(int) if ndigits is None else lt.round(self, ndigits)

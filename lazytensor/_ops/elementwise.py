@@ -174,6 +174,11 @@ def round(a: Any, decimals: int = 0) -> Tensor:
 around = round
 
 
+def from_parts(real: Tensor, imag: Tensor) -> Tensor:
+    """`real + 1j * imag`, where an infinite part leaves the other alone."""
+    return Tensor(prim.elementwise("complex", real._node, imag._node))
+
+
 def _part(x: Tensor, name: str) -> Tensor:
     def write(whole: Node, part: Node) -> Node:
         parts = (

@@ -52,7 +52,7 @@ def _reduce(
     return Tensor(result)
 
 
-def _accumulator(x: Node, dtype: Any) -> DType:
+def accumulator(x: Node, dtype: Any) -> DType:
     if dtype is not None:
         return arrays.check_dtype(dtype)
     return {"b": INDEX, "i": INDEX, "u": np.dtype(np.uint64)}.get(x.dtype.kind, x.dtype)
@@ -70,7 +70,7 @@ def sum(
 ) -> Tensor:
     """The sum over `axis`, added in blocks."""
     x = as_node(a)
-    return _reduce("add", x, axis, _accumulator(x, dtype), keepdims, initial, where)
+    return _reduce("add", x, axis, accumulator(x, dtype), keepdims, initial, where)
 
 
 @public
@@ -85,7 +85,7 @@ def prod(
 ) -> Tensor:
     """The product over `axis`."""
     x = as_node(a)
-    return _reduce("multiply", x, axis, _accumulator(x, dtype), keepdims, initial, where)
+    return _reduce("multiply", x, axis, accumulator(x, dtype), keepdims, initial, where)
 
 
 @public

@@ -1,0 +1,82 @@
+"""SciPy's functions of exponentials, in forms that overflow neither in value nor in derivative."""
+
+from typing import Any
+
+import numpy as np
+
+from codegen.graph import primitives as prim
+from lazytensor._language.errors import public
+from lazytensor._language.promotion import as_node, as_operand, common_dtype, convert
+from lazytensor._language.tensor import Tensor
+from lazytensor._ops import reductions
+from lazytensor._ops.elementwise import exp, isfinite, log, log1p, sign, where
+from lazytensor._ops.shapes import broadcast_arrays
+
+
+def inexact(a: Any) -> Tensor:
+    """Integers and Booleans become float64."""
+    x = Tensor(as_node(a))
+    return x if x.dtype.kind in "fc" else x.astype(np.float64)
+
+
+def _peak(x: Tensor, axis: Any) -> Tensor:
+    """What to subtract before exp. It cancels, so it has no part in derivatives."""
+    return reductions.max(
+        Tensor(prim.stop_gradient(x.real._node)), axis, keepdims=True, initial=-np.inf
+    )
+
+
+def _finite_peak(x: Tensor, axis: Any) -> Tensor:
+    peak = _peak(x, axis)
+    return where(isfinite(peak), peak, 0)
+
+
+@public
+def logsumexp(
+    a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
+) -> Any:
+    """`log(sum(b * exp(a)))`. With `return_sign`, that of the sum's modulus, and its sign."""
+    x = inexact(a)
+    if b is not None:
+        dtype = common_dtype(as_operand(a), as_operand(b), 1.0)
+        x, b = broadcast_arrays(*(Tensor(convert(as_operand(each), dtype)) for each in (a, b)))
+    x = x if x.ndim else x.reshape(1)
+    peak = _finite_peak(x if b is None else where(b == 0, -np.inf, x), axis)
+    terms = exp(x - peak)
+    if b is None and x.dtype.kind == "f" and not return_sign:
+        # The leading one stays out of the sum, where it would swamp small terms.
+        ones = (x == peak).astype(x.dtype)
+        rest, count = (reductions.sum(y, axis, keepdims=keepdims) for y in (terms - ones, ones))
+        return log1p(rest + (count - 1)) + peak.reshape(rest.shape)
+    if b is not None:
+        terms = b * exp(where((b == 0) & ~isfinite(terms), 0, x - peak))
+    total = reductions.sum(terms, axis, keepdims=keepdims)
+    result = log(abs(total) if return_sign else total) + peak.reshape(total.shape)
+    return (result, sign(total)) if return_sign else result
+
+
+@public
+def softmax(x: Any, axis: Any = None) -> Tensor:
+    """`exp(x) / sum(exp(x))`, over `axis` or over all elements."""
+    x = inexact(x)
+    terms = exp(x - _peak(x, axis))
+    return terms / reductions.sum(terms, axis, keepdims=True)
+
+
+@public
+def log_softmax(x: Any, axis: Any = None) -> Tensor:
+    """`log(softmax(x))`, accurate where the softmax underflows."""
+    x = inexact(x)
+    shifted: Tensor = x - _finite_peak(x, axis)
+    return shifted - log(reductions.sum(exp(shifted), axis, keepdims=True))
+
+
+@public
+def sigmoid(x: Any, /) -> Tensor:
+    """`1 / (1 + exp(-x))`, which SciPy calls `expit`."""
+    x = inexact(x)
+    if x.dtype.kind == "c":
+        raise TypeError("sigmoid takes no complex values.")
+    is_negative = x < 0
+    small = exp(where(is_negative, x, -x))
+    return where(is_negative, small, 1) / (1 + small)
