@@ -15,6 +15,9 @@ from lazytensor._numpy_names import *  # noqa: F403
 from lazytensor._ops import dispatch as _dispatch  # noqa: F401  Tensor finds it on use
 from lazytensor._ops.creation import tensor
 from lazytensor._ops.indexing import dynamic_slice, dynamic_update_slice
+from lazytensor._symbolic.reading import from_sympy
+from lazytensor._symbolic.stencils import finite_difference
+from lazytensor._symbolic.writing import to_sympy
 
 if _typing.TYPE_CHECKING:
     from lazytensor import _compile as _compile
@@ -28,7 +31,9 @@ __all__ = [
     "dynamic_slice",
     "dynamic_update_slice",
     "evaluate",
+    "finite_difference",
     "fori_loop",
+    "from_sympy",
     "function",
     "jit",
     "scan",
@@ -36,6 +41,7 @@ __all__ = [
     "tensor",
     "to_device",
     "to_host",
+    "to_sympy",
     "while_loop",
 ]
 __all__ += _numpy_names.__all__

@@ -1,0 +1,1 @@
+"""Formulas in and out, and stencils. sympy is slow to import, so that waits for its first use."""
