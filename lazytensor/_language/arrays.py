@@ -1,6 +1,7 @@
 """Concrete data: which arrays and dtypes we take, where they live, and the form kernels need."""
 
 import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -20,14 +21,18 @@ _DEVICE_KINDS = {2: "cuda", 13: "cuda", 12: "cuda-sim"}
 Place = tuple[str, int | None]  # a device's back end and ordinal
 
 
+def _unsupported(dtype: Any) -> TypeError:
+    return TypeError(
+        f"The dtype {dtype} is not supported.\nlazytensor has Booleans, integers, float32, "
+        "float64, complex64 and complex128; convert with astype."
+    )
+
+
 def check_dtype(dtype: Any) -> DType:
-    checked: DType = np.dtype(dtype).newbyteorder("=")
-    if checked not in DTYPES:
-        raise TypeError(
-            f"The dtype {checked} is not supported.\nlazytensor has Booleans, integers, float32, "
-            "float64, complex64 and complex128; convert with astype."
-        )
-    return np.dtype(checked.str)
+    checked: DType = np.dtype(dtype)
+    if checked.kind not in "biufc" or checked.newbyteorder("=") not in DTYPES:
+        raise _unsupported(checked)
+    return np.dtype(checked.newbyteorder("=").str)
 
 
 def check_size(shape: Shape) -> Shape:
@@ -56,10 +61,33 @@ def device_at(place: Place) -> Device:
     return registry.open_device(*place)
 
 
+def _is_torch(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def _unwrapped(value: Any) -> Any:
+    """`value` with nothing but its elements, or an error if more than those would be lost."""
+    if isinstance(value, list | tuple):
+        if all(kind in WEAK_DTYPES for kind in set(map(type, value))):
+            return value
+        return [_unwrapped(item) for item in value]
+    if isinstance(value, np.ndarray) and hasattr(type(value), "mask"):
+        raise TypeError("Masked arrays are not supported.\nPass `.filled()` and the mask apart.")
+    if not _is_torch(value):
+        return value
+    if value.requires_grad:
+        raise TypeError(
+            "This torch tensor requires grad, but torch cannot differentiate through lazytensor.\n"
+            "Pass `.detach()`, and take gradients with lt.grad."
+        )
+    if (name := str(value.dtype).removeprefix("torch.")) not in {each.name for each in DTYPES}:
+        raise _unsupported(name)
+    return value.resolve_conj().resolve_neg()  # torch only flags these, and leaves the memory
+
+
 def host_array(value: Any) -> NDArray[Any]:
     """`value` as a plain NumPy array of a supported dtype, copied only if that needs it."""
-    if isinstance(value, np.ndarray) and hasattr(value, "mask"):
-        raise TypeError("Masked arrays are not supported.\nPass `.filled()` and the mask apart.")
+    value = _unwrapped(value)
     if place := place_of(value):
         return download(value, place)
     array = np.asarray(value)
@@ -75,7 +103,7 @@ def dense(value: Any) -> tuple[Any, bool]:
     if place := place_of(value):
         device = device_at(place)
         with device.activate():
-            adopted = device.adopt(value)
+            adopted = device.adopt(_unwrapped(value))
         check_dtype(adopted.dtype)
         return adopted, False
     array = host_array(value)
