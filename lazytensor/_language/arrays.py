@@ -65,12 +65,12 @@ def _is_torch(value: Any) -> bool:
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
-def _unwrapped(value: Any) -> Any:
+def unwrapped(value: Any) -> Any:
     """`value` with nothing but its elements, or an error if more than those would be lost."""
     if isinstance(value, list | tuple):
         if all(kind in WEAK_DTYPES for kind in set(map(type, value))):
             return value
-        return [_unwrapped(item) for item in value]
+        return [unwrapped(item) for item in value]
     if isinstance(value, np.ndarray) and hasattr(type(value), "mask"):
         raise TypeError("Masked arrays are not supported.\nPass `.filled()` and the mask apart.")
     if not _is_torch(value):
@@ -87,7 +87,7 @@ def _unwrapped(value: Any) -> Any:
 
 def host_array(value: Any) -> NDArray[Any]:
     """`value` as a plain NumPy array of a supported dtype, copied only if that needs it."""
-    value = _unwrapped(value)
+    value = unwrapped(value)
     if place := place_of(value):
         return download(value, place)
     array = np.asarray(value)
@@ -103,7 +103,7 @@ def dense(value: Any) -> tuple[Any, bool]:
     if place := place_of(value):
         device = device_at(place)
         with device.activate():
-            adopted = device.adopt(_unwrapped(value))
+            adopted = device.adopt(unwrapped(value))
         check_dtype(adopted.dtype)
         return adopted, False
     array = host_array(value)
