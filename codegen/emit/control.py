@@ -1,4 +1,5 @@
-"""Prints a Program's control flow as one function that can pause at a back edge and resume.
+"""Prints a Program's control flow as one function that can pause, at a back edge or for a
+call that the host makes, and resume.
 
 Its `State` holds everything that must survive a pause. The host fills in the header and the
 pointers, calls the function, and calls it again for as long as it asks to resume.
@@ -10,6 +11,7 @@ import abc
 import itertools
 from collections.abc import Iterator, Sequence
 
+from codegen.emit import outline
 from codegen.emit.scalar import Math, Printer, memory_type, value_type
 from codegen.emit.text import Source
 from codegen.schedule.buffer import Buffer
@@ -30,6 +32,7 @@ from codegen.schedule.program import (
     Wavefront,
     accesses,
     blocks,
+    runs_on_host,
     walk,
 )
 
@@ -37,7 +40,7 @@ from codegen.schedule.program import (
 STATUS, RESUME, FUEL = range(3)
 HEADER = (
     "i64 status;  // the number of the check that failed, or zero",
-    "i64 resume;  // the number of the loop that paused, or zero",
+    "i64 resume;  // the number of the loop or call that paused, or zero",
     "i64 fuel;    // the work left before the next pause",
 )
 STATEMENT_WORK = 4  # in the units of `Kernel.work`
@@ -52,7 +55,7 @@ def lasting_scalars(block: Block) -> list[Buffer]:
     def visit(statements: Block) -> None:
         run = next(runs)
         for statement in statements:
-            is_border = bool(blocks(statement))
+            is_border = bool(blocks(statement)) or runs_on_host(statement)
             run = next(runs) if is_border else run
             for scalar in (b for each in accesses(statement) for b in each if not b.shape):
                 if home.setdefault(scalar, run) != run or is_border:
@@ -63,6 +66,11 @@ def lasting_scalars(block: Block) -> list[Buffer]:
 
     visit(block)
     return list(lasting)
+
+
+def pauses(program: Program) -> list[Loop | Call]:
+    """Where it may return to the host unfinished, in the order of their numbers from one."""
+    return [each for each in walk(program.body) if isinstance(each, Loop) or runs_on_host(each)]
 
 
 def all_scalars(block: Sequence[Statement]) -> list[Buffer]:
@@ -145,8 +153,7 @@ class Resumable(Statements):
     def __init__(self, out: Source, program: Program, math_name: Math) -> None:
         super().__init__(out, program, math_name)
         self.kept = lasting_scalars(program.body)
-        loops = (each for each in walk(program.body) if isinstance(each, Loop))
-        self._loops = {loop: number for number, loop in enumerate(loops, 1)}
+        self._pauses = {each: number for number, each in enumerate(pauses(program), 1)}
 
     @abc.abstractmethod
     def team_statement(self, statement: Kernel | Call | Barrier | Wavefront) -> None: ...
@@ -164,8 +171,8 @@ class Resumable(Statements):
             is_kept = buffer.shape or buffer in self.kept
             out.line(f"{declaration(buffer)} = {f'state->{buffer.name}' if is_kept else 0};")
         out.line(f"i64 status = 0, resume = 0, fuel = {self.fuel};")
-        for number in self._loops.values():
-            out.line(f"if (state->resume == {number}) goto loop{number};")
+        for number in self._pauses.values():
+            out.line(f"if (state->resume == {number}) goto resume{number};")
         out.line()
         self.block(program.body)
         out.line()
@@ -180,10 +187,10 @@ class Resumable(Statements):
         out = self.out
         for statement in statements:
             if isinstance(statement, Loop):
-                number, (own, shared) = self._loops[statement], self._work(statement.body)
+                number, (own, shared) = self._pauses[statement], self._work(statement.body)
                 work = f"{round(own) + 1} + {round(shared)}LL / {self.team_size}"
                 out.line(f"{statement.counter.name} = 0;")
-                with out.block(f"loop{number}: while ({self.continues(statement)})"):
+                with out.block(f"resume{number}: while ({self.continues(statement)})"):
                     self.block(statement.body)
                     out.line(f"{statement.counter.name}++;")
                     pause = f"(fuel -= {work}) < 0{self.other_pause}"
@@ -193,6 +200,10 @@ class Resumable(Statements):
                     self.block(statement.then)
                 with out.block("else"):
                     self.block(statement.otherwise)
+            elif runs_on_host(statement):
+                number = self._pauses[statement]
+                out.line(f"resume = {number}; goto leave;  // for {outline.summary(statement)}")
+                out.line(f"resume{number}:;")
             elif isinstance(statement, Kernel | Call | Barrier | Wavefront):
                 self.team_statement(statement)
             else:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from codegen.graph.elementwise import ELEMENTWISE
 from codegen.graph.node import Type, toposort
 from codegen.graph.primitives import UNBOUNDED
+from codegen.graph.routine import Invocation
 from codegen.schedule.buffer import Buffer
 from codegen.schedule.program import (
     Assign,
@@ -18,6 +19,7 @@ from codegen.schedule.program import (
     If,
     Kernel,
     Loop,
+    Ordered,
     Program,
     Rename,
     Sweep,
@@ -41,13 +43,20 @@ def sweep_summary(sweep: Sweep) -> str:
     is_whole = len(sweep.folded) == len(sweep.box)
     extent = "" if is_whole else " across rows" if 0 in sweep.folded else " in each row"
     folds = [_FOLDS[write.fold] + extent for write in sweep.writes if write.fold]
+    exprs = toposort(sweep.values)
+    folds += ["gather"] * any(x.op == "load" and x.operands for x in exprs)
+    folds += [f"{_FOLDS[x.payload.fold]} of segments" for x in exprs if x.op == "segment"]
+    if isinstance(sweep, Ordered):
+        folds.append(f"running {_FOLDS[str(sweep.fold)]}" if sweep.is_running else "scatter")
     work = "; ".join(filter(None, [operations, _listed(folds)])) or "copy"
     return f"{'x'.join(map(str, sweep.box))}: {work}"
 
 
 def summary(each: Kernel | Call) -> str:
     if isinstance(each, Call):
-        p = each.product
+        if isinstance(each.what, Invocation):
+            return f"library {each.what.routine.name} of {_listed([*map(str, each.what.operands)])}"
+        p = each.what
         shapes = Type((p.m, p.k), p.dtype), Type((p.k, p.n), p.dtype)
         return f"library product of {shapes[0]} and {shapes[1]}" + f", {p.batch} times" * (
             p.batch > 1

@@ -16,6 +16,7 @@ from codegen.emit.helpers import HELPERS
 from codegen.emit.text import Source, names_in
 from codegen.graph.elementwise import ELEMENTWISE
 from codegen.graph.node import BOOL, DType, toposort
+from codegen.graph.primitives import identity
 from codegen.schedule import expr as ex
 from codegen.schedule import index as ix
 from codegen.schedule.buffer import Buffer
@@ -86,7 +87,7 @@ def helpers_for(source: str, math_name: Math) -> str:
     return "".join(definitions)
 
 
-def index_text(index: Index, wide: bool = False) -> str:
+def index_text(index: Index, wide: bool = False, operands: Sequence[str] = ()) -> str:
     """With `wide`, products are taken in 64 bits whatever the type of the loop variables."""
 
     def atom_text(atom: ix.Atom) -> str:
@@ -94,12 +95,13 @@ def index_text(index: Index, wide: bool = False) -> str:
             return ix.AXIS_NAMES.get(atom.number, f"i{atom.number}")
         if isinstance(atom, ix.Variable):
             return atom.scalar.name
+        if isinstance(atom, ix.Operand):
+            return operands[atom.number]
         symbol = "/" if isinstance(atom, ix.Quotient) else "%"
         # A dividend is never negative, and unsigned division by a constant is the cheaper.
         types = ("u32", "i32") if atom.dividend.high < 2**31 else ("u64", "i64")
-        return (
-            f"({types[1]})(({types[0]})({index_text(atom.dividend, wide)}) {symbol} {atom.divisor})"
-        )
+        dividend = index_text(atom.dividend, wide, operands)
+        return f"({types[1]})(({types[0]})({dividend}) {symbol} {atom.divisor})"
 
     terms = [(c, ("(i64)" if wide else "") + atom_text(atom)) for atom, c in index.terms]
     parts = [(c, text if abs(c) == 1 else f"{text} * {abs(c)}") for c, text in terms]
@@ -142,6 +144,7 @@ class Printer:
         self.first_row = ix.axis(ix.FIRST_ROW, kernel.rows if kernel else 1)
         self.names: dict[Expr, str] = {}
         self._numbers = itertools.count()
+        self.operands: Sequence[str] = ()  # of the index that is being printed
 
     @contextlib.contextmanager
     def block(self, header: str = "") -> Iterator[None]:
@@ -155,7 +158,7 @@ class Printer:
         return f"{prefix}{next(self._numbers)}"
 
     def index(self, index: Index) -> str:
-        return index_text(index, wide=_magnitude(index) >= 2**31)
+        return index_text(index, _magnitude(index) >= 2**31, self.operands)
 
     def element(self, buffer: Buffer, index: Indices) -> str:
         if not buffer.shape:
@@ -189,17 +192,29 @@ class Printer:
         """Computes here the parts of `roots` that depend on these axes alone."""
         self._compute(x for x in toposort(roots, self.names.__contains__) if x.axes.issubset(axes))
 
-    def _compute(self, exprs: Iterable[Expr]) -> None:
+    def _compute(self, exprs: Iterable[Expr], in_segment: bool = False) -> None:
         for expr in exprs:
-            if expr in self.names:
+            if expr in self.names or (ix.ENTRY in expr.axes and not in_segment):
                 continue
             if expr.op == "const":
                 self.names[expr] = literal(expr.value, expr.dtype)
             elif expr.op == "load" and not expr.index:
                 self.names[expr] = expr.payload.name
+            elif expr.op == "segment":
+                self._segment(expr)
             else:
                 name = self.names[expr] = self.fresh("t")
+                self.operands = [self.names[each] for each in expr.operands]
                 self.out.line(f"const {value_type(expr.dtype)} {name} = {self.text(expr)};")
+
+    def _segment(self, expr: Expr) -> None:
+        (start, stop, term), fold, dtype = expr.operands, expr.payload.fold, expr.dtype
+        name = self.names[expr] = self.fresh("t")
+        self.out.line(f"{value_type(dtype)} {name} = {literal(identity(fold, dtype), dtype)};")
+        bounds = f"entry = {self.names[start]}; entry < {self.names[stop]}"
+        with self.block(f"for (i64 {bounds}; entry++)"):
+            self._compute(toposort([term], self.names.__contains__), in_segment=True)
+            self.out.line(f"{name} = {self.operation(fold, dtype, name, self.names[term])};")
 
     def text(self, expr: Expr) -> str:
         if expr.op == "load":

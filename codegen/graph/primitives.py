@@ -15,7 +15,6 @@ from codegen.graph.origin import Origin, with_origin
 from codegen.graph.routine import Invocation, Routine
 
 VIEWS = frozenset({"slice", "dynamic_slice", "broadcast", "transpose", "reshape"})
-CALLS = frozenset({"call", "effect"})
 UNBOUNDED = np.iinfo(INDEX).max  # the trip count of a loop that only its predicate ends
 
 
@@ -153,6 +152,13 @@ def slice_axis(x: Node, axis: int, part: slice) -> Node:
     spans = [range(n)[part] if k == axis else range(n) for k, n in enumerate(x.shape)]
     starts, steps = [span.start for span in spans], [span.step for span in spans]
     return strided_slice(x, starts, steps, tuple(map(len, spans)))
+
+
+def viewed(x: Node) -> Node:
+    """The array of which `x` is a view that is fixed at compilation; otherwise `x`."""
+    while x.op in VIEWS and x.op != "dynamic_slice":
+        x = x.inputs[0]
+    return x
 
 
 def dynamic_slice(x: Node, starts: Sequence[Node], shape: Shape) -> Node:

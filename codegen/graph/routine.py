@@ -55,6 +55,10 @@ class Invocation(NamedTuple):
     operands: tuple[Type, ...]
     results: tuple[Type, ...]
 
+    @property
+    def types(self) -> tuple[Type, ...]:
+        return self.operands + self.results
+
     def run(self, xp: Any, arrays: Sequence[Any]) -> None:
         """`arrays` are the operands, then the places for the results."""
         count = len(self.operands)

@@ -20,7 +20,7 @@ from codegen.schedule.wavefront import tile
 
 def schedule(graph: Graph, target: Target, options: Options) -> Program:
     buffers = Buffers()
-    graph = optimise(graph, options, target.library_product, target.thin_product)
+    graph = optimise(graph, options, target)
     params = [new_stored(param, buffers) for param in graph.params]
 
     def in_memory(buffer: Buffer) -> Buffer:

@@ -33,6 +33,8 @@ MAX_CHOICES = 8  # thin updates in a row that are made by choosing between old a
 REREAD = 64  # times, after which rearranging an array has paid for itself
 THIN = 8  # an update of at most this fraction may be written in place
 
+WRITES = "update", "scatter"
+
 
 class Stored(NamedTuple):
     """A node's place in memory."""
@@ -103,7 +105,7 @@ class Analysis:
         self, graph: Graph, params: Mapping[Node, Stored], mutable: Collection[Buffer]
     ) -> Demands:
         # What overwrites its operand goes last, so that the operand's other readers are done.
-        roots = sorted(graph.outputs, key=lambda n: n.size > 1 and n.op in ("update", "result"))
+        roots = sorted(graph.outputs, key=lambda n: n.size > 1 and n.op in (*WRITES, "result"))
         self._early_reads = _early_reads(toposort(roots))
         order = toposort(roots, before=self._early_reads)
         out = self._out = Demands([], dict(params))
@@ -123,13 +125,21 @@ class Analysis:
         out = self._out
         if node.op in ("dynamic_slice", "update"):
             out.offsets[node] = self._offsets(node)
-        if node.op in ("result", "check", "cond"):
+        if node.op in ("result", "check"):
             self._required.update(node.inputs)
+        elif node.op == "cond":
+            owned = updated_operands(node).values()
+            self._required.update(x for k, x in enumerate(node.inputs) if k not in owned)
+            for k in owned:
+                self._copy(node, k, node.inputs[k])
         elif node.op == "loop":
             carries = len(node.types)
             self._required.update(node.inputs[:1], node.inputs[1 + carries :])
             for k in range(1, 1 + carries):
                 self._copy(node, k, node.inputs[k])
+        elif node.has_results:  # a call
+            for k, operand in enumerate(node.inputs):
+                self._copy(node, k, operand)
         elif not node.size:
             out.stored[node] = new_stored(node, self._buffers)
         elif node.op == "dense":
@@ -139,14 +149,22 @@ class Analysis:
             out.stored[node] = new_stored(node, self._buffers)
             for k, operand in enumerate(node.inputs):
                 self._copy(node, k, operand)
-        elif node.op == "update" and self._is_patch(node):
+        elif node.op == "scatter" or (node.op == "update" and self._is_patch(node)):
             out.patches.add(node)
             self._required.update(x for x in self._early_reads.get(node, ()) if x in self._wanted)
             out.stored[node] = new_stored(node, self._buffers)
             self._copy(node, 0, node.inputs[0])
-            out.domains[node] = self._read(node.inputs[1], row_major(node.inputs[1].shape))
+            if node.op == "scatter":
+                self._scatter(node)
+            else:
+                out.domains[node] = self._read(node.inputs[1], row_major(node.inputs[1].shape))
         elif node.op == "reduce":
             self._reduce(node)
+        elif node.op == "cumulate":
+            out.stored[node] = new_stored(node, self._buffers)
+            out.domains[node] = self._read_in_order(node.inputs[0], [node.attrs[1]])
+        elif node.op == "segments":
+            self._segments(node)
         elif node in self._required or self._should_store(node) or self._should_split(node):
             order = row_major(node.shape) if node in self._row_major else self._order(node)
             out.stored[node] = new_stored(node, self._buffers, order)
@@ -167,6 +185,34 @@ class Analysis:
         domain = self._domain(node, order)
         self._wanted[node][domain, domain.index] = None
         return domain
+
+    def _read_in_order(self, node: Node, ordered: Sequence[int]) -> Domain:
+        """With the `ordered` axes innermost, and all the others flattened into rows."""
+        shape = prim.other_axes(node.shape, ordered)
+        rows = iter(ix.unravel(ix.axis(0, math.prod(shape)), shape))
+        inner = {k: ix.axis(position, node.shape[k]) for position, k in enumerate(ordered, 1)}
+        index = [inner[k] if k in inner else next(rows) for k in range(len(node.shape))]
+        box = (math.prod(shape), *(node.shape[k] for k in ordered))
+        domain = Domain(node, box, elements.element(node, index)[1])
+        self._wanted[node][domain, domain.index] = None
+        return domain
+
+    def _scatter(self, node: Node) -> None:
+        values, *indices = node.inputs[1:]
+        rank = len(indices[0].shape)
+        meeting = range(0 if node.attrs[2] else rank)
+        along_row = range(rank, rank if self._target.is_device else len(values.shape))
+        domain = self._out.domains[node] = self._read_in_order(values, [*meeting, *along_row])
+        for index in indices:
+            self._wanted[index][domain, domain.index[:rank]] = None
+
+    def _segments(self, node: Node) -> None:
+        self._out.stored[node] = new_stored(node, self._buffers)
+        domain = self._out.domains[node] = self._domain(node, row_major(node.shape))
+        *bounds, (values, entry) = elements.segment(node, domain.index)
+        self._wanted[values][Domain(values, values.shape, entry), entry] = None
+        for offsets, index in bounds:
+            self._wanted[offsets][domain, index] = None
 
     def _order(self, node: Node) -> list[int]:
         """The order of its memory if it reads any to speak of, and otherwise its reader's."""
@@ -287,6 +333,8 @@ class Analysis:
 
     def _pass_on(self, node: Node, wanted: Collection[tuple[Domain, Indices]]) -> None:
         recipes = self._out.recipes[node] = {}
+        if node.op == "gather":
+            self._required.add(prim.viewed(node.inputs[0]))
         for domain, index in wanted:
             domain.operations += node.op not in prim.VIEWS
             if index not in recipes:
@@ -295,13 +343,31 @@ class Analysis:
                 self._wanted[source][domain, position] = None
 
 
+def updated_operands(cond: Node) -> dict[int, int]:
+    """For each result that both branches make by writing into one operand, that operand."""
+
+    def origin(node: Node) -> Node:
+        while node.op in WRITES or (node.op == "result" and node.inputs[0].op == "loop"):
+            node = node.inputs[0] if node.op in WRITES else node.inputs[0].inputs[1 + node.attrs[0]]
+        return node
+
+    results: dict[int, int] = {}
+    for k, outputs in enumerate(zip(*(branch.outputs for branch in cond.bodies), strict=True)):
+        first, second = map(origin, outputs)
+        if first is second and first.op == "param" and first.size > 1:
+            results.setdefault(1 + first.attrs[0], k)
+    return {result: operand for operand, result in results.items()}
+
+
 def _thin_runs(order: Sequence[Node], mutable: Collection[Node]) -> dict[Node, tuple[int, bool]]:
     """For a thin update: how many lead up to it, and whether their array could be overwritten."""
     runs: dict[Node, tuple[int, bool]] = {}
     for node in order:
         if node.op == "update" and THIN * node.inputs[1].size <= node.size:
             base = node.inputs[0]
-            length, is_mutable = runs.get(base, (0, base in mutable or base.op == "result"))
+            length, is_mutable = runs.get(
+                base, (0, base in mutable or base.op in ("result", "scatter"))
+            )
             runs[node] = length + 1, is_mutable
     return runs
 
@@ -315,11 +381,12 @@ def _early_reads(order: Sequence[Node]) -> dict[Node, list[Node]]:
     last_change: dict[Node, int] = {}  # the position of the last update that a node needs
     for position, node in enumerate(order):
         inherited = max((last_change[source] for source in node.inputs), default=-1)
-        last_change[node] = position if node.op == "update" else inherited
-        if node.op in ("slice", "dynamic_slice") and THIN * node.size <= node.inputs[0].size:
+        last_change[node] = position if node.op in WRITES else inherited
+        is_read = node.op in ("slice", "dynamic_slice", "gather")
+        if is_read and THIN * node.size <= node.inputs[0].size:
             slices[node.inputs[0]].append(node)
     return {
         node: [x for x in slices[node.inputs[0]] if last_change[x] < last_change[node]]
         for node in order
-        if node.op == "update"
+        if node.op in WRITES
     }

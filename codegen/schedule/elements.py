@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from codegen.graph import primitives as prim
-from codegen.graph.node import BOOL, Node
+from codegen.graph.node import BOOL, Node, Shape
 from codegen.schedule import expr as ex
 from codegen.schedule import index as ix
 from codegen.schedule.expr import Expr
@@ -40,6 +40,8 @@ def recipe(node: Node, index: Indices, offsets: Sequence[Index]) -> Recipe:
             return Recipe([(source, window(offsets, [1] * len(index), index))])
         case "concat":
             return _concat(node, index)
+        case "gather":  # lowering, which knows where the source is, makes the load
+            return Recipe([element(each, index[: len(each.shape)]) for each in node.inputs[1:]])
         case "update":
             return _update(node, index, [start.offset for start in offsets])
     needs = [(each, index) for each in node.inputs]
@@ -49,6 +51,29 @@ def recipe(node: Node, index: Indices, offsets: Sequence[Index]) -> Recipe:
 def element(node: Node, index: Sequence[Index]) -> tuple[Node, Indices]:
     """Axes of length one are always read at zero, so that equal elements compare equal."""
     return node, tuple(i if n != 1 else ix.ZERO for i, n in zip(index, node.shape, strict=True))
+
+
+def segment(node: Node, index: Indices) -> list[tuple[Node, Indices]]:
+    """Where one segment starts and stops, and its term."""
+    (values, offsets), (row, *rest) = node.inputs, index
+    entry = ix.axis(ix.ENTRY, values.shape[0])
+    return [(offsets, (row,)), (offsets, (row.plus(1),)), element(values, (entry, *rest))]
+
+
+def through_views(node: Node, index: Indices) -> tuple[Node, Indices]:
+    """The same element, of `prim.viewed(node)`."""
+    while node is not prim.viewed(node):
+        ((node, index),) = recipe(*element(node, index), ()).needs
+    return node, index
+
+
+def indexed(
+    shape: Shape, axes: Sequence[int], positions: Sequence[Expr], others: Sequence[Index]
+) -> Indices:
+    """An index with `positions`, as operands, along `axes`, and `others` along the rest."""
+    given = {k: ex.position(positions[n], n, shape[k]) for n, k in enumerate(axes)}
+    rest = iter(others)
+    return tuple(given[k] if k in given else next(rest) for k in range(len(shape)))
 
 
 def window(starts: Sequence[Index], steps: Sequence[int], index: Indices) -> Indices:

@@ -10,7 +10,7 @@ import itertools
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,21 +20,26 @@ from codegen.schedule import index as ix
 from codegen.schedule.buffer import Buffer
 from codegen.schedule.index import Index, Indices
 
+SCALAR_COST = 8  # of an instruction that serves one element where a vector's would serve many
+
 
 class Expr:
     """An elementwise operation, or one of these leaves.
 
     const: `payload` holds the bits.
-    load: the element `index` of the buffer `payload`.
+    load: the element `index` of the buffer `payload`, which may depend on its `operands`.
     index: the value of `index[0]`.
     negative_index: whether `index[0] < 0`.
+
+    A `segment` folds its last operand while the axis ENTRY runs from its first to its second.
     """
 
-    __slots__ = ("__weakref__", "axes", "dtype", "index", "inputs", "op", "payload")
+    __slots__ = ("__weakref__", "axes", "dtype", "index", "inputs", "op", "operands", "payload")
 
     op: str
     dtype: DType
-    inputs: tuple[Expr, ...]
+    operands: tuple[Expr, ...]
+    inputs: tuple[Expr, ...]  # the operands, and the scalars in `index`
     payload: Any
     index: Indices
     axes: frozenset[int]  # those on which it depends
@@ -52,9 +57,10 @@ class Expr:
             expr = _interned.get(key)
             if expr is None:
                 expr = _interned[key] = super().__new__(cls)
-                expr.op, expr.dtype, expr.inputs, expr.payload, expr.index = key
-                expr.inputs += variables(index)
+                expr.op, expr.dtype, expr.operands, expr.payload, expr.index = key
+                expr.inputs = expr.operands + variables(index)
                 expr.axes = frozenset().union(*(x.axes for x in inputs), *map(Index.axes, index))
+                expr.axes -= {ix.ENTRY} if op == "segment" else set()
         return expr
 
     @property
@@ -65,6 +71,16 @@ class Expr:
     def is_array_load(self) -> bool:
         return self.op == "load" and bool(self.index)
 
+    @property
+    def is_irregular(self) -> bool:
+        """Of a load: its address is not known from the sweep's own axes."""
+        return bool(self.operands) or ix.ENTRY in self.axes
+
+
+class Segment(NamedTuple):
+    fold: str
+    mean_length: float
+
 
 _interned: weakref.WeakValueDictionary[Any, Expr] = weakref.WeakValueDictionary()
 _interning = threading.RLock()
@@ -74,15 +90,45 @@ def constant(value: Any, dtype: DType) -> Expr:
     return Expr("const", dtype, payload=np.asarray(value, dtype).tobytes())
 
 
-def load(buffer: Buffer, index: Indices = ()) -> Expr:
+def load(buffer: Buffer, index: Indices = (), operands: Sequence[Expr] = ()) -> Expr:
     if any(i.high < 0 or i.low >= n for i, n in zip(index, buffer.shape, strict=True)):
         return constant(0, buffer.dtype)
-    return Expr("load", buffer.dtype, payload=buffer, index=index)
+    atoms = (atom for each in index for atom in each.atoms()) if operands else ()
+    is_indirect = any(isinstance(atom, ix.Operand) for atom in atoms)
+    return Expr("load", buffer.dtype, operands if is_indirect else (), buffer, index)
+
+
+def clamp(value: Expr, high: int) -> Expr:
+    value = value if high <= np.iinfo(value.dtype).max else apply("cast", INDEX, value)
+    value = apply("maximum", value.dtype, value, constant(0, value.dtype))
+    return apply("minimum", value.dtype, value, constant(high, value.dtype))
+
+
+def is_within(value: Expr, length: int) -> Expr:
+    if value.op in ("const", "index"):
+        index = value.index[0] if value.index else ix.fixed(int(value.value))
+        if 0 <= index.low <= index.high < length:
+            return TRUE
+    clamped = clamp(value, length - 1)
+    value = value if value.dtype == clamped.dtype else apply("cast", clamped.dtype, value)
+    return apply("equal", BOOL, value, clamped)
+
+
+def position(value: Expr, number: int, length: int) -> Index:
+    """`value` as an index below `length`: by itself if it is regular, or else as an operand."""
+    if value.op == "const":
+        return ix.fixed(min(max(int(value.value), 0), length - 1))
+    if value.op == "index" and 0 <= value.index[0].low <= value.index[0].high < length:
+        return value.index[0]
+    return ix.operand(number, length - 1, value.axes)
 
 
 def variables(index: Indices) -> tuple[Expr, ...]:
     atoms = (atom for each in index for atom in each.atoms())
     return tuple(load(atom.scalar) for atom in atoms if isinstance(atom, ix.Variable))
+
+
+TRUE = constant(True, BOOL)
 
 
 def index_value(index: Index) -> Expr:
@@ -112,6 +158,10 @@ def transform(roots: Sequence[Expr], leaf: Callable[[Expr], Expr]) -> list[Expr]
     for expr in toposort(roots):
         if expr.op in ELEMENTWISE:
             done[expr] = apply(expr.op, expr.dtype, *(done[x] for x in expr.inputs))
+        elif expr.operands:
+            operands = [done[x] for x in expr.operands]
+            rebuilt = Expr(expr.op, expr.dtype, operands, expr.payload, expr.index)
+            done[expr] = leaf(rebuilt) if expr.op == "load" else rebuilt
         else:
             done[expr] = expr if expr.op == "const" else leaf(expr)
     return [done[root] for root in roots]
@@ -119,11 +169,11 @@ def transform(roots: Sequence[Expr], leaf: Callable[[Expr], Expr]) -> list[Expr]
 
 def substitute(roots: Sequence[Expr], axes: Mapping[int, Index]) -> list[Expr]:
     def leaf(expr: Expr) -> Expr:
-        if expr.axes.isdisjoint(axes):
+        if expr.axes.isdisjoint(axes) and not expr.operands:
             return expr
         index = tuple(each.substitute(axes) for each in expr.index)
         if expr.op == "load":
-            return load(expr.payload, index)
+            return load(expr.payload, index, expr.operands)
         return index_value(index[0]) if expr.op == "index" else is_below(index[0], 0)
 
     return transform(roots, leaf)
@@ -136,8 +186,15 @@ def loads(roots: Iterable[Expr]) -> list[Expr]:
 
 def cost(roots: Iterable[Expr]) -> int:
     """Roughly the instructions for one element."""
-    exprs = toposort(roots)
-    return sum(ELEMENTWISE[x.op].cost if x.op in ELEMENTWISE else x.is_array_load for x in exprs)
+    return sum(map(_own_cost, toposort(roots)))
+
+
+def _own_cost(expr: Expr) -> int:
+    if expr.op == "segment":
+        return SCALAR_COST * int(2 + expr.payload.mean_length * cost(expr.operands[2:]) / 8)
+    if expr.op in ELEMENTWISE:
+        return ELEMENTWISE[expr.op].cost
+    return SCALAR_COST if expr.operands else expr.is_array_load
 
 
 def guards(expr: Expr) -> Iterator[Index]:

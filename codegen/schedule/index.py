@@ -12,8 +12,10 @@ from typing import NamedTuple
 from codegen.schedule.buffer import Buffer
 
 # Axes that are not a sweep's own have negative numbers, and names.
-CHUNK, FIRST_ROW, BLOCK, ITEM, TERM = range(-1, -6, -1)
-AXIS_NAMES = {CHUNK: "chunk", FIRST_ROW: "lo", BLOCK: "block", ITEM: "item", TERM: "term"}
+CHUNK, FIRST_ROW, BLOCK, ITEM, TERM, ENTRY = range(-1, -7, -1)
+AXIS_NAMES = dict(
+    zip(range(-1, -7, -1), ("chunk", "lo", "block", "item", "term", "entry"), strict=True)
+)
 
 
 # Atoms are tuples that start with a rank, which orders them.
@@ -61,7 +63,17 @@ class Variable(NamedTuple):
     high: int
 
 
-Atom = Axis | Quotient | Remainder | Variable
+class Operand(NamedTuple):
+    """The value of a load's operand with this number, which varies along `axes` at most."""
+
+    rank: int
+    number: int
+    low: int
+    high: int
+    axes: tuple[int, ...]
+
+
+Atom = Axis | Quotient | Remainder | Variable | Operand
 
 
 class Index(NamedTuple):
@@ -90,7 +102,13 @@ class Index(NamedTuple):
                 yield from atom.dividend.atoms()
 
     def axes(self) -> set[int]:
-        return {atom.number for atom in self.atoms() if isinstance(atom, Axis)}
+        found: set[int] = set()
+        for atom in self.atoms():
+            if isinstance(atom, Axis):
+                found.add(atom.number)
+            elif isinstance(atom, Operand):
+                found.update(atom.axes)
+        return found
 
     def stride(self, number: int) -> int | None:
         """The step along an axis, or None if it varies."""
@@ -98,7 +116,7 @@ class Index(NamedTuple):
         for atom, coefficient in self.terms:
             if isinstance(atom, Axis) and atom.number == number:
                 step = coefficient
-            elif isinstance(atom, Quotient | Remainder) and number in atom.dividend.axes():
+            elif not isinstance(atom, Axis) and number in _alone(atom).axes():
                 return None
         return step
 
@@ -111,6 +129,9 @@ class Index(NamedTuple):
                 return quotient(atom.dividend.substitute(axes), atom.divisor)
             if isinstance(atom, Remainder):
                 return remainder(atom.dividend.substitute(axes), atom.divisor)
+            if isinstance(atom, Operand):
+                new = (j for k in atom.axes for j in (axes[k].axes() if k in axes else [k]))
+                return operand(atom.number, atom.high, new)
             return axes.get(atom.number, _alone(atom)) if isinstance(atom, Axis) else _alone(atom)
 
         return total([(replaced(atom), c) for atom, c in self.terms], self.offset)
@@ -136,6 +157,10 @@ def axis(number: int, stop: int, start: int = 0) -> Index:
 
 def variable(scalar: Buffer, high: int) -> Index:
     return _alone(Variable(3, scalar, 0, high))
+
+
+def operand(number: int, high: int, axes: Iterable[int]) -> Index:
+    return _alone(Operand(4, number, 0, high, tuple(sorted(set(axes)))))
 
 
 def total(parts: Iterable[tuple[Index, int]], offset: int = 0) -> Index:

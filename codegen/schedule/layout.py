@@ -85,6 +85,9 @@ def _estimate(node: Node, inputs: Sequence[Estimate]) -> Estimate:
     if node.op == "reduce":
         kept = (s for k, s in enumerate(inputs[0].strides) if k not in node.attrs[1])
         return Estimate(0, frozenset([node]), tuple(kept), node.size)
+    if node.op == "gather":
+        cost = CHEAP // 2 + sum(each.cost for each in inputs[1:])
+        return stored(node, range(rank))._replace(cost=cost)
     if node.op not in prim.VIEWS:
         return stored(node, range(rank))
     source, (cost, sources, strides, weight) = node.inputs[0], inputs[0]

@@ -1,17 +1,27 @@
 """Turns a real-valued Graph into a block of fused statements, one nested body at a time."""
 
+import functools
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from codegen.graph import primitives as prim
-from codegen.graph.node import BOOL, INDEX, Graph, Node
+from codegen.graph.node import BOOL, Graph, Node
 from codegen.options import Options
 from codegen.schedule import elements, in_place, layout
 from codegen.schedule import expr as ex
 from codegen.schedule import index as ix
 from codegen.schedule.buffer import Buffer, Buffers
-from codegen.schedule.demand import Analysis, Choices, Demands, Domain, Stored, new_stored
+from codegen.schedule.demand import (
+    Analysis,
+    Choices,
+    Demands,
+    Domain,
+    Stored,
+    new_stored,
+    row_major,
+    updated_operands,
+)
 from codegen.schedule.expr import Expr
 from codegen.schedule.fuse import fuse
 from codegen.schedule.index import Indices
@@ -23,6 +33,7 @@ from codegen.schedule.program import (
     If,
     Kernel,
     Loop,
+    Ordered,
     Put,
     Sweep,
     Write,
@@ -98,16 +109,24 @@ class _Lowering:
 
     def _node(self, node: Node) -> None:
         demands = self._demands
+        if not node.has_results and node.op != "result" and not node.size:
+            return
         self._clamp_offsets(node)
         if node in demands.recipes:
             values = self._values[node] = {
-                index: recipe.build([self._value(*need) for need in recipe.needs])
+                index: self._element(node, index, recipe)
                 for index, recipe in demands.recipes[node].items()
             }
             if domain := demands.domains.get(node):
                 self._store(self._stored[node], domain, values[domain.index], node)
         elif node.op == "reduce":
             self._reduce(node, demands.domains[node])
+        elif node.op == "cumulate":
+            self._cumulate(node, demands.domains[node])
+        elif node.op == "segments":
+            self._segments(node, demands.domains[node])
+        elif node.op == "scatter":
+            self._scatter(node, demands.domains[node])
         elif node in demands.patches:
             self._patch(node, demands.domains[node])
         elif node.op == "dense":
@@ -115,6 +134,8 @@ class _Lowering:
             self._stored[node] = place._replace(buffer=self._dense(node, 0, source, place))
         elif node.op == "gemm":
             self._gemm(node)
+        elif node.op in ("call", "effect"):
+            self._call(node)
         elif node.op == "check":
             token, ok = map(self._value, node.inputs)
             place = self._stored[node] = new_stored(node, self._context.buffers)
@@ -126,14 +147,23 @@ class _Lowering:
         elif node.op == "result":
             self._stored[node] = self._results[node.inputs[0]][node.attrs[0]]
 
+    def _element(self, node: Node, index: Indices, recipe: elements.Recipe) -> Expr:
+        values = [self._value(*need) for need in recipe.needs]
+        if node.op != "gather":
+            return recipe.build(values)
+        (source, *indices), (axes,) = node.inputs, node.attrs
+        at = elements.indexed(source.shape, axes, values, index[len(indices[0].shape) :])
+        operands = [ex.clamp(x, source.shape[k] - 1) for x, k in zip(values, axes, strict=True)]
+        table, at = elements.through_views(source, at)
+        return ex.load(self._stored[table].buffer, self._stored[table].at(at), operands)
+
     def _clamp_offsets(self, node: Node) -> None:
         starts = node.inputs[1 + (node.op == "update") :]
         for start, offset in zip(starts, self._demands.offsets.get(node, ()), strict=False):
             for variable in ex.variables((offset,)):
                 if variable.payload not in self._clamped:
                     self._clamped.add(variable.payload)
-                    value = ex.apply("maximum", INDEX, self._value(start), ex.constant(0, INDEX))
-                    value = ex.apply("minimum", INDEX, value, ex.constant(offset.high, INDEX))
+                    value = ex.clamp(self._value(start), offset.high)
                     self._steps.append((Assign(variable.payload, value),))
 
     def _store(self, place: Stored, domain: Domain, value: Expr, node: Node) -> None:
@@ -171,6 +201,39 @@ class _Lowering:
         box = tuple(buffer.shape[k] for k in order)
         self._steps.append(Stage(Sweep(box, (write,)), node.origin, combines=True))
 
+    def _segments(self, node: Node, domain: Domain) -> None:
+        *bounds, term = (self._value(*need) for need in elements.segment(node, domain.index))
+        length = node.inputs[0].shape[0]
+        operands = [*(ex.clamp(bound, length) for bound in bounds), term]
+        value = Expr(
+            "segment", node.dtype, operands, ex.Segment(node.attrs[0], length / node.shape[0])
+        )
+        self._store(self._stored[node], domain, value, node)
+
+    def _cumulate(self, node: Node, domain: Domain) -> None:
+        place = self._stored[node]
+        write = Write(place.buffer, place.at(domain.index), self._value(domain.node, domain.index))
+        sweep = Ordered(domain.box, (write,), fold=node.attrs[0], is_running=True, inside=ex.TRUE)
+        self._steps.append((Kernel((sweep,), (node.origin,), "each element needs the last"),))
+
+    def _scatter(self, node: Node, domain: Domain) -> None:
+        (base, values, *indices), (axes, fold, _) = node.inputs, node.attrs
+        place, rank = self._stored[node], len(indices[0].shape)
+        positions = [self._value(index, domain.index[:rank]) for index in indices]
+        tests = (ex.is_within(x, base.shape[k]) for x, k in zip(positions, axes, strict=True))
+        inside = functools.reduce(functools.partial(ex.apply, "bitwise_and", BOOL), tests)
+        index = place.at(elements.indexed(base.shape, axes, positions, domain.index[rank:]))
+        write = Write(place.buffer, index, self._value(values, domain.index))
+        sweep = Ordered(domain.box, (write,), fold=fold, inside=inside, positions=tuple(positions))
+        self._copy(node, 0, base, place)
+        if not place.buffer.shape:  # one element, which must visit memory for this
+            cell = self._in_memory(place.buffer)
+            sweep = replace(sweep, writes=(write._replace(buffer=cell, index=(ix.ZERO,)),))
+        patch = Kernel((sweep,), (node.origin,), "it overwrites part of an array", is_patch=True)
+        self._steps.append((patch,))
+        if not place.buffer.shape:
+            self._stored[node] = self._from_memory(node, cell)
+
     def _patch(self, node: Node, domain: Domain) -> None:
         place, value = self._stored[node], self._value(domain.node, domain.index)
         base = self._value(node.inputs[0], self._demands.copies[node, 0].index)
@@ -199,9 +262,41 @@ class _Lowering:
     def _gemm(self, node: Node) -> None:
         operands = [self._dense(node, k, operand) for k, operand in enumerate(node.inputs)]
         result = self._stored[node].buffer
-        if self._context.in_loop:  # a GPU may still make this call after the loop has ended
-            self._fixed.add(result)
-        self._steps.append((Call(node.attrs[0], tuple(operands), result, node.origin),))
+        self._issue(Call(node.attrs[0], tuple(operands), (result,), node.origin))
+
+    def _issue(self, call: Call, *following: Assign) -> None:
+        if self._context.in_loop and self._context.target.is_device and call.is_harmless:
+            self._fixed.update(call.results)  # it may still be made after the loop has ended
+        self._steps.append((call, *following))
+
+    def _in_memory(self, buffer: Buffer) -> Buffer:
+        if buffer.shape:
+            return buffer
+        cell = self._context.buffers.new((1,), buffer.dtype)
+        self._steps.append((Put(cell, (ix.ZERO,), ex.load(buffer)),))
+        return cell
+
+    def _from_memory(self, node: Node, buffer: Buffer) -> Stored:
+        if node.size != 1:
+            return Stored(buffer, row_major(node.shape))
+        place = new_stored(node, self._context.buffers)
+        self._steps.append((Assign(place.buffer, ex.load(buffer, (ix.ZERO,))),))
+        return place
+
+    def _call(self, node: Node) -> None:
+        buffers, first = self._context.buffers, int(node.op == "effect")  # after its token
+        operands = [
+            self._dense(node, k, x) if x.size else new_stored(x, buffers).buffer
+            for k, x in enumerate(node.inputs)
+        ]
+        results = prim.results(node)
+        shapes = (tuple(n for n in x.shape if n != 1) or (1,) for x in results)
+        arrays = [buffers.new(shape, x.dtype) for shape, x in zip(shapes, results, strict=True)]
+        given = tuple(map(self._in_memory, operands[first:]))
+        tokens = [new_stored(x, buffers) for x in results[:first]]
+        passed = (Assign(token.buffer, ex.load(operands[0])) for token in tokens)
+        self._issue(Call(node.attrs[0], given, tuple(arrays[first:]), node.origin), *passed)
+        self._results[node] = [*tokens, *map(self._from_memory, results[first:], arrays[first:])]
 
     def _loop(self, node: Node) -> None:
         (body, predicate), end = node.attrs, 1 + len(node.types)
@@ -211,7 +306,7 @@ class _Lowering:
         buffers = [carry.buffer for carry in carries]
         statements, outputs = lower(body, params, buffers, replace(self._context, in_loop=True))
         statements += in_place.back_edge(statements, buffers, outputs, self._context.options)
-        going = ex.constant(True, BOOL)
+        going = ex.TRUE
         if predicate:  # by now a constant or a parameter
             (test,) = predicate.outputs
             going = _constant(test) or params[test.attrs[0]].load()
@@ -220,13 +315,24 @@ class _Lowering:
         self._steps.append((Loop(counter.buffer, limit, going, statements, node.origin),))
 
     def _cond(self, node: Node) -> None:
-        params = [self._stored[x] for x in node.inputs[1:]]
-        places = [new_stored(result, self._context.buffers) for result in prim.results(node)]
-        results = [place.buffer for place in places]
+        """An operand that both branches only write into is the statement's own, like a carry."""
+        context, updated = self._context, updated_operands(node)
+        own = {k: self._copy(node, k, node.inputs[k]) for k in updated.values()}
+        params = [own.get(k) or self._stored[x] for k, x in enumerate(node.inputs)]
+        places = [
+            own[updated[k]] if k in updated else new_stored(result, context.buffers)
+            for k, result in enumerate(prim.results(node))
+        ]
+        carries = [places[k].buffer for k in updated]
+        others = [k for k in range(len(places)) if k not in updated]
         branches = []
         for graph in node.bodies:
-            body, outputs = lower(graph, params, (), self._context)
-            branches.append(body + in_place.deliver(outputs, results))
+            body, outputs = lower(graph, params[1:], carries, context)
+            body += in_place.back_edge(
+                body, carries, [outputs[k] for k in updated], context.options
+            )
+            results = [places[k].buffer for k in others]
+            branches.append(body + in_place.deliver([outputs[k] for k in others], results))
         self._results[node] = places
         self._steps.append((If(self._value(node.inputs[0]), *branches),))
 

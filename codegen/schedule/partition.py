@@ -52,6 +52,8 @@ def partition(block: Block, target: Target, team: int, buffers: Buffers) -> Bloc
         return Sweep(sweep.box, (write._replace(value=value),))
 
     def partitioned(kernel: Kernel) -> Kernel:
+        if kernel.ordered:
+            return target.partition(kernel, team, buffers)
         kernel = replace(kernel, sweeps=tuple(map(combining, kernel.sweeps)))
         kernel = target.partition(kernel, team, buffers)
         across = {write: divided(write, kernel.chunks) for write in kernel.partials}

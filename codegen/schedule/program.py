@@ -10,11 +10,12 @@ import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from codegen.graph.node import Shape
 from codegen.graph.origin import Origin
 from codegen.graph.primitives import Failure, Gemm
+from codegen.graph.routine import Invocation
 from codegen.schedule import expr as ex
 from codegen.schedule import index as ix
 from codegen.schedule.buffer import Buffer
@@ -74,6 +75,27 @@ class Sweep:
         return self.substitute({number: ix.axis(number, span.stop, span.start)})
 
 
+@dataclass(frozen=True, kw_only=True)
+class Ordered(Sweep):
+    """A sweep whose rows are independent, but within which each point waits for the one before.
+
+    It has one write, and a kernel to itself.
+    """
+
+    fold: str | None  # combines the value with what is in memory or, if running, with the last
+    is_running: bool = False
+    inside: Expr  # whether the write happens
+    positions: tuple[Expr, ...] = ()  # the operands of its index
+
+    @property
+    def values(self) -> list[Expr]:
+        return [self.writes[0].value, self.inside, *self.positions]
+
+    @functools.cached_property
+    def work(self) -> float:
+        return math.prod(self.box) * (ex.cost(self.values) / 2 + 2)
+
+
 class Partition(NamedTuple):
     """Rows are dealt to members in chunks, and all sweeps of a block run before the next block."""
 
@@ -98,6 +120,10 @@ class Kernel:
         return self.sweeps[0].box[0]
 
     @property
+    def ordered(self) -> Ordered | None:
+        return self.sweeps[0] if isinstance(self.sweeps[0], Ordered) else None
+
+    @property
     def chunks(self) -> int:
         return -(-self.rows // self.partition.chunk_rows)
 
@@ -117,16 +143,26 @@ class Kernel:
 
 @dataclass(frozen=True, eq=False)
 class Call:
-    """A matrix product by the back end's library."""
+    """A matrix product by the back end's library, or a routine that the host runs."""
 
-    product: Gemm
+    what: Gemm | Invocation
     operands: tuple[Buffer, ...]
-    result: Buffer
+    results: tuple[Buffer, ...]
     origin: Origin
 
     @property
+    def arrays(self) -> tuple[Buffer, ...]:
+        return *self.operands, *self.results
+
+    @property
+    def is_harmless(self) -> bool:
+        return isinstance(self.what, Gemm) or self.what.routine.is_harmless
+
+    @property
     def work(self) -> float:
-        p = self.product
+        if isinstance(self.what, Invocation):
+            return self.what.routine.work(self.what.operands)
+        p = self.what
         return float(p.batch * p.m * p.n * p.k * p.dtype.itemsize / 64)
 
 
@@ -252,6 +288,11 @@ class Program:
         found = (each for each in walk(self.body) if isinstance(each, Kernel | Call))
         return {each: f"k{number}" for number, each in enumerate(found)}
 
+    @property
+    def products(self) -> list[Gemm]:
+        calls = (each.what for each in self.passes if isinstance(each, Call))
+        return [what for what in calls if isinstance(what, Gemm)]
+
     @functools.cached_property
     def failures(self) -> list[Failure]:
         return list(dict.fromkeys(s.failure for s in walk(self.body) if isinstance(s, Check)))
@@ -283,6 +324,10 @@ def kernels_in(block: Iterable[Statement]) -> list[Kernel]:
     return [each for each in walk(block) if isinstance(each, Kernel)]
 
 
+def runs_on_host(statement: Statement) -> TypeGuard[Call]:
+    return isinstance(statement, Call) and isinstance(statement.what, Invocation)
+
+
 def _loaded(exprs: Iterable[Expr]) -> list[Buffer]:
     return [each.payload for each in ex.loads(exprs)]
 
@@ -294,8 +339,8 @@ def accesses(statement: Statement) -> tuple[Sequence[Buffer], Sequence[Buffer]]:
             reads = dict.fromkeys(x.payload for sweep in sweeps for x in sweep.loads)
             writes = dict.fromkeys(write.buffer for sweep in sweeps for write in sweep.writes)
             return [b for b in reads if b not in scratch], [b for b in writes if b not in scratch]
-        case Call(operands=operands, result=result):
-            return operands, [result]
+        case Call(operands=operands, results=results):
+            return operands, results
         case Assign(scalar, value):
             return _loaded([value]), [scalar]
         case Combine(scalar, _, partials):

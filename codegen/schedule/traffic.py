@@ -4,8 +4,9 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 
-from codegen.graph.node import Shape
+from codegen.graph.node import Shape, toposort
 from codegen.graph.primitives import UNBOUNDED
+from codegen.schedule import index as ix
 from codegen.schedule.buffer import Buffer
 from codegen.schedule.index import Indices
 from codegen.schedule.program import Block, Call, Kernel, Loop, Sweep, blocks
@@ -15,14 +16,16 @@ UNKNOWN_TRIPS = 100  # assumed for a loop whose length is found as it runs
 
 def _touched(index: Indices, sweep: Sweep) -> int:
     axes = set().union(*(each.axes() for each in index))
-    lengths = (sweep.box[k] for k in axes if k >= 0)
-    return math.prod(lengths)
+    if ix.ENTRY in axes:  # each row has entries of its own
+        segments = (x.payload.mean_length for x in toposort(sweep.values) if x.op == "segment")
+        return int(math.prod(sweep.box[k] for k in axes | {0} if k >= 0) * max(segments))
+    return math.prod(sweep.box[k] for k in axes if k >= 0)
 
 
 def pass_bytes(each: Kernel | Call) -> int:
     """What it reads and writes, counting each element once in each direction."""
     if isinstance(each, Call):
-        return sum(buffer.nbytes for buffer in (*each.operands, each.result))
+        return sum(buffer.nbytes for buffer in each.arrays)
     read: dict[Buffer, int] = defaultdict(int)
     written: dict[Buffer, int] = {}
     for sweep in each.sweeps:

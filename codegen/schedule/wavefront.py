@@ -48,7 +48,11 @@ def _written_dimensions(kernels: Sequence[Kernel], rotation: Rotation) -> dict[B
     dimensions: dict[Buffer, int] = {}
     for kernel in kernels:
         partials = kernel.partials
-        if kernel.is_patch or any(len(write.buffer.shape) > 1 for write in partials):
+        if (
+            kernel.is_patch
+            or kernel.ordered
+            or any(len(write.buffer.shape) > 1 for write in partials)
+        ):
             return None
         for write in (w for sweep in kernel.sweeps for w in sweep.writes if w not in partials):
             dimension = write.row_dimension

@@ -96,7 +96,9 @@ class AcrossVectors:
                 nest.point(sweep, sums)
             return
         # Where memory runs along the rows, each step takes a new line that no prefetcher expects.
-        strided = [x for x in sweep.loads if x.index and x.index[-1].stride(0) == 1]
+        strided = [
+            x for x in sweep.loads if x.index and x.index[-1].stride(0) == 1 and not x.is_irregular
+        ]
         if strided:
             two_lines = 2 * machine.LINE_BYTES // sweep.width
             nest.fetch(strided[0], Strip(strip.first, "1"), axis=0, distance=two_lines)

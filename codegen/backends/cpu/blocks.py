@@ -7,6 +7,7 @@ import functools
 import platform
 from collections import deque
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,14 @@ def _read_data_field(array: NDArray[Any]) -> int:
 address: Callable[[NDArray[Any]], int] = (
     _read_data_field if platform.python_implementation() == "CPython" else lambda a: a.ctypes.data
 )
+
+
+def view(start: int, type: Type) -> NDArray[Any]:
+    """An array over memory that someone else keeps alive."""
+    interface = {"shape": type.shape, "typestr": type.dtype.str, "data": (start, False)}
+    return (
+        np.asarray(SimpleNamespace(__array_interface__=interface)) if type.size else np.empty(*type)
+    )
 
 
 class _Lease:

@@ -95,8 +95,7 @@ class _Main(control.Resumable):
         # A small kernel between two large ones must not undo their turn.
         largest = max(map(traffic.pass_bytes, every), default=0)
         self._turning_bytes = max(TURNING_BYTES, largest // 8)
-        calls = (each for each in program.passes if isinstance(each, Call))
-        self.products = tuple(dict.fromkeys(call.product.dtype for call in calls))
+        self.products = tuple(dict.fromkeys(product.dtype for product in program.products))
 
     def body(self) -> None:
         if self.scratch_bytes:
@@ -156,9 +155,11 @@ class _Main(control.Resumable):
         self.out.line(f"    {call}, at.first, at.last);")
 
     def _call(self, call: Call, name: str) -> None:
-        p, real = call.product, prim.real_dtype(call.product.dtype)
+        p = call.what
+        assert isinstance(p, prim.Gemm)
+        real = prim.real_dtype(p.dtype)
         sizes = real.itemsize, p.dtype.itemsize // real.itemsize, p.batch, p.m, p.n, p.k
-        arrays = (buffer.slot.name for buffer in (*call.operands, call.result))
+        arrays = (buffer.slot.name for buffer in call.arrays)
         arguments = map(str, (*sizes, int(p.transpose_a), int(p.transpose_b), *arrays))
         with self.out.block(f"if ({self.leader})"):
             if self._profiling:

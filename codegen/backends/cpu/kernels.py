@@ -13,16 +13,17 @@ from codegen.backends.cpu.across import AcrossVectors
 from codegen.backends.cpu.along import AlongVectors
 from codegen.backends.cpu.nest import Nest, identity
 from codegen.backends.cpu.printer import CpuPrinter, math_name
-from codegen.emit import control, outline
+from codegen.emit import control, ordered, outline
 from codegen.emit.scalar import memory_type, scratch_offsets, value_type
 from codegen.emit.text import Source
 from codegen.graph.node import BOOL, toposort
 from codegen.options import Options
 from codegen.schedule import expr as ex
+from codegen.schedule import index as ix
 from codegen.schedule.buffer import Buffer
 from codegen.schedule.expr import Expr
 from codegen.schedule.memory import ALIGNMENT
-from codegen.schedule.program import Kernel, Sweep, Write
+from codegen.schedule.program import Kernel, Ordered, Sweep, Write
 
 NEAR_LIMITS = {4: 2.0**20, 8: 2.0**40}  # by item size, as in elementary.h
 
@@ -102,7 +103,11 @@ class KernelPrinter:
     def _sweep(self, sweep: Sweep) -> None:
         """Huge angles need a slow, scalar reduction, so a block is searched for them first."""
         angles = [x.inputs[0] for x in toposort(sweep.values) if x.op in ("sin", "cos")]
-        if not angles or not self._vectorise:
+        if isinstance(sweep, Ordered):
+            with self._printer.block("for (i64 i0 = lo; i0 < hi; i0++)"):
+                ordered.print_row(self._printer, sweep)
+            return
+        if not angles or not self._vectorise or any(ix.ENTRY in x.axes for x in angles):
             self._loops(sweep)
             return
         far = Buffer(-1, (), np.dtype("i4"))

@@ -82,7 +82,12 @@ def product_axis(sweep: Sweep) -> int | None:
         if write.fold != "add" or write.value.op != "multiply" or write.buffer.dtype.kind != "f":
             return None
         shared, own = sorted(write.value.inputs, key=lambda operand: 0 in operand.axes)
-        if not shared.is_array_load or 0 in shared.axes or ex.cost([own]) > 16:
+        if (
+            not shared.is_array_load
+            or shared.is_irregular
+            or 0 in shared.axes
+            or ex.cost([own]) > 16
+        ):
             return None
         kept = shared.axes - own.axes - sweep.folded
         return next((k for k in kept if shared.index[-1].is_axis(k) and sweep.box[k] >= 4), None)
@@ -127,7 +132,9 @@ def is_transposing(sweep: Sweep, kernel: Kernel, vector: int) -> bool:
 def streams(sweep: Sweep, kernel: Kernel, vector: int) -> list[Expr]:
     """One load of each array that the sweep reads contiguously from main memory."""
     large = (x for x in sweep.loads if x.payload.nbytes > machine.shared_cache_bytes() // 2)
-    loads = (x for x in large if x.payload not in kernel.scratch and 0 in x.axes)
+    loads = (
+        x for x in large if x.payload not in kernel.scratch and 0 in x.axes and not x.is_irregular
+    )
     dense = (x for x in loads if flat_index(x.payload, x.index, kernel).stride(vector) == 1)
     return list({x.payload: x for x in dense}.values())
 

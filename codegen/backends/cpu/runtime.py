@@ -7,6 +7,7 @@ import functools
 import operator
 import struct
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,17 +15,19 @@ import numpy as np
 
 from codegen.backends import planning
 from codegen.backends.cpu import machine, native
-from codegen.backends.cpu.blocks import address, allocator
+from codegen.backends.cpu.blocks import address, allocator, view
 from codegen.backends.cpu.emit import Unit, emit
 from codegen.backends.cpu.target import target
 from codegen.backends.executable import Plan
 from codegen.backends.toolchain import Compiler, find_compiler
+from codegen.emit import control
 from codegen.emit.control import FUEL, HEADER, RESUME, STATUS
 from codegen.graph.node import Graph, Type
+from codegen.graph.routine import Invocation
 from codegen.options import Options
 from codegen.schedule import schedule, traffic
 from codegen.schedule.memory import PAGE, stagger
-from codegen.schedule.program import Program
+from codegen.schedule.program import Call, Kernel, Program
 
 FIRST_FUEL = 50_000_000
 CACHED_BYTES = 1 << 18
@@ -57,9 +60,27 @@ class CpuExecutable:
     def profile(self, arguments: Sequence[Any]) -> dict[str, tuple[int, float]]:
         unit = emit(self.program, self._options, profiling=True)
         binary, state = self._build(unit), (ctypes.c_int64 * unit.cells)()
-        binary.run(arguments, state)
-        timers = iter(state[binary.filled :])
-        return {name: (next(timers), next(timers) / 1e9) for name in self.program.passes.values()}
+        on_host: dict[Kernel | Call, list[float]] = defaultdict(list)
+        binary.run(arguments, state, on_host)
+        timers, names = iter(state[binary.filled :]), self.program.passes
+        totals = {name: (next(timers), next(timers) / 1e9) for name in names.values()}
+        return totals | {names[call]: (len(times), sum(times)) for call, times in on_host.items()}
+
+
+class _HostCall:
+    def __init__(self, statement: Call, program: Program) -> None:
+        assert isinstance(statement.what, Invocation)
+        self.statement, self._invocation = statement, statement.what
+        cells = (len(HEADER) + program.slots.index(each.slot) for each in statement.arrays)
+        self._places = list(zip(cells, statement.what.types, strict=True))
+
+    def run(self, state: Any, views: dict[tuple[int, Type], Any]) -> None:
+        """`views` lasts as long as the memory does, which saves making them in every iteration."""
+        keys = [(state[cell], type) for cell, type in self._places]
+        for key in keys:
+            if key not in views:
+                views[key] = view(*key)
+        self._invocation.run(np, [views[key] for key in keys])
 
 
 class _Binary:
@@ -86,11 +107,15 @@ class _Binary:
         self._state = ctypes.c_int64 * unit.cells
         self.filled = len(HEADER) + len(program.slots) + 1 + len(unit.products)
         self._fill = struct.Struct(f"{self.filled}q").pack_into
+        numbered = enumerate(control.pauses(program), 1)
+        self._calls = {
+            k: _HostCall(each, program) for k, each in numbered if isinstance(each, Call)
+        }
         has_loop = any(traffic.outer_loops(program.body))
         sizes = {k: program.arguments[k].nbytes for k in sorted(options.donated) if has_loop}
         self._movable = [k for k, nbytes in sizes.items() if PAGE <= nbytes <= MOVABLE_BYTES]
 
-    def run(self, arguments: Sequence[Any], state: Any = None) -> list[Any]:
+    def run(self, arguments: Sequence[Any], state: Any = None, times: Any = None) -> list[Any]:
         """Each call has its own state and memory, so any number may be in progress."""
         arrays = [*arguments, *map(operator.call, self._fresh)]
         if self._movable:
@@ -101,12 +126,18 @@ class _Binary:
             pooled = [*map(address(arena).__add__, pooled)]
         state = self._state() if state is None else state
         self._fill(state, 0, 0, 0, pace.fuel, *pointers, *pooled, *self._blas)
+        views: dict[tuple[int, Type], Any] = {}
         while True:
             began = time.perf_counter()
             was_cut_short = self._launch(state)
             if not state[RESUME]:
                 break
-            if not was_cut_short:
+            if call := self._calls.get(state[RESUME]):
+                began = time.perf_counter()
+                call.run(state, views)
+                if times is not None:
+                    times[call.statement].append(time.perf_counter() - began)
+            elif not was_cut_short:
                 pace.learn(began)
             state[FUEL] = pace.fuel
         if state[STATUS]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from codegen.backends.cpu import machine
 from codegen.backends.cpu.loop_order import product_axis
+from codegen.graph.primitives import Gemm
 from codegen.options import Options
 from codegen.schedule import traffic
 from codegen.schedule.buffer import Buffers
@@ -27,10 +28,16 @@ BLOCKS_PER_CHUNK = 64  # bounds the length of a running sum
 MAX_CHUNKS = 4096
 
 
+def _uses_blas(each: Kernel | Call) -> bool:
+    return isinstance(each, Call) and (isinstance(each.what, Gemm) or each.what.routine.uses_blas)
+
+
 def _team(block: Block, limit: int) -> int:
     passes = list(traffic.weighted_passes(block))
-    work = sum(each.work * runs for each, runs in passes if isinstance(each, Kernel))
-    calls = ((each.work + STALL_WORK) * runs for each, runs in passes if isinstance(each, Call))
+    work = sum(
+        each.work * runs for each, runs in passes if isinstance(each, Kernel) and each.rows > 1
+    )
+    calls = ((each.work + STALL_WORK) * runs for each, runs in passes if _uses_blas(each))
     if sum(calls) > work / 4:
         return 1
     per_pass = work / max(sum(runs for _, runs in passes), 1)
@@ -69,6 +76,8 @@ def _tiny_block_rows(kernel: Kernel) -> int:
 
 def _partition(kernel: Kernel, team: int, _: Buffers, is_stress: bool) -> Kernel:
     rows = kernel.rows
+    if kernel.ordered:
+        return replace(kernel, partition=Partition(*[-(-rows // team)] * 2))
     block = min(_tiny_block_rows(kernel) if is_stress else _block_rows(kernel), -(-rows // team))
     if 16 < block < rows:
         block -= block % 16  # whole vectors of per-row values

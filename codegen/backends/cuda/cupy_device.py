@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from codegen.backends.cuda import nvrtc
-from codegen.backends.cuda.device import ALIGNMENT, DeviceArray, Gemm, Properties
+from codegen.backends.cuda.device import ALIGNMENT, DeviceArray, Gemm, Invocation, Properties
 from codegen.errors import BackendUnavailableError
 
 _DLPACK_CUDA = 2, 13  # kDLCUDA and kDLCUDAManaged
@@ -213,6 +213,14 @@ class CupyDevice:
         finally:
             cublas.setPointerMode(handle, pointer_mode)
             cublas.setMathMode(handle, math_mode)
+
+    def call(self, invocation: Invocation, addresses: Sequence[int]) -> None:
+        cupy, arrays = self._cupy, []
+        for address, type in zip(addresses, invocation.types, strict=True):
+            memory = cupy.cuda.UnownedMemory(address, type.nbytes, None, self.ordinal)
+            pointer = cupy.cuda.MemoryPointer(memory, 0) if type.size else None
+            arrays.append(cupy.ndarray(*type, pointer))
+        invocation.run(cupy, arrays)
 
     def _cublas(self) -> Any:
         try:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from codegen.graph.primitives import Gemm as Gemm
+from codegen.graph.routine import Invocation as Invocation
 
 ALIGNMENT = 16  # bytes that a 128-bit access needs
 
@@ -76,3 +77,6 @@ class Device(Protocol):
 
     def gemm(self, product: Gemm, a: int, b: int, c: int) -> None:
         """Multiplies the matrices at these addresses. It cannot be captured."""
+
+    def call(self, invocation: Invocation, addresses: Sequence[int]) -> None:
+        """Runs a routine on the operands and results at these addresses. It cannot be captured."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from codegen.backends import planning
 from codegen.backends.cuda import launches, steps
-from codegen.backends.cuda.device import Device, DeviceArray
+from codegen.backends.cuda.device import Device, DeviceArray, Gemm
 from codegen.backends.cuda.forms import Cells, Form, Start
 from codegen.backends.cuda.steps import HostIf, HostLoop, Launch, Step
 from codegen.backends.cuda.target import THREADS
@@ -48,12 +48,14 @@ class Launches(Form):
                 self.syncs_per_iteration = waits + 1 if waits else 1 / BATCH
         self._idle: list[_States] = []
 
-    def is_rotating(self, call: Call) -> bool:
-        return any(b.slot in self.program.memory.rotation for b in (*call.operands, call.result))
+    def needs_state(self, call: Call) -> bool:
+        """To learn where its arrays now are, or whether it is to be made at all."""
+        rotation = self.program.memory.rotation
+        return not call.is_harmless or any(each.slot in rotation for each in call.arrays)
 
     def waits(self, body: Sequence[Step]) -> int:
         """The least number of times that the host must read the state to get through `body`."""
-        calls = (self.is_rotating(step) for step in body if isinstance(step, Call))
+        calls = (self.needs_state(step) for step in body if isinstance(step, Call))
         return sum(calls) + sum(isinstance(step, HostLoop | HostIf) for step in body)
 
     @functools.cached_property
@@ -116,10 +118,14 @@ class _Call:
             device.launch(form.kernels[step.name], blocks, THREADS, states)
             self._current ^= bool(step.prologue)
             return
-        if form.is_rotating(step) and self.skipped():  # reads where its arrays now are
+        if form.needs_state(step) and self.skipped():
             return
-        slots = (form.program.slots.index(b.slot) for b in (*step.operands, step.result))
-        device.gemm(step.product, *(int(self.seen[len(HEADER) + k]) for k in slots))
+        slots = (form.program.slots.index(b.slot) for b in step.arrays)
+        addresses = [int(self.seen[len(HEADER) + k]) for k in slots]
+        if isinstance(step.what, Gemm):
+            device.gemm(step.what, *addresses)
+        else:
+            device.call(step.what, addresses)
 
     def _loop(self, step: HostLoop) -> None:
         count, done = step.loop.count, 0

@@ -49,11 +49,11 @@ def choose(program: Program, properties: Properties, forced: str | None) -> Choi
     if not loops:
         return Choice("launches", "there is no loop")
     if any(isinstance(each, Call) for loop in loops for each in walk(loop.body)):
-        return Choice("launches", "cuBLAS can be neither called from a kernel nor captured")
+        return Choice("launches", "a library can be neither called from a kernel nor captured")
     has_calls = any(isinstance(each, Call) for each in program.passes)
     is_small = _mean_bytes(program) <= PERSISTENT_BYTES
     if has_calls and (forced == "persistent" or not forced):
-        return Choice("graph", "the program calls cuBLAS, which a kernel cannot")
+        return Choice("graph", "the program calls a library, which a kernel cannot")
     if forced:
         return Choice(forced, "LAZYTENSOR_CUDA_LOOP says so")
     if _mean_bytes(program) > ONE_BLOCK_BYTES and not properties.cooperative:

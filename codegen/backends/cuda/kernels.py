@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from codegen.backends.cuda.device import ALIGNMENT
 from codegen.backends.cuda.mapping import MAX_PACKED_COST, choose_mapping, pack_of
 from codegen.backends.cuda.target import THREADS
-from codegen.emit import control, outline
+from codegen.emit import control, ordered, outline
 from codegen.emit.scalar import Printer, literal, memory_type, scratch_offsets, value_type
 from codegen.emit.text import Source
 from codegen.graph import primitives as prim
@@ -84,6 +84,11 @@ def print_kernel(out: Source, kernel: Kernel, name: str, vectorise: bool) -> Non
 
 def _print_chunks(out: Source, kernel: Kernel, vectorise: bool) -> None:
     printer = Printer(out, math_name, kernel)
+    if kernel.ordered:
+        span = f"i0 = (i64)blockIdx.x * {THREADS} + thread; i0 < {kernel.rows}"
+        with printer.block(f"for (i64 {span}; i0 += (i64)gridDim.x * {THREADS})"):
+            ordered.print_row(printer, kernel.ordered)
+        return
     sweeps = [_SweepPrinter(printer, kernel, sweep, vectorise) for sweep in kernel.sweeps]
     (chunk_rows, block_rows), rows = kernel.partition, kernel.rows
     per_chunk, whole, blocks = chunk_rows // block_rows, rows // block_rows, -(-rows // block_rows)
@@ -236,7 +241,11 @@ class _SweepPrinter:
         printer = self._printer
         packs: dict[tuple[Buffer, Index, str], dict[Expr, int]] = defaultdict(dict)
         for load in ex.loads(values):
-            if load.index and (found := self._pack_of(load.payload, load.index)):
+            if (
+                load.index
+                and not load.is_irregular
+                and (found := self._pack_of(load.payload, load.index))
+            ):
                 start, lane = found
                 packs[load.payload, start, printer.all_negative(ex.guards(load))][load] = lane
         for (buffer, start, inside), lanes in packs.items():

@@ -21,7 +21,6 @@ from codegen.emit.control import HEADER, STATUS
 from codegen.graph.node import Graph
 from codegen.options import LOOP_FORMS, Options
 from codegen.schedule import schedule
-from codegen.schedule.program import Call
 
 # For each device: whether a loop form, or cuBLAS for a dtype, gave its known answer.
 _verdicts: weakref.WeakKeyDictionary[Device, dict[str, bool]] = weakref.WeakKeyDictionary()
@@ -75,7 +74,7 @@ class CudaExecutable:
 
     def _earn_trust(self) -> None:
         """Leaves out whatever this device gets wrong. Plain launches need nothing but kernels."""
-        dtypes = {each.product.dtype.name for each in self.program.passes if isinstance(each, Call)}
+        dtypes = {product.dtype.name for product in self.program.products}
         if not all(self._passes(dtype, "generated products") for dtype in sorted(dtypes)):
             self._plan(has_library=False)
         form = self._choice.form

@@ -67,7 +67,8 @@ def _transposed_through_scratch(kernel: Kernel, buffers: Buffers) -> Kernel | No
         axes = (k for k, n in enumerate(sweep.box) if n >= WARP and address.stride(k) in (1, -1))
         return next(axes, None) if abs(address.stride(written) or 0) >= WARP else None
 
-    across = {load: axis for load in sweep.loads if (axis := runs_along(load)) is not None}
+    regular = (load for load in sweep.loads if not load.is_irregular)
+    across = {load: axis for load in regular if (axis := runs_along(load)) is not None}
     if not across or sweep.box[written] < WARP:
         return None
     read = next(iter(across.values()))
@@ -100,6 +101,8 @@ def _transposed_through_scratch(kernel: Kernel, buffers: Buffers) -> Kernel | No
 
 
 def _partition(kernel: Kernel, _: int, buffers: Buffers, max_partials: int) -> Kernel:
+    if kernel.ordered:  # a thread for each row
+        return replace(kernel, partition=Partition(THREADS, THREADS))
     first, *others = kernel.sweeps
     is_map = not others and not first.folded and not kernel.is_patch
     if is_map and (tiled := _transposed_through_scratch(kernel, buffers)):
@@ -133,6 +136,7 @@ def target(options: Options, has_library: bool = True) -> Target:
         long_row=16 if options.stress else 4096,
         scratch_bytes=SHARED_BYTES,
         library_product=(512 if options.stress else LIBRARY_PRODUCT) if has_library else 2**63,
+        longest_run=8 if options.stress else THREADS,
         choose_team=lambda _: ENOUGH_BLOCKS,
         partition=functools.partial(_partition, max_partials=5 if options.stress else MAX_PARTIALS),
     )

@@ -60,11 +60,15 @@ def _split(graph: Graph, arguments: Sequence[Parts]) -> Sequence[Parts]:
 
 def _rule(node: Node, inputs: list[Any]) -> Any:
     if node.bodies:
-        types = [_part_types(type) for type in node.types]
+        parts = [_part_types(type) for type in node.types]
         split = map_bodies(node, _flat(inputs), _split_body)
-        split = Node(node.op, split.inputs, split.attrs, tuple(t for each in types for t in each))
+        split = Node(node.op, split.inputs, split.attrs, tuple(t for each in parts for t in each))
         results = iter(prim.results(split))
-        return [tuple(next(results) for _ in each) for each in types]
+        return [tuple(next(results) for _ in each) for each in parts]
+    if node.has_results:  # a call, which takes and gives NumPy's layout
+        types = tuple(map(_packed_type, node.types))
+        call = Node(node.op, list(map(_packed, inputs)), node.attrs, types)
+        return list(map(_unpacked, prim.results(call), node.types))
     if node.op == "result":
         return inputs[0][node.attrs[0]]
     if all(x.dtype.kind != "c" for x in (node, *node.inputs)):

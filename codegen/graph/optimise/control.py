@@ -2,9 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 from codegen.graph import primitives as prim
-from codegen.graph.node import BOOL, INDEX, Graph, Node, Type, map_bodies, rewrite, toposort
+from codegen.graph.node import (
+    BOOL,
+    INDEX,
+    Graph,
+    Node,
+    Type,
+    map_bodies,
+    nested_nodes,
+    rewrite,
+    toposort,
+)
 from codegen.graph.primitives import fresh
 
 
@@ -30,11 +41,12 @@ def carry_predicates(graph: Graph) -> Graph:
 
 
 def _has_checks(node: Node) -> bool:
-    return any(n.op == "check" or _has_checks(n) for body in node.bodies for n in body.nodes())
+    inner = (each for body in node.bodies for each in nested_nodes(body.outputs))
+    return any(each.op in ("check", "effect") for each in inner)
 
 
 def thread_checks(graph: Graph) -> Graph:
-    """Chains all checks on a token, so that no pass drops, hoists or reorders one."""
+    """Chains all checks and effects on a token, so that no pass drops, hoists or reorders one."""
     token, outputs = _threaded(graph, graph.params, prim.constant(True, BOOL))
     return Graph(graph.params, (token, *outputs))
 
@@ -51,6 +63,9 @@ def _threaded(graph: Graph, arguments: Sequence[Node], token: Node) -> tuple[Nod
         if node.op == "check":
             token = prim.check(token, inputs[1], *node.attrs)
             return inputs[0]
+        if node.op == "effect":
+            token = prim.results(node.with_inputs([token, *inputs[1:]]))[0]
+            return token.inputs[0]
         if not _has_checks(node):
             return node.with_inputs(inputs)
         if node.op == "cond":
@@ -74,9 +89,9 @@ def prune_results(graph: Graph) -> Graph:
         if node.op == "result":
             used[node.inputs[0]].append(node.attrs[0])
 
-    def rule(node: Node, inputs: list[Node]) -> Node | dict[int, Node]:
-        if node.op == "result":
-            return inputs[0][node.attrs[0]]  # type: ignore[index,no-any-return]
+    def rule(node: Node, inputs: list[Any]) -> Any:
+        if node.op == "result" and not isinstance(inputs[0], Node):
+            return inputs[0][node.attrs[0]]
         if node.op == "loop":
             return _pruned_loop(node, inputs, used[node])
         if node.op == "cond":

@@ -20,9 +20,9 @@ MAX_PIECES = 8  # of one concatenation, each of which costs a comparison for eve
 def expand(graph: Graph, library_product: int, thin_product: int) -> Graph:
     def rule(node: Node, inputs: list[Node]) -> Node:
         node = map_bodies(node, inputs, lambda body: expand(body, library_product, thin_product))
-        if node.op in ("loop", "cond", "result", "param"):
+        if node.has_results or node.op in ("result", "param"):
             return node
-        if not node.size:
+        if not node.size or node.op == "empty":
             return prim.full(node.shape, 0, node.dtype)
         if node.op == "dot":
             return _product(node, library_product, thin_product)

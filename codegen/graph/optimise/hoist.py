@@ -26,7 +26,7 @@ class _Worth:
         return self._recipes[root] is None
 
     def _recipe(self, node: Node) -> tuple[int, frozenset[Node]] | None:
-        if node.op in ("const", "iota"):
+        if node.op in ("const", "iota", "empty"):
             return 0, frozenset()
         repeats = node.inputs[0].size // max(node.size, 1) if node.op == "reduce" else 1
         is_short = node.op == "reduce" and repeats <= SHORT_REDUCTION
@@ -69,9 +69,11 @@ def _placed(node: Node, is_worth_storing: _Worth) -> Node:
     outputs = [body([*own, *outside]) for body in bodies]
     roots = [output for each in outputs for output in each]
     pinned = _pinned(roots, own, outside, may_hoist=node.op == "loop")
+    # These are read from memory wherever they are computed.
+    tables = {prim.viewed(each.inputs[0]) for each in pinned if each.op == "gather"}
 
     def is_operand(each: Node) -> bool:
-        return each not in pinned and is_worth_storing(each)
+        return each not in pinned and (is_worth_storing(each) or each in tables)
 
     operands = [each for each in toposort(roots, is_operand) if is_operand(each)]
     graphs = iter([Graph.closing([*own, *operands], each) for each in outputs])
@@ -86,14 +88,16 @@ def _pinned(
     for node in toposort(roots, given.__contains__):
         if node in given or node.op == "const":
             continue
-        must_stay = not may_hoist or node.op == "check" or _may_not_return(node)
+        must_stay = not may_hoist or node.op in ("check", "effect") or _may_not_return(node)
         if must_stay or not pinned.isdisjoint(node.inputs):
             pinned.add(node)
     return pinned
 
 
 def _may_not_return(node: Node) -> bool:
+    if node.op == "members":
+        return True
     if node.op == "loop" and (node.attrs[1] or node.inputs[0].op != "const"):
         return True
     inner = (each for body in node.bodies for each in body.nodes())
-    return any(each.op == "check" or _may_not_return(each) for each in inner)
+    return any(each.op in ("check", "effect") or _may_not_return(each) for each in inner)

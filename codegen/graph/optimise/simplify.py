@@ -120,6 +120,11 @@ def _update(node: Node) -> Node:
     return node
 
 
+def _gather(node: Node) -> Node:
+    scalar = _uniform(node.inputs[0])
+    return prim.broadcast(scalar, node.shape) if scalar else node
+
+
 def _loop(node: Node) -> Node | tuple[Node, ...]:
     count = uniform_value(node.inputs[0])
     return node.inputs[1:] if count is not None and count <= 0 else node
@@ -134,6 +139,7 @@ _RULES: dict[str, Callable[[Node], Any]] = {
     **dict.fromkeys(ELEMENTWISE, _elementwise),
     **dict.fromkeys(prim.VIEWS, _view),
     "update": _update,
+    "gather": _gather,
     "check": lambda node: prim.check(node.inputs[0], node.inputs[1], *node.attrs),
     "loop": _loop,
     "cond": _cond,

@@ -17,9 +17,10 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from codegen.backends.cuda.device import DeviceArray, Gemm, Properties
+from codegen.backends.cuda.device import DeviceArray, Gemm, Invocation, Properties
 from codegen.backends.cuda.sim.kernel import Kernel, KernelFault, load
 from codegen.backends.cuda.sim.memory import Allocation, Memory
+from codegen.graph.node import Type
 
 _DLPACK_EXTENSION = 12  # kDLExtDev
 _BLOCKS_PER_MULTIPROCESSOR = 2
@@ -247,14 +248,7 @@ class SimDevice:
         def matrices(index: int, rows: int, columns: int, transposed: bool) -> NDArray[Any]:
             if transposed:
                 return matrices(index, columns, rows, False).swapaxes(1, 2)
-            address, size = (a, b, c)[index], batch * rows * columns * dtype.itemsize
-            if not size:
-                return np.empty((batch, rows, columns), dtype)
-            if address % dtype.itemsize:
-                raise KernelFault(f"gemm: argument {index} is misaligned.")
-            allocation = self._find(address, size, "gemm", index)
-            span = allocation.bytes[address - allocation.address :][:size]
-            return span.view(dtype).reshape(batch, rows, columns)
+            return self._view((a, b, c)[index], Type((batch, rows, columns), dtype), "gemm", index)
 
         with _lock, np.errstate(all="ignore"):
             left = matrices(0, m, k, product.transpose_a)
@@ -264,6 +258,25 @@ class SimDevice:
                 raise KernelFault("gemm: the result overlaps an operand.")
             np.matmul(left, right, out=result)
             self.counters.library_calls += 1
+
+    def call(self, invocation: Invocation, addresses: Sequence[int]) -> None:
+        """NumPy stands for the device's library, and works on its memory where it lies."""
+        name = invocation.routine.name
+        self._refuse_in_capture(f"A library's {name}", NotImplementedError)
+        with _lock:
+            places = enumerate(zip(addresses, invocation.types, strict=True))
+            arrays = [self._view(address, type, name, k) for k, (address, type) in places]
+            self.counters.library_calls += 1
+        invocation.run(np, arrays)
+
+    def _view(self, address: int, type: Type, user: str, index: int) -> NDArray[Any]:
+        if not type.size:
+            return np.empty(*type)
+        if address % type.dtype.itemsize:
+            raise KernelFault(f"{user}: argument {index} is misaligned.")
+        allocation = self._find(address, type.nbytes, user, index)
+        span = allocation.bytes[address - allocation.address :][: type.nbytes]
+        return span.view(type.dtype).reshape(type.shape)
 
     def _run(self, launch: _Launch) -> None:
         name = launch.kernel.name

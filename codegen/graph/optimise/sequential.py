@@ -1,0 +1,79 @@
+"""Reshapes work that must be done in order, so that it suits the machine: running folds, scatters
+whose writes may meet, and library calls that are too small to be worth making.
+"""
+
+import math
+from collections.abc import Sequence
+
+from codegen.graph import primitives as prim
+from codegen.graph import scans
+from codegen.graph.node import INDEX, Graph, Node, Type
+from codegen.graph.optimise.reals import Real, apply, where
+from codegen.graph.resolve import replaced
+from codegen.graph.routine import Sort
+
+BLOCK = 32  # elements of a long running fold that one thread takes
+ENOUGH_THREADS = 1 << 14
+WIDE_ROW = 64  # elements that fill a few vectors
+
+
+def arrange(graph: Graph, longest_run: int | None) -> Graph:
+    """`longest_run` is the most steps that one thread should take alone, if threads are many."""
+
+    def replacement(node: Node) -> Sequence[Node] | None:
+        if node.op == "call":
+            return node.attrs[0].routine.inline(node.inputs, must=False)  # type: ignore[no-any-return]
+        if node.op == "cumulate":
+            return [_cumulate(node.inputs[0], *node.attrs, longest_run=longest_run)]
+        if node.op == "scatter" and longest_run and not node.attrs[2]:
+            count = node.inputs[2].size
+            if count > longest_run and node.inputs[1].size // count < ENOUGH_THREADS:
+                return [_sorted_scatter(node)]
+        return None
+
+    return replaced(graph, replacement)
+
+
+def _cumulate(x: Node, op: str, axis: int, *, longest_run: int | None) -> Node:
+    length = x.shape[axis]
+    if op == "multiply" and x.dtype.kind == "c":  # whose parts cannot be folded apart
+        return scans.by_rows(op, x, axis)
+    if longest_run is None and math.prod(x.shape[axis + 1 :]) >= WIDE_ROW:
+        return scans.by_rows(op, x, axis)
+    if longest_run and length > longest_run and x.size // length < ENOUGH_THREADS:
+        return scans.by_blocks(op, x, axis, min(BLOCK, longest_run))
+    return prim.cumulate(op, x, axis)
+
+
+def _sorted_scatter(node: Node) -> Node:
+    """Sorting brings together the writes that meet, and the last of each run stands for all.
+
+    It needs no atomics, so sums repeat. Indices that a loop does not change are sorted outside it.
+    """
+    (x, values, *given), (axes, fold, _) = node.inputs, node.attrs
+    count = given[0].size
+    indices = [prim.reshape(prim.cast(index, INDEX), (count,)) for index in given]
+    keys = Real(prim.full((count,), 0, INDEX))
+    for index, axis in zip(map(Real, indices), axes, strict=True):
+        is_inside = (index >= 0) & (index < x.shape[axis]) & (keys >= 0)
+        keys = where(is_inside, keys * x.shape[axis] + index, -1)
+    (order,) = prim.call(Sort(gives_order=True), [keys.node], [Type((count,), INDEX)])
+    keys = Real(prim.gather(keys.node, [0], [order]))
+    indices = [prim.gather(index, [0], [order]) for index in indices]
+    values = prim.reshape(values, (count, *prim.other_axes(x.shape, axes)))
+    values = prim.gather(values, [0], [order])
+
+    def shifted(part: slice, at_end: bool) -> Real:
+        pieces = [prim.full((1,), -2, INDEX), prim.slice_axis(keys.node, 0, part)]
+        return Real(prim.concat(pieces[::-1] if at_end else pieces, 0))
+
+    if fold:  # segment j is its whole run if j is the last of that, and otherwise empty
+        is_first = ~keys.equals(shifted(slice(-1), at_end=False))
+        firsts = where(is_first, Real(prim.iota(count)), 0).node
+        starts = scans.by_blocks("maximum", firsts, 0, BLOCK)
+        values = prim.fold_segments(
+            fold, values, prim.concat([starts, prim.full((1,), count, INDEX)], 0)
+        )
+    is_last = apply("not_equal", keys, shifted(slice(1, None), at_end=True))
+    indices[0] = where(is_last, Real(indices[0]), -1).node
+    return prim.scatter(x, axes, indices, values, fold, is_unique=True)
