@@ -198,12 +198,13 @@ def ifftshift(x: Any, axes: Any = None) -> Tensor:
     return _shifted(x, axes, -1)
 
 
-def _spacing(n: int, d: Any) -> Any:
+def _spacing(n: int, d: Any) -> Tensor | float:
     if not isinstance(n, int | np.integer | Tensor):
         raise ValueError(f"n must be an integer, not a {type(n).__name__}.")
     if operator.index(n) < 0:
         raise ValueError(f"n is {n}, but cannot be negative.")
-    return 1.0 / (operator.index(n) * d)
+    spacing: Tensor | float = 1.0 / (operator.index(n) * d)
+    return spacing
 
 
 @public

@@ -1,27 +1,24 @@
-"""Linear algebra, under the names of `numpy.linalg`."""
+"""Norms and condition numbers."""
 
 import math
 from typing import Any
 
+import numpy as np
+
 from lazytensor._language.errors import public
-from lazytensor._language.promotion import as_axes, as_node
+from lazytensor._language.promotion import as_axes
 from lazytensor._language.tensor import Tensor
 from lazytensor._ops import elementwise, reductions
-from lazytensor._ops.products import matmul, vecdot
-from lazytensor._ops.shapes import matrix_transpose
-
-__all__ = ["matmul", "matrix_norm", "matrix_transpose", "norm", "vecdot", "vector_norm"]
-
-
-def _inexact(value: Any) -> Tensor:
-    x = Tensor(as_node(value))
-    return x if x.dtype.kind in "fc" else x.astype("float64")
+from lazytensor._ops.shapes import expand_dims, moveaxis
+from lazytensor.linalg._matrices import as_matrices, as_square, inexact
+from lazytensor.linalg._spectra import svdvals
+from lazytensor.linalg._systems import identity_like, solve_unchecked
 
 
 @public
 def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Tensor:
     """The `ord`-norm of the elements along `axis`."""
-    values = _inexact(x)
+    values = inexact(x)
     if isinstance(ord, str):
         raise ValueError(f"Invalid norm order {ord!r} for vectors.")
     if ord == 2:
@@ -34,13 +31,15 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any
         return reductions.min(moduli, axis, keepdims=keepdims)
     if ord == 0:
         return reductions.sum(moduli != 0, axis, moduli.dtype, keepdims=keepdims)
+    if ord == 1:
+        return reductions.sum(moduli, axis, keepdims=keepdims)
     return reductions.sum(moduli ** float(ord), axis, keepdims=keepdims) ** (1 / float(ord))
 
 
 @public
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Tensor:
     """A vector norm along one axis or a matrix norm along two; by default, the 2-norm of all."""
-    values = _inexact(x)
+    values = inexact(x)
     axes = as_axes(axis, values.ndim)
     if len(axes) == 1 or (ord is None and axis is None):
         return vector_norm(values, axis=axes, keepdims=keepdims, ord=2 if ord is None else ord)
@@ -49,14 +48,38 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> T
     if ord in (None, "fro", "f"):
         return vector_norm(values, axis=axes, keepdims=keepdims)
     if ord in (2, -2, "nuc"):
-        raise NotImplementedError(f"The matrix norm of order {ord!r} is not supported.")
+        singular = svdvals(moveaxis(values, axes, (-2, -1)))
+        result = vector_norm(singular, axis=-1, ord=1 if ord == "nuc" else ord * math.inf)
+        return expand_dims(result, axes) if keepdims else result
     if ord not in (1, -1, math.inf, -math.inf):
         raise ValueError(f"Invalid norm order {ord!r} for matrices.")
     sums = reductions.sum(abs(values), axes[abs(ord) != 1], keepdims=True)
-    return (reductions.max if ord > 0 else reductions.min)(sums, axes, keepdims=keepdims)
+    if ord > 0:
+        return reductions.max(sums, axes, keepdims=keepdims, initial=0)
+    return reductions.min(sums, axes, keepdims=keepdims)
 
 
 @public
 def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Tensor:
     """The norm of the matrices in the last two axes."""
     return norm(x, ord, (-2, -1), keepdims)
+
+
+@public
+def cond(x: Any, p: Any = None) -> Tensor:
+    """The condition number in the norm of order `p`, by default 2. It is infinite if singular."""
+    a = as_matrices(x)
+    if 0 in a.shape[-2:]:
+        raise np.linalg.LinAlgError("An empty matrix has no condition number.")
+    if p in (None, 2, -2):
+        singular = svdvals(a)
+        largest, least = singular[..., 0], singular[..., -1]
+        ratio = least / largest if p == -2 else largest / least
+    else:
+        inverse, ok = solve_unchecked(as_square(a), identity_like(a))
+        is_regular = ok.all(-1)
+        inverse = elementwise.where(is_regular[..., None, None], inverse, 0)
+        ratio = matrix_norm(a, ord=p) * matrix_norm(inverse, ord=p)
+        ratio = elementwise.where(is_regular, ratio, math.nan)
+    is_singular = elementwise.isnan(ratio) & ~elementwise.isnan(a).any((-2, -1))
+    return elementwise.where(is_singular, math.inf, ratio)

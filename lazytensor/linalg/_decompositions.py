@@ -1,0 +1,268 @@
+"""The routines for Cholesky, QR, eigenvalues and singular values, with their derivatives.
+
+The rules follow Giles (2008), "An extended collection of matrix derivative results", and Townsend
+(2016), "Differentiating the singular value decomposition".
+"""
+
+import abc
+import contextlib
+import importlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from codegen.graph import primitives as prim
+from codegen.graph.node import BOOL, Node, Type
+from lazytensor._language.library import Differentiable, Partials, Tensors, call
+from lazytensor._language.tensor import Tensor
+from lazytensor._ops.creation import eye, ones, tril, triu
+from lazytensor._ops.elementwise import where
+from lazytensor._ops.joining import concat, pad
+from lazytensor._ops.shapes import broadcast_to
+from lazytensor.linalg import _inline
+from lazytensor.linalg._elimination import Triangular, cubic_work
+from lazytensor.linalg._libraries import host_linalg, lapack, one_by_one
+from lazytensor.linalg._matrices import adjoint, hermitian_from, on_diagonal, provided
+
+MAX_UNTHREADED = 32  # up to this side, NumPy's LAPACK wakes no threads, and takes a whole stack
+
+
+def _raising(xp: Any) -> contextlib.AbstractContextManager[Any]:
+    """CuPy ignores cuSOLVER's failures unless asked."""
+    if xp is np:
+        return np.errstate(all="ignore")
+    raising: contextlib.AbstractContextManager[Any]
+    raising = importlib.import_module("cupyx").errstate(linalg="raise")
+    return raising
+
+
+class _Decomposition(Differentiable):
+    """Its last result says, for each matrix, whether it succeeded."""
+
+    uses_blas = True
+    failure: ClassVar[str | None] = None
+
+    def __call__(self, a: Tensor) -> list[Tensor]:
+        types = self.types(a._node.type)
+        if not a.size:  # what is left is an identity, or empty
+            return [_identity(type) for type in types]
+        *results, ok = call(self, [a], [*types, Type(a.shape[:-2], BOOL)])
+        return [provided(ok, x, self.failure) for x in results] if self.failure else results
+
+    @abc.abstractmethod
+    def types(self, a: Type) -> list[Type]: ...
+
+    @abc.abstractmethod
+    def by_namespace(self, xp: Any, a: Any) -> Sequence[Any]:
+        """NumPy's or CuPy's results for a stack. It may raise LinAlgError."""
+
+    @abc.abstractmethod
+    def by_scipy(self, a: Any) -> Sequence[Any]:
+        """The same for one matrix, from the LAPACK driver that NumPy uses."""
+
+    @abc.abstractmethod
+    def tangents(self, a: Tensor, results: Tensors, da: Tensor) -> Tensors: ...
+
+    def admits(self, xp: Any, a: Any) -> bool:
+        """Iterative methods may never return from infinities and NaN."""
+        return True
+
+    def run(self, xp: Any, *arrays: Any) -> Sequence[Any]:
+        (a,) = arrays
+        if xp is np and (a.ndim == 2 or max(a.shape[-2:]) > MAX_UNTHREADED):
+            return one_by_one(xp, lambda each: self._flagged(xp, each, with_scipy=True), a)
+        return self._flagged(xp, a, with_scipy=False)
+
+    def reference(self, *arrays: Any) -> Sequence[Any]:
+        return self._flagged(np, arrays[0], with_scipy=False)
+
+    def _flagged(self, xp: Any, a: Any, with_scipy: bool) -> Sequence[Any]:
+        if self.admits(xp, a):
+            with contextlib.suppress(np.linalg.LinAlgError), _raising(xp):
+                results = self.by_scipy(a) if with_scipy else self.by_namespace(xp, a)
+                return *results, xp.ones(a.shape[:-2], bool)
+        if a.ndim > 2:  # find out which ones failed
+            return one_by_one(xp, lambda each: self._flagged(xp, each, with_scipy), a)
+        types = self.types(Type(a.shape, a.dtype))
+        return *(xp.full(shape, np.nan, dtype) for shape, dtype in types), xp.zeros((), bool)
+
+    def work(self, operands: Sequence[Type]) -> float:
+        return 10 * cubic_work(operands[0])
+
+    def jvp(self, operands: Tensors, results: Tensors, tangents: Partials) -> Partials:
+        assert tangents[0] is not None
+        return [*self.tangents(operands[0], results[:-1], tangents[0]), None]
+
+
+def _identity(type: Type) -> Tensor:
+    if not type.size:
+        return ones(*type)
+    return broadcast_to(eye(type.shape[-1], dtype=type.dtype), type.shape).copy()
+
+
+def _over_gaps(x: Tensor, values: Tensor) -> Tensor:
+    """x[i, j] / (values[j] - values[i]), and zero on the diagonal."""
+    gaps = values[..., None, :] - values[..., None]
+    return x * where(on_diagonal(x), 0, 1 / where(on_diagonal(x), 1, gaps))
+
+
+def _completed(basis: Tensor, tangent: Tensor) -> Tensor:
+    """The tangent of a unitary `basis` from that of its first columns; the rest turn least."""
+    if tangent.shape == basis.shape:
+        return tangent
+    first, rest = basis[..., : tangent.shape[-1]], basis[..., tangent.shape[-1] :]
+    return concat([tangent, -first @ (adjoint(tangent) @ rest)], -1)
+
+
+@dataclass(frozen=True)
+class Cholesky(_Decomposition):
+    """The lower factor, from the lower triangle."""
+
+    name = "cholesky"
+    failure = "The matrix is not positive definite."
+
+    def types(self, a: Type) -> list[Type]:
+        return [a]
+
+    def by_namespace(self, xp: Any, a: Any) -> Sequence[Any]:
+        return [xp.linalg.cholesky(a)]
+
+    def by_scipy(self, a: Any) -> Sequence[Any]:
+        upper, status = lapack("potrf", a.dtype)(a.T)
+        if status:
+            raise np.linalg.LinAlgError
+        return [upper.T]
+
+    def inline(self, operands: Sequence[Node], must: bool) -> Sequence[Node] | None:
+        if not _inline.pays(operands[0].shape[-1], must):
+            return None
+        return _inline.nodes(_inline.factor_cholesky(Tensor(operands[0])))
+
+    def work(self, operands: Sequence[Type]) -> float:
+        return cubic_work(operands[0]) / 2
+
+    def tangents(self, a: Tensor, results: Tensors, da: Tensor) -> Tensors:
+        (lower,), solve = results, Triangular(lower=True)
+        inner = solve(lower, adjoint(solve(lower, hermitian_from(da, lower=True))))
+        return [lower @ where(on_diagonal(inner), inner / 2, tril(inner))]
+
+
+@dataclass(frozen=True)
+class QR(_Decomposition):
+    name = "qr"
+    mode: str  # "reduced", "complete" or "r"
+
+    def types(self, a: Type) -> list[Type]:
+        *batch, m, n = a.shape
+        k = m if self.mode == "complete" else min(m, n)
+        q, r = Type((*batch, m, k), a.dtype), Type((*batch, k, n), a.dtype)
+        return [r] if self.mode == "r" else [q, r]
+
+    def by_namespace(self, xp: Any, a: Any) -> Sequence[Any]:
+        results = xp.linalg.qr(a, mode=self.mode)
+        return [results] if self.mode == "r" else list(results)
+
+    def by_scipy(self, a: Any) -> Sequence[Any]:
+        mode = {"reduced": "economic", "complete": "full", "r": "r"}[self.mode]
+        results = host_linalg().qr(a, mode=mode, check_finite=False)
+        return [results[0][: min(a.shape)]] if self.mode == "r" else list(results)
+
+    def tangents(self, a: Tensor, results: Tensors, da: Tensor) -> Tensors:
+        basis, whole = QR("reduced")(a) if self.mode == "r" else results
+        k = min(a.shape[-2:])
+        q, r = basis[..., :k], whole[..., :k, :]
+        scaled = Triangular(lower=False, transposed=True)(r[..., :k], da[..., :k].mT).mT
+        inner = adjoint(q) @ scaled
+        # Qᴴ dQ is skew-Hermitian, and the diagonal of R stays real.
+        half = where(on_diagonal(inner), inner / 2, tril(inner))
+        turn = half - adjoint(half)
+        dr = triu(adjoint(q) @ da - turn @ r)
+        if self.mode == "r":
+            return [dr]
+        widths = [(0, full - part) for full, part in zip(whole.shape, r.shape, strict=True)]
+        return [_completed(basis, scaled + q @ (turn - inner)), pad(dr, widths)]
+
+
+@dataclass(frozen=True)
+class Eigh(_Decomposition):
+    name = "eigh"
+    failure = "The eigenvalues did not converge.\nLook for NaN or infinities in the matrix."
+    lower: bool
+    gives_vectors: bool
+
+    def types(self, a: Type) -> list[Type]:
+        values = Type(a.shape[:-1], prim.real_dtype(a.dtype))
+        return [values, a] if self.gives_vectors else [values]
+
+    def admits(self, xp: Any, a: Any) -> bool:
+        return bool(xp.isfinite(xp.tril(a) if self.lower else xp.triu(a)).all())
+
+    def by_namespace(self, xp: Any, a: Any) -> Sequence[Any]:
+        side = "L" if self.lower else "U"
+        if self.gives_vectors:
+            return list(xp.linalg.eigh(a, UPLO=side))
+        return [xp.linalg.eigvalsh(a, UPLO=side)]
+
+    def by_scipy(self, a: Any) -> Sequence[Any]:
+        options = {"lower": self.lower, "driver": "evd", "check_finite": False}
+        if self.gives_vectors:
+            return list(host_linalg().eigh(a, **options))
+        return [host_linalg().eigvalsh(a, **options)]
+
+    def tangents(self, a: Tensor, results: Tensors, da: Tensor) -> Tensors:
+        values, vectors = results if self.gives_vectors else Eigh(self.lower, True)(a)
+        moved = hermitian_from(da, self.lower) @ vectors
+        d_values = (vectors.conj() * moved).real.sum(-2)
+        if not self.gives_vectors:
+            return [d_values]
+        return [d_values, vectors @ _over_gaps(adjoint(vectors) @ moved, values)]
+
+
+@dataclass(frozen=True)
+class SVD(_Decomposition):
+    name = "svd"
+    failure = "The SVD did not converge.\nLook for NaN or infinities in the matrix."
+    gives_vectors: bool
+    is_full: bool = False
+
+    def types(self, a: Type) -> list[Type]:
+        *batch, m, n = a.shape
+        values = Type((*batch, min(m, n)), prim.real_dtype(a.dtype))
+        left, right = (m, n) if self.is_full else (min(m, n),) * 2
+        u, vh = Type((*batch, m, left), a.dtype), Type((*batch, right, n), a.dtype)
+        return [u, values, vh] if self.gives_vectors else [values]
+
+    def admits(self, xp: Any, a: Any) -> bool:
+        return bool(xp.isfinite(a).all())
+
+    def by_namespace(self, xp: Any, a: Any) -> Sequence[Any]:
+        results = xp.linalg.svd(a, full_matrices=self.is_full, compute_uv=self.gives_vectors)
+        return list(results) if self.gives_vectors else [results]
+
+    def by_scipy(self, a: Any) -> Sequence[Any]:
+        results = host_linalg().svd(a, self.is_full, self.gives_vectors, check_finite=False)
+        return list(results) if self.gives_vectors else [results]
+
+    def tangents(self, a: Tensor, results: Tensors, da: Tensor) -> Tensors:
+        left, s, right = results if self.gives_vectors else SVD(True)(a)
+        (m, n), k = a.shape[-2:], s.shape[-1]
+        u, v = left[..., :k], adjoint(right)[..., :k]
+        moved = da @ v
+        ds = (u.conj() * moved).sum(-2)
+        if not self.gives_vectors:
+            return [ds.real]
+        inner, across, down = adjoint(u) @ moved, s[..., None, :], s[..., None]
+        # Dividing by gaps and by sums apart, no singular value is squared.
+        alike = _over_gaps(inner + adjoint(inner), s) / 2
+        sums = across + down
+        if a.dtype.kind != "c":  # whose diagonal is zero even if a singular value is
+            sums = where(on_diagonal(inner), 1, sums)
+        opposed = (inner - adjoint(inner)) / (2 * sums)
+        du, dv = u @ (alike + opposed), v @ (alike - opposed)
+        if m > n:
+            du = du + (moved - u @ inner) / across
+        if n > m:
+            dv = dv + (adjoint(da) @ u - v @ adjoint(inner)) / across
+        return [_completed(left, du), ds.real, adjoint(_completed(adjoint(right), dv))]
