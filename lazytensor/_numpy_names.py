@@ -3,41 +3,54 @@
 # fmt: off
 # isort: off
 from numpy import (
-    bool, complex64, complex128, e, euler_gamma, finfo, float32, float64, iinfo, inf, int8, int16,
-    int32, int64, intp, nan, newaxis, pi, uint8, uint16, uint32, uint64,
+    bool, complex64, complex128, e, euler_gamma, float32, float64, inf, int8, int16, int32, int64,
+    intp, nan, newaxis, pi, uint8, uint16, uint32, uint64,
 )
 
+from lazytensor._ops.calculus import (
+    convolve, correlate, gradient, interp, polyval, sinc, trapezoid, unwrap,
+)
 from lazytensor._ops.creation import (
-    arange, array, asarray, copy, empty, empty_like, eye, full, full_like, identity, linspace, ones,
-    ones_like, result_type, tril, triu, zeros, zeros_like,
+    arange, array, asarray, ascontiguousarray, copy, empty, empty_like, eye, full, full_like,
+    identity, ones, ones_like, result_type, tri, tril, triu, zeros, zeros_like,
 )
 from lazytensor._ops.einsum import einsum
 from lazytensor._ops.elementwise import (
     abs, absolute, acos, acosh, add, angle, arccos, arccosh, arcsin, arcsinh, arctan, arctan2,
     arctanh, around, asin, asinh, astype, atan, atan2, atanh, bitwise_and, bitwise_invert,
     bitwise_left_shift, bitwise_not, bitwise_or, bitwise_right_shift, bitwise_xor, cbrt, ceil, clip,
-    conj, conjugate, copysign, cos, cosh, deg2rad, degrees, divide, equal, exp, exp2, expm1, fabs,
-    float_power, floor, floor_divide, fmax, fmin, fmod, greater, greater_equal, heaviside, hypot,
-    imag, invert, isclose, isfinite, isinf, isnan, left_shift, less, less_equal, log, log10, log1p,
-    log2, logaddexp, logaddexp2, logical_and, logical_not, logical_or, logical_xor, maximum,
-    minimum, mod, multiply, negative, nextafter, not_equal, positive, pow, power, rad2deg, radians,
-    real, reciprocal, remainder, right_shift, rint, round, sign, signbit, sin, sinh, sqrt, square,
-    subtract, tan, tanh, true_divide, trunc, where,
+    conj, conjugate, copysign, cos, cosh, deg2rad, degrees, divide, divmod, equal, exp, exp2, expm1,
+    fabs, fix, float_power, floor, floor_divide, fmax, fmin, fmod, greater, greater_equal,
+    heaviside, hypot, imag, invert, isclose, iscomplex, isfinite, isinf, isnan, isneginf, isposinf,
+    isreal, left_shift, less, less_equal, log, log10, log1p, log2, logaddexp, logaddexp2,
+    logical_and, logical_not, logical_or, logical_xor, maximum, minimum, mod, modf, multiply,
+    negative, nextafter, not_equal, positive, pow, power, rad2deg, radians, real, reciprocal,
+    remainder, right_shift, rint, round, sign, signbit, sin, sinh, sqrt, square, subtract, tan,
+    tanh, true_divide, trunc, where,
 )
+from lazytensor._ops.grids import geomspace, indices, ix_, linspace, logspace, meshgrid
 from lazytensor._ops.joining import (
-    append, column_stack, concat, concatenate, diff, hstack, pad, repeat, roll, stack, tile, vstack,
+    append, block, column_stack, concat, concatenate, diff, dstack, hstack, repeat, resize, roll,
+    stack, tile, vstack,
 )
-from lazytensor._ops.matrices import cross, diag, diagonal, inner, trace
-from lazytensor._ops.nans import nan_to_num
-from lazytensor._ops.products import dot, matmul, outer, tensordot, vdot, vecdot
+from lazytensor._ops.matrices import cross, diag, diagflat, diagonal, inner, kron, trace, vander
+from lazytensor._ops.nans import (
+    nan_to_num, nanargmax, nanargmin, nancumprod, nancumsum, nanmax, nanmean, nanmin, nanprod,
+    nanstd, nansum, nanvar,
+)
+from lazytensor._ops.padding import pad
+from lazytensor._ops.products import dot, matmul, matvec, outer, tensordot, vdot, vecdot, vecmat
+from lazytensor._ops.quantiles import (
+    median, nanmedian, nanpercentile, nanquantile, percentile, quantile,
+)
 from lazytensor._ops.reductions import (
-    all, allclose, amax, amin, any, argmax, argmin, count_nonzero, max, mean, min, prod, std, sum,
-    var,
+    all, allclose, amax, amin, any, argmax, argmin, array_equal, count_nonzero, max, mean, min,
+    prod, std, sum, var,
 )
 from lazytensor._ops.scans import cumprod, cumsum, cumulative_prod, cumulative_sum
 from lazytensor._ops.shapes import (
-    broadcast_arrays, broadcast_to, expand_dims, flip, matrix_transpose, meshgrid, moveaxis,
-    permute_dims, ravel, reshape, squeeze, swapaxes, transpose, unstack,
+    broadcast_arrays, broadcast_to, expand_dims, flip, fliplr, flipud, matrix_transpose, moveaxis,
+    permute_dims, ravel, reshape, rot90, sliding_window_view, squeeze, swapaxes, transpose, unstack,
 )
 from lazytensor._ops.sorting import (
     argpartition, argsort, digitize, isin, lexsort, partition, searchsorted, sort,
@@ -46,37 +59,58 @@ from lazytensor._ops.special import log_softmax, logsumexp, sigmoid, softmax
 from lazytensor._ops.splitting import (
     array_split, atleast_1d, atleast_2d, atleast_3d, dsplit, hsplit, split, vsplit,
 )
+from lazytensor._ops.standard import (
+    __array_api_version__, __array_namespace_info__, broadcast_shapes, can_cast, finfo, from_dlpack,
+    iinfo, isdtype,
+)
+from lazytensor._ops.statistics import average, bincount, corrcoef, cov, histogram, ptp
 from lazytensor._ops.taking import (
     choose, compress, delete, insert, ravel_multi_index, select, take, take_along_axis,
     unravel_index,
 )
+from lazytensor._ops.unsized import (
+    argwhere, extract, flatnonzero, nonzero, unique, unique_all, unique_counts, unique_inverse,
+    unique_values,
+)
+from lazytensor._ops.writing import copyto, fill_diagonal, put, put_along_axis, putmask
 
 __all__ = [  # noqa: RUF022
-    "abs", "absolute", "acos", "acosh", "add", "all", "allclose", "amax", "amin", "angle", "any",
-    "append", "arange", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh",
-    "argmax", "argmin", "argpartition", "argsort", "around", "array", "array_split", "asarray",
-    "asin", "asinh", "astype", "atan", "atan2", "atanh", "atleast_1d", "atleast_2d", "atleast_3d",
-    "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_not", "bitwise_or",
-    "bitwise_right_shift", "bitwise_xor", "bool", "broadcast_arrays", "broadcast_to", "cbrt",
+    "__array_api_version__", "__array_namespace_info__", "abs", "absolute", "acos", "acosh", "add",
+    "all", "allclose", "amax", "amin", "angle", "any", "append", "arange", "arccos", "arccosh",
+    "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "argmax", "argmin", "argpartition",
+    "argsort", "argwhere", "around", "array", "array_equal", "array_split", "asarray",
+    "ascontiguousarray", "asin", "asinh", "astype", "atan", "atan2", "atanh", "atleast_1d",
+    "atleast_2d", "atleast_3d", "average", "bincount", "bitwise_and", "bitwise_invert",
+    "bitwise_left_shift", "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor",
+    "block", "bool", "broadcast_arrays", "broadcast_shapes", "broadcast_to", "can_cast", "cbrt",
     "ceil", "choose", "clip", "column_stack", "complex128", "complex64", "compress", "concat",
-    "concatenate", "conj", "conjugate", "copy", "copysign", "cos", "cosh", "count_nonzero", "cross",
-    "cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "deg2rad", "degrees", "delete",
-    "diag", "diagonal", "diff", "digitize", "divide", "dot", "dsplit", "e", "einsum", "empty",
-    "empty_like", "equal", "euler_gamma", "exp", "exp2", "expand_dims", "expm1", "eye", "fabs",
-    "finfo", "flip", "float32", "float64", "float_power", "floor", "floor_divide", "fmax", "fmin",
-    "fmod", "full", "full_like", "greater", "greater_equal", "heaviside", "hsplit", "hstack",
-    "hypot", "identity", "iinfo", "imag", "inf", "inner", "insert", "int16", "int32", "int64",
-    "int8", "intp", "invert", "isclose", "isfinite", "isin", "isinf", "isnan", "left_shift", "less",
-    "less_equal", "lexsort", "linspace", "log", "log10", "log1p", "log2", "log_softmax",
-    "logaddexp", "logaddexp2", "logical_and", "logical_not", "logical_or", "logical_xor",
-    "logsumexp", "matmul", "matrix_transpose", "max", "maximum", "mean", "meshgrid", "min",
-    "minimum", "mod", "moveaxis", "multiply", "nan", "nan_to_num", "negative", "newaxis",
-    "nextafter", "not_equal", "ones", "ones_like", "outer", "pad", "partition", "permute_dims",
-    "pi", "positive", "pow", "power", "prod", "rad2deg", "radians", "ravel", "ravel_multi_index",
-    "real", "reciprocal", "remainder", "repeat", "reshape", "result_type", "right_shift", "rint",
-    "roll", "round", "searchsorted", "select", "sigmoid", "sign", "signbit", "sin", "sinh",
-    "softmax", "sort", "split", "sqrt", "square", "squeeze", "stack", "std", "subtract", "sum",
-    "swapaxes", "take", "take_along_axis", "tan", "tanh", "tensordot", "tile", "trace", "transpose",
-    "tril", "triu", "true_divide", "trunc", "uint16", "uint32", "uint64", "uint8", "unravel_index",
-    "unstack", "var", "vdot", "vecdot", "vsplit", "vstack", "where", "zeros", "zeros_like",
+    "concatenate", "conj", "conjugate", "convolve", "copy", "copysign", "copyto", "corrcoef",
+    "correlate", "cos", "cosh", "count_nonzero", "cov", "cross", "cumprod", "cumsum",
+    "cumulative_prod", "cumulative_sum", "deg2rad", "degrees", "delete", "diag", "diagflat",
+    "diagonal", "diff", "digitize", "divide", "divmod", "dot", "dsplit", "dstack", "e", "einsum",
+    "empty", "empty_like", "equal", "euler_gamma", "exp", "exp2", "expand_dims", "expm1", "extract",
+    "eye", "fabs", "fill_diagonal", "finfo", "fix", "flatnonzero", "flip", "fliplr", "flipud",
+    "float32", "float64", "float_power", "floor", "floor_divide", "fmax", "fmin", "fmod",
+    "from_dlpack", "full", "full_like", "geomspace", "gradient", "greater", "greater_equal",
+    "heaviside", "histogram", "hsplit", "hstack", "hypot", "identity", "iinfo", "imag", "indices",
+    "inf", "inner", "insert", "int16", "int32", "int64", "int8", "interp", "intp", "invert",
+    "isclose", "iscomplex", "isdtype", "isfinite", "isin", "isinf", "isnan", "isneginf", "isposinf",
+    "isreal", "ix_", "kron", "left_shift", "less", "less_equal", "lexsort", "linspace", "log",
+    "log10", "log1p", "log2", "log_softmax", "logaddexp", "logaddexp2", "logical_and",
+    "logical_not", "logical_or", "logical_xor", "logspace", "logsumexp", "matmul",
+    "matrix_transpose", "matvec", "max", "maximum", "mean", "median", "meshgrid", "min", "minimum",
+    "mod", "modf", "moveaxis", "multiply", "nan", "nan_to_num", "nanargmax", "nanargmin",
+    "nancumprod", "nancumsum", "nanmax", "nanmean", "nanmedian", "nanmin", "nanpercentile",
+    "nanprod", "nanquantile", "nanstd", "nansum", "nanvar", "negative", "newaxis", "nextafter",
+    "nonzero", "not_equal", "ones", "ones_like", "outer", "pad", "partition", "percentile",
+    "permute_dims", "pi", "polyval", "positive", "pow", "power", "prod", "ptp", "put",
+    "put_along_axis", "putmask", "quantile", "rad2deg", "radians", "ravel", "ravel_multi_index",
+    "real", "reciprocal", "remainder", "repeat", "reshape", "resize", "result_type", "right_shift",
+    "rint", "roll", "rot90", "round", "searchsorted", "select", "sigmoid", "sign", "signbit", "sin",
+    "sinc", "sinh", "sliding_window_view", "softmax", "sort", "split", "sqrt", "square", "squeeze",
+    "stack", "std", "subtract", "sum", "swapaxes", "take", "take_along_axis", "tan", "tanh",
+    "tensordot", "tile", "trace", "transpose", "trapezoid", "tri", "tril", "triu", "true_divide",
+    "trunc", "uint16", "uint32", "uint64", "uint8", "unique", "unique_all", "unique_counts",
+    "unique_inverse", "unique_values", "unravel_index", "unstack", "unwrap", "vander", "var",
+    "vdot", "vecdot", "vecmat", "vsplit", "vstack", "where", "zeros", "zeros_like",
 ]

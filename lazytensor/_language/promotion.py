@@ -9,10 +9,10 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import NDArray
 
 from codegen.graph import primitives as prim
-from codegen.graph.node import INDEX, DType, Node, Shape
+from codegen.graph.node import INDEX, DType, Node, Shape, toposort
 from codegen.graph.origin import user_line
 from lazytensor._language import arrays
-from lazytensor._language.sources import data_node
+from lazytensor._language.sources import State, data_node
 from lazytensor._language.tensor import Tensor
 
 # A Python number stays one until its dtype is known, as it may not fit in 64 bits.
@@ -142,7 +142,10 @@ def known(value: Any, name: str, cure: str) -> NDArray[Any]:
     """Values that decide the shape of the function `name`'s result, so tracing must know them."""
     if not isinstance(value, Tensor) and not holds_tensor(value):
         return arrays.host_array(value)
-    return as_tensor(value)._computed(f"The shape that {name} gives", cure).copy()
+    tensor, user = as_tensor(value), f"The shape that {name} gives"
+    if any(x.op == "input" and isinstance(x.attrs[0], State) for x in toposort([tensor._node])):
+        raise TypeError(f"{user} cannot depend on a shared value, which may change.\n{cure}")
+    return tensor._computed(user, cure).copy()
 
 
 def is_sequence(value: Any) -> bool:

@@ -17,12 +17,25 @@ from lazytensor._language.errors import public
 _BRANCH = "Use lt.cond or lt.where to branch, or lt.while_loop to stop a loop."
 _STATIC = (
     "Shapes, axes and slice bounds are fixed when a function is traced: name the argument in "
-    "lt.jit(..., static=...), or use lt.fori_loop and lt.dynamic_slice."
+    "lt.jit(..., static=...), or use lt.fori_loop and `t[i : i + n]`."
 )
+_TABLE = "To index a list or a NumPy array, write lt.asarray(array)[i]."
+_ASSIGN = "To assign into an array, make it with lt.zeros or lt.asarray."
 _LAZY = (
-    "Use the lt function of the same name, lt.stack for a list, .astype for a cast, lt.zeros to "
-    "assign into, and lt.asarray(array)[i] to index a NumPy array."
+    "Use the lt function of the same name, such as lt.array([a, b]), or .astype for a cast. "
+    f"{_ASSIGN} {_TABLE}"
 )
+
+API_VERSIONS = "2021.12", "2022.12", "2023.12", "2024.12"
+DEVICE = "deferred"  # a tensor is nowhere until a back end computes it
+
+
+def check_device(device: Any) -> None:
+    if device not in (None, DEVICE):
+        raise ValueError(
+            f"A tensor cannot be placed on the device {device!r}; its only one is {DEVICE!r}.\n"
+            "Choose where it is computed with `backend=`, or upload data with lt.to_device."
+        )
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[..., Tensor]:
@@ -133,6 +146,18 @@ class Tensor:
         return self._value.type.nbytes
 
     @property
+    def device(self) -> str:
+        return DEVICE
+
+    @property
+    def flat(self) -> lt._ops.writing.Flat:
+        return lt._ops.writing.Flat(self)
+
+    @flat.setter
+    def flat(self, value: Any) -> None:
+        self.flat[:] = value
+
+    @property
     def T(self) -> Tensor:
         return lt.transpose(self)
 
@@ -195,6 +220,25 @@ class Tensor:
     diagonal, trace, take, choose = map(_method, ("diagonal", "trace", "take", "choose"))
     cumsum, cumprod, searchsorted = map(_method, ("cumsum", "cumprod", "searchsorted"))
     argsort, argpartition = map(_method, ("argsort", "argpartition"))
+    nonzero, put = map(_method, ("nonzero", "put"))
+
+    @public
+    def sort(self, axis: int = -1, *args: Any, **options: Any) -> None:
+        self[...] = lt.sort(self, axis, *args, **options)
+
+    @public
+    def partition(self, kth: Any, axis: int = -1, *args: Any, **options: Any) -> None:
+        self[...] = lt.partition(self, kth, axis, *args, **options)
+
+    def compress(self, condition: Any, *args: Any, **options: Any) -> Tensor:
+        return lt.compress(condition, self, *args, **options)
+
+    @public
+    def to_device(self, device: Any, /, *, stream: None = None) -> Tensor:
+        check_device(device)
+        if stream is not None:
+            raise ValueError("A tensor has no stream.")
+        return self
 
     def __round__(self, ndigits: int | None = None) -> Tensor:
         return lt.round(self).astype(int) if ndigits is None else lt.round(self, ndigits)
@@ -256,6 +300,16 @@ class Tensor:
         return (self[k] for k in range(len(self)))
 
     @public
+    def __contains__(self, value: Any) -> bool:
+        return bool(lt.any(self == value))
+
+    @public
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        if api_version not in (None, *API_VERSIONS):
+            raise ValueError(f"Version {api_version!r} of the array API is not supported.")
+        return lt
+
+    @public
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         return lt._ops.dispatch.ufunc(ufunc, method, inputs, options)
 
@@ -271,30 +325,41 @@ class Tensor:
         return np.array(self._computed("Conversion to a NumPy array", _LAZY), dtype)
 
     @public
+    def __dlpack__(self, /, *, copy: bool | None = None, **options: Any) -> Any:
+        if copy is False:
+            raise BufferError("A tensor has no memory to share.\nAllow a copy.")
+        return self.__array__().__dlpack__(copy=copy, **options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return 1, 0  # the host, where an exported value is
+
+    @public
     def __bool__(self) -> bool:
         cure = f"{_BRANCH} For an argument, see lt.jit(..., static=...)."
         return bool(self._computed("`if` (like `while`, `and`, `or`, `min` and `max`)", cure))
 
     @public
     def __index__(self) -> int:
-        return self._computed("A shape, an axis or a Python index", _STATIC).__index__()
+        return self._computed(
+            "A shape, an axis or a Python index", f"{_STATIC} {_TABLE}"
+        ).__index__()
 
     @public
     def __int__(self) -> int:
-        return int(self._computed("`int`", f"Use .astype(int) to stay lazy. {_STATIC}"))
+        return int(self._computed("`int`", f"Use .astype(int) to stay lazy. {_ASSIGN} {_STATIC}"))
 
     @public
     def __float__(self) -> float:
-        cure = "Use lt's functions rather than math's, and lt.zeros to assign into."
+        cure = f"Use lt's functions rather than math's, such as lt.sqrt. {_ASSIGN}"
         return float(self._computed("`float`", cure))
 
     @public
     def __complex__(self) -> complex:
-        return complex(self._computed("`complex`", "Write `x + 1j * y` to stay lazy."))
+        return complex(self._computed("`complex`", f"Write `x + 1j * y` to stay lazy. {_ASSIGN}"))
 
     @public
-    def item(self) -> Any:
-        return self._computed("`.item()`", "Keep the value as a 0-d tensor.").item()
+    def item(self, *index: Any) -> Any:
+        return self._computed("`.item()`", "Keep the value as a 0-d tensor.").item(*index)
 
     @public
     def tolist(self) -> Any:

@@ -12,7 +12,7 @@ from lazytensor._language import arrays, promotion
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_operand, as_shape, as_tensor, convert
 from lazytensor._language.sources import Named, data_node
-from lazytensor._language.tensor import Tensor
+from lazytensor._language.tensor import Tensor, check_device
 from lazytensor._ops.elementwise import astype, where
 
 
@@ -28,8 +28,11 @@ def tensor(name: str, shape: Any, dtype: Any = "float64") -> Tensor:
 
 
 @public
-def asarray(data: Any, dtype: Any = None, copy: bool | None = None) -> Tensor:
+def asarray(
+    data: Any, dtype: Any = None, copy: bool | None = None, *, device: Any = None
+) -> Tensor:
     """A tensor over a snapshot of `data`. With `copy=False` it reads `data` when it is computed."""
+    check_device(device)
     dtype = None if dtype is None else arrays.check_dtype(dtype)
     if isinstance(data, Tensor) and not copy:
         if not data._scalar and (dtype is None or dtype == data.dtype):
@@ -56,9 +59,16 @@ def asarray(data: Any, dtype: Any = None, copy: bool | None = None) -> Tensor:
 
 
 @public
-def array(object: Any, dtype: Any = None) -> Tensor:
+def array(object: Any, dtype: Any = None, *, copy: bool | None = True, ndmin: int = 0) -> Tensor:
     """A new tensor with the contents of an array, or of nested lists that may hold tensors."""
-    return asarray(object, dtype, copy=True)
+    x = asarray(object, dtype, copy)
+    return x[(None,) * (ndmin - x.ndim)] if ndmin > x.ndim else x
+
+
+@public
+def ascontiguousarray(a: Any, dtype: Any = None) -> Tensor:
+    """`lt.asarray` with one or more axes. The compiler chooses layouts."""
+    return array(a, dtype, copy=None, ndmin=1)
 
 
 @public
@@ -79,31 +89,45 @@ def copy(a: Any, order: str = "K") -> Tensor:
 
 
 @public
-def full(shape: Any, fill_value: Any, dtype: Any = None) -> Tensor:
+def full(
+    shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Any = None
+) -> Tensor:
     """A tensor filled with `fill_value`."""
+    check_device(device)
     dtype = as_tensor(fill_value).dtype if dtype is None else arrays.check_dtype(dtype)
     value = convert(as_operand(fill_value), dtype)
-    return Tensor(promotion.broadcast_into(value, as_shape(shape)), is_array=True)
+    result = Tensor(promotion.broadcast_into(value, as_shape(shape)), is_array=True)
+    return result if order == "C" else copy(result, order)
 
 
 @public
-def zeros(shape: Any, dtype: Any = None) -> Tensor:
+def zeros(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Tensor:
     """A tensor of zeros."""
-    return full(shape, 0.0, dtype)
+    return full(shape, 0.0, dtype, order, device=device)
 
 
 @public
-def ones(shape: Any, dtype: Any = None) -> Tensor:
+def ones(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Tensor:
     """A tensor of ones."""
-    return full(shape, 1.0, dtype)
+    return full(shape, 1.0, dtype, order, device=device)
 
 
 @public
-def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Tensor:
+def full_like(
+    a: Any,
+    fill_value: Any,
+    dtype: Any = None,
+    order: str = "K",
+    *,
+    shape: Any = None,
+    device: Any = None,
+) -> Tensor:
     """`lt.full` with the shape and dtype of `a`."""
     model = a if isinstance(a, np.ndarray) else as_tensor(a)
     dtype = model.dtype if dtype is None else dtype
-    result = full(model.shape if shape is None else shape, fill_value, dtype)
+    result = full(model.shape if shape is None else shape, fill_value, dtype, device=device)
+    if order not in ("K", "A"):
+        return copy(result, order)
     # NumPy lays it out like the model.
     if isinstance(model, Tensor):
         result._first = model._first if model._root is None else model._value
@@ -113,15 +137,19 @@ def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) 
 
 
 @public
-def zeros_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Tensor:
+def zeros_like(
+    a: Any, dtype: Any = None, order: str = "K", *, shape: Any = None, device: Any = None
+) -> Tensor:
     """Zeros with the shape and dtype of `a`."""
-    return full_like(a, 0, dtype, shape=shape)
+    return full_like(a, 0, dtype, order, shape=shape, device=device)
 
 
 @public
-def ones_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Tensor:
+def ones_like(
+    a: Any, dtype: Any = None, order: str = "K", *, shape: Any = None, device: Any = None
+) -> Tensor:
     """Ones with the shape and dtype of `a`."""
-    return full_like(a, 1, dtype, shape=shape)
+    return full_like(a, 1, dtype, order, shape=shape, device=device)
 
 
 empty, empty_like = zeros, zeros_like
@@ -136,8 +164,11 @@ def _fixed(value: Any) -> Any:
 
 
 @public
-def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Tensor:
+def arange(
+    start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None
+) -> Tensor:
     """Evenly spaced values in [start, stop)."""
+    check_device(device)
     start, stop, step = map(_fixed, (0, start, step) if stop is None else (start, stop, step))
     if dtype is None:
         dtype = np.result_type(np.int64, *(np.asarray(x).dtype for x in (start, stop, step)))
@@ -153,32 +184,24 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Te
         return counter if (first, second) == (0, 1) else first + counter * (second - first)
 
 
-@public
-def linspace(
-    start: Any, stop: Any, num: int = 50, endpoint: bool = True, *, dtype: Any = None
-) -> Tensor:
-    """`num` evenly spaced values, whose ends may be run-time values."""
-    (num,) = as_shape(num)
-    working = promotion.common_dtype(as_operand(start), as_operand(stop), 1.0)
-    first, last = asarray(start, working), asarray(stop, working)
-    span = last - first
-    counter = arange(num).reshape(num, *[1] * span.ndim)
-    values = astype(counter, working) * (span / max(num - bool(endpoint), 1)) + first
-    if endpoint and num > 1:
-        values = where(counter == num - 1, last, values)
-    if dtype is not None and np.dtype(dtype).kind in "iu":
-        values = values // 1
-    return values if dtype is None else astype(values, dtype)
-
-
 def _diagonal_number(rows: int, columns: int) -> Tensor:
     return arange(columns) - arange(rows)[:, None]
 
 
 @public
-def eye(N: int, M: int | None = None, k: Any = 0, dtype: Any = float) -> Tensor:
+def eye(
+    N: int, M: int | None = None, k: Any = 0, dtype: Any = float, *, device: Any = None
+) -> Tensor:
     """Ones on the `k`th diagonal, and zeros elsewhere."""
-    return astype(_diagonal_number(*as_shape((N, N if M is None else M))) == k, dtype)
+    return astype(
+        _diagonal_number(*as_shape((N, N if M is None else M))) == k, dtype, device=device
+    )
+
+
+@public
+def tri(N: int, M: int | None = None, k: Any = 0, dtype: Any = float) -> Tensor:
+    """Ones on and below the `k`th diagonal, and zeros above it."""
+    return astype(_diagonal_number(*as_shape((N, N if M is None else M))) <= k, dtype)
 
 
 @public

@@ -1,50 +1,59 @@
-"""Keeps calls of NumPy's own functions on tensors lazy."""
+"""Keeps calls of NumPy's own functions, and of some of SciPy's ufuncs, on tensors lazy."""
 
+import importlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 import lazytensor as lt
-from lazytensor._language.promotion import as_tensor
-from lazytensor._ops import elementwise
+from lazytensor._language.tensor import Tensor
+from lazytensor._ops import special, ufunc_methods
+from lazytensor._ops.outputs import public_with_out
+from lazytensor._ops.ufunc import Ufunc
 
-_REDUCTIONS = {
-    "add": "sum",
-    "multiply": "prod",
-    "maximum": "max",
-    "minimum": "min",
-    "logical_and": "all",
-    "logical_or": "any",
+_MODULES = {
+    "numpy": "lazytensor",
+    "numpy.fft": "lazytensor.fft",
+    "numpy.lib.stride_tricks": "lazytensor",
+    "numpy.linalg": "lazytensor.linalg",
 }
 # These look only at shapes and dtypes.
-_INSPECTORS = np.shape, np.ndim, np.size, np.iscomplexobj, np.isrealobj
+_INSPECTORS = {np.shape, np.ndim, np.size, np.iscomplexobj, np.isrealobj, np.common_type}
+_INSPECTORS |= {np.diag_indices_from, np.tril_indices_from, np.triu_indices_from, np.einsum_path}
+
+
+def _unsupported(name: str) -> NotImplementedError:
+    return NotImplementedError(
+        f"{name} is not supported on tensors.\nlt.callback calls it from a compiled function. "
+        "Outside a trace, np.asarray(t) computes a tensor for it to use."
+    )
 
 
 def ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
     name = ufunc.__name__
-    if method == "outer" and not options and not ufunc.signature:
-        a, b = map(as_tensor, inputs)
-        return ufunc(a.reshape(a.shape + (1,) * b.ndim), lt.asarray(b))
-    if method == "__call__":
-        if name == "vecdot":
-            return lt.vecdot(*inputs, **options)
-        if name == "divmod" and not options:
-            return lt.floor_divide(*inputs), lt.remainder(*inputs)
-        return elementwise.Ufunc(ufunc)(*inputs, **options)
-    if method == "reduce" and name in _REDUCTIONS:
-        return getattr(lt, _REDUCTIONS[name])(*inputs, **{"axis": 0, **options})
-    raise NotImplementedError(f"np.{name}.{method} is not supported on tensors.")
+    if len(options.get("out", ())) == 1:
+        options = options | {"out": options["out"][0]}
+    is_numpys = ufunc is getattr(np, name, None)
+    call = getattr(lt, name, None) if is_numpys else special.SCIPY_UFUNCS.get(name)
+    if is_numpys and isinstance(call, Ufunc) and hasattr(call, method):
+        return getattr(call, method)(*inputs, **options)
+    if call and method == "__call__":
+        return (call if is_numpys else public_with_out(call))(*inputs, **options)
+    if call and method == "outer" and not ufunc.signature:
+        return ufunc_methods.outer(call, *inputs, **options)
+    raise _unsupported(name if method == "__call__" else f"{name}.{method}")
+
+
+def _model(value: Any) -> Any:
+    is_tensor = isinstance(value, Tensor)
+    return np.broadcast_to(np.zeros((), value.dtype), value.shape) if is_tensor else value
 
 
 def function(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if function in _INSPECTORS:
-        model = np.broadcast_to(np.zeros((), args[0].dtype), args[0].shape)
-        return function(model, *args[1:], **kwargs)
-    module = {"numpy": lt, "numpy.linalg": lt.linalg}.get(function.__module__)
-    if module is None or function.__name__ not in module.__all__:
-        raise NotImplementedError(
-            f"{function.__module__}.{function.__name__} is not supported on tensors.\n"
-            "Outside a trace, np.asarray(t) computes a tensor for NumPy to use."
-        )
-    return getattr(module, function.__name__)(*args, **kwargs)
+        return function(*map(_model, args), **{key: _model(x) for key, x in kwargs.items()})
+    ours, name = _MODULES.get(function.__module__), function.__name__
+    if ours is None or name not in (module := importlib.import_module(ours)).__all__:
+        raise _unsupported(f"{function.__module__}.{name}")
+    return getattr(module, name)(*args, **kwargs)

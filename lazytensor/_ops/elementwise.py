@@ -5,42 +5,16 @@ from typing import Any
 
 import numpy as np
 
+import lazytensor as lt  # `nonzero` is looked up on use, as it needs this module
 from codegen.graph import primitives as prim
 from codegen.graph.node import BOOL, Node
 from lazytensor._language import arrays, promotion
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_operand, as_tensor, convert
-from lazytensor._language.tensor import Tensor
+from lazytensor._language.tensor import Tensor, check_device
 from lazytensor._language.views import View
-from lazytensor._ops import ufuncs
-
-
-class Ufunc:
-    """A NumPy ufunc, for tensors."""
-
-    def __init__(self, ufunc: np.ufunc) -> None:
-        self._ufunc = ufunc
-        self.__name__, self.__doc__ = ufunc.__name__, f"`np.{ufunc.__name__}`, deferred."
-
-    @public
-    def __call__(self, *args: Any, out: Any = None, dtype: Any = None, **unknown: Any) -> Tensor:
-        if unknown:
-            raise TypeError(
-                f"{self.__name__}() got an unexpected keyword argument {min(unknown)!r}"
-            )
-        count = self._ufunc.nin
-        if len(args) == count + 1 and out is None:
-            args, out = args[:-1], args[-1]
-        if len(args) != count:
-            raise TypeError(f"{self.__name__}() takes {count} operand(s), not {len(args)}.")
-        result = ufuncs.apply(self._ufunc, *args, dtype=dtype)
-        if out is None:
-            return Tensor(result)
-        return ufuncs.write_result(self.__name__, result, out[0] if type(out) is tuple else out)
-
-    def __repr__(self) -> str:
-        return f"<lazytensor ufunc {self.__name__!r}>"
-
+from lazytensor._ops.outputs import public_with_out
+from lazytensor._ops.ufunc import Ufunc
 
 add = Ufunc(np.add)
 subtract = Ufunc(np.subtract)
@@ -120,8 +94,12 @@ conjugate = conj = Ufunc(np.conjugate)
 
 
 @public
-def where(condition: Any, x: Any, y: Any, /) -> Tensor:
-    """`x` where `condition` holds, and `y` elsewhere."""
+def where(condition: Any, x: Any = None, y: Any = None, /) -> Tensor:
+    """`x` where `condition` holds, and `y` elsewhere. Without them, it is `lt.nonzero`."""
+    if x is None and y is None:
+        return lt.nonzero(condition)  # type: ignore[no-any-return]
+    if x is None or y is None:
+        raise ValueError("where needs both `x` and `y`, or neither.")
     choices = as_operand(x), as_operand(y)
     dtype = promotion.common_dtype(*choices)
     nodes = [convert(as_operand(condition), BOOL), *(convert(each, dtype) for each in choices)]
@@ -129,15 +107,20 @@ def where(condition: Any, x: Any, y: Any, /) -> Tensor:
 
 
 @public
-def astype(x: Any, /, dtype: Any, *, copy: bool = True) -> Tensor:
+def astype(
+    x: Any, /, dtype: Any, *, casting: Any = "unsafe", copy: bool = True, device: Any = None
+) -> Tensor:
     """`x` converted to `dtype`. Floats are truncated; complex values keep their real part."""
     tensor, dtype = as_tensor(x), arrays.check_dtype(dtype)
+    check_device(device)
+    if not np.can_cast(tensor.dtype, dtype, casting):
+        raise TypeError(f"Cannot cast {tensor.dtype} to {dtype} by the rule {casting!r}.")
     if not copy and tensor.dtype == dtype and not tensor._weak:
         return tensor
     return Tensor(convert(Tensor(tensor._node), dtype), is_array=not tensor._scalar)
 
 
-@public
+@public_with_out
 def clip(
     a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
 ) -> Tensor:
@@ -155,14 +138,12 @@ def clip(
     return result
 
 
-@public
+@public_with_out
 def round(a: Any, decimals: int = 0) -> Tensor:
     """`a` rounded to `decimals` places, with ties to even."""
     x, decimals = Tensor(promotion.as_node(a)), operator.index(decimals)
     if x.dtype.kind == "c" and decimals:
-        return Tensor(
-            prim.elementwise("complex", *(round(p, decimals)._node for p in (x.real, x.imag)))
-        )
+        return from_parts(round(x.real, decimals), round(x.imag, decimals))
     if x.dtype.kind in "iu" and decimals >= 0:
         return x
     if not decimals:
@@ -172,6 +153,49 @@ def round(a: Any, decimals: int = 0) -> Tensor:
 
 
 around = round
+
+
+@public_with_out
+def fix(x: Any) -> Tensor:
+    """`x` rounded towards zero."""
+    return trunc(x)
+
+
+@public
+def divmod(x1: Any, x2: Any, /) -> tuple[Tensor, Tensor]:
+    """`x1 // x2` and `x1 % x2`."""
+    return floor_divide(x1, x2), remainder(x1, x2)
+
+
+@public
+def modf(x: Any, /) -> tuple[Tensor, Tensor]:
+    """The fractional and the whole part, both with the sign of `x`."""
+    whole = trunc(copysign(x, x))  # which makes integers floats
+    return copysign(where(isinf(whole), 0, subtract(x, whole)), whole), whole
+
+
+@public_with_out
+def isposinf(x: Any) -> Tensor:
+    """Whether `x` is infinite and positive."""
+    return isinf(x) & ~signbit(x)
+
+
+@public_with_out
+def isneginf(x: Any) -> Tensor:
+    """Whether `x` is infinite and negative."""
+    return isinf(x) & signbit(x)
+
+
+@public
+def isreal(x: Any) -> Tensor:
+    """Whether the imaginary part is zero."""
+    return equal(imag(x), 0)
+
+
+@public
+def iscomplex(x: Any) -> Tensor:
+    """Whether the imaginary part is not zero."""
+    return not_equal(imag(x), 0)
 
 
 def from_parts(real: Tensor, imag: Tensor) -> Tensor:

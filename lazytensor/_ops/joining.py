@@ -8,15 +8,21 @@ from typing import Any
 import numpy as np
 
 from codegen.graph import primitives as prim
-from codegen.graph.node import Node
+from codegen.graph.node import INDEX, Node
 from lazytensor._language import promotion
 from lazytensor._language.arrays import check_dtype
 from lazytensor._language.errors import public
-from lazytensor._language.promotion import as_axis, as_integers, as_node, as_operand, convert
+from lazytensor._language.promotion import as_axis, as_integers, as_node, as_operand
 from lazytensor._language.tensor import Tensor
+from lazytensor._ops.outputs import public_with_out
+from lazytensor._ops.padding import pad as pad
+from lazytensor._ops.scans import along
+from lazytensor._ops.shapes import repeated
+from lazytensor._ops.splitting import atleast_3d
+from lazytensor._ops.taking import take
 
 
-@public
+@public_with_out
 def concat(arrays: Iterable[Any], /, axis: int | None = 0, *, dtype: Any = None) -> Tensor:
     """The arrays joined along an existing axis."""
     pieces = [as_node(piece) for piece in arrays]
@@ -39,10 +45,11 @@ def concat(arrays: Iterable[Any], /, axis: int | None = 0, *, dtype: Any = None)
 concatenate = concat
 
 
-@public
-def stack(arrays: Iterable[Any], axis: int = 0) -> Tensor:
+@public_with_out
+def stack(arrays: Iterable[Any], axis: int = 0, *, dtype: Any = None) -> Tensor:
     """The arrays joined along a new axis."""
-    return Tensor(promotion.stacked([as_node(piece) for piece in arrays], axis))
+    result = Tensor(promotion.stacked([as_node(piece) for piece in arrays], axis))
+    return result if dtype is None else result.astype(dtype, casting="same_kind")
 
 
 def _with_rank(value: Any, rank: int) -> Tensor:
@@ -51,16 +58,47 @@ def _with_rank(value: Any, rank: int) -> Tensor:
 
 
 @public
-def vstack(tup: Iterable[Any]) -> Tensor:
+def vstack(tup: Iterable[Any], *, dtype: Any = None) -> Tensor:
     """The arrays joined as rows."""
-    return concat([_with_rank(piece, 2) for piece in tup])
+    return concat([_with_rank(piece, 2) for piece in tup], dtype=dtype)
 
 
 @public
-def hstack(tup: Iterable[Any]) -> Tensor:
+def hstack(tup: Iterable[Any], *, dtype: Any = None) -> Tensor:
     """The arrays joined as columns, or end to end if they are vectors."""
     pieces = [_with_rank(piece, 1) for piece in tup]
-    return concat(pieces, axis=int(any(piece.ndim > 1 for piece in pieces)))
+    return concat(pieces, axis=int(any(piece.ndim > 1 for piece in pieces)), dtype=dtype)
+
+
+@public
+def dstack(tup: Iterable[Any]) -> Tensor:
+    """The arrays joined along the third axis."""
+    return concat([atleast_3d(piece) for piece in tup], axis=2)
+
+
+@public
+def block(arrays: Any) -> Tensor:
+    """An array from nested lists of blocks, of which the innermost join along the last axis."""
+
+    def leaves(item: Any, depth: int) -> list[tuple[int, int]]:
+        if isinstance(item, tuple):
+            raise TypeError("block arranges lists, not tuples.")
+        if not isinstance(item, list):
+            return [(depth, len(as_node(item).shape))]
+        if not item:
+            raise ValueError("block cannot arrange an empty list.")
+        return [leaf for each in item for leaf in leaves(each, depth + 1)]
+
+    depths, ranks = zip(*leaves(arrays, 0), strict=True)
+    if len(set(depths)) > 1:
+        raise ValueError("The blocks must all be nested equally deep.")
+
+    def joined(item: Any, depth: int) -> Tensor:
+        if not depth:
+            return _with_rank(item, max(depths[0], *ranks))
+        return concat([joined(each, depth - 1) for each in item], -depth)
+
+    return joined(arrays, depths[0])
 
 
 @public
@@ -83,25 +121,23 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Tensor:
     if axis is None:
         flat = roll(Tensor(prim.reshape(x, (x.size,))), shift, 0)
         return Tensor(prim.reshape(flat._node, x.shape))
-    totals = [0] * len(x.shape)
-    for amount, each in zip(
-        *np.broadcast_arrays(as_integers(shift), as_integers(axis)), strict=True
-    ):
-        totals[as_axis(each, len(x.shape))] += int(amount)
-    for k, (n, total) in enumerate(zip(x.shape, totals, strict=True)):
-        if cut := -total % max(n, 1):
-            x = prim.concat(
-                [prim.slice_axis(x, k, slice(cut, n)), prim.slice_axis(x, k, slice(cut))], k
-            )
+    amounts = list(shift) if promotion.is_sequence(shift) else [shift]
+    for which, each in np.broadcast(range(len(amounts)), as_integers(axis)):
+        x = _rolled(x, as_axis(each, len(x.shape)), as_operand(amounts[which]))
     return Tensor(x, is_array=True)
 
 
-def _repeated(x: Node, axis: int, count: int, *, whole: bool) -> Node:
-    """`x` with all of `axis`, or else each element of it, taken `count` times."""
-    before, n, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    pair, grown = ((1, n), (count, n)) if whole else ((n, 1), (n, count))
-    spread = prim.broadcast(prim.reshape(x, (*before, *pair, *after)), (*before, *grown, *after))
-    return prim.reshape(spread, promotion.as_shape((*before, n * count, *after)))
+def _rolled(x: Node, axis: int, amount: Any) -> Node:
+    n = max(x.shape[axis], 1)
+    if not isinstance(amount, Tensor):
+        cut = -operator.index(amount) % n
+        parts = slice(cut, None), slice(cut)
+        return prim.concat([prim.slice_axis(x, axis, part) for part in parts], axis)
+    if amount.ndim or amount.dtype.kind not in "iu":
+        raise TypeError(f"A shift must be an integer, not {amount._node.type}.")
+    start, zero = (-amount.astype(INDEX) % n)._node, prim.constant(0, INDEX)
+    starts = [start if k == axis else zero for k in range(len(x.shape))]
+    return prim.dynamic_slice(prim.concat([x, x], axis), starts, x.shape)
 
 
 @public
@@ -110,17 +146,33 @@ def tile(A: Any, reps: Any) -> Tensor:
     counts = promotion.as_shape(reps)
     x = _with_rank(A, len(counts))._node
     for axis, count in enumerate(counts, len(x.shape) - len(counts)):
-        x = _repeated(x, axis, count, whole=True) if count != 1 else x
+        x = repeated(x, axis, count, whole=True) if count != 1 else x
     return Tensor(x)
 
 
 @public
-def repeat(a: Any, repeats: int, axis: int | None = None) -> Tensor:
-    """`a` with each element along `axis` taken `repeats` times."""
-    x = as_node(a)
-    x, axis = (prim.reshape(x, (x.size,)), 0) if axis is None else (x, axis)
-    (count,) = promotion.as_shape(operator.index(repeats))
-    return Tensor(_repeated(x, as_axis(axis, len(x.shape)), count, whole=False))
+def repeat(a: Any, repeats: Any, axis: int | None = None) -> Tensor:
+    """`a` with each element along `axis` taken `repeats` times, which tracing must know."""
+    x, axis = along(a, axis)
+    cure = "Name the counts in lt.jit(..., static=...), or use lt.take with positions."
+    counts = promotion.known(repeats, "repeat", cure)
+    if counts.size and counts.dtype.kind not in "biu":
+        raise TypeError(f"The counts of repeat must be integers, not {counts.dtype}.")
+    if counts.size != 1 or counts.ndim > 1:
+        return take(Tensor(x), np.repeat(np.arange(x.shape[axis]), counts.astype(INDEX)), axis)
+    (count,) = promotion.as_shape(counts.item())
+    return Tensor(repeated(x, axis, count, whole=False))
+
+
+@public
+def resize(a: Any, new_shape: Any) -> Tensor:
+    """The elements of `a`, repeated or cut short to fill another shape."""
+    (x, _), shape = along(a, None), promotion.as_shape(new_shape)
+    if not x.size:
+        return Tensor(prim.full(shape, 0, x.dtype), is_array=True)
+    size = math.prod(shape)
+    x = prim.slice_axis(repeated(x, 0, -(-size // x.size), whole=True), 0, slice(size))
+    return Tensor(prim.reshape(x, shape), is_array=True)
 
 
 @public
@@ -139,56 +191,4 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
     for _ in range(n):
         later, earlier = (prim.slice_axis(x, axis, part) for part in (slice(1, None), slice(-1)))
         x = prim.elementwise("not_equal" if x.dtype.kind == "b" else "subtract", later, earlier)
-    return Tensor(x)
-
-
-def _per_side(values: Any, rank: int) -> list[list[Any]]:
-    """A value for each end of each axis, from one value, one pair or a pair for each axis."""
-
-    def items(value: Any) -> list[Any]:
-        return list(value) if promotion.is_sequence(value) else [value]
-
-    pairs = [items(entry) for entry in items(values)]
-    if not any(map(promotion.is_sequence, items(values))):
-        pairs = [items(values)]
-    if len(pairs) not in (1, rank) or any(len(pair) not in (1, 2) for pair in pairs):
-        raise ValueError(f"pad needs one value, one pair, or a pair for each of {rank} axes.")
-    return [(pair * 2)[:2] for pair in pairs] * (rank if len(pairs) == 1 else 1)
-
-
-def _margin(x: Node, axis: int, width: int, mode: str, at_end: bool) -> list[Node]:
-    """The pieces that extend `x` by `width`, cut from the period of its extension."""
-    n = x.shape[axis]
-    if not n:
-        raise ValueError(f"Cannot extend the empty axis {axis} with mode {mode!r}.")
-    if mode == "edge" or n == 1:
-        edge = prim.slice_axis(x, axis, slice(n - 1, n) if at_end else slice(1))
-        return [prim.broadcast(edge, (*x.shape[:axis], width, *x.shape[axis + 1 :]))]
-    back = {"wrap": range(0), "symmetric": range(n)[::-1], "reflect": range(1, n - 1)[::-1]}[mode]
-    period = n + len(back)
-    start = (n if at_end else -width) % period
-    extension = prim.concat([x, prim.slice_axis(x, axis, slice(back.start, None, -1))], axis)
-    extension = prim.slice_axis(extension if back else x, axis, slice(period))
-    if start + width > period:
-        extension = _repeated(extension, axis, math.ceil((start + width) / period), whole=True)
-    return [prim.slice_axis(extension, axis, slice(start, start + width))]
-
-
-@public
-def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Tensor:
-    """`array` with margins; `mode` is constant, edge, wrap, reflect or symmetric."""
-    x = as_node(array)
-    if mode not in ("constant", "edge", "wrap", "reflect", "symmetric"):
-        raise ValueError(f"The pad mode {mode!r} is not supported.")
-    fills = _per_side(constant_values, len(x.shape))
-    for axis, widths in enumerate(_per_side(pad_width, len(x.shape))):
-        margins: list[list[Node]] = [[], []]
-        for side, width in enumerate(promotion.as_shape(widths)):
-            if width and mode == "constant":
-                fill = convert(as_operand(fills[axis][side]), x.dtype)
-                shape = (*x.shape[:axis], width, *x.shape[axis + 1 :])
-                margins[side] = [promotion.broadcast_into(fill, shape)]
-            elif width:
-                margins[side] = _margin(x, axis, width, mode, at_end=bool(side))
-        x = prim.concat([*margins[0], x, *margins[1]], axis)
     return Tensor(x)

@@ -1,4 +1,4 @@
-"""NumPy's `out=`, for the functions that are not ufuncs."""
+"""NumPy's `out=` and `where=`."""
 
 import functools
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from codegen.graph import primitives as prim
-from codegen.graph.node import Node
+from codegen.graph.node import BOOL, Node, Shape
 from lazytensor._language import promotion
 from lazytensor._language.errors import public
 from lazytensor._language.tensor import Tensor
@@ -25,14 +25,18 @@ def destination(target: Any) -> Tensor:
     return target
 
 
-def write_result(name: str, result: Node, out: Any, casting: Any = "same_kind") -> Tensor:
+def write_result(
+    name: str, result: Node, out: Any, casting: Any = "same_kind", where: Any = True
+) -> Tensor:
     target = destination(out)
     if not np.can_cast(result.dtype, target.dtype, casting):
         raise TypeError(
             f"Cannot cast the {result.dtype} result of {name} to its output's {target.dtype}."
         )
-    value = promotion.convert(Tensor(result), target.dtype)
-    target._write(promotion.broadcast_into(value, target.shape))
+    value = promotion.broadcast_into(promotion.convert(Tensor(result), target.dtype), target.shape)
+    if where is not True:
+        value = prim.elementwise("where", as_mask(where, target.shape), value, target._node)
+    target._write(value)
     return target
 
 
@@ -55,3 +59,10 @@ def public_with_out(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         return write_result(name, result._node, target)
 
     return public(writing)
+
+
+def as_mask(where: Any, shape: Shape) -> Node:
+    mask = promotion.as_node(where)
+    if mask.dtype != BOOL:
+        raise TypeError(f"`where` must be Boolean, not {mask.dtype}.")
+    return promotion.broadcast_into(mask, shape)

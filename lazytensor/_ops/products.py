@@ -11,6 +11,7 @@ from lazytensor._language import promotion
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_axes, as_integers, as_node, as_tensor
 from lazytensor._language.tensor import Tensor
+from lazytensor._ops.outputs import public_with_out
 from lazytensor._ops.shapes import moveaxis
 
 
@@ -20,7 +21,7 @@ def _promoted(a: Any, b: Any) -> tuple[Node, Node]:
     return prim.cast(x, dtype), prim.cast(y, dtype)
 
 
-@public
+@public_with_out
 def matmul(x1: Any, x2: Any, /) -> Tensor:
     """The matrix product `x1 @ x2`, broadcast over leading axes."""
     a, b = _promoted(x1, x2)
@@ -63,7 +64,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Tensor:
     return Tensor(prim.reshape(prim.dot(x, y), (*tall, *wide)))
 
 
-@public
+@public_with_out
 def dot(a: Any, b: Any) -> Tensor:
     """The sum of products over the last axis of `a` and the last but one of `b`."""
     x, y = Tensor(as_node(a)), Tensor(as_node(b))
@@ -81,7 +82,7 @@ def vdot(a: Any, b: Any, /) -> Tensor:
     return _inner_product(x, prim.reshape(y, x.shape), range(len(x.shape)))
 
 
-@public
+@public_with_out
 def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Tensor:
     """Inner products along `axis`, conjugating `x1`."""
     x, y = (moveaxis(Tensor(each), axis, -1)._node for each in _promoted(x1, x2))
@@ -93,12 +94,27 @@ def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Tensor:
     return _inner_product(x, y, [len(x.shape) - 1])
 
 
+@public_with_out
+def matvec(x1: Any, x2: Any, /) -> Tensor:
+    """Each matrix of `x1` times each vector of `x2`."""
+    a, x = as_tensor(x1), as_tensor(x2)
+    if a.ndim < 2 or not x.ndim:
+        raise ValueError(f"Expected matrices and vectors, not the shapes {a.shape} and {x.shape}.")
+    return matmul(a, x[..., None])[..., 0]
+
+
+@public_with_out
+def vecmat(x1: Any, x2: Any, /) -> Tensor:
+    """Each vector of `x1`, conjugated, times each matrix of `x2`."""
+    return matvec(as_tensor(x2).mT, as_tensor(x1).conj())
+
+
 def _inner_product(x: Node, y: Node, axes: Any) -> Tensor:
     x = prim.elementwise("conjugate", x) if x.dtype.kind == "c" else x
     return Tensor(prim.reduce("add", prim.elementwise("multiply", x, y), axes))
 
 
-@public
+@public_with_out
 def outer(a: Any, b: Any) -> Tensor:
     """The product of each element of `a` with each of `b`."""
     return as_tensor(a).ravel()[:, None] * as_tensor(b).ravel()

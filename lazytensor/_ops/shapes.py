@@ -1,10 +1,11 @@
 """Functions that show the same elements in another arrangement, as views."""
 
 import math
+import operator
 from typing import Any
 
 from codegen.graph import primitives as prim
-from codegen.graph.node import Shape
+from codegen.graph.node import Node, Shape
 from lazytensor._language import promotion
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_axes, as_axis, as_integers, as_tensor
@@ -21,6 +22,14 @@ def _reshaped(x: Tensor, shape: Shape, *, flattening: bool = False) -> Tensor:
         or [n for n in shape if n != 1] != [n for n in x.shape if n != 1],
     )
     return x._viewed(view)
+
+
+def repeated(x: Node, axis: int, count: int, *, whole: bool) -> Node:
+    """`x` with all of `axis`, or else each element of it, taken `count` times."""
+    before, n, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    pair, grown = ((1, n), (count, n)) if whole else ((n, 1), (n, count))
+    spread = prim.broadcast(prim.reshape(x, (*before, *pair, *after)), (*before, *grown, *after))
+    return prim.reshape(spread, promotion.as_shape((*before, n * count, *after)))
 
 
 def _is_fortran(order: str) -> bool:
@@ -123,6 +132,51 @@ def flip(m: Any, axis: Any = None) -> Tensor:
 
 
 @public
+def flipud(m: Any) -> Tensor:
+    """`m` with its rows in reverse."""
+    return flip(m, 0)
+
+
+@public
+def fliplr(m: Any) -> Tensor:
+    """`m` with its columns in reverse."""
+    return flip(m, 1)
+
+
+@public
+def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Tensor:
+    """`m` turned `k` times by a right angle, from the first of `axes` towards the second."""
+    x = as_tensor(m)
+    first, second = as_axes(axes, x.ndim)
+    turns = operator.index(k) % 4
+    flipped = flip(x, [(), second, (first, second), first][turns])
+    return swapaxes(flipped, first, second) if turns % 2 else flipped
+
+
+@public
+def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Tensor:
+    """A read-only view of every window, whose own axes come last."""
+    source, widths = as_tensor(x), promotion.as_shape(window_shape)
+    axes = [
+        as_axis(k, source.ndim) for k in as_integers(range(source.ndim) if axis is None else axis)
+    ]
+    if len(axes) != len(widths):
+        raise ValueError(f"A window of shape {widths} does not match {len(axes)} axes.")
+
+    def read(whole: Node) -> Node:
+        for k, width in zip(axes, widths, strict=True):
+            if width > whole.shape[k]:
+                raise ValueError(f"A window of shape {widths} does not fit {source.shape}.")
+            grid = whole.shape[k] - width + 1, width
+            index = prim.elementwise("add", prim.positions(grid, 0), prim.positions(grid, 1))
+            whole = prim.move_axis(prim.gather(whole, [k], [index]), 1, len(whole.shape))
+            whole = prim.move_axis(whole, 0, k)
+        return whole
+
+    return source._viewed(View(read, None))
+
+
+@public
 def broadcast_to(array: Any, shape: Any) -> Tensor:
     """A read-only view of `array` in a larger shape."""
     sizes = promotion.as_shape(shape)
@@ -135,17 +189,6 @@ def broadcast_arrays(*args: Any) -> tuple[Tensor, ...]:
     tensors = [as_tensor(arg) for arg in args]
     shape = promotion.common_shape((), *(x.shape for x in tensors))
     return tuple(broadcast_to(x, shape) for x in tensors)
-
-
-@public
-def meshgrid(*xi: Any, indexing: str = "xy") -> tuple[Tensor, ...]:
-    """Coordinate arrays from coordinate vectors."""
-    if indexing not in ("xy", "ij"):
-        raise ValueError(f"indexing is {indexing!r}, but must be 'xy' or 'ij'.")
-    axes = list(range(len(xi)))
-    axes[:2] = axes[1::-1] if indexing == "xy" else axes[:2]
-    shapes = [[-1 if k == axis else 1 for k in range(len(xi))] for axis in axes]
-    return tuple(x.copy() for x in broadcast_arrays(*map(reshape, xi, shapes)))
 
 
 @public

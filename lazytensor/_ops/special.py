@@ -1,5 +1,6 @@
 """SciPy's functions of exponentials, in forms that overflow neither in value nor in derivative."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,19 @@ from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_node, as_operand, common_dtype, convert
 from lazytensor._language.tensor import Tensor
 from lazytensor._ops import reductions
-from lazytensor._ops.elementwise import exp, isfinite, log, log1p, sign, where
+from lazytensor._ops.elementwise import (
+    cbrt,
+    exp,
+    exp2,
+    expm1,
+    isfinite,
+    isnan,
+    log,
+    log1p,
+    logaddexp,
+    sign,
+    where,
+)
 from lazytensor._ops.shapes import broadcast_arrays
 
 
@@ -80,3 +93,37 @@ def sigmoid(x: Any, /) -> Tensor:
     is_negative = x < 0
     small = exp(where(is_negative, x, -x))
     return where(is_negative, small, 1) / (1 + small)
+
+
+def _log_sigmoid(x: Any) -> Tensor:
+    return -logaddexp(0, -inexact(x))
+
+
+def _logit(x: Any) -> Tensor:
+    p = inexact(x)
+    is_central = (p > 0.3) & (p < 0.7)  # where the quotient is near one, and its log inaccurate
+    offset = where(is_central, 2 * p - 1, 0)
+    return where(is_central, log1p(offset) - log1p(-offset), log(p / (1 - p)))
+
+
+def _times(logarithm: Callable[[Tensor], Tensor], root: int) -> Callable[[Any, Any], Tensor]:
+    """`x * logarithm(y)`, which is zero where `x` is."""
+
+    def product(x: Any, y: Any) -> Tensor:
+        dtype = common_dtype(as_operand(x), as_operand(y), 1.0)
+        a, b = (Tensor(convert(as_operand(each), dtype)) for each in (x, y))
+        is_void = (a == 0) & ~isnan(b) & ~isfinite(logarithm(b))
+        return a * logarithm(where(is_void, root, b))
+
+    return product
+
+
+# What a ufunc of scipy.special does when it is called on a tensor.
+SCIPY_UFUNCS: dict[str, Callable[..., Tensor]] = {
+    "expit": sigmoid,
+    "log_expit": _log_sigmoid,
+    "logit": _logit,
+    "xlogy": _times(log, 1),
+    "xlog1py": _times(log1p, 0),
+    **{each.__name__: each for each in (cbrt, exp2, expm1, log1p)},
+}

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from codegen.graph import primitives as prim
-from codegen.graph.elementwise import ELEMENTWISE
 from codegen.graph.node import BOOL, INDEX, DType, Node
 from codegen.graph.primitives import elementwise as op
 from lazytensor._language import arrays, promotion
 from lazytensor._language.promotion import Operand, as_operand, convert, is_weak, kind_of
 from lazytensor._language.tensor import Tensor
 from lazytensor._ops import products
+from lazytensor._ops.outputs import write_result
 
 _COMPARISONS = {
     "equal": python_operator.eq,
@@ -136,12 +136,16 @@ def _compare_integers(name: str, operands: Sequence[Operand]) -> Node:
     return op("where", op("less", signed, _like(signed, 0)), settled, unsigned)
 
 
-def _resolve(ufunc: np.ufunc, operands: Sequence[Operand], dtype: Any) -> Sequence[DType]:
+def _resolve(
+    ufunc: np.ufunc, operands: Sequence[Operand], dtype: Any, casting: Any
+) -> Sequence[DType]:
     kinds = [BOOL if kind is bool else kind for kind in map(kind_of, operands)]
-    signature = {} if dtype is None else {"signature": (*[None] * ufunc.nin, np.dtype(dtype))}
+    rules = {"casting": casting}
+    if dtype is not None:
+        rules["signature"] = (*[None] * ufunc.nin, np.dtype(dtype))
     if all(map(is_weak, operands)):
         kinds = [np.dtype(kind) for kind in kinds]
-    *inputs, output = ufunc.resolve_dtypes((*kinds, None), **signature)  # type: ignore[arg-type]
+    *inputs, output = ufunc.resolve_dtypes((*kinds, None), **rules)
     if output == np.float16:
         raise TypeError(
             f"NumPy's {ufunc.__name__} gives float16 here, which is not supported.\n"
@@ -151,18 +155,14 @@ def _resolve(ufunc: np.ufunc, operands: Sequence[Operand], dtype: Any) -> Sequen
     return [arrays.check_dtype("f4" if each == np.float16 else each) for each in inputs]
 
 
-def apply(ufunc: np.ufunc, *args: Any, dtype: Any = None) -> Node:
+def apply(ufunc: np.ufunc, *args: Any, dtype: Any = None, casting: Any = "same_kind") -> Node:
     name = ufunc.__name__
     if ufunc is np.matmul:
-        if dtype is not None:
-            raise TypeError("matmul takes no dtype.\nConvert its operands with astype.")
         return products.matmul(*args)._node
-    if name not in COMPOSITE and name not in ELEMENTWISE:
-        raise NotImplementedError(f"np.{name} is not supported on tensors.")
     operands = [as_operand(arg) for arg in args]
     if name in _COMPARISONS and all(np.dtype(kind_of(x)).kind in "iu" for x in operands):
         return _compare_integers(name, operands)
-    dtypes = _resolve(ufunc, operands, dtype)
+    dtypes = _resolve(ufunc, operands, dtype, casting)
     nodes = promotion.broadcast_together(list(map(convert, operands, dtypes)))
     return COMPOSITE[name](*nodes) if name in COMPOSITE else op(name, *nodes)
 
@@ -184,20 +184,6 @@ def operator(ufunc: np.ufunc, *args: Any) -> Tensor:
     if ufunc is np.power and isinstance(operands[1], int) and operands[1] < 0:  # 2 ** -1 is 0.5
         operands[1] = float(operands[1])
     return Tensor(apply(ufunc, *operands), weak=True)
-
-
-def write_result(name: str, result: Node, out: Any) -> Tensor:
-    if not isinstance(out, Tensor):
-        raise TypeError(
-            "A tensor cannot be written into a NumPy array.\n"
-            "Write `x = x + t` rather than `x += t`, or make `x` a tensor with lt.asarray."
-        )
-    if not np.can_cast(result.dtype, out.dtype, "same_kind"):
-        raise TypeError(
-            f"Cannot cast the {result.dtype} result of {name} to its output's {out.dtype}."
-        )
-    out._write(promotion.broadcast_into(prim.cast(result, out.dtype), out.shape))
-    return out
 
 
 def in_place(ufunc: np.ufunc, target: Tensor, other: Any) -> Tensor:

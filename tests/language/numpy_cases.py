@@ -118,6 +118,14 @@ def iadd_own_transpose(xp, a):
     return b
 
 
+@case("alias", ints(7, (33, 17)), arr([4, 0, 31]), exact=True)
+def scatter_then_add_mirror(xp, a, rows):
+    b = a.copy()
+    b[rows] = -a[:3]
+    b += xp.flip(b, axis=0)
+    return b
+
+
 @case("alias", real(8, (7, 17)), exact=True)
 def subtract_own_row_and_column(xp, a):
     b, c = a.copy(), a.copy()
@@ -132,6 +140,13 @@ def copy_out_then_change_source(xp, a):
     dst[:, :] = src[:, :]
     src -= 9
     return dst, src
+
+
+@case("alias", ints(11, (5, 7)), exact=True)
+def swap_rows_by_index_array(xp, a):
+    b = a.copy()
+    b[xp.asarray([0, 3])] = b[xp.asarray([3, 0])]
+    return b
 
 
 @case("alias", ints(13, 17), exact=True)
@@ -237,7 +252,7 @@ def signed_overflow_wraps(xp, a):
     return a + 1 > a, (a * 2) // 2, xp.abs(a), xp.abs(a) >= 0, -a
 
 
-# ---- order: max and argmax with NaN and ties
+# ---- order: max, argmax and sort with NaN and ties
 
 
 @case("order", arr([1.0, nan, 3.0]), exact=True)
@@ -270,6 +285,16 @@ def maximum_and_clip_propagate_nan(xp, a, b):
         xp.clip(a, -1.0, 2.0),
         xp.clip(a, 3.0, 2.0),
     )
+
+
+@case("order", arr([3.0, nan, -inf, 3.0, inf, nan, -1.0]), ints(33, 1023, i32, 0, 5), exact=True)
+def sort_puts_nan_last_and_keeps_ties(xp, a, k):
+    return xp.sort(a), xp.argsort(a, stable=True), xp.argsort(k, stable=True)
+
+
+@case("order", arr([0.0, 1.0, 1.0, 1.0, 2.5]), arr([1.0, -1.0, 2.5, 9.0, nan]), exact=True)
+def searchsorted_ties_and_nan(xp, edges, v):
+    return xp.searchsorted(edges, v), xp.searchsorted(edges, v, side="right")
 
 
 # ---- divide: floor division, remainder, zero divisors, shifts
@@ -375,6 +400,7 @@ def reductions_widen_small_integers(xp, a):
         xp.sum(a),
         xp.sum(a.astype(xp.uint8)),
         xp.sum(a > 0),
+        xp.cumsum(a),
         xp.prod(a[:7]),
         xp.max(a),
         xp.sum(a, dtype=xp.int8),
@@ -540,7 +566,7 @@ def variance_with_large_offset(xp, a, b):
     exact=True,
 )
 def sums_with_infinities(xp, a):
-    return xp.sum(a, axis=1), xp.mean(a, axis=1)
+    return xp.sum(a, axis=1), xp.mean(a, axis=1), xp.cumsum(a, axis=1)
 
 
 # ---- reduce: reductions feeding broadcasts and other loops
@@ -572,6 +598,12 @@ def softmax_with_a_fully_masked_row(xp, a):
     return e / e.sum(axis=1, keepdims=True)
 
 
+@case("reduce", ints(97, 1023), exact=True)
+def consumer_reads_neighbours_of_a_scan(xp, a):
+    c = xp.cumsum(a)
+    return c[7:] - c[:-7], c - c[-1], xp.cumulative_sum(a[::-1], include_initial=True)
+
+
 @case("reduce", real(98, (67, 3)), real(99, (17, 3)))
 def nearest_centre(xp, points, centres):
     d = xp.sum((points[:, None] - centres[None]) ** 2, axis=-1)
@@ -583,7 +615,14 @@ def nearest_centre(xp, points, centres):
 
 @case("shape", np.zeros((0, 5)), exact=True)
 def empty_reductions_give_identities(xp, a):
-    return xp.sum(a, axis=0), xp.sum(a + 1, axis=1), xp.prod(a), xp.all(a > 0), xp.any(a > 0)
+    return (
+        xp.sum(a, axis=0),
+        xp.sum(a + 1, axis=1),
+        xp.prod(a),
+        xp.all(a > 0),
+        xp.any(a > 0),
+        xp.cumsum(a, axis=0),
+    )
 
 
 @case("shape", np.zeros((0, 3), f32), exact=True)
@@ -596,11 +635,12 @@ def empty_broadcast_matmul_and_concat(xp, e, a):
     return e + a, e @ e.T, xp.concat([e, a, e], axis=1), xp.roll(e, 2, axis=1), xp.pad(e, 1)
 
 
-@case("shape", real(110, 7), exact=True)
-def empty_slices(xp, a):
+@case("shape", real(110, 7), np.zeros(0, i64), exact=True)
+def empty_slices_and_indices(xp, a, none):
     b = a.copy()
     b[5:2] = 9.0
-    return b, a[7:], a[:0], a[-0:]
+    b[none] = 9.0
+    return b, a[7:], a[none], a[:0], a[-0:]
 
 
 @case("shape", arr(2.5), arr([4.0]), exact=True)
@@ -656,7 +696,7 @@ def spare_lanes_are_not_zero_divisors(xp, a, b):
 
 @case("tail", planted(np.zeros(MILLION, i8), -1, 1), exact=True)
 def only_the_last_element_matters(xp, a):
-    return xp.sum(a), xp.argmax(a), xp.any(a > 0), xp.count_nonzero(a)
+    return xp.sum(a), xp.argmax(a), xp.any(a > 0), xp.count_nonzero(a), xp.cumsum(a)[-2:]
 
 
 # ---- layout: strides, reshapes, views
@@ -692,7 +732,7 @@ def write_through_a_reversed_slice(xp, a):
     return b
 
 
-# ---- index: slices
+# ---- index: slices, gathers, scatters
 
 
 @case("index", np.arange(7), exact=True)
@@ -705,10 +745,40 @@ def slices_of_slices(xp, a):
     return a[1:-1][::-1][2::3], a[::-2][::-2], a[3:99][-1], a[-5:][:99], a[::3][1:][::-1][0]
 
 
-@case("index", ints(167, (5, 7)), arr(-5), exact=True)
-def assignment_broadcasts_its_value(xp, a, row):
+@case("index", ints(161, (4, 5, 6)), arr([[0], [3]]), arr([1, -1, 2]), exact=True)
+def advanced_axes_move_to_the_front(xp, a, i, j):
+    return a[i, :, j], a[:, i, j], a[1, :, j], a[i, None, j], a[..., j]
+
+
+@case("index", real(162, 7), arr([2, 2, 5, -5, 2]), exact=True)
+def duplicate_indices_increment_once(xp, a, i):
     b = a.copy()
-    b[row] = a[2]
+    b[i] += 1.0
+    return b
+
+
+@case("index", np.random.default_rng(164).permutation(1023), exact=True)
+def permute_onto_itself(xp, p):
+    b, c = p.copy(), p * 2
+    b[p] = b.copy()
+    c[:] = c[p]
+    return b, c, p[p[p]]
+
+
+@case("index", real(165, (7, 17)), exact=True)
+def gather_by_computed_index(xp, a):
+    best = xp.argmax(a, axis=1)
+    return (
+        a[xp.arange(7), best],
+        xp.take_along_axis(a, xp.argsort(a, axis=1), axis=1),
+        a[0][best[0]],
+    )
+
+
+@case("index", ints(167, (5, 7)), arr([4, -5]), exact=True)
+def assignment_broadcasts_its_value(xp, a, rows):
+    b = a.copy()
+    b[rows] = a[2]
     b[:, 1:3] = a[:, :1]
     b[1] = a[None, None, 3]
     return b
@@ -815,6 +885,24 @@ def matmul_broadcast_and_views(xp, a, b, v):
 @case("linalg", ints(183, (7, 7), i64, 2**27, 2**28), ints(184, (7, 7), i8), exact=True)
 def integer_matmul_is_exact(xp, a, b):
     return a @ a, b @ b, (b > 30) @ (b > 30)
+
+
+@case("linalg", ints(185, (5, 5)), ints(186, (5, 7)), exact=True)
+def einsum_diagonals_and_implicit_output(xp, a, b):
+    return (
+        xp.einsum("ii", a),
+        xp.einsum("ii->i", a),
+        xp.einsum("ba", b),
+        xp.einsum("ij,jk,ik->k", a, b, b),
+        xp.einsum("...j,jk", a, b),
+    )
+
+
+@case("linalg", real(187, (7, 7)), real(188, 7))
+def solve_and_svd_leave_inputs_intact(xp, a, b):
+    m = (a + 8 * xp.eye(7)).T
+    u, s, vh = xp.linalg.svd(m, full_matrices=False)
+    return xp.linalg.solve(m, b), s, (u * s) @ vh, m
 
 
 # ---- scale: graph size. These also fail by taking too long.
@@ -928,6 +1016,18 @@ def axis_out_of_range(xp, a):
 @raises("IndexError", np.ones(7))
 def too_many_indices(xp, a):
     return a[0, 0]
+
+
+@raises("IndexError", np.ones(7), planted(np.zeros(65537, i64), -1, 7))
+def last_gather_index_out_of_range(xp, a, i):
+    return xp.sum(a[i])
+
+
+@raises("IndexError", np.ones(7), arr([1, 9]))
+def scatter_index_out_of_range(xp, a, i):
+    b = a.copy()
+    b[i] = 0.0
+    return b
 
 
 @raises("IndexError", np.ones(7), arr([1.0, 2.0]))

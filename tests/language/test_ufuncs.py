@@ -10,7 +10,7 @@ import lazytensor as lt
 from tests.helpers import DTYPES, assert_like_numpy, assert_same, assert_within_ulps, compiled
 
 UFUNCS = {getattr(np, name) for name in lt.__all__ if isinstance(getattr(np, name, 0), np.ufunc)}
-NAMES = sorted(ufunc.__name__ for ufunc in UFUNCS if not ufunc.signature)
+NAMES = sorted(ufunc.__name__ for ufunc in UFUNCS if not ufunc.signature and ufunc.nout == 1)
 ROUNDED = {
     *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "cbrt", "hypot"),
     *("sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2", "power", "float_power"),

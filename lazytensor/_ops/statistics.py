@@ -1,0 +1,171 @@
+"""Weighted means, covariances and histograms."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from codegen.graph import primitives as prim
+from codegen.graph.node import INDEX
+from lazytensor._language import promotion
+from lazytensor._language.errors import public
+from lazytensor._language.promotion import as_axes, as_node
+from lazytensor._language.tensor import Tensor
+from lazytensor._ops import reductions
+from lazytensor._ops.elementwise import clip, from_parts, isfinite, sqrt, where
+from lazytensor._ops.grids import linspace
+from lazytensor._ops.joining import concat, diff
+from lazytensor._ops.matrices import diagonal
+from lazytensor._ops.outputs import public_with_out
+from lazytensor._ops.shapes import broadcast_to, moveaxis, squeeze
+from lazytensor._ops.sorting import searchsorted
+from lazytensor._ops.splitting import atleast_2d
+from lazytensor._ops.taking import as_indices
+
+
+def _required(
+    value: Tensor, ok: Tensor, message: str, kind: type[Exception] = ValueError
+) -> Tensor:
+    return Tensor(promotion.checked(value._node, ok._node, kind, message))
+
+
+@public_with_out
+def ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    """The maximum less the minimum."""
+    return reductions.max(a, axis, keepdims=keepdims) - reductions.min(a, axis, keepdims=keepdims)
+
+
+@public
+def average(
+    a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
+) -> Any:
+    """The weighted mean over `axis`, and if `returned` also the sum of the weights."""
+    x = Tensor(as_node(a))
+    if weights is None:
+        mean = reductions.mean(x, axis, keepdims=keepdims)
+        total = Tensor(prim.constant(x.size / max(mean.size, 1), mean.dtype))
+    else:
+        w, axes = Tensor(as_node(weights)), as_axes(axis, x.ndim)
+        if w.shape != x.shape:
+            message = f"Weights of shape {w.shape} do not fit the axis {axis} of shape {x.shape}."
+            if axis is None or w.shape != tuple(x.shape[k] for k in axes):
+                raise (TypeError if axis is None else ValueError)(message)
+            w = moveaxis(w.reshape(*w.shape, *[1] * (x.ndim - w.ndim)), range(w.ndim), axes)
+        w = w.astype(np.result_type(x.dtype, w.dtype, *["f8"] * (x.dtype.kind in "biu")))
+        total = reductions.sum(w, axis, keepdims=keepdims)
+        total = _required(total, total != 0, "The weights sum to zero.", ZeroDivisionError)
+        mean = reductions.sum(x * w, axis, keepdims=keepdims) / total
+    return (mean, broadcast_to(total, mean.shape).copy()) if returned else mean
+
+
+def _observation_weights(weights: Any, count: int) -> Tensor:
+    w = Tensor(as_node(weights)).astype(np.float64)
+    if w.shape != (count,):
+        raise RuntimeError(f"{count} observations need as many weights, not the shape {w.shape}.")
+    return _required(w, ~(w < 0), "Weights cannot be negative.")
+
+
+@public
+def cov(
+    m: Any,
+    y: Any = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: int | None = None,
+    fweights: Any = None,
+    aweights: Any = None,
+    *,
+    dtype: Any = None,
+) -> Tensor:
+    """The covariance matrix of the rows of `m` and `y`, or of their columns."""
+    given = [Tensor(as_node(each)) for each in (m, y) if each is not None]
+    if any(each.ndim > 2 for each in given):
+        raise ValueError("cov takes vectors and matrices.")
+    x = concat([atleast_2d(each if rowvar else each.T) for each in given])
+    x = x.astype(np.result_type(x.dtype, np.float64) if dtype is None else dtype)
+    count, ddof = x.shape[1], int(not bias) if ddof is None else ddof
+    if fweights is None and aweights is None:
+        weighted = centred = x - reductions.mean(x, 1, keepdims=True)
+        freedom: Any = max(count - ddof, 0)
+    else:
+        f, a = (1 if w is None else _observation_weights(w, count) for w in (fweights, aweights))
+        w = Tensor(as_node(f * a))
+        w = _required(w, Tensor(as_node(f % 1 == 0)), "fweights must be whole.", TypeError)
+        centred = x - average(x, 1, w, keepdims=True).astype(x.dtype)
+        weighted, freedom = centred * w, clip(w.sum() - ddof * (w * a).sum() / w.sum(), 0)
+    return squeeze(centred @ weighted.T.conj() / freedom).copy()
+
+
+@public
+def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -> Tensor:
+    """Pearson's correlation coefficients, arranged as by `lt.cov`."""
+    c = cov(x, y, rowvar, dtype=dtype)
+    if not c.ndim:
+        return c / c
+    spread = sqrt(diagonal(c).real)
+    c = c / spread[:, None] / spread
+    if c.dtype.kind == "c":
+        return from_parts(clip(c.real, -1, 1), clip(c.imag, -1, 1))
+    return clip(c, -1, 1)
+
+
+def _totals(bins: Tensor, count: int, weights: Any) -> Tensor:
+    """The weight in each bin. What falls outside is dropped."""
+    amounts = prim.full(bins.shape, 1, INDEX) if weights is None else as_node(weights)
+    if amounts.shape != bins.shape:
+        raise ValueError(f"Weights of shape {amounts.shape} do not match the data's {bins.shape}.")
+    empty = prim.full((count,), 0, amounts.dtype)
+    return Tensor(prim.scatter(empty, [0], [bins._node], amounts, "add"))
+
+
+@public
+def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Tensor:
+    """How often each integer occurs. If `x` is computed at run time, `minlength` is the length."""
+    index, (length,) = as_indices(x), promotion.as_shape(minlength)
+    if index.ndim != 1:
+        raise ValueError(f"bincount needs a vector, not the shape {index.shape}.")
+    if index.size and not (length and isinstance(index, Tensor)):
+        largest = promotion.known(index, "bincount", "Give that length as `minlength`.").max()
+        length = max(length, int(largest) + 1)
+    bins = Tensor(as_node(index)).astype(INDEX)
+    message = f"bincount got a value outside [0, {length}).\n`minlength` must exceed them all."
+    bins = _required(bins, (bins >= 0) & (bins < length), message)
+    if weights is not None:
+        weights = Tensor(as_node(weights)).astype(np.float64, casting="safe")
+    return _totals(bins, length, weights)
+
+
+def _edges(x: Tensor, bins: Any, limits: Any) -> Tensor:
+    if isinstance(bins, str):
+        raise TypeError(
+            f"The bins {bins!r} give a shape that depends on the data.\nGive a number or the edges."
+        )
+    if promotion.is_sequence(bins):
+        edges = Tensor(as_node(bins))
+        if edges.ndim != 1:
+            raise ValueError(f"The bins' edges must be a vector, not of shape {edges.shape}.")
+        return _required(edges, ~(edges[:-1] > edges[1:]), "The bins' edges must ascend.")
+    if (count := operator.index(bins)) < 1:
+        raise ValueError(f"A histogram needs one or more bins, not {count}.")
+    if limits is None:
+        limits = (x.min(), x.max()) if x.size else (0, 1)
+    low, high = map(promotion.as_tensor, limits)
+    dtype = promotion.common_dtype(x, low, high, 1.0)
+    margin = Tensor(prim.cast((low == high)._node, np.dtype(np.float64)), weak=True) / 2
+    edges = linspace(low - margin, high + margin, count + 1, dtype=dtype)
+    is_valid = isfinite(low) & isfinite(high) & (low <= high)
+    return _required(edges, is_valid, "A histogram's range must be finite, and ascend.")
+
+
+@public
+def histogram(
+    a: Any, bins: Any = 10, range: Any = None, density: bool | None = None, weights: Any = None
+) -> tuple[Tensor, Tensor]:
+    """The count in each bin, and the edges. The last bin includes its upper edge."""
+    x = Tensor(as_node(a))
+    x = x.astype(np.uint8) if x.dtype == bool else x
+    edges = _edges(x, bins, range)
+    count = edges.size - 1
+    found = where(x == edges[-1], count, searchsorted(edges, x, "right")) - 1
+    totals = _totals(found, count, weights)
+    return totals / diff(edges).astype(np.float64) / totals.sum() if density else totals, edges
