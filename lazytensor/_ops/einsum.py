@@ -98,6 +98,12 @@ def _without_repeats(term: Term) -> Term:
     return term
 
 
+def _squeezed(term: Term) -> Term:
+    """An axis of length one broadcasts, just as one that is absent does."""
+    labels = "".join(c for c in term.labels if term.size(c) != 1)
+    return Term(prim.reshape(term.value, tuple(map(term.size, labels))), labels)
+
+
 def _product(a: Term, b: Term, kept: str) -> Term:
     a, b = a.summed_to(kept + b.labels), b.summed_to(kept + a.labels)
     shared = _only(a.labels, b.labels)
@@ -145,10 +151,8 @@ def einsum(
         for label, n in zip(term.labels, term.value.shape, strict=True):
             if n != 1 and sizes.setdefault(label, n) != n:
                 raise ValueError(f"The axis {label!r} has the lengths {sizes[label]} and {n}.")
-    # An axis of length one broadcasts, just as one that is absent does.
-    long = ["".join(c for c in term.labels if term.size(c) != 1) for term in terms]
-    terms = [Term(term.arranged(*each), each) for term, each in zip(terms, long, strict=True)]
-    for step in _path(terms, _only(output, "".join(long)), optimize):
+    terms = list(map(_squeezed, terms))
+    for step in _path(terms, _only(output, "".join(sizes)), optimize):
         result, *factors = (terms[k] for k in sorted(step))
         terms = [term for k, term in enumerate(terms) if k not in step]
         while factors:
