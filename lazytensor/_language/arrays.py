@@ -94,6 +94,16 @@ def host_array(value: Any) -> NDArray[Any]:
     return array.astype(check_dtype(array.dtype), copy=False)
 
 
+def borrowed(value: Any, dtype: DType | None) -> NDArray[Any]:
+    """A NumPy array over the very memory of `value`, in a form that kernels can read."""
+    if _is_torch(value) and unwrapped(value) is value:
+        value = value.numpy()  # its __array__ cannot promise not to copy
+    array = np.asanyarray(value, dtype, copy=False)
+    if not (array.flags.forc and array.flags.aligned and array.dtype.isnative):
+        raise ValueError("Only a contiguous, aligned array can be borrowed with copy=False.")
+    return array
+
+
 def row_major(array: NDArray[Any]) -> NDArray[Any]:
     return np.require(array, requirements=("C", "A"))
 

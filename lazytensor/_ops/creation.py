@@ -41,12 +41,7 @@ def asarray(
             raise ValueError("A scalar, or a tensor of another dtype, needs a copy; copy=False.")
     if copy is False:
         if not arrays.place_of(data):
-            data = np.asanyarray(data, dtype, copy=False)
-            flags = data.flags
-            if not (flags.forc and flags.aligned and data.dtype.isnative):
-                raise ValueError(
-                    "Only a contiguous, aligned array can be borrowed with copy=False."
-                )
+            data = arrays.borrowed(data, dtype)
         node = data_node(data, borrow=True)
     elif dtype is None or isinstance(data, Tensor | np.ndarray) or arrays.place_of(data):
         source = as_tensor(data)
@@ -54,7 +49,7 @@ def asarray(
     elif promotion.holds_tensor(data):
         node = promotion.as_node(data)
     else:
-        node = data_node(np.asarray(data, dtype))
+        node = data_node(np.asarray(arrays.unwrapped(data), dtype))
     return Tensor(node if dtype is None else convert(Tensor(node), dtype), is_array=True)
 
 

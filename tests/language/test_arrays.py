@@ -182,6 +182,21 @@ def test_contiguous_torch_tensors_are_not_copied(torch):
         assert lt._language.arrays.dense(x)[0].ctypes.data == big.data_ptr()
 
 
+def test_a_borrowed_torch_tensor_is_read_when_the_graph_runs(torch):
+    x = torch.zeros(2, 3)
+    total = lt.function([], lt.asarray(x.T, copy=False).sum(), backend="numpy")
+    x += 1
+    assert total() == 6
+    for needs_copy in x[:, ::2], (x * 1j).conj():
+        with pytest.raises(ValueError, match="copy"):
+            lt.asarray(needs_copy, copy=False)
+
+
+def test_a_mask_is_not_dropped_by_a_cast():
+    with pytest.raises(TypeError, match="Masked arrays"):
+        lt.asarray([np.ma.array([1, 2], mask=[0, 1])], "float64")
+
+
 def assert_refused(value, message):
     placeholder = lt.tensor("x", 2)
     for way in [

@@ -1,6 +1,7 @@
 """lt.random, against published answers, exact integer arithmetic and scipy.stats."""
 
 import itertools
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -127,6 +128,37 @@ def test_integers_and_booleans_have_their_frequencies():
     hits = drawn(random.bernoulli, chances, (20_000, 4)).sum(0)
     for count, chance in zip(hits, chances, strict=True):
         assert stats.binomtest(count, 20_000, float(chance)).pvalue > UNLIKELY
+
+
+def test_every_order_is_as_likely():
+    orders = drawn(lambda key: [random.permutation(k, 3) for k in random.split(key, 120)])
+    counts = Counter(map(tuple, orders))
+    assert set(counts) == set(itertools.permutations(range(3)))
+    assert stats.chisquare(list(counts.values())).pvalue > UNLIKELY
+
+
+def test_choices_follow_their_weights():
+    weights = np.array([0, 1, 5, 0, 4, 0])
+    counts = np.bincount(drawn(random.choice, 6, 20_000, p=weights), minlength=6)
+    assert not counts[weights == 0].any()
+    assert stats.chisquare(counts[weights > 0], 2000 * weights[weights > 0]).pvalue > UNLIKELY
+    # Half of the items weigh three times as much, and so few are taken that this hardly changes.
+    few = drawn(random.choice, 40_000, 400, False, np.tile([1.0, 3.0], 20_000))
+    assert len(set(few)) == 400
+    assert stats.binomtest(np.sum(few % 2), 400, 0.75).pvalue > UNLIKELY
+    with pytest.raises(ValueError, match="at least 4 above zero"):
+        drawn(random.choice, 6, 4, False, weights)
+
+
+def test_arrays_are_shuffled_and_sampled_along_an_axis(backend):
+    def draw(key, table):
+        sample = random.choice(key, table, (2, 2), p=table[1], axis=1)
+        return random.permutation(key, table, axis=1), sample
+
+    table = np.arange(18).reshape(2, 9)
+    shuffled, sample = lt.jit(draw, backend=backend)(KEY, table)
+    assert_same(shuffled, table[:, drawn(random.permutation, 9)])
+    assert_same(sample, table[:, drawn(random.choice, 9, (2, 2), p=table[1])])
 
 
 @pytest.mark.parametrize(
