@@ -96,7 +96,9 @@ def host_array(value: Any) -> NDArray[Any]:
 
 def borrowed(value: Any, dtype: DType | None) -> NDArray[Any]:
     """A NumPy array over the very memory of `value`, in a form that kernels can read."""
-    if _is_torch(value) and unwrapped(value) is value:
+    if _is_torch(value):
+        if unwrapped(value) is not value:
+            raise ValueError("A conjugated or negated torch tensor needs a copy; copy=False.")
         value = value.numpy()  # its __array__ cannot promise not to copy
     array = np.asanyarray(value, dtype, copy=False)
     if not (array.flags.forc and array.flags.aligned and array.dtype.isnative):

@@ -9,7 +9,8 @@ import numpy as np
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_axis, as_tensor
 from lazytensor._language.tensor import Tensor
-from lazytensor._ops.joining import concat, pad
+from lazytensor._ops.joining import concat
+from lazytensor._ops.padding import pad
 
 _BOUNDARIES = "one-sided", "periodic", "valid"
 
