@@ -9,6 +9,7 @@ from lazytensor._compile.function import function
 from lazytensor._compile.jit import jit
 from lazytensor._compile.residency import shared, to_device, to_host
 from lazytensor._compile.statistics import cache_info
+from lazytensor._language.callbacks import callback, debug_print
 from lazytensor._language.control import cond, fori_loop, scan, while_loop
 from lazytensor._language.tensor import Tensor
 from lazytensor._numpy_names import *  # noqa: F403
@@ -18,6 +19,17 @@ from lazytensor._ops.indexing import dynamic_slice, dynamic_update_slice
 from lazytensor._symbolic.reading import from_sympy
 from lazytensor._symbolic.stencils import finite_difference
 from lazytensor._symbolic.writing import to_sympy
+from lazytensor._transforms.custom import custom_vjp
+from lazytensor._transforms.derivatives import (
+    grad,
+    jvp,
+    linear_transpose,
+    stop_gradient,
+    value_and_grad,
+    vjp,
+)
+from lazytensor._transforms.jacobians import hessian, jacobian
+from lazytensor._transforms.vmap import vmap
 
 if _typing.TYPE_CHECKING:
     from lazytensor import _compile as _compile
@@ -27,7 +39,10 @@ if _typing.TYPE_CHECKING:
 __all__ = [
     "Tensor",
     "cache_info",
+    "callback",
     "cond",
+    "custom_vjp",
+    "debug_print",
     "dynamic_slice",
     "dynamic_update_slice",
     "evaluate",
@@ -35,20 +50,29 @@ __all__ = [
     "fori_loop",
     "from_sympy",
     "function",
+    "grad",
+    "hessian",
+    "jacobian",
     "jit",
+    "jvp",
+    "linear_transpose",
     "scan",
     "shared",
+    "stop_gradient",
     "tensor",
     "to_device",
     "to_host",
     "to_sympy",
+    "value_and_grad",
+    "vjp",
+    "vmap",
     "while_loop",
 ]
 __all__ += _numpy_names.__all__
 
 __version__ = "0.1.0"
 
-_SUBMODULES = ("fft", "linalg", "random")
+_SUBMODULES = ("fft", "linalg", "linop", "loss", "ode", "prox", "random", "solvers")
 
 
 def __getattr__(name: str) -> _typing.Any:

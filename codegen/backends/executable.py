@@ -1,9 +1,10 @@
 """What every back end gives for a graph: something to run, and an account of what it will do."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from codegen.graph.node import Type
 from codegen.graph.origin import Origin
 
 
@@ -17,6 +18,8 @@ class Pass:
     writes: tuple[str, ...]
     bytes: int
     origins: tuple[Origin, ...]
+    is_library: bool = False
+    within: tuple[str, ...] = ()  # the loops and branches around it, outermost first
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,8 @@ class Plan:
     peak_bytes: int
     host_syncs_per_iteration: float
     source: str
+    # By name: "argument", "array" or "result", and the type as it is stored.
+    arrays: Mapping[str, tuple[str, Type]] = field(default_factory=dict)
 
 
 class Executable(Protocol):

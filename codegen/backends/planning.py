@@ -1,7 +1,7 @@
 """What the compiled back ends share: a Program's Plan, and the pacing of its slices."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from codegen.backends.executable import Pass, Plan
@@ -9,7 +9,7 @@ from codegen.emit import outline
 from codegen.emit.control import HEADER
 from codegen.graph.node import Type
 from codegen.schedule import traffic
-from codegen.schedule.program import Block, Kernel, Program
+from codegen.schedule.program import Block, Call, If, Kernel, Loop, Program, accesses, blocks
 
 SLICE_SECONDS = 0.1  # Python sees Ctrl-C, and a display gets its GPU back, this often
 
@@ -20,6 +20,29 @@ def iteration(program: Program) -> Block:
     return max(bodies, key=traffic.moved_bytes, default=program.body)
 
 
+def _surroundings(block: Block, within: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+    """For each pass, the loops and branches that it lies in."""
+    for each in block:
+        if isinstance(each, Kernel | Call):
+            yield within
+        elif isinstance(each, Loop):
+            yield from _surroundings(each.body, (*within, f"in the loop at {each.origin.short}"))
+        elif isinstance(each, If):
+            for branch, name in (each.then, "if true"), (each.otherwise, "if false"):
+                yield from _surroundings(branch, (*within, name))
+        else:
+            for inner in blocks(each):
+                yield from _surroundings(inner, within)
+
+
+def _roles(program: Program) -> dict[str, tuple[str, Type]]:
+    roles = {b: "array" for each in program.passes for part in accesses(each) for b in part}
+    last = {b.slot: b for each in program.passes for b in accesses(each)[1]}
+    roles |= {last[b.slot]: "result" for b in program.results if b.slot in last}
+    roles |= dict.fromkeys(program.arguments, "argument")
+    return {b.name: (role, Type(b.shape, b.dtype)) for b, role in roles.items()}
+
+
 def plan(
     program: Program,
     backend: str,
@@ -28,7 +51,7 @@ def plan(
     scratch: int = 0,
     syncs: float = 0,
 ) -> Plan:
-    arrays = outline.arrays(program)
+    details = zip(outline.arrays(program), _surroundings(program.body), strict=True)
     passes = tuple(
         Pass(
             name,
@@ -37,8 +60,12 @@ def plan(
             tuple(writes),
             traffic.pass_bytes(each),
             each.origins if isinstance(each, Kernel) else (each.origin,),
+            isinstance(each, Call),
+            within,
         )
-        for (each, name), (reads, writes) in zip(program.passes.items(), arrays, strict=True)
+        for (each, name), ((reads, writes), within) in zip(
+            program.passes.items(), details, strict=True
+        )
     )
     held = sum(buffer.nbytes for buffer in (*program.arguments, *program.memory.fresh))
     return Plan(
@@ -51,6 +78,7 @@ def plan(
         peak_bytes=held + program.memory.arena_bytes + scratch,
         host_syncs_per_iteration=syncs,
         source=source,
+        arrays=_roles(program),
     )
 
 

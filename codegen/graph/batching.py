@@ -97,9 +97,7 @@ def update(node: Node, xs: Nodes, mapped: Flags, count: int, mask: Node | None =
     if not any(mapped[2:]):
         starts, steps = [prim.constant(0, INDEX), *starts], (1, *steps)
         if mask is not None:
-            spans = tuple((n - 1) * step + 1 for n, step in zip(value.shape, steps, strict=True))
-            old = prim.dynamic_slice(x, starts, spans)
-            old = prim.strided_slice(old, [0] * len(steps), steps, value.shape)
+            old = prim.window(x, starts, steps, value.shape)
             value = prim.elementwise("where", per_member(mask, value.shape), value, old)
         return prim.update(x, value, starts, steps)
     part, rank = node.inputs[1], len(node.shape)

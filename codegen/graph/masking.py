@@ -169,6 +169,18 @@ class _Batch:
         flags = self.dependence.results(node, mapped)
         return [(x if flag else _row(x, 0), flag) for x, flag in zip(values, flags, strict=True)]
 
+    def custom(self, node: Node, xs: Nodes, mapped: Flags) -> list[Value]:
+        """Every operand that gets a cotangent becomes a stack, whose transpose then sums them."""
+        primal, backward = node.bodies
+        flags = [flag or k < len(backward.outputs) for k, flag in enumerate(mapped)]
+        operands = self._conformed(list(zip(xs, mapped, strict=True)), flags)
+        params = prim.fresh(operands)
+        outputs = replace(self, mask=None).stacks(primal, params, flags)
+        every = [*params, *prim.fresh([*outputs, *outputs])]
+        shares = dissolve(backward, every, [*flags, *[True] * 2 * len(outputs)], self.count)
+        graphs = Graph.closing(params, outputs), Graph.closing(every, shares)
+        return [(x, True) for x in prim.custom(operands, *graphs)]
+
     def call(self, node: Node, xs: Nodes, mapped: Flags) -> list[Value]:
         routine = node.attrs[0].routine
         if node.op == "effect" or not routine.stacks:
@@ -199,6 +211,7 @@ _SEVERAL: dict[str, Callable[[_Batch, Node, Nodes, Flags], list[Value]]] = {
     "cond": _Batch.cond,
     "loop": _Batch.loop,
     "map": _Batch.map,
+    "custom": _Batch.custom,
     "call": _Batch.call,
     "effect": _Batch.call,
 }

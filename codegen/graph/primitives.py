@@ -167,6 +167,12 @@ def dynamic_slice(x: Node, starts: Sequence[Node], shape: Shape) -> Node:
     return _node("dynamic_slice", (x, *starts), (), shape, x.dtype)
 
 
+def window(x: Node, starts: Sequence[Node], steps: Sequence[int], shape: Shape) -> Node:
+    """The elements that an `update` writes."""
+    spans = tuple((n - 1) * step + 1 for n, step in zip(shape, steps, strict=True))
+    return strided_slice(dynamic_slice(x, starts, spans), [0] * len(steps), steps, shape)
+
+
 def update(x: Node, value: Node, starts: Sequence[Node], steps: Sequence[int]) -> Node:
     """`x` with `value` written over a window. Steps are positive, and starts are clamped."""
     assert value.dtype == x.dtype and len(value.shape) == len(x.shape), (x, value)
@@ -336,8 +342,10 @@ def stop_gradient(x: Node) -> Node:
     return Node("stop_gradient", (x,), (), x.types)
 
 
-def custom(operands: Sequence[Node], primal: Graph, backward: Graph | None) -> list[Node]:
-    """`primal`, whose cotangents `backward` makes from (*operands, *the results' cotangents)."""
+def custom(operands: Sequence[Node], primal: Graph, backward: Graph) -> list[Node]:
+    """`primal`, with a rule from (*operands, *results, *their cotangents) to the cotangents of the
+    first operands.
+    """
     types = tuple(output.type for output in primal.outputs)
     return results(Node("custom", operands, (primal, backward), types))
 

@@ -97,9 +97,11 @@ class Analysis:
     ) -> None:
         self._buffers, self._target, self._options = buffers, target, options
         self._choices = choices
-        self._wanted: dict[Node, dict[tuple[Domain, Indices], None]] = defaultdict(dict)
+        # Where each node is read, with the share of that domain in which the value counts.
+        self._wanted: dict[Node, dict[tuple[Domain, Indices], float]] = defaultdict(dict)
         self._required: set[Node] = set()  # must be in memory
         self._row_major: set[Node] = set()  # and row-major too
+        self._saved: set[Node] = set()  # must be in memory if they are needed at all
 
     def run(
         self, graph: Graph, params: Mapping[Node, Stored], mutable: Collection[Buffer]
@@ -155,6 +157,7 @@ class Analysis:
             out.stored[node] = new_stored(node, self._buffers)
             self._copy(node, 0, node.inputs[0])
             if node.op == "scatter":
+                self._saved.update(self._early_reads[node])
                 self._scatter(node)
             else:
                 out.domains[node] = self._read(node.inputs[1], row_major(node.inputs[1].shape))
@@ -169,7 +172,7 @@ class Analysis:
             order = row_major(node.shape) if node in self._row_major else self._order(node)
             out.stored[node] = new_stored(node, self._buffers, order)
             domain = out.domains[node] = self._domain(node, order)
-            self._pass_on(node, [(domain, domain.index)])
+            self._pass_on(node, {(domain, domain.index): 1})
         else:
             self._pass_on(node, self._wanted[node])
 
@@ -183,7 +186,7 @@ class Analysis:
 
     def _read(self, node: Node, order: Sequence[int]) -> Domain:
         domain = self._domain(node, order)
-        self._wanted[node][domain, domain.index] = None
+        self._wanted[node][domain, domain.index] = 1
         return domain
 
     def _read_in_order(self, node: Node, ordered: Sequence[int]) -> Domain:
@@ -194,7 +197,7 @@ class Analysis:
         index = [inner[k] if k in inner else next(rows) for k in range(len(node.shape))]
         box = (math.prod(shape), *(node.shape[k] for k in ordered))
         domain = Domain(node, box, elements.element(node, index)[1])
-        self._wanted[node][domain, domain.index] = None
+        self._wanted[node][domain, domain.index] = 1
         return domain
 
     def _scatter(self, node: Node) -> None:
@@ -204,15 +207,15 @@ class Analysis:
         along_row = range(rank, rank if self._target.is_device else len(values.shape))
         domain = self._out.domains[node] = self._read_in_order(values, [*meeting, *along_row])
         for index in indices:
-            self._wanted[index][domain, domain.index[:rank]] = None
+            self._wanted[index][domain, domain.index[:rank]] = 1
 
     def _segments(self, node: Node) -> None:
         self._out.stored[node] = new_stored(node, self._buffers)
         domain = self._out.domains[node] = self._domain(node, row_major(node.shape))
         *bounds, (values, entry) = elements.segment(node, domain.index)
-        self._wanted[values][Domain(values, values.shape, entry), entry] = None
+        self._wanted[values][Domain(values, values.shape, entry), entry] = 1
         for offsets, index in bounds:
-            self._wanted[offsets][domain, index] = None
+            self._wanted[offsets][domain, index] = 1
 
     def _order(self, node: Node) -> list[int]:
         """The order of its memory if it reads any to speak of, and otherwise its reader's."""
@@ -268,9 +271,13 @@ class Analysis:
             offsets.append(ix.variable(self._out.clamps[start, last], last))
         return offsets
 
-    def _evaluations(self, node: Node) -> int:
-        """How many elements its readers would compute."""
-        return sum(math.prod(domain.box) for domain, _ in self._wanted[node])
+    def _evaluations(self, node: Node) -> float:
+        """How many elements its readers would compute. An edge may be computed everywhere, and
+        then discarded, which matters only if it is costly.
+        """
+        is_cheap = self._estimates[node].cost <= RECOMPUTED_COST // 2
+        wanted = self._wanted[node].items()
+        return sum(math.prod(at[0].box) * (share if is_cheap else 1) for at, share in wanted)
 
     def _is_patch(self, node: Node) -> bool:
         # Choosing by a stride would take a division for each element.
@@ -284,6 +291,8 @@ class Analysis:
     def _should_store(self, node: Node) -> bool:
         wanted, estimate = self._wanted[node], self._estimates[node]
         is_view = node.op in prim.VIEWS
+        if node in self._saved:
+            return True
         if node.op in ("const", "iota") or (is_view and node.inputs[0].size == 1):
             return False
         if not self._options.enabled("inline"):
@@ -331,16 +340,24 @@ class Analysis:
         is_reread = sum(math.prod(domain.box) for domain in readers) >= REREAD * node.size
         return is_reread and 0 < estimate.weight == node.size
 
-    def _pass_on(self, node: Node, wanted: Collection[tuple[Domain, Indices]]) -> None:
+    def _pass_on(self, node: Node, wanted: Mapping[tuple[Domain, Indices], float]) -> None:
         recipes = self._out.recipes[node] = {}
         if node.op == "gather":
             self._required.add(prim.viewed(node.inputs[0]))
-        for domain, index in wanted:
+        for (domain, index), share in wanted.items():
             domain.operations += node.op not in prim.VIEWS
             if index not in recipes:
                 recipes[index] = elements.recipe(node, index, self._out.offsets.get(node, ()))
-            for source, position in recipes[index].needs:
-                self._wanted[source][domain, position] = None
+            needs = recipes[index].needs
+            for source, position in needs:
+                is_piece = (
+                    node.op == "concat" and len(needs) > 1 and THIN * source.size <= node.size
+                )
+                part, found = (
+                    share * source.size / node.size if is_piece else share,
+                    self._wanted[source],
+                )
+                found[domain, position] = max(part, found.get((domain, position), 0))
 
 
 def updated_operands(cond: Node) -> dict[int, int]:

@@ -1,6 +1,7 @@
 """Notices when something that a traced function captured has changed since its trace."""
 
 import functools
+import math
 import sys
 import sysconfig
 import types
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from codegen.graph.origin import is_library
+from lazytensor._language import arrays
 from lazytensor._language.tensor import Tensor
 
 SMALL_ARRAY_BYTES = 1 << 16  # comparing more would be felt on every call
@@ -51,9 +53,7 @@ class Guard:
 
     def _watch(self, value: Any, is_root: bool) -> Iterator[Any]:
         """Records what can change about `value`, and yields what it leads to."""
-        if isinstance(value, Tensor) or (
-            isinstance(value, np.ndarray) and value.nbytes <= SMALL_ARRAY_BYTES
-        ):
+        if isinstance(value, Tensor) or _is_small_array(value):
             self._contents.append((value, _contents(value)))
         elif isinstance(value, types.FunctionType):
             file = value.__code__.co_filename
@@ -99,9 +99,20 @@ class Guard:
         return not self._contents or all(_contents(x) == before for x, before in self._contents)
 
 
+def _is_small_array(value: Any) -> bool:
+    if isinstance(value, np.generic) or not arrays.is_array(value) or arrays.place_of(value):
+        return False
+    return bool(getattr(value, "nbytes", math.inf) <= SMALL_ARRAY_BYTES)
+
+
 def _contents(value: Any) -> Any:
     if isinstance(value, Tensor):
         return (value if value._root is None else value._root)._writes
+    if not isinstance(value, np.ndarray):
+        try:
+            value = np.asarray(value)
+        except (TypeError, RuntimeError):  # no trace can have read it either
+            return None
     return value.shape, value.dtype, value.tobytes()
 
 

@@ -132,7 +132,7 @@ class Jitted:
         donated = self._signature.donated(structure)
         traced = Traced(
             [node for node, _ in inputs],
-            outputs,
+            [*outputs, *trace.effects],
             backend=self._backend,
             fastmath=self._fastmath,
             donated=donated,

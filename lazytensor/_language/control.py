@@ -12,25 +12,26 @@ from codegen.graph.node import BOOL, INDEX, Node, Type, toposort
 from lazytensor._language import nests, promotion
 from lazytensor._language.errors import located, public
 from lazytensor._language.promotion import as_tensor
-from lazytensor._language.scope import Scope, close_together, tracing
+from lazytensor._language.scope import Scope, after, close_together, tied, tracing
 from lazytensor._language.tensor import Tensor
 
 # From the iteration's number and the carry, to the next carry and what a scan collects.
 Step = Callable[[Tensor, Any], tuple[Any, Any]]
+Part = tuple[Scope, list[Node], list[Node]]  # a trace, its arguments and its outputs
 
 
-def _tensors(nest: Any) -> tuple[list[Tensor], nests.Structure]:
+def tensors_of(nest: Any) -> tuple[list[Tensor], nests.Structure]:
     leaves: list[Any] = []
     structure = nests.flatten(nest, leaves, static_booleans=False)
     return [as_tensor(leaf)._detached() for leaf in leaves], structure
 
 
-def _like(node: Node, model: Tensor) -> Tensor:
+def like(node: Node, model: Tensor) -> Tensor:
     return Tensor(node, weak=model._weak, is_array=not model._scalar)
 
 
 def _rebuilt(structure: nests.Structure, nodes: Sequence[Node], models: Sequence[Tensor]) -> Any:
-    return nests.unflatten(structure, map(_like, nodes, models))
+    return nests.unflatten(structure, map(like, nodes, models))
 
 
 def _truth(value: Any, what: str) -> Node:
@@ -77,7 +78,7 @@ def _trace_once(step: Step, initial: list[Tensor], structure: nests.Structure) -
         counter = scope.argument(Type((), INDEX))
         params = [scope.argument(x._value.type) for x in initial]
         carry, extra = step(Tensor(counter, weak=True), _rebuilt(structure, params, initial))
-        leaves, returned = _tensors(carry)
+        leaves, returned = tensors_of(carry)
         carries = nests.aligned(leaves, returned, structure)
         if carries is None:
             raise TypeError(
@@ -88,7 +89,7 @@ def _trace_once(step: Step, initial: list[Tensor], structure: nests.Structure) -
             _adapted(new, old) if _adapts(new, old) else new._node
             for new, old in zip(carries, initial, strict=True)
         ]
-        return _Body(scope, [counter, *params], carries, outputs, *_tensors(extra))
+        return _Body(scope, [counter, *params], carries, outputs, *tensors_of(extra))
 
 
 def _trace_body(step: Step, initial: list[Tensor], structure: nests.Structure) -> _Body:
@@ -106,7 +107,7 @@ def _trace_body(step: Step, initial: list[Tensor], structure: nests.Structure) -
             param = body.arguments[1 + k]
             changes.append((k, param, new._value, _adapts(given[k], new)))
             if _adapts(given[k], new):
-                initial[k] = _like(_adapted(given[k], new), new)
+                initial[k] = like(_adapted(given[k], new), new)
                 body.arguments[1 + k] = body.scope.argument(new._value.type)
                 # Only a body that read the old value can have been traced with the wrong types.
                 stale |= param in read
@@ -139,21 +140,43 @@ def _type_change(path: str, param: Node, output: Node) -> TypeError:
     return error if culprit.op == "input" else located(error, culprit.origin)
 
 
+def _run(
+    count: Node, body: _Body, initial: Sequence[Node], test: Part | None = None
+) -> tuple[list[Node], Node | None]:
+    """The last carries, and whether the test still holds for them."""
+    extra = [(prim.constant(True, BOOL), token) for token in body.scope.effects]
+    if test:  # reverse mode will want the number of iterations
+        one = prim.constant(1, INDEX)
+        extra.append((prim.constant(0, INDEX), prim.elementwise("add", body.arguments[0], one)))
+    parts = [(body.scope, body.arguments, [*body.outputs, *(new for _, new in extra)])]
+    parts += [test] if test else []
+    parts = [
+        (scope, [*arguments, *(scope.argument(x.type) for x, _ in extra)], outputs)
+        for scope, arguments, outputs in parts
+    ]
+    graphs, operands = close_together(parts)
+    final = prim.loop([count, *initial, *(first for first, _ in extra), *operands], *graphs)
+    unfinished = graphs[1]([count, *final, *operands])[0] if test else None
+    tokens = final[len(initial) :][: len(body.scope.effects)]
+    return after(tokens, final[: len(initial)]), unfinished
+
+
 def _loop(
     count: Node, step: Step, init: Any, test: Callable[[Any], Any] | None = None
 ) -> tuple[Any, Node | None]:
-    """The last carry, and whether `test` still holds for it."""
-    initial, structure = _tensors(init)
-    body = _trace_body(step, initial, structure)
-    parts = [(body.scope, body.arguments, body.outputs)]
+    initial, structure = tensors_of(init)
+    body, part = _trace_body(step, initial, structure), None
     if test:
         with tracing() as scope:
             params = [scope.argument(x.type) for x in body.arguments]
             going = _truth(test(_rebuilt(structure, params[1:], initial)), "A loop's condition")
-        parts.append((scope, params, [going]))
-    graphs, operands = close_together(parts)
-    final = prim.loop([count, *(x._node for x in initial), *operands], *graphs)
-    unfinished = graphs[1]([count, *final, *operands])[0] if test else None
+        if scope.effects and count is not prim.constant(prim.UNBOUNDED, INDEX):
+            raise NotImplementedError(
+                "With max_steps, a loop's condition cannot print or call back.\n"
+                "Do that in the body, and carry the result."
+            )
+        part = scope, params, tied(scope.effects, [going])
+    final, unfinished = _run(count, body, [x._node for x in initial], part)
     return _rebuilt(structure, final, initial), unfinished
 
 
@@ -174,7 +197,7 @@ def while_loop(
         return final
     finished = prim.elementwise("invert", unfinished)
     message = "The loop's condition still held after max_steps iterations."
-    leaves, structure = _tensors(final)
+    leaves, structure = tensors_of(final)
     nodes = [promotion.checked(x._node, finished, RuntimeError, message) for x in leaves]
     return _rebuilt(structure, nodes, leaves)
 
@@ -207,23 +230,20 @@ def scan(
     unroll: int | bool = 1,
 ) -> tuple[Any, Any]:
     """`for x in xs: carry, y = f(carry, x)`; gives the last carry and the `y`s, stacked."""
-    inputs, input_structure = _tensors(xs)
+    inputs, input_structure = tensors_of(xs)
     lengths = {len(x) for x in inputs} | (set() if length is None else {operator.index(length)})
     if len(lengths) != 1 or min(lengths) < 0:
         raise ValueError(f"scan needs one length, from `xs` or `length`, not {sorted(lengths)}.")
     (count,) = lengths
-    zero = prim.constant(0, INDEX)
 
-    def row(counter: Node, rank: int) -> list[Node]:
-        if reverse:
-            counter = prim.elementwise("subtract", prim.constant(count - 1, INDEX), counter)
-        return [counter, *[zero] * (rank - 1)]
+    def position(counter: Node) -> Node:
+        last = prim.constant(count - 1, INDEX)
+        return prim.elementwise("subtract", last, counter) if reverse else counter
 
     def element(x: Tensor, counter: Node) -> Tensor:
         if not count:
             return Tensor(prim.full(x.shape[1:], 0, x.dtype))
-        window = prim.dynamic_slice(x._node, row(counter, x.ndim), (1, *x.shape[1:]))
-        return Tensor(prim.reshape(window, x.shape[1:]))
+        return Tensor(prim.row(x._node, position(counter)))
 
     def step(counter: Tensor, carry: Any) -> tuple[Any, Any]:
         elements = (element(x, counter._node) for x in inputs)
@@ -232,19 +252,15 @@ def scan(
             raise TypeError("scan's function must return a pair: the carry, and an output or None.")
         return pair[0], pair[1]
 
-    initial, structure = _tensors(init)
+    initial, structure = tensors_of(init)
     body = _trace_body(step, initial, structure)
     stacks = [prim.full((count, *y.shape), 0, y.dtype) for y in body.collected]
     for y, stack in zip(body.collected, stacks, strict=True):
         param = body.scope.argument(stack.type)
-        starts, value = row(body.arguments[0], y.ndim + 1), prim.reshape(y._value, (1, *y.shape))
         body.arguments.append(param)
-        body.outputs.append(
-            prim.update(param, value, starts, [1] * len(starts)) if count else param
-        )
-    (graph,), operands = close_together([(body.scope, body.arguments, body.outputs)])
-    carries = [*(x._node for x in initial), *stacks]
-    final = prim.loop([prim.constant(count, INDEX), *carries, *operands], graph)
+        at = position(body.arguments[0])
+        body.outputs.append(prim.with_row(param, at, y._value) if count else param)
+    final, _ = _run(prim.constant(count, INDEX), body, [*(x._node for x in initial), *stacks])
     ys = nests.unflatten(body.collected_structure, map(Tensor, final[len(initial) :]))
     return _rebuilt(structure, final, initial), ys
 
@@ -261,7 +277,7 @@ def cond(
 
     def trace(branch: Callable[..., Any]) -> tuple[Scope, list[Tensor], nests.Structure]:
         with tracing() as scope:
-            return scope, *_tensors(branch(*nests.map_leaves(own, operands)))
+            return scope, *tensors_of(branch(*nests.map_leaves(own, operands)))
 
     true_scope, if_true, structure = trace(true_fun)
     false_scope, leaves, other = trace(false_fun)
@@ -282,10 +298,14 @@ def cond(
         models.append(model)
         true_nodes.append(_adapted(_reopened(a), model))
         false_nodes.append(_adapted(_reopened(b), model))
+    if true_scope.effects or false_scope.effects:
+        true_nodes += true_scope.effects or [prim.constant(True, BOOL)]
+        false_nodes += false_scope.effects or [prim.constant(True, BOOL)]
     graphs, free = close_together([(true_scope, [], true_nodes), (false_scope, [], false_nodes)])
-    return _rebuilt(structure, prim.cond(choice, free, *graphs), models)
+    results = prim.cond(choice, free, *graphs)
+    return _rebuilt(structure, after(results[len(models) :], results[: len(models)]), models)
 
 
 def _reopened(result: Tensor) -> Tensor:
     """A result of a finished branch, to which a conversion may still be added."""
-    return _like(result._value, result)
+    return like(result._value, result)

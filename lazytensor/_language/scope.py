@@ -8,9 +8,11 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from codegen.graph import primitives as prim
-from codegen.graph.node import Graph, Node, Type, toposort
+from codegen.graph.node import BOOL, Graph, Node, Type, toposort
+from codegen.graph.origin import user_line
 
 MAX_DEPTH = 64  # the compiler recurses into bodies, and must stay within Python's stack
+_NO_EFFECT = prim.constant(True, BOOL)
 
 
 @dataclass(eq=False)
@@ -19,6 +21,12 @@ class Scope:
     # Values from outside that were read here. They become operands, computed once outside.
     captured: set[Node] = field(default_factory=set)
     is_open: bool = True
+    # The token of the last effect in this trace, if it has had any.
+    effects: list[Node] = field(default_factory=list)
+    first_token: Node | None = None  # by default, the last one from outside
+
+    def begin_effects(self, token: Node | None) -> None:
+        self.first_token = token or _NO_EFFECT
 
     @property
     def depth(self) -> int:
@@ -80,6 +88,35 @@ def admit(node: Node, home: Scope | None) -> None:
     while scope is not None and scope is not home:
         scope.captured.add(node)
         scope = scope.parent
+
+
+def last_token() -> Node:
+    """What the next effect must follow."""
+    home = current()
+    while home and not (home.effects or home.first_token):
+        home = home.parent
+    if home is None:
+        return _NO_EFFECT
+    token = home.effects[0] if home.effects else home.first_token
+    assert token
+    admit(token, home)
+    return token
+
+
+def tied(tokens: Sequence[Node], values: Sequence[Node]) -> list[Node]:
+    """`values`, which can be computed only with the effect, if any, that gave a token."""
+    for token in tokens:
+        never = prim.Failure(AssertionError, "A token is always true.", user_line())
+        values = [prim.check(value, token, never) for value in values]
+    return list(values)
+
+
+def after(tokens: Sequence[Node], values: Sequence[Node]) -> list[Node]:
+    """Records an effect, if there is a token. Outside a trace it happens with `values`."""
+    if (scope := current()) is None:
+        return tied(tokens, values)
+    scope.effects = list(tokens) or scope.effects
+    return list(values)
 
 
 def close_together(

@@ -1,0 +1,40 @@
+"""Primitives whose derivatives are those of a longer way to compute the same."""
+
+import math
+
+from codegen.graph import primitives as prim
+from codegen.graph import scans
+from codegen.graph.node import INDEX, Graph, Node, Type
+from codegen.graph.routine import Sort
+
+
+def equivalent(node: Node) -> Graph | None:
+    """A function of the node's inputs that gives its results."""
+    params = prim.fresh(node.inputs)
+    if node.op == "cumulate" and node.attrs[0] != "add":
+        value = scans.by_doubling(node.attrs[0], params[0], node.attrs[1])
+    elif node.op == "reduce" and node.attrs[0] == "multiply":
+        value = _product_by_halves(params[0], node)
+    elif node.op == "call" and isinstance(node.attrs[0].routine, Sort):
+        value = _sorted_by_order(params[0])
+    else:
+        return None
+    return Graph.closing(params, [value])
+
+
+def _product_by_halves(x: Node, node: Node) -> Node:
+    """Its derivative takes no division, and so is right where there are zeros."""
+    axes = node.attrs[1]
+    x = prim.transpose(x, [*axes, *(k for k in range(len(x.shape)) if k not in axes)])
+    x = prim.reshape(x, (math.prod(x.shape[: len(axes)]), *node.shape))
+    while half := x.shape[0] // 2:
+        parts = slice(half), slice(half, 2 * half), slice(2 * half, None)
+        left, right, odd = (prim.slice_axis(x, 0, part) for part in parts)
+        x = prim.concat([prim.elementwise("multiply", left, right), odd], 0)
+    return prim.reduce("add", x, [0]) if x.shape[0] else prim.full(node.shape, 1, node.dtype)
+
+
+def _sorted_by_order(x: Node) -> Node:
+    (order,) = prim.call(Sort(gives_order=True), [x], [Type(x.shape, INDEX)])
+    leading = (prim.positions(x.shape, axis) for axis in range(len(x.shape) - 1))
+    return prim.gather(x, range(len(x.shape)), [*leading, order])

@@ -1,0 +1,42 @@
+"""Bodies that reverse mode computes again, without their effects."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from codegen.graph import primitives as prim
+from codegen.graph.node import Graph, Node, nested_nodes
+from codegen.graph.optimise.control import prune_results
+from codegen.graph.resolve import replaced
+from codegen.graph.routine import Routine
+
+
+@dataclass(frozen=True)
+class _Lost(Routine):
+    """Stands for the results of an effect, which must turn out not to be needed."""
+
+    name = "lt.callback"
+
+    def run(self, xp: Any, *arrays: Any) -> Sequence[Any]:
+        raise AssertionError("an effect was replayed")
+
+
+def replayable(body: Graph) -> Graph:
+    def silenced(node: Node) -> Sequence[Node] | None:
+        if node.op != "effect":
+            return None
+        return [node.inputs[0], *prim.call(_Lost(), node.inputs[1:], node.types[1:])]
+
+    return replaced(body, silenced, skips="custom")
+
+
+def finished(params: Sequence[Node], outputs: Sequence[Node]) -> Graph:
+    """The function that a replay has built, less what it does not need."""
+    graph = prune_results(Graph.closing(params, outputs))
+    for node in nested_nodes(graph.outputs):
+        if node.op == "call" and isinstance(node.attrs[0].routine, _Lost):
+            raise NotImplementedError(
+                f"Reverse mode would have to call the callback at {node.origin.short} again.\n"
+                "If it depends only on its arguments, say so with lt.callback(..., pure=True)."
+            )
+    return graph
