@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lazytensor import _sparse
 from lazytensor._language import arrays
 
 Structure = tuple[Any, ...] | None  # None for a leaf, else (kind, labels, children)
@@ -89,6 +90,8 @@ def flatten(nest: Any, leaves: list[Any], static_booleans: bool = True) -> Struc
         children = Static(nest.__func__), Attributes(nest.__self__)
     elif callable(nest):
         return Static, Static(nest), ()
+    elif _sparse.is_foreign(nest):
+        return flatten(_sparse.SparseMatrix.of(nest), leaves)
     else:
         leaves.append(nest)
         return None
@@ -118,6 +121,10 @@ def _attributes(request: Attributes) -> tuple[tuple[str, ...], list[Any]]:
     return tuple(values), list(values.values())
 
 
+def _holds_data(value: Any) -> bool:
+    return arrays.is_array(value) or _sparse.is_sparse(value)
+
+
 def _attribute(value: Any) -> Any:
     """Objects that hold arrays are opened in turn; any other object is static."""
     if type(value) in (tuple, list):
@@ -125,10 +132,10 @@ def _attribute(value: Any) -> Any:
     if type(value) is dict:
         return {key: _attribute(item) for key, item in value.items()}
     is_nest = isinstance(value, tuple | dict | Static) or dataclasses.is_dataclass(value)
-    if is_nest or arrays.is_array(value) or isinstance(value, int | float | complex):
+    if is_nest or _holds_data(value) or isinstance(value, int | float | complex):
         return value
     held = {} if isinstance(value, _STATIC) else getattr(value, "__dict__", {})
-    if any(arrays.is_array(item) for item in held.values()):
+    if any(map(_holds_data, held.values())):
         return Attributes(value)
     settings = [item for item in held.items() if isinstance(item[1], int | float | complex | str)]
     static = Static(value)
@@ -155,7 +162,7 @@ def unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
     instance = object.__new__(kind)
     for name, child in zip(labels, children, strict=True):
         object.__setattr__(instance, name, child)
-    return instance
+    return instance.restored() if kind is _sparse.SparseMatrix else instance
 
 
 def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:

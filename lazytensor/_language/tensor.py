@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -39,8 +40,10 @@ def check_device(device: Any) -> None:
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[..., Tensor]:
-    def method(self: Tensor, *other: Any) -> Tensor:
+    def method(self: Tensor, *other: Any) -> Any:
         operands = (*other, self) if reflected else (self, *other)
+        if other and not isinstance(other[0], Tensor) and lt._sparse.is_sparse(other[0]):
+            return lt._sparse.apply_operator(name, *operands)
         return lt._ops.ufuncs.operator(getattr(np, name), *operands)
 
     return public(method)
@@ -322,6 +325,8 @@ class Tensor:
 
     @public
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if (answer := lt._sparse.answer_to_scipy(sys._getframe(2))) is not None:  # past `public`
+            return answer
         return np.array(self._computed("Conversion to a NumPy array", _LAZY), dtype)
 
     @public

@@ -7,6 +7,7 @@ import numpy as np
 
 from codegen.graph import primitives as prim
 from codegen.graph.node import Node
+from lazytensor import _sparse
 from lazytensor._language import promotion
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_axes, as_integers, as_node, as_tensor
@@ -24,6 +25,8 @@ def _promoted(a: Any, b: Any) -> tuple[Node, Node]:
 @public_with_out
 def matmul(x1: Any, x2: Any, /) -> Tensor:
     """The matrix product `x1 @ x2`, broadcast over leading axes."""
+    if _sparse.is_sparse(x1) or _sparse.is_sparse(x2):
+        return _sparse.matmul(x1, x2)
     a, b = _promoted(x1, x2)
     if not a.shape or not b.shape or a.shape[-1] != b.shape[-2 if len(b.shape) > 1 else 0]:
         raise ValueError(

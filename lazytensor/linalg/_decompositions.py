@@ -29,13 +29,11 @@ from lazytensor.linalg._matrices import adjoint, hermitian_from, on_diagonal, pr
 MAX_UNTHREADED = 32  # up to this side, NumPy's LAPACK wakes no threads, and takes a whole stack
 
 
-def _raising(xp: Any) -> contextlib.AbstractContextManager[Any]:
+def _raising(xp: Any) -> Any:
     """CuPy ignores cuSOLVER's failures unless asked."""
     if xp is np:
         return np.errstate(all="ignore")
-    raising: contextlib.AbstractContextManager[Any]
-    raising = importlib.import_module("cupyx").errstate(linalg="raise")
-    return raising
+    return importlib.import_module("cupyx").errstate(linalg="raise")
 
 
 class _Decomposition(Differentiable):

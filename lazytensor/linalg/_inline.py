@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 from codegen.graph import primitives as prim
 from codegen.graph.masking import dissolve
-from codegen.graph.node import Graph, Node
+from codegen.graph.node import INDEX, Graph, Node
 from lazytensor._language.control import fori_loop
 from lazytensor._language.tensor import Tensor
 from lazytensor._ops.creation import arange, full, tril, zeros, zeros_like
@@ -36,11 +36,11 @@ def _assembled(rows: Rows) -> Tensor:
 
 
 def _row(a: Tensor, i: Tensor) -> Tensor:
-    return Tensor(prim.row(a._node, prim.cast(i._node, prim.INDEX)))
+    return Tensor(prim.row(a._node, prim.cast(i._node, INDEX)))
 
 
 def _with_row(a: Tensor, i: Tensor, row: Tensor) -> Tensor:
-    return Tensor(prim.with_row(a._node, prim.cast(i._node, prim.INDEX), row._node))
+    return Tensor(prim.with_row(a._node, prim.cast(i._node, INDEX), row._node))
 
 
 def _exchanged(a: Tensor, i: Tensor, j: Tensor) -> Tensor:

@@ -56,7 +56,7 @@ def diagonals(a: Tensor) -> Tensor:
 
 
 def on_diagonal(a: Tensor) -> Tensor:
-    return eye(*a.shape[-2:], dtype=bool)
+    return eye(a.shape[-2], a.shape[-1], dtype=bool)
 
 
 def triangle(a: Tensor, lower: bool, strict: bool = False) -> Tensor:
