@@ -25,8 +25,8 @@ from lazytensor._ops.elementwise import (
     isreal, left_shift, less, less_equal, log, log10, log1p, log2, logaddexp, logaddexp2,
     logical_and, logical_not, logical_or, logical_xor, maximum, minimum, mod, modf, multiply,
     negative, nextafter, not_equal, positive, pow, power, rad2deg, radians, real, reciprocal,
-    remainder, right_shift, rint, round, sign, signbit, sin, sinh, sqrt, square, subtract, tan,
-    tanh, true_divide, trunc, where,
+    remainder, right_shift, rint, round, sign, signbit, sin, sinh, spacing, sqrt, square, subtract,
+    tan, tanh, true_divide, trunc, where,
 )
 from lazytensor._ops.grids import geomspace, indices, ix_, linspace, logspace, meshgrid
 from lazytensor._ops.joining import (
@@ -107,10 +107,10 @@ __all__ = [  # noqa: RUF022
     "put_along_axis", "putmask", "quantile", "rad2deg", "radians", "ravel", "ravel_multi_index",
     "real", "reciprocal", "remainder", "repeat", "reshape", "resize", "result_type", "right_shift",
     "rint", "roll", "rot90", "round", "searchsorted", "select", "sigmoid", "sign", "signbit", "sin",
-    "sinc", "sinh", "sliding_window_view", "softmax", "sort", "split", "sqrt", "square", "squeeze",
-    "stack", "std", "subtract", "sum", "swapaxes", "take", "take_along_axis", "tan", "tanh",
-    "tensordot", "tile", "trace", "transpose", "trapezoid", "tri", "tril", "triu", "true_divide",
-    "trunc", "uint16", "uint32", "uint64", "uint8", "unique", "unique_all", "unique_counts",
-    "unique_inverse", "unique_values", "unravel_index", "unstack", "unwrap", "vander", "var",
-    "vdot", "vecdot", "vecmat", "vsplit", "vstack", "where", "zeros", "zeros_like",
+    "sinc", "sinh", "sliding_window_view", "softmax", "sort", "spacing", "split", "sqrt", "square",
+    "squeeze", "stack", "std", "subtract", "sum", "swapaxes", "take", "take_along_axis", "tan",
+    "tanh", "tensordot", "tile", "trace", "transpose", "trapezoid", "tri", "tril", "triu",
+    "true_divide", "trunc", "uint16", "uint32", "uint64", "uint8", "unique", "unique_all",
+    "unique_counts", "unique_inverse", "unique_values", "unravel_index", "unstack", "unwrap",
+    "vander", "var", "vdot", "vecdot", "vecmat", "vsplit", "vstack", "where", "zeros", "zeros_like",
 ]

@@ -207,7 +207,16 @@ class Tensor:
     __eq__, __ne__ = _operator("equal"), _operator("not_equal")  # type: ignore[assignment]
     __neg__, __pos__ = _operator("negative"), _operator("positive")
     __abs__, __invert__ = _operator("absolute"), _operator("invert")
-    __hash__ = object.__hash__  # shared values key `updates`
+
+    @public
+    def __hash__(self) -> int:
+        """By identity, as shared values key `updates`. So `k in {0, 1}` must not pass as False."""
+        if self._scalar and self._home is not None and self.dtype.kind in "biu":
+            raise TypeError(
+                "A set or a dict needs a value, but this tensor is computed only when the function "
+                f"runs.\nUse lt.isin. {_TABLE}"
+            )
+        return object.__hash__(self)
 
     def __divmod__(self, other: Any) -> tuple[Tensor, Tensor]:
         return self // other, self % other
@@ -330,10 +339,20 @@ class Tensor:
         return np.array(self._computed("Conversion to a NumPy array", _LAZY), dtype)
 
     @public
-    def __dlpack__(self, /, *, copy: bool | None = None, **options: Any) -> Any:
+    def __dlpack__(
+        self,
+        /,
+        *,
+        stream: Any = None,
+        max_version: Any = None,
+        dl_device: Any = None,
+        copy: bool | None = None,
+    ) -> Any:
         if copy is False:
             raise BufferError("A tensor has no memory to share.\nAllow a copy.")
-        return self.__array__().__dlpack__(copy=copy, **options)
+        options = {"max_version": max_version, "dl_device": dl_device, "copy": copy}
+        given = {name: value for name, value in options.items() if value is not None}
+        return self.__array__().__dlpack__(stream=stream, **given)  # NumPy 2.0 takes only `stream`
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return 1, 0  # the host, where an exported value is

@@ -62,8 +62,9 @@ def array(object: Any, dtype: Any = None, *, copy: bool | None = True, ndmin: in
 
 @public
 def ascontiguousarray(a: Any, dtype: Any = None) -> Tensor:
-    """`lt.asarray` with one or more axes. The compiler chooses layouts."""
-    return array(a, dtype, copy=None, ndmin=1)
+    """`lt.asarray` with one or more axes. Like a reshape, it is a view only of a contiguous one."""
+    x = array(a, dtype, copy=None, ndmin=1)
+    return x.ravel().reshape(x.shape)
 
 
 @public

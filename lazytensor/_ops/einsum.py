@@ -12,8 +12,9 @@ import numpy as np
 from codegen.graph import primitives as prim
 from codegen.graph.node import Node
 from lazytensor._language import arrays, promotion
-from lazytensor._language.promotion import as_node, convert
+from lazytensor._language.promotion import as_node, as_tensor, convert
 from lazytensor._language.tensor import Tensor
+from lazytensor._language.views import View
 from lazytensor._ops.matrices import diagonal
 from lazytensor._ops.outputs import public_with_out
 
@@ -98,6 +99,19 @@ def _without_repeats(term: Term) -> Term:
     return term
 
 
+def _rearrangement(labels: str, output: str) -> View:
+    """With nothing to sum NumPy gives a view, as in `einsum("ii->i", a)[:] = 0`."""
+
+    def read(whole: Node) -> Node:
+        return _without_repeats(Term(whole, labels)).arranged(*output)
+
+    def write(whole: Node, value: Node) -> Node:
+        places = [prim.positions(value.shape, output.index(c)) for c in labels]
+        return prim.scatter(whole, range(len(labels)), places, value, is_unique=True)
+
+    return View(read, write)
+
+
 def _squeezed(term: Term) -> Term:
     """An axis of length one broadcasts, just as one that is absent does."""
     labels = "".join(c for c in term.labels if term.size(c) != 1)
@@ -144,6 +158,8 @@ def einsum(
     if not all(np.can_cast(x.dtype, dtype, casting) for x in nodes):
         raise TypeError(f"einsum cannot cast its operands to {dtype} by the rule {casting!r}.")
     inputs, output = _parse(text, [len(x.shape) for x in nodes])
+    if len(nodes) == 1 and output and set(inputs[0]) == set(output) and nodes[0].dtype == dtype:
+        return as_tensor(values[0])._viewed(_rearrangement(inputs[0], output))
     nodes = [convert(Tensor(x), dtype) for x in nodes]
     terms = [_without_repeats(term) for term in map(Term, nodes, inputs)]
     sizes: dict[str, int] = {}

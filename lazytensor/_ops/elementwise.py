@@ -65,6 +65,7 @@ trunc = Ufunc(np.trunc)
 rint = Ufunc(np.rint)
 copysign = Ufunc(np.copysign)
 nextafter = Ufunc(np.nextafter)
+spacing = Ufunc(np.spacing)
 heaviside = Ufunc(np.heaviside)
 signbit = Ufunc(np.signbit)
 isnan = Ufunc(np.isnan)
@@ -122,9 +123,11 @@ def astype(
 
 @public_with_out
 def clip(
-    a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
+    a: Any, min: Any = None, max: Any = None, *, a_min: Any = None, a_max: Any = None
 ) -> Tensor:
     """`a` limited to the bounds, of which either may be None."""
+    if (min is not None and a_min is not None) or (max is not None and a_max is not None):
+        raise ValueError("clip takes each bound once, as `min` or `a_min`, `max` or `a_max`.")
     result = Tensor(promotion.as_node(a))
     for limit, bound, side in (
         (maximum, min if a_min is None else a_min, "min"),

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from codegen.graph.node import Node
 from lazytensor._language.errors import public
-from lazytensor._language.promotion import as_node, as_shape
+from lazytensor._language.promotion import as_node, as_shape, as_tensor
 from lazytensor._language.tensor import Tensor
+from lazytensor._language.views import View
 from lazytensor._ops import reductions
 from lazytensor._ops.creation import arange, eye, zeros
 from lazytensor._ops.elementwise import where
@@ -21,22 +23,26 @@ from lazytensor._ops.shapes import moveaxis
 
 @public
 def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
-    """A copy of the diagonal `offset` above the main one, as the last axis."""
-    x, offset = Tensor(as_node(a)), operator.index(offset)
+    """A read-only view of the diagonal `offset` above the main one, as the last axis."""
+    x, offset = as_tensor(a), operator.index(offset)
     if x.ndim < 2:
         raise ValueError(f"A diagonal needs two or more axes, not the shape {x.shape}.")
     x = moveaxis(x, (axis1, axis2), (-2, -1))
     *batch, rows, columns = x.shape
     row, column = max(-offset, 0), max(offset, 0)
     count = max(min(rows - row, columns - column), 0)
-    flat = x.reshape(*batch, rows * columns)
-    return flat[..., row * columns + column :: columns + 1][..., :count].copy()
+
+    def read(whole: Node) -> Node:
+        flat = Tensor(whole).reshape(*batch, rows * columns)
+        return flat[..., row * columns + column :: columns + 1][..., :count]._node
+
+    return x._viewed(View(read, None))
 
 
 @public
 def diag(v: Any, k: int = 0) -> Tensor:
     """The `k`th diagonal of a matrix, or the matrix with a vector as its `k`th diagonal."""
-    x, k = Tensor(as_node(v)), operator.index(k)
+    x, k = as_tensor(v), operator.index(k)
     if x.ndim == 2:
         return diagonal(x, k)
     if x.ndim != 1:

@@ -51,6 +51,11 @@ class Ufunc:
         return lt._ops.ufunc_methods.reduce(self._ufunc, array, axis, dtype, **options)
 
     @public_with_out
+    def reduceat(self, array: Any, indices: Any, axis: int = 0, dtype: Any = None) -> Tensor:
+        """Folds each stretch of `axis` from one of `indices`, which ascend, to the next."""
+        return lt._ops.ufunc_methods.reduceat(self._ufunc, array, indices, axis, dtype)
+
+    @public_with_out
     def accumulate(self, array: Any, axis: int = 0, dtype: Any = None) -> Tensor:
         """Each element folded with those before it. The ufunc must be associative."""
         return lt._ops.ufunc_methods.accumulate(self._ufunc, array, axis, dtype)

@@ -1,4 +1,4 @@
-"""A ufunc's `reduce`, `accumulate`, `outer` and `at`."""
+"""A ufunc's `reduce`, `reduceat`, `accumulate`, `outer` and `at`."""
 
 import math
 from collections.abc import Callable
@@ -7,12 +7,22 @@ from typing import Any
 import numpy as np
 
 from codegen.graph import primitives as prim
-from codegen.graph.node import DType, Node
+from codegen.graph.node import INDEX, DType, Node
 from lazytensor._language import arrays
-from lazytensor._language.promotion import as_axes, as_axis, as_node, as_operand, as_tensor, convert
+from lazytensor._language.promotion import (
+    as_axes,
+    as_axis,
+    as_node,
+    as_operand,
+    as_tensor,
+    checked,
+    convert,
+    within,
+)
 from lazytensor._language.tensor import Tensor
 from lazytensor._ops import reductions, ufuncs
 from lazytensor._ops.outputs import as_mask, destination
+from lazytensor._ops.taking import as_indices
 
 # The graph folds with these. On Booleans the logical and bitwise ones are among them.
 _FOLDS = "add", "multiply", "maximum", "minimum"
@@ -73,6 +83,26 @@ def reduce(
         rows = prim.concat([paired, prim.slice_axis(rows, 0, slice(2 * half, None))], 0)
     kept = tuple(1 if k in axes else n for k, n in enumerate(x.shape))
     return Tensor(prim.reshape(rows, kept if keepdims else others))
+
+
+def reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: int = 0, dtype: Any = None) -> Tensor:
+    (x, fold), starts = _operand(ufunc, "reduceat", array, dtype), as_tensor(as_indices(indices))
+    if not fold or (x.dtype.kind == "c" and fold != "add"):
+        raise NotImplementedError(f"{ufunc.__name__}.reduceat is not supported for {x.dtype}.")
+    if starts.ndim != 1:
+        raise ValueError(f"reduceat needs a vector of starts, not the shape {starts.shape}.")
+    axis = as_axis(axis, len(x.shape))
+    rows, n, first = prim.move_axis(x, axis, 0), x.shape[axis], starts.astype(INDEX)._node
+    message = f"An index is out of bounds for axis {axis} with size {n}."
+    first = checked(first, within(first, 0, n - 1), IndexError, message)
+    bounds = Tensor(prim.concat([first, prim.full((1,), n, INDEX)], 0))
+    message = "reduceat is supported only for starts that ascend."
+    offsets = checked(bounds._node, (bounds[:-1] <= bounds[1:])._node, NotImplementedError, message)
+    folded = prim.fold_segments(fold, rows, offsets)
+    # For an empty segment NumPy gives the element at its start.
+    is_empty = (bounds[:-1] == bounds[1:]).reshape(-1, *[1] * (len(x.shape) - 1))._node
+    choices = prim.broadcast(is_empty, folded.shape), prim.gather(rows, [0], [first]), folded
+    return Tensor(prim.move_axis(prim.elementwise("where", *choices), 0, axis))
 
 
 def accumulate(ufunc: np.ufunc, array: Any, axis: int = 0, dtype: Any = None) -> Tensor:

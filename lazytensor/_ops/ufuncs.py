@@ -64,6 +64,11 @@ def _heaviside(x: Node, at_zero: Node) -> Node:
     return op("where", op("equal", x, _like(x, 0)), at_zero, step)
 
 
+def _spacing(x: Node) -> Node:
+    outwards = op("where", op("less", x, _like(x, 0)), _like(x, -np.inf), _like(x, np.inf))
+    return op("subtract", op("nextafter", x, outwards), x)
+
+
 def _power(base: Node, exponent: Node) -> Node:
     scalar = exponent
     while scalar.op in ("broadcast", "reshape"):
@@ -109,6 +114,7 @@ COMPOSITE: dict[str, Callable[..., Node]] = {
     "logaddexp": _log_add("exp", 1),
     "logaddexp2": _log_add("exp2", 1 / np.log(2)),
     "heaviside": _heaviside,
+    "spacing": _spacing,
     **dict.fromkeys(("deg2rad", "radians"), _scaling(lambda pi: pi / 180)),
     **dict.fromkeys(("rad2deg", "degrees"), _scaling(lambda pi: 180 / pi)),
 }

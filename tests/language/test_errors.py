@@ -89,6 +89,61 @@ def a_numpy_array_indexed_by_a_tensor(x):
     return np.arange(3)[x.argmax()]  # here
 
 
+@mistake(TypeError, r"lt.asarray\(array\)\[i\]")
+def a_list_indexed_by_a_tensor(x):
+    return [1, 2, 3][x.argmax()]  # here
+
+
+@mistake(TypeError, "(?s)A set or a dict needs a value.*lt.isin")
+def a_tensor_looked_up_in_a_set(x):
+    return x * (x.argmax() in {0, 1})  # here
+
+
+@mistake(TypeError, r"lt.array\(\[a, b\]\)")
+def a_numpy_array_of_tensors(x):
+    return np.array([x[0], x[1]])  # here
+
+
+@mistake(TypeError, "make it with lt.zeros")
+def a_tensor_assigned_into_an_array(x):
+    np.zeros(3)[:] = x  # here
+
+
+@mistake(TypeError, "(?s)shape that nonzero gives.*lt.where")
+def the_positions_of_a_mask(x):
+    return np.where(x > 0)  # here
+
+
+@mistake(TypeError, "(?s)shape that unique gives.*lt.sort")
+def the_distinct_values(x):
+    return np.unique(x)  # here
+
+
+@mistake(TypeError, "(?s)shape that repeat gives.*static=")
+def counts_that_are_computed(x):
+    return x.repeat(x.argsort())  # here
+
+
+@mistake(TypeError, "(?s)shape that bincount gives.*minlength")
+def bins_without_a_length(x):
+    return np.bincount(x.argsort())  # here
+
+
+@mistake(ValueError, r"outside \[0, 2\)")
+def bins_that_are_too_few(x):
+    return np.bincount(x.argsort(), minlength=2)  # here
+
+
+@mistake(TypeError, "unexpected keyword argument 'weights'")
+def a_keyword_that_only_numpy_has(x):
+    return np.quantile(x, 0.5, weights=x)  # here
+
+
+@mistake(ValueError, "(?s)memory layout.*copy")
+def a_write_that_numpy_might_send_to_a_copy(x):
+    lt.ascontiguousarray(x[::2])[0] = 1  # here
+
+
 @mistake(TypeError, "cannot be written into a NumPy array")
 def a_tensor_added_into_an_array(x):
     total = np.zeros(3)

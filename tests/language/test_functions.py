@@ -177,6 +177,7 @@ EXACT = {
         xp.multiply.reduce(t, (0, 1)); np.logical_and.reduce(e); np.bitwise_xor.reduce(t, None)
         np.bitwise_and.reduce(t, 2, keepdims=True, where=t > 3); np.fmax.reduce(n, 1, initial=5)
         np.bitwise_or.accumulate(t, 2); np.minimum.accumulate(z); xp.subtract.outer(v, k)
+        np.add.reduceat(t, [0, 1, 1, 3], 2); xp.maximum.reduceat(m, xp.sort(k % 3))
         np.logical_xor.reduce(m > 4); np.add(m, v, out=m * 0, where=m > 4); np.modf(u)
         np.add(t, 0.5, out=t.copy(), casting="unsafe"); xp.sum(m, 0, out=v * 0)
         np.clip(m, 2, 5, out=m * 0); np.dot(m, q, out=m * 0); np.matmul(m, q, out=m * 0)
@@ -253,6 +254,7 @@ REFUSED = """
     xp.histogram(v, 0); xp.fliplr(v); xp.rot90(v); xp.repeat(v, [1, 2]); xp.where(m, m)
     xp.sum(m, 0, out=m); xp.add(t, 0.5, out=t); xp.copyto(t, 0.5); xp.fill_diagonal(v, 1)
     xp.zeros(2, device="gpu"); m.astype(int, casting="safe"); np.fmax.reduce(e); xp.putmask(m, v, 1)
+    m.diagonal().fill(0); np.lib.stride_tricks.sliding_window_view(v, 5)
 """
 
 
@@ -265,7 +267,19 @@ def evaluated(xp, texts, *arrays):
     return [eval(text, names) for text in texts]
 
 
-@pytest.mark.parametrize("group", [*EXACT, *ROUNDED])
+SLOW_TO_COMPILE = "arranging", "calculus", "counting", "margins", "ufunc methods"
+SLOW_TO_COMPILE += "convolutions", "weighted statistics"
+
+
+@pytest.mark.parametrize("group", SLOW_TO_COMPILE)
+def test_composite_functions_give_what_numpy_gives_without_a_compiler(group):
+    test_functions_give_what_numpy_gives(group, "numpy")
+
+
+@pytest.mark.parametrize(
+    "group",
+    [pytest.param(x, marks=[pytest.mark.full] * (x in SLOW_TO_COMPILE)) for x in EXACT | ROUNDED],
+)
 def test_functions_give_what_numpy_gives(group, backend):
     texts = expressions((EXACT | ROUNDED)[group])
     results = compiled(backend, evaluated, texts, *ARRAYS.values())
@@ -307,6 +321,9 @@ WRITES = """
     np.add.at(v, k, m[0]); xp.maximum.at(m, (k, k), 7); np.subtract.at(t[0], k, 1); t[0].sort()
     np.multiply.at(v, k, 2); xp.nan_to_num(n, copy=False); m.flat.__setitem__(slice(0, 9, 2), v)
     np.cumsum(m, 1, out=m); np.maximum(m[0], v, out=m[1], where=v < 7); np.negative(v, out=v[::-1])
+    xp.einsum("ii->i", m[:, 1:]).fill(0); xp.einsum("ijk->kij", t)[0].fill(1)
+    xp.split(m, 2, 1)[1].sort(0); xp.atleast_2d(v).fill(1); xp.ascontiguousarray(m[1:]).fill(1)
+    (d := m.diagonal(), m.fill(2), xp.copyto(v[:3], d)); xp.rot90(m)[0].fill(1)
 """
 
 
@@ -357,7 +374,7 @@ def test_numpy_functions_leave_a_placeholder_lazy():
 
 
 @pytest.mark.parametrize(
-    "text", ["np.roots(v)", "np.divide.accumulate(v)", "np.frexp(v)", "np.add.reduceat(v, [0])"]
+    "text", ["np.roots(v)", "np.divide.accumulate(v)", "np.frexp(v)", "np.power.at(v, 0, 2)"]
 )
 def test_what_is_missing_says_so(text):
     with pytest.raises(NotImplementedError, match="not supported"):
