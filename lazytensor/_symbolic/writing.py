@@ -168,7 +168,7 @@ class _Writer:
 
     def __call__(self, node: Node, operands: list[Any]) -> Any:
         if node.has_results:
-            what = node.attrs[0].routine.name if node.op in prim.CALLS else node.op
+            what = node.attrs[0].routine.name if node.op == "call" else node.op
             raise NotImplementedError(f"The {what} at {node.origin.short} has no formula in sympy.")
         if node.size > MAX_ELEMENTS:
             raise ValueError(f"An array of {node.type} is too large to write out as formulas.")
