@@ -2,21 +2,45 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from codegen.backends.executable import Plan
 from lazytensor._compile.traced import Traced
 from lazytensor._language.arrays import Place
+from lazytensor._language.errors import public
 
 
-def _size(nbytes: float) -> str:
+def size_in_words(nbytes: float) -> str:
     for unit in "B", "kB", "MB":
         if nbytes < 999.5:
             return f"{nbytes:.3g} {unit}"
         nbytes /= 1000
     return f"{nbytes:.4g} GB"
+
+
+@dataclass(frozen=True, repr=False)
+class Drawing:
+    """A picture of a plan, which a notebook shows inline."""
+
+    svg: str
+
+    @public
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes an SVG file."""
+        file = Path(path)
+        if file.suffix.lower() != ".svg":
+            raise ValueError(f"A drawing is SVG, but the file is {file.name!r}.\nEnd it in .svg.")
+        file.write_text(self.svg, encoding="utf-8")
+
+    def _repr_svg_(self) -> str:
+        return self.svg
+
+    def __repr__(self) -> str:
+        return '<Drawing: show it in a notebook, or call .save("plan.svg")>'
 
 
 class Explanation:
@@ -70,16 +94,23 @@ class Explanation:
             graph.add_edges_from((kernel, array) for array in each.writes)
         return graph
 
-    def __str__(self) -> str:
+    def draw(self) -> Drawing:
+        """The kernels, with their operations and source lines, and the arrays between them."""
+        from lazytensor._drawing.svg import render
+
+        return Drawing(render(self._plan, self._headline()))
+
+    def _headline(self) -> str:
         kernels = self.kernels_per_iteration
-        headline = (
-            f'Plan for "{self.backend}": {kernels} kernel{"s" * (kernels != 1)}, '
-            f"{_size(self.bytes_per_iteration)} moved and {self.host_syncs_per_iteration:.3g} "
-            f"host syncs per iteration; peak memory {_size(self.peak_bytes)}."
+        moved, peak = map(size_in_words, (self.bytes_per_iteration, self.peak_bytes))
+        return (
+            f'Plan for "{self.backend}": {kernels} kernel{"s" * (kernels != 1)}, {moved} moved and '
+            f"{self.host_syncs_per_iteration:.3g} host syncs per iteration; peak memory {peak}."
         )
-        return "\n".join(
-            [headline, *(f"  {line}" for line in self._plan.outline), *self._plan.notes]
-        )
+
+    def __str__(self) -> str:
+        outline = (f"  {line}" for line in self._plan.outline)
+        return "\n".join([self._headline(), *outline, *self._plan.notes])
 
     __repr__ = __str__
 

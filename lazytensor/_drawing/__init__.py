@@ -1,0 +1,1 @@
+"""A picture of a plan, as SVG that needs nothing but a browser."""
