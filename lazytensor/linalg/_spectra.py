@@ -123,7 +123,7 @@ class _Given(Differentiable):
     is_harmless = True
 
     def __call__(self, source: Tensor, value: Tensor) -> Tensor:
-        return call(self, [source, held(value)], [value._node.type])[0] if source.size else value
+        return call(self, [source, value], [value._node.type])[0] if source.size else value
 
     def run(self, xp: Any, *arrays: Any) -> Sequence[Any]:
         return [arrays[1].copy()]
@@ -161,6 +161,14 @@ class _Refined(_Given):
     def jvp(self, operands: Tensors, results: Tensors, tangents: Partials) -> Partials:
         return tangents[:1]
 
+    def is_linear(self, varying: Sequence[bool]) -> bool:
+        return True
+
+    def vjp(
+        self, operands: Tensors, results: Tensors, cotangents: Partials, wanted: Sequence[bool]
+    ) -> Partials:
+        return [cotangents[0], None]
+
 
 def _inverted(a: Tensor, share: Any) -> tuple[Tensor, Tensor, Tensor]:
     """V S⁺ and Uᴴ, whose product is the pseudo-inverse, and which singular values count."""
@@ -196,7 +204,7 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Tensor, Tensor, Tensor, Te
         rcond = _rounding_level(matrix)
     rcond = where(as_tensor(rcond) < 0, np.finfo(matrix.dtype).eps / 2, rcond)
     left, right, counts = _inverted(matrix, rcond)
-    x = _Refined()(_PseudoInverse()(matrix, left @ right) @ rhs, left @ (right @ held(rhs)))
+    x = _Refined()(_PseudoInverse()(matrix, left @ right) @ rhs, left @ (right @ rhs))
     residuals = zeros(0, real_dtype(matrix))
     if matrix.shape[0] > matrix.shape[1]:
         squares = reductions.squared_modulus(matrix @ x - rhs).sum(0).reshape(-1)
