@@ -1,0 +1,57 @@
+"""The discrete Fourier transform as an operator."""
+
+import math
+from dataclasses import field
+from typing import Any
+
+import lazytensor as lt
+from lazytensor._fourier import OPPOSITE_NORM
+from lazytensor._language.errors import public
+from lazytensor._language.tensor import Tensor
+from lazytensor.linop._arguments import checked_axes, checked_shape, one_of
+from lazytensor.linop._base import STATIC, Bound, LinearOperator, nest
+
+
+@nest
+class FFT(LinearOperator):
+    """The Fourier transform over `axes`. Centred, it is `fftshift(fftn(ifftshift(x)))`."""
+
+    axes: tuple[int, ...] = field(metadata=STATIC)
+    centered: bool = field(metadata=STATIC)
+    scaling: str = field(metadata=STATIC)
+
+    @public
+    def __init__(
+        self, shape: Any, axes: Any = None, centered: bool = False, norm: str = "ortho"
+    ) -> None:
+        shape, scaling = checked_shape(shape), one_of(OPPOSITE_NORM, norm, "norm")
+        axes = checked_axes(axes, shape)
+        self._define(shape, shape, axes=axes, centered=bool(centered), scaling=scaling)
+
+    def _transformed(self, x: Tensor, transform: Any, norm: str) -> Tensor:
+        if self.centered:
+            x = lt.fft.ifftshift(x, self.axes)
+        y: Tensor = transform(x, axes=self.axes, norm=norm)
+        return lt.fft.fftshift(y, self.axes) if self.centered else y
+
+    def _forward(self, x: Tensor) -> Tensor:
+        return self._transformed(x, lt.fft.fftn, self.scaling)
+
+    def _adjoint(self, y: Tensor) -> Tensor:
+        return self._transformed(y, lt.fft.ifftn, OPPOSITE_NORM[self.scaling])
+
+    def _bound(self) -> Bound:
+        root = math.sqrt(math.prod(self.input_shape[k] for k in self.axes))
+        return {"ortho": 1.0, "backward": root, "forward": 1 / root}[self.scaling]
+
+    @property
+    def _bound_is_exact(self) -> bool:
+        return True
+
+    @property
+    def _is_complex(self) -> bool:
+        return True
+
+    @property
+    def is_orthogonal(self) -> bool:
+        return self.scaling == "ortho"

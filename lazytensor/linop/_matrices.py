@@ -1,0 +1,101 @@
+"""Operators that are given by their entries."""
+
+from typing import Any
+
+import lazytensor as lt
+from codegen.graph.node import Shape
+from lazytensor._language.errors import public
+from lazytensor._language.tensor import Tensor
+from lazytensor._sparse import is_sparse
+from lazytensor.linop._arguments import checked_shape, held, magnitudes, matched
+from lazytensor.linop._base import Bound, LinearOperator, nest
+
+
+def broadcasts(small: Shape, large: Shape) -> bool:
+    sizes = zip(reversed(small), reversed(large), strict=False)
+    return len(small) <= len(large) and all(m in (1, n) for m, n in sizes)
+
+
+@nest
+class Identity(LinearOperator):
+    """Leaves arrays of `shape` as they are."""
+
+    @public
+    def __init__(self, shape: Any) -> None:
+        self._define(checked_shape(shape), checked_shape(shape))
+
+    def _forward(self, x: Tensor) -> Tensor:
+        return x
+
+    def _adjoint(self, y: Tensor) -> Tensor:
+        return y
+
+    @property
+    def is_orthogonal(self) -> bool:
+        return True
+
+
+@nest
+class Diagonal(LinearOperator):
+    """Multiplies by `weights`, such as a mask, which are broadcast to `shape`.
+
+    In a product it also broadcasts to its neighbour's shape, so one mask serves every coil.
+    """
+
+    weights: Any
+
+    @public
+    def __init__(self, weights: Any, shape: Any = None) -> None:
+        weights = held(weights, "The weights")
+        shape = checked_shape(weights.shape if shape is None else shape)
+        if not broadcasts(weights.shape, shape):
+            raise ValueError(f"Weights of shape {weights.shape} do not broadcast to {shape}.")
+        self._define(shape, shape, weights=weights)
+
+    def _forward(self, x: Tensor) -> Tensor:
+        return matched(self.weights, x) * x
+
+    def _adjoint(self, y: Tensor) -> Tensor:
+        return matched(self.weights, y).conj() * y
+
+    def _broadcast(self, shape: Shape) -> LinearOperator:
+        return Diagonal(self.weights, shape) if broadcasts(self.input_shape, shape) else self
+
+    def _bound(self) -> Bound:
+        return lt.max(magnitudes(self.weights))
+
+    @property
+    def _bound_is_exact(self) -> bool:
+        return True
+
+
+@nest
+class Matrix(LinearOperator):
+    """Multiplies vectors by a dense or sparse matrix or, given `columns`, that many at once."""
+
+    matrix: Any
+
+    @public
+    def __init__(self, matrix: Any, columns: int | None = None) -> None:
+        if not is_sparse(matrix):
+            matrix = held(matrix, "The matrix")
+        elif matrix.format not in ("csr", "csc"):
+            matrix = matrix.tocsr()  # once, and not at every product
+        if len(matrix.shape) != 2:
+            raise ValueError(
+                f"A matrix has two axes, but this has shape {matrix.shape}.\n"
+                "For elementwise weights, use lt.linop.Diagonal."
+            )
+        (m, n), more = matrix.shape, () if columns is None else (columns,)
+        self._define(checked_shape((n, *more)), checked_shape((m, *more)), matrix=matrix)
+
+    def _like(self, x: Tensor) -> Any:
+        if is_sparse(self.matrix):
+            return self.matrix.with_data(matched(self.matrix.data, x))
+        return matched(self.matrix, x)
+
+    def _forward(self, x: Tensor) -> Tensor:
+        return lt.matmul(self._like(x), x)
+
+    def _adjoint(self, y: Tensor) -> Tensor:
+        return lt.matmul(self._like(y).T, y.conj()).conj()

@@ -1,0 +1,46 @@
+"""Power iteration, in the language, so that a solver finds its step inside its own program."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import lazytensor as lt
+from lazytensor._language.tensor import Tensor
+
+if TYPE_CHECKING:
+    from lazytensor.linop._base import LinearOperator
+
+# A lone large singular value barely shows in a random start, and needs time to surface.
+_LEAST_ITERATIONS = 30
+
+_State = tuple[Tensor, Tensor, Tensor, Tensor]
+
+
+def _normalised(x: Tensor) -> tuple[Tensor, Tensor]:
+    # Squares of single-precision numbers overflow early, so they are summed in double.
+    parts = (x.real, x.imag) if x.dtype.kind == "c" else (x,)
+    length = lt.sqrt(sum(lt.sum(part.astype(float) ** 2) for part in parts))
+    return x * (1 / lt.where(length > 0, length, 1)).astype(x.real.dtype), length
+
+
+def largest_singular_value(operator: LinearOperator, tol: Any, max_iter: Any) -> Tensor:
+    fixed, real = lt.stop_gradient(operator), np.finfo(operator.dtype).dtype
+
+    def step(state: _State) -> _State:
+        v, estimate, _, k = state
+        u, _ = _normalised(fixed._forward(v))
+        v, better = _normalised(fixed._adjoint(u))
+        return v, better, better - estimate, k + 1
+
+    def unsettled(state: _State) -> Any:
+        # At worst the error falls as 1/k, and is then k times the last change.
+        _, estimate, change, k = state
+        return (k < max_iter) & ((k < _LEAST_ITERATIONS) | (k * change > tol * estimate))
+
+    noise = lt.random.uniform(lt.random.key(0), operator.input_shape, real, -1, 1)
+    start = noise.astype(operator.dtype), lt.zeros(()), lt.zeros(()), 0
+    v = lt.while_loop(unsettled, step, start)[0]
+    # With the singular vector fixed, this also has the norm's derivative.
+    return _normalised(operator._forward(v))[1].astype(real)
