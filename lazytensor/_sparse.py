@@ -4,6 +4,7 @@ gathers and sums, which fuse with what is around them.
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import operator
 import sys
@@ -51,7 +52,7 @@ def answer_to_scipy(caller: FrameType) -> NDArray[Any] | None:
         lambda f: f.f_globals.get("__name__", "").startswith("scipy.sparse."), frames
     )
     names = [frame.f_code.co_name for frame in scipys]
-    if not names or names[-1] not in ("__matmul__", "__mul__", "dot"):
+    if not names or names[-1] not in ("__matmul__", "__mul__", "__truediv__", "dot"):
         return None
     return np.zeros((), float if names == ["dot"] else object)
 
@@ -87,10 +88,11 @@ class SparseMatrix:
         if len(homes) > 1 or (library := _LIBRARIES.get(homes.pop())) is None:
             return self
         kind = getattr(importlib.import_module(library), f"{self.format}_{self.flavour}")
-        try:
-            return kind(parts, shape=self.shape)
-        except ValueError:  # a nest's leaves may have been replaced by anything
-            return self
+        # A nest's leaves may have been replaced by anything.
+        with contextlib.suppress(TypeError, ValueError):
+            if (matrix := kind(parts, shape=self.shape)).nnz == self.nnz:
+                return matrix
+        return self
 
     @property
     def dtype(self) -> DType:
@@ -236,4 +238,6 @@ def apply_operator(name: str, a: Any, b: Any) -> Any:
         return matmul(a, b)
     if name == "multiply":
         return _operand(a) * b if is_sparse(a) else _operand(b) * a
+    if name == "divide" and is_sparse(a):
+        return _operand(a) / b
     return NotImplemented

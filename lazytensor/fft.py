@@ -9,10 +9,11 @@ from codegen.graph import primitives as prim
 from lazytensor._fourier import OPPOSITE_NORM, Fourier
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_axis, as_integers, as_node
-from lazytensor._language.tensor import Tensor
+from lazytensor._language.tensor import Tensor, check_device
 from lazytensor._ops.creation import arange
 from lazytensor._ops.elementwise import where
-from lazytensor._ops.joining import pad, roll
+from lazytensor._ops.joining import roll
+from lazytensor._ops.padding import pad
 
 __all__ = [
     "fft",
@@ -198,24 +199,29 @@ def ifftshift(x: Any, axes: Any = None) -> Tensor:
     return _shifted(x, axes, -1)
 
 
-def _spacing(n: int, d: Any) -> Tensor | float:
+def _count(n: int) -> int:
     if not isinstance(n, int | np.integer | Tensor):
         raise ValueError(f"n must be an integer, not a {type(n).__name__}.")
-    if operator.index(n) < 0:
-        raise ValueError(f"n is {n}, but cannot be negative.")
-    spacing: Tensor | float = 1.0 / (operator.index(n) * d)
-    return spacing
+    if (count := operator.index(n)) < 0:
+        raise ValueError(f"n is {count}, but cannot be negative.")
+    return count
+
+
+def _frequencies(cycles: Tensor, duration: Any, device: Any, dtype: Any) -> Tensor:
+    check_device(device)
+    frequencies: Tensor = cycles * (1.0 / duration)
+    return frequencies if dtype is None else frequencies.astype(dtype)
 
 
 @public
-def fftfreq(n: int, d: Any = 1.0) -> Tensor:
+def fftfreq(n: int, d: Any = 1.0, device: Any = None, *, dtype: Any = None) -> Tensor:
     """The frequencies of `fft`'s results, for `n` samples that are `d` apart."""
-    spacing, k = _spacing(n, d), arange(n)
-    return where(2 * k < n, k, k - k.size) * spacing
+    k = arange(n := _count(n))
+    return _frequencies(where(2 * k < n, k, k - n), n * d, device, dtype)
 
 
 @public
-def rfftfreq(n: int, d: Any = 1.0) -> Tensor:
+def rfftfreq(n: int, d: Any = 1.0, device: Any = None, *, dtype: Any = None) -> Tensor:
     """The frequencies of `rfft`'s results, for `n` samples that are `d` apart."""
-    spacing = _spacing(n, d)
-    return arange(n // 2 + 1) * spacing
+    n = _count(n)
+    return _frequencies(arange(n // 2 + 1), n * d, device, dtype)

@@ -19,7 +19,8 @@ from lazytensor._language.library import Differentiable, Partials, Tensors, call
 from lazytensor._language.tensor import Tensor
 from lazytensor._ops.creation import eye, ones, tril, triu
 from lazytensor._ops.elementwise import where
-from lazytensor._ops.joining import concat, pad
+from lazytensor._ops.joining import concat
+from lazytensor._ops.padding import pad
 from lazytensor._ops.shapes import broadcast_to
 from lazytensor.linalg import _inline
 from lazytensor.linalg._elimination import Triangular, cubic_work

@@ -92,9 +92,10 @@ def slogdet(a: Any) -> SlogdetResult:
     """The sign and the logarithm of the modulus of each determinant."""
     is_odd, diagonal = _determinant_parts(a)
     moduli = abs(diagonal)
-    sign = (diagonal / moduli if diagonal.dtype.kind == "c" else elementwise.sign(diagonal)).prod(
-        -1
-    )
+    if diagonal.dtype.kind == "c":
+        sign = (diagonal / moduli).prod(-1)
+    else:
+        sign = where(diagonal < 0, -1, 1).prod(-1).astype(diagonal.dtype)
     sign = where((moduli == 0).any(-1), 0, where(is_odd, -sign, sign))
     return SlogdetResult(sign, elementwise.log(moduli).sum(-1))
 

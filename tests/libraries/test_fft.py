@@ -51,6 +51,11 @@ def test_transforms_agree_with_numpy(backend, dtype):
     assert_like_numpy(backend, transforms, *signals(dtype), compare=assert_close)
 
 
+def test_frequencies_take_the_array_apis_dtype():
+    actual = lt.evaluate(lt.fft.fftfreq(4, dtype="f4"), backend="numpy")
+    assert_close(actual, np.float32([0, 0.25, -0.5, -0.25]))
+
+
 def test_every_name_of_numpy_is_there():
     assert set(lt.fft.__all__) == set(np.fft.__all__) - {"helper"}
 

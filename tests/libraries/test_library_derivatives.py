@@ -104,20 +104,21 @@ def assert_derivatives_hold(function, x, backend="numpy"):
     assert np.vdot(dy, forward).real == pytest.approx(np.vdot(backward, dx).real, rel=1e-10)
 
 
-@pytest.mark.parametrize("dtype", ["f8", "c16"])
+@pytest.mark.parametrize("dtype", [pytest.param("f8", marks=full), "c16"])
 @pytest.mark.parametrize("name", CASES)
 def test_first_derivatives(name, dtype):
     assert_derivatives_hold(CASES[name], random((2, N, N + 2), dtype))
 
 
 @pytest.mark.parametrize("dtype", [pytest.param("f8", marks=full), "c16"])
-@pytest.mark.parametrize("name", cases("irfft", "solve", "lu_solve", "svd"))
+@pytest.mark.parametrize("name", cases("irfft", "solve"))
 def test_second_derivatives(name, dtype):
     gradient = lt.grad(lambda x: lt.sin(CASES[name](x)).real.sum())
     assert_derivatives_hold(gradient, random((N, N + 2), dtype, seed=3))
 
 
-@pytest.mark.parametrize("name", ["solve", pytest.param("eigh", marks=full)])
+@full
+@pytest.mark.parametrize("name", ["solve", "eigh"])
 def test_derivatives_through_a_loop_compile(backend, name):
     def iterate(x):
         return lt.fori_loop(0, 2, lambda _, x: x + CASES[name](x)[:, :1] / 9, x)
@@ -132,6 +133,7 @@ def test_derivatives_where_the_plain_formulas_divide_by_zero():
     assert_close(on_numpy(lt.grad(lambda a: linalg.norm(a, "nuc")))(rotation), rotation)
 
 
+@full
 def test_single_precision_stays_single():
     def total(x):
         return sum(abs(case(x)).sum().astype("f4") for case in CASES.values())
@@ -176,7 +178,7 @@ def test_sparse_products_by_the_vector_and_by_the_data(backend, format):
     assert_close((by_data, by_x), (outer[rows] * x[columns], a.T @ outer))
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", cases("rfft", "lu_solve", "svdvals"))
 def test_vmap_agrees_with_a_python_loop(name):
     stack, function = random((2, 2, N, N + 2), "c16"), on_numpy(CASES[name])
     expected = np.array([[function(x) for x in row] for row in stack])

@@ -21,6 +21,7 @@ def products(a, x, y):
     return [
         *(a @ x[:, 0], a @ x, a.dot(x[:, :1]), (x[0, 0] * a) @ x, (a * x[0, 0]) @ x),
         *(y[:, 0] @ a, y.T @ a, a.T @ y, a.conj().T @ y[:, 1], (-2 * a) @ x),
+        (a / (x[0, 0] / x[0, 0] * 2)) @ x,
     ]
 
 
