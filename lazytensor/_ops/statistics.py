@@ -157,6 +157,15 @@ def _edges(x: Tensor, bins: Any, limits: Any) -> Tensor:
     return _required(edges, is_valid, "A histogram's range must be finite, and ascend.")
 
 
+def _even_bin(x: Tensor, edges: Tensor) -> Tensor:
+    """By division, which rounding may leave one bin off. It is -1 outside the edges."""
+    last, is_inside = edges.size - 2, (x >= edges[0]) & (x <= edges[-1])
+    share = where(is_inside, x - edges[0], 0) / (edges[-1] - edges[0])
+    k = clip((share * (last + 1)).astype(INDEX), 0, last)
+    low, high = (Tensor(prim.gather(edges._node, [0], [j._node])) for j in (k, k + 1))
+    return where(is_inside, k - (x < low) + ((x >= high) & (k < last)), -1)
+
+
 @public
 def histogram(
     a: Any, bins: Any = 10, range: Any = None, density: bool | None = None, weights: Any = None
@@ -166,6 +175,9 @@ def histogram(
     x = x.astype(np.uint8) if x.dtype == bool else x
     edges = _edges(x, bins, range)
     count = edges.size - 1
-    found = where(x == edges[-1], count, searchsorted(edges, x, "right")) - 1
+    if promotion.is_sequence(bins):
+        found = where(x == edges[-1], count, searchsorted(edges, x, "right")) - 1
+    else:
+        found = _even_bin(x, edges)
     totals = _totals(found, count, weights)
     return totals / diff(edges).astype(np.float64) / totals.sum() if density else totals, edges

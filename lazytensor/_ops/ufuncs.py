@@ -175,6 +175,8 @@ def apply(ufunc: np.ufunc, *args: Any, dtype: Any = None, casting: Any = "same_k
 
 def operator(ufunc: np.ufunc, *args: Any) -> Tensor:
     """As Python's operator, under which Python numbers give a Python number."""
+    if any(getattr(type(arg), "__array_ufunc__", True) is None for arg in args):
+        return NotImplemented  # type: ignore[no-any-return]  # it asks to handle the operator
     if not all(map(promotion.is_array_like, args)):
         # An array compares with anything elementwise; `number == "auto"` stays Python's False.
         is_equality = ufunc in (np.equal, np.not_equal)

@@ -157,6 +157,7 @@ EXACT = {
     "counting": """
         xp.bincount(t.ravel(), minlength=12); xp.bincount(k + 1, v, 6); xp.bincount([3, 1, 1, 0], v)
         xp.histogram(u); xp.histogram(t, 3, (2, 8)); xp.histogram(n, [0, 2, 9], weights=m)
+        xp.histogram(xp.arange(31) / 10, 30); xp.histogram(n, 10, (1, 7))
         xp.histogram(q, 4); xp.histogram(v * 0, 2); xp.ptp(t, 1); xp.median(t); xp.median(n, 1)
         xp.median(t, (0, 2), keepdims=True); xp.median(q, 0); xp.nanmedian(n, 1); xp.median(e, 0)
         [xp.quantile(t, [0, 0.3, 0.5], 2, method=x) for x in ("lower", "higher", "nearest")]

@@ -169,3 +169,13 @@ def test_multiply_and_add_are_rounded_apart_unless_fastmath(backend):
     assert_same(lt.jit(lambda a, b, c: a * b - c, backend=backend)(*arguments), np.zeros(64))
     fast = lt.jit(lambda a, b, c: a * b - c, backend=backend, fastmath=True)
     assert set(fast(*arguments)) <= {0.0, 2.0**-60}
+
+
+def test_an_operand_that_opts_out_of_ufuncs_handles_the_operator():
+    class Scaled(list):
+        __array_ufunc__ = None
+
+        def __rmul__(self, factor):
+            return "scaled"
+
+    assert np.ones(1) * Scaled([1]) == lt.ones(1) * Scaled([1]) == "scaled"
