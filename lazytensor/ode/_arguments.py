@@ -1,0 +1,237 @@
+"""Checks what a caller passed, and puts it into the nests that the compiled solve takes.
+
+Values are checked only where they are on the host. A bad one elsewhere ends in a member's status.
+"""
+
+import operator
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+import lazytensor as lt
+from lazytensor._language import arrays, nests, promotion
+from lazytensor.ode._events import Event
+from lazytensor.ode._methods import METHODS
+from lazytensor.ode._problem import Member, Rhs, Settings, Tolerances
+
+MOST_STATES_TO_SWITCH = 1024  # a Jacobian is dense, and its factors cost the cube of this
+DEFAULT_MAX_EVENTS = 16
+
+
+def _array(value: Any) -> Any:
+    """`value` as one leaf of a nest."""
+    if isinstance(value, list | tuple | range):
+        return lt.asarray(value) if promotion.holds_tensor(value) else np.asarray(value)
+    return value
+
+
+def _on_host(value: Any) -> Any:
+    """The numbers in `value`, or None if they are on a device or not computed yet."""
+    if value is None or isinstance(value, lt.Tensor) or arrays.place_of(value):
+        return None
+    return np.asarray(arrays.unwrapped(value))
+
+
+def _shape(value: Any) -> tuple[int, ...]:
+    return tuple(getattr(value, "shape", ()))
+
+
+def _real(name: str, value: Any, holds: Callable[[Any], Any], demand: str) -> Any:
+    value = _array(value)
+    if (known := _on_host(value)) is not None:
+        if known.dtype.kind not in "fiu":
+            raise TypeError(f"{name} must be real, not {value!r}.")
+        if not np.all(holds(known)):
+            raise ValueError(f"{name} must be {demand}, not {value!r}.")
+    return float(value) if type(value) is int else value  # 1 and 1.0 share a program
+
+
+def _step(name: str, value: Any) -> Any:
+    value = _real(name, value, lambda x: x > 0, "positive, also for a solve backwards in time")
+    if _shape(value):
+        raise ValueError(f"{name} must be one number, not an array of shape {_shape(value)}.")
+    return value
+
+
+def _tolerance(name: str, value: Any, state: tuple[int, ...]) -> Any:
+    if value is None:
+        raise TypeError(f"{name} must be a number, not None.\nFor fixed steps, give dt.")
+    value = _real(name, value, lambda x: x >= 0, "zero or more")
+    shape = _shape(value)
+    pairs = zip(shape[::-1], state[::-1], strict=False)
+    if len(shape) > len(state) or any(n not in (1, m) for n, m in pairs):
+        raise ValueError(f"{name} has the shape {shape}, which does not fit a state of {state}.")
+    return value
+
+
+def _span(t_span: Any, is_mapped: bool) -> tuple[Any, Any]:
+    is_pair = isinstance(t_span, tuple if is_mapped else tuple | list) and len(t_span) == 2
+    if not is_pair or any(isinstance(end, tuple | list) for end in t_span):
+        t_span = _array(t_span)
+        is_pair = _shape(t_span)[is_mapped:] == (2,)
+        t_span = (t_span[..., 0], t_span[..., 1]) if is_pair else ()
+    if not is_pair or any(end is None or len(_shape(end)) > is_mapped for end in t_span):
+        raise ValueError(
+            "t_span must be a pair of times, (start, end).\nSample times go in t_eval. For a span "
+            'of each member\'s own, pass an array of shape (members, 2) and name "t_span" in over=.'
+        )
+    # One member's bad span must not stop the others.
+    start = _real("t_span's start", t_span[0], lambda t: is_mapped | np.isfinite(t), "finite")
+    return start, _real("t_span's end", t_span[1], lambda t: is_mapped | ~np.isnan(t), "a time")
+
+
+def _times(name: str, times: Any, is_mapped: bool) -> Any:
+    times = _real(name, times, lambda t: ~np.isnan(t), "free of NaN")
+    if times is not None and len(_shape(times)) != 1 + is_mapped:
+        wanted = "(members, times)" if is_mapped else "(times,)"
+        raise ValueError(f"{name} must have the shape {wanted}, not {_shape(times)}.")
+    return times
+
+
+def _check_samples(t_eval: Any, t_span: tuple[Any, Any], one_span: bool) -> None:
+    if (times := _on_host(t_eval)) is None:
+        return
+    earlier, later = times[..., :-1], times[..., 1:]
+    if not np.all(np.all(earlier <= later, -1) | np.all(earlier >= later, -1)):
+        raise ValueError("t_eval must be in ascending or descending order.")
+    ends = [_on_host(end) for end in t_span]
+    if one_span and all(end is not None for end in ends):
+        # Either may have been rounded to single precision, as both will be for such a state.
+        outside = [
+            np.any(times.astype(dtype) < min(ends).astype(dtype))
+            or np.any(times.astype(dtype) > max(ends).astype(dtype))
+            for dtype in {np.dtype(float), *(np.result_type(x, np.float32) for x in (times, *ends))}
+        ]
+        if all(outside):
+            raise ValueError(
+                f"t_eval runs from {times.min()} to {times.max()}, beyond t_span, "
+                f"which runs from {ends[0]} to {ends[1]}."
+            )
+
+
+def names(over: str | Sequence[str]) -> tuple[str, ...]:
+    listed = (over,) if isinstance(over, str) else tuple(over)
+    if not listed or not set(listed) <= set(Member._fields):
+        raise ValueError(f"over is {over!r}, but must name some of {Member._fields}.")
+    return listed
+
+
+def member(given: Member, over: tuple[str, ...]) -> Member:
+    y0, p = _array(given.y0), given.p
+    if not (arrays.is_array(y0) or isinstance(y0, int | float | complex)):
+        raise TypeError(f"y0 must be an array or a number, not a {type(y0).__name__}.")
+    if "p" in over and isinstance(p, list | range) and not any(map(_is_nest_of_arrays, p)):
+        p = _array(p)
+    t_span = _span(given.t_span, "t_span" in over)
+    t_eval = _times("t_eval", given.t_eval, "t_eval" in over)
+    _check_samples(t_eval, t_span, "t_span" not in over)
+    if (stops := _times("stops", given.stops, "stops" in over)) is not None:
+        stops = np.sort(stops)
+    return Member(t_span, y0, p, t_eval, stops)
+
+
+def _is_nest_of_arrays(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_is_nest_of_arrays, value))
+    return not isinstance(value, int | float | complex | np.generic)
+
+
+def member_axes(given: Member, over: tuple[str, ...]) -> list[int | None]:
+    """For each leaf, 0 if it has a member axis. A single number has none, and is shared."""
+    axes: list[int | None] = []
+    counts: dict[str, int] = {}
+    for name, value in zip(given._fields, given, strict=True):
+        leaves: list[Any] = []
+        paths = nests.leaf_paths(nests.flatten(value, leaves), name)
+        for path, shape in zip(paths, map(_shape, leaves), strict=True):
+            axes.append(0 if name in over and shape else None)
+            counts |= {path: shape[0]} if axes[-1] == 0 else {}
+    if len(set(counts.values())) != 1:
+        found = ", ".join(f"{path} has {count}" for path, count in counts.items())
+        raise ValueError(
+            f"An ensemble needs one number of members, but {found or 'no argument has any'}.\n"
+            f"over={over} names the arguments whose first axis counts members; others are shared."
+        )
+    return axes
+
+
+def settings(
+    rhs: Rhs,
+    y0: Any,
+    is_mapped: bool,
+    *,
+    method: str,
+    tolerances: Tolerances,
+    dt: Any,
+    max_steps: Any,
+    events: Event | Sequence[Event] | None,
+    max_events: int | None,
+) -> Settings:
+    if not callable(rhs):
+        raise TypeError(f"rhs must be a function rhs(t, y, p), not a {type(rhs).__name__}.")
+    if method not in METHODS:
+        raise ValueError(
+            f"method is {method!r}, but must be one of {', '.join(map(repr, METHODS))}."
+        )
+    state = _shape(y0)[is_mapped:]
+    if 0 in state:
+        raise ValueError(f"The state has the shape {state}, and so nothing to solve for.")
+    if method == "auto" and np.prod(state) > MOST_STATES_TO_SWITCH:
+        method = "tsit5"
+    tolerances = Tolerances(
+        _tolerance("rtol", tolerances.rtol, state),
+        _tolerance("atol", tolerances.atol, state),
+        _step("first_step", tolerances.first_step),
+        _step("max_step", tolerances.max_step),
+    )
+    if dt is None:
+        _warn_if_unreachable(tolerances.rtol, y0)
+    elif tolerances.first_step is not None or tolerances.max_step is not None:
+        raise ValueError("dt fixes every step, so first_step and max_step cannot be given too.")
+    listed = _events(events)
+    return Settings(
+        rhs,
+        method,
+        tolerances,
+        _step("dt", dt),
+        _count(max_steps),
+        listed,
+        _rows(max_events, listed),
+    )
+
+
+def _warn_if_unreachable(rtol: Any, y0: Any) -> None:
+    is_single = str(getattr(y0, "dtype", "")).endswith(("float32", "complex64"))
+    limits, known = np.finfo(np.float32 if is_single else np.float64), _on_host(rtol)
+    if known is not None and np.any((known > 0) & (known < limits.eps)):
+        message = f"rtol={rtol} is beyond {limits.dtype}, so {limits.eps:.1e} is used."
+        warnings.warn(message, RuntimeWarning, stacklevel=6)
+
+
+def _count(max_steps: Any) -> Any:
+    if isinstance(max_steps, lt.Tensor):
+        return max_steps
+    if not isinstance(max_steps, int | float | np.number) or not max_steps >= 1:
+        raise ValueError(f"max_steps must be a number, 1 or more, not {max_steps!r}.")
+    return int(min(max_steps, np.iinfo(np.int32).max))
+
+
+def _events(events: Any) -> tuple[Event, ...]:
+    listed = () if events is None else events if isinstance(events, list | tuple) else (events,)
+    for event in listed:
+        if not isinstance(event, Event):
+            raise TypeError(
+                f"events must be Events, not a {type(event).__name__}.\n"
+                "Wrap a function as lt.ode.Event(fn, direction=0, terminal=True)."
+            )
+    return tuple(listed)
+
+
+def _rows(max_events: int | None, events: tuple[Event, ...]) -> int:
+    if max_events is None:
+        return 1 if all(event.terminal for event in events) else DEFAULT_MAX_EVENTS
+    if operator.index(max_events) < 1:
+        raise ValueError(f"max_events must be 1 or more, not {max_events}.")
+    return operator.index(max_events)

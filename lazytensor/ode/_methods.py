@@ -1,0 +1,175 @@
+"""One attempted step of each method: from a point and a step size, to the new point, its error
+and an interpolant. Nothing here knows of tolerances, events or ensembles.
+"""
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import lazytensor as lt
+from lazytensor import Tensor
+from lazytensor.ode import _tableaus
+from lazytensor.ode._tableaus import ExplicitTableau, RodasTableau
+
+Field = Callable[[Tensor, Tensor], Tensor]  # dy/dt at (t, y)
+
+
+class Point(NamedTuple):
+    t: Tensor
+    y: Tensor
+    slope: Tensor
+
+
+class Trial(NamedTuple):
+    y: Tensor
+    slope: Tensor
+    error: Tensor
+    bulge: tuple[Tensor, ...]  # see `Arc`
+    rate_squared: Tensor  # an estimate of |λ|² for the Jacobian's largest eigenvalue
+
+
+class Arc(NamedTuple):
+    """The solution over one step: a chord, plus θ (1 - θ) times a polynomial, the bulge.
+
+    In this form both ends are exact, so that neighbouring arcs agree on an event's sign.
+    """
+
+    start: Point
+    end: Point
+    bulge: tuple[Tensor, ...]
+
+    def time(self, theta: Tensor | float) -> Tensor:
+        return (1 - theta) * self.start.t + theta * self.end.t
+
+    def state(self, theta: Tensor | float) -> Tensor:
+        bulge = functools.reduce(lambda total, q: total * theta + q, reversed(self.bulge))
+        return (1 - theta) * self.start.y + theta * (self.end.y + (1 - theta) * bulge)
+
+
+def squared(x: Tensor) -> Tensor:
+    return x.real**2 + x.imag**2 if x.dtype.kind == "c" else x * x
+
+
+def _combined(weights: Sequence[float], stages: Sequence[Tensor]) -> Tensor:
+    terms = (weight * stage for weight, stage in zip(weights, stages, strict=True) if weight)
+    return functools.reduce(operator.add, terms)
+
+
+def _squared_gain(image: Tensor, vector: Tensor) -> Tensor:
+    size = lt.sum(squared(vector))
+    return lt.where(size > 0, lt.sum(squared(image)) / size, 0)
+
+
+def _runge_kutta(tableau: ExplicitTableau, f: Field, start: Point, h: Tensor) -> Trial:
+    points, k = [start.y], [start.slope]
+    for c, row in zip(tableau.c[1:], tableau.a, strict=True):
+        points.append(start.y + h * _combined(row, k))
+        k.append(f(start.t + c * h, points[-1]))
+    bulge = tuple(
+        h * _combined([-math.fsum(column) for column in zip(*tableau.dense[m:], strict=True)], k)
+        for m in range(1, len(tableau.dense))
+    )
+    # The last two stages are at the same time, and differ mostly along the fastest mode.
+    rate_squared = _squared_gain(k[-1] - k[-2], points[-1] - points[-2])
+    return Trial(points[-1], k[-1], h * _combined(tableau.error, k), bulge, rate_squared)
+
+
+class _Linearised:
+    """The derivatives of `f` at a point, for solving (shift - J) x = b.
+
+    A complex state counts as twice as many reals, as `f` need not be holomorphic.
+    """
+
+    def __init__(self, f: Field, at: Point, shift: Tensor) -> None:
+        self._model = at.y
+        self.by_time = lt.jvp(lambda t: f(t, at.y), (at.t,), (lt.ones_like(at.t),))[1]
+        self._jacobian = lt.jacobian(lambda x: _packed(f(at.t, self._unpacked(x))))(_packed(at.y))
+        is_diagonal = lt.eye(len(self._jacobian), dtype=bool)
+        self._factors = lt.linalg.lu_factor(lt.where(is_diagonal, shift, 0) - self._jacobian)
+
+    def _unpacked(self, x: Tensor) -> Tensor:
+        if self._model.dtype.kind == "c":
+            x = x[: self._model.size] + 1j * x[self._model.size :]
+        return x.reshape(self._model.shape)
+
+    def solve(self, b: Tensor) -> Tensor:
+        return self._unpacked(lt.linalg.lu_solve(self._factors, _packed(b)))
+
+    def rate_squared(self, seed: Tensor) -> Tensor:
+        """By the power method. A norm of J would depend on the units of the states."""
+        v = _packed(seed)
+        for _ in range(2):
+            v = self._jacobian @ (v / lt.maximum(lt.max(abs(v)), lt.finfo(v.dtype).tiny))
+        v = v / lt.maximum(lt.max(abs(v)), lt.finfo(v.dtype).tiny)
+        # Two products at a time, as one only turns an oscillator's position into its velocity.
+        return lt.sqrt(_squared_gain(self._jacobian @ (self._jacobian @ v), v))
+
+
+def _packed(y: Tensor) -> Tensor:
+    flat = y.ravel()
+    return lt.concat([flat.real, flat.imag]) if y.dtype.kind == "c" else flat
+
+
+def _rodas(tableau: RodasTableau, f: Field, start: Point, h: Tensor) -> Trial:
+    t, y, inverse = start.t, start.y, 1 / h
+    linear = _Linearised(f, start, inverse * (1 / tableau.gamma))
+    drift = h * linear.by_time
+    u = [linear.solve(start.slope + tableau.d[0] * drift)]
+    rows = zip(tableau.c[1:], tableau.d[1:], tableau.a, tableau.coupling, strict=True)
+    for c, d, a, coupling in rows:
+        point = y + _combined(a, u)
+        b = f(t + c * h, point) + inverse * _combined(coupling, u)
+        u.append(linear.solve(b + d * drift if d else b))
+    end, bulge = point + u[-1], tuple(_combined(row, u) for row in tableau.dense)
+    return Trial(end, f(t + h, end), u[-1], bulge, linear.rate_squared(u[-1]))
+
+
+def _rosenbrock23(f: Field, start: Point, h: Tensor) -> Trial:
+    """Shampine and Reichelt, SIAM J. Sci. Comput. 18 (1997), section 3.1."""
+    d, e32 = 1 / (2 + math.sqrt(2)), 6 + math.sqrt(2)
+    (t, y, f0), shift = start, 1 / (h * d)
+    linear = _Linearised(f, start, shift)
+    drift = h * d * linear.by_time
+    k1 = shift * linear.solve(f0 + drift)
+    f1 = f(t + h / 2, y + h / 2 * k1)
+    k2 = shift * linear.solve(f1 - k1) + k1
+    end = y + h * k2
+    f2 = f(t + h, end)
+    k3 = shift * linear.solve(f2 - e32 * (k2 - f1) - 2 * (k1 - f0) + drift)
+    error = h / 6 * (k1 - 2 * k2 + k3)
+    return Trial(end, f2, error, (h / (1 - 2 * d) * (k1 - k2),), linear.rate_squared(error))
+
+
+@dataclass(frozen=True)
+class Method:
+    """With both kinds of step, each member switches between them."""
+
+    error_power: int  # a step's error estimate goes as h to this power
+    explicit: Callable[[Field, Point, Tensor], Trial] | None = None
+    stiff: Callable[[Field, Point, Tensor], Trial] | None = None
+
+    @property
+    def switches(self) -> bool:
+        return bool(self.explicit and self.stiff)
+
+    def attempt(self, f: Field, start: Point, h: Tensor, is_stiff: Tensor) -> Trial:
+        steps = [
+            functools.partial(each, f, start, h) for each in (self.stiff, self.explicit) if each
+        ]
+        trial: Trial = lt.cond(is_stiff, *steps) if self.switches else steps[0]()
+        return trial
+
+
+_tsit5 = functools.partial(_runge_kutta, _tableaus.TSIT5)
+_rodas5p = functools.partial(_rodas, _tableaus.RODAS5P)
+
+METHODS = {
+    "auto": Method(5, explicit=_tsit5, stiff=_rodas5p),
+    "tsit5": Method(5, explicit=_tsit5),
+    "dopri5": Method(5, explicit=functools.partial(_runge_kutta, _tableaus.DOPRI5)),
+    "rosenbrock23": Method(3, stiff=_rosenbrock23),
+    "rodas5p": Method(5, stiff=_rodas5p),
+}
