@@ -215,6 +215,7 @@ def var(
     x = Tensor(as_node(a))
     if correction is not None and ddof != 0:
         raise ValueError("`ddof` and `correction` mean the same.\nGive one of them.")
+    dtype = np.float64 if dtype is None and x.dtype.kind in "biu" else dtype
     deviation = x - (_mean(x, axis, dtype, keepdims=True, where=where) if mean is None else mean)
     if where is not True:  # before squaring, so that a NaN left out stays out of derivatives
         deviation = elementwise.where(Tensor(as_mask(where, x.shape)), deviation, 0)

@@ -205,6 +205,7 @@ ROUNDED = {
         xp.quantile(u, 0.3); xp.quantile(q, 0.9, 1); xp.percentile(t, m * 10, (0, 1), keepdims=True)
         xp.quantile(n[::2], [0.5, 1], 1); xp.nanquantile(n[::2], s / 9, 1); xp.nanpercentile(q, 40)
         xp.quantile(u, [0.5, 0.6], 0, method="midpoint"); np.logaddexp.reduce(u, 1)
+        xp.var(t, mean=t[0, 0, 0])
     """,
     "calculus": """
         xp.gradient(u); xp.gradient(q, 0.5, axis=1); xp.gradient(t, v.cumsum(), axis=2)
