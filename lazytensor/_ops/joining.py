@@ -15,7 +15,6 @@ from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_axis, as_integers, as_node, as_operand
 from lazytensor._language.tensor import Tensor
 from lazytensor._ops.outputs import public_with_out
-from lazytensor._ops.padding import pad as pad
 from lazytensor._ops.scans import along
 from lazytensor._ops.shapes import repeated
 from lazytensor._ops.splitting import atleast_3d
