@@ -149,11 +149,11 @@ class LinearOperator:
 
     @public
     def __sub__(self, other: Any) -> LinearOperator:
-        return self + -linop.aslinearoperator(other)
+        return linop._algebra.Sum(self, -linop.aslinearoperator(other))
 
     @public
     def __rsub__(self, other: Any) -> LinearOperator:
-        return -self + other
+        return linop._algebra.Sum(linop.aslinearoperator(other), -self)
 
     @public
     def __mul__(self, factor: Any) -> LinearOperator:
@@ -163,10 +163,10 @@ class LinearOperator:
 
     @public
     def __truediv__(self, divisor: Any) -> LinearOperator:
-        return self * (1 / linop._algebra.scalar(divisor))
+        return linop._algebra.Scaled(self, 1 / linop._algebra.scalar(divisor))
 
     def __neg__(self) -> LinearOperator:
-        return self * -1.0
+        return linop._algebra.Scaled(self, -1.0)
 
     @public
     def norm(self, tol: float = 1e-4, max_iter: int = 1000) -> Any:

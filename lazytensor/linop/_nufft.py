@@ -1,0 +1,140 @@
+"""The non-uniform FFT, by gridding with the exponential-of-semicircle kernel (Barnett, Magland and
+af Klinteberg, 2019): divide by the kernel's transform, take an oversampled FFT, and interpolate.
+"""
+
+import functools
+import math
+from dataclasses import field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.fft import next_fast_len
+
+import lazytensor as lt
+from codegen.graph.node import Shape
+from lazytensor._language.errors import public
+from lazytensor._language.tensor import Tensor
+from lazytensor.linop._arguments import along, checked_shape, held, matched, padded
+from lazytensor.linop._base import STATIC, LinearOperator, nest
+from lazytensor.linop._boundaries import extended, folded
+
+_FINEST, _FINEST_IN_SINGLE = 1e-14, 1e-6
+
+
+def _kernel(xp: Any, offset: Any, width: int) -> Any:
+    """At `offset` cells from its centre. The factor 2.3 suits a grid that is twice as fine."""
+    return xp.exp(2.3 * width * (xp.sqrt(xp.maximum(1 - (2 / width * offset) ** 2, 0)) - 1))
+
+
+def _grid_length(n: int, width: int) -> int:
+    return int(next_fast_len(2 * max(n, width), real=True))
+
+
+@functools.lru_cache(32)
+def _correction(n: int, width: int) -> NDArray[Any]:
+    """One over the kernel's Fourier transform at each of `n` modes, by Gauss's quadrature."""
+    nodes, weights = (width / 2 * x for x in np.polynomial.legendre.leggauss(4 * width + 8))
+    frequencies = 2 * np.pi / _grid_length(n, width) * (np.arange(n) - n // 2)
+    transform = np.cos(np.outer(frequencies, nodes)) @ (weights * _kernel(np, nodes, width))
+    return np.asarray(1 / transform)
+
+
+@lt.jit(static=("lengths", "width", "dtype"))
+def _footprints(points: Tensor, lengths: Shape, width: int, dtype: str) -> Any:
+    """For each axis, the first cell that each point touches, and its weights from there on."""
+    starts, weights = [], []
+    for axis, length in enumerate(lengths):
+        position = points[:, axis].astype(float) * (length / (2 * np.pi))
+        first = lt.ceil(position - width / 2)
+        offsets = (first - position)[:, None] + lt.arange(width)
+        starts.append((first.astype(int) % length).astype("int32"))
+        weights.append(_kernel(lt, offsets, width).astype(dtype))
+    return tuple(starts), tuple(weights)
+
+
+@nest
+class NUFFT(LinearOperator):
+    """An image's Fourier series at `points`: the sum of `x[k] exp(-i k . point)`, unnormalised.
+
+    Args:
+        points: Of shape (count, ndim), in radians. Column j is for the image's axis j, along which
+            k runs up from `-(n // 2)`.
+        shape: The image's, after any batch or coil axes.
+        eps: The relative error to aim for. Below 1e-6, the data must be in double precision.
+    """
+
+    starts: tuple[Any, ...]
+    weights: tuple[Any, ...]
+    width: int = field(metadata=STATIC)
+
+    @public
+    def __init__(self, points: Any, shape: Any, eps: float = 1e-6) -> None:
+        points, shape = held(points, "The points"), checked_shape(shape)
+        if points.ndim != 2 or not points.size or points.shape[1] > len(shape):
+            raise ValueError(
+                f"The points have shape {points.shape}, but must be (count, ndim), with a column "
+                f"for each of the last axes of {shape}."
+            )
+        if points.dtype.kind == "c":
+            raise TypeError("The points must be real.\nGive each coordinate its own column.")
+        if isinstance(points, np.ndarray) and not np.all(abs(points) <= 3 * np.pi):
+            raise ValueError(
+                f"The points reach {abs(points).max():g}, but are in radians, from -pi to pi.\n"
+                "Multiply cycles per pixel by 2 pi, and cycles per image by 2 pi / n."
+            )
+        if not _FINEST <= eps < 1:
+            raise ValueError(f"eps is {eps}, but must be at least {_FINEST}, and less than 1.")
+        (count, rank), width = points.shape, math.ceil(1 - math.log10(eps) - 1e-9)
+        lengths = tuple(_grid_length(n, width) for n in shape[-rank:])
+        dtype = "float64" if eps < _FINEST_IN_SINGLE else "float32"
+        starts, weights = _footprints(points, lengths, width, dtype)
+        self._define(shape, (*shape[:-rank], count), starts=starts, weights=weights, width=width)
+
+    @property
+    def _is_complex(self) -> bool:
+        return True
+
+    @property
+    def _axes(self) -> range:
+        return range(len(self.output_shape) - 1, len(self.input_shape))
+
+    def _corrected(self, x: Tensor) -> Tensor:
+        for axis in self._axes:
+            factors = matched(_correction(x.shape[axis], self.width), x)
+            x = x * factors.reshape(-1, *[1] * (x.ndim - axis - 1))
+        return x
+
+    def _stencil(self, like: Tensor) -> tuple[tuple[Any, ...], Tensor]:
+        """The index and the weight of each cell that each point touches."""
+        cells, weights = [], []
+        for k, (start, weight) in enumerate(zip(self.starts, self.weights, strict=True)):
+            shape = -1, *(self.width if j == k else 1 for j in range(len(self.starts)))
+            cells.append((start[:, None] + lt.arange(self.width, dtype="int32")).reshape(shape))
+            weights.append(matched(weight, like).reshape(shape))
+        return (..., *cells), functools.reduce(lt.multiply, weights)
+
+    def _forward(self, x: Tensor) -> Tensor:
+        grid = self._corrected(x)
+        for axis in self._axes:  # one at a time, so that no line of zeros is transformed
+            n = x.shape[axis]
+            gap = _grid_length(n, self.width) - n
+            rising = padded(along(grid, axis, n // 2, None), axis, 0, gap)
+            grid = lt.fft.fft(lt.concat([rising, along(grid, axis, n // 2)], axis), axis=axis)
+        for axis in self._axes:
+            grid = extended(grid, axis, 0, self.width - 1, "periodic")
+        cells, weights = self._stencil(x)
+        return lt.sum(grid[cells] * weights, tuple(range(-len(self._axes), 0)))
+
+    def _adjoint(self, y: Tensor) -> Tensor:
+        lengths = [_grid_length(self.input_shape[k], self.width) for k in self._axes]
+        cells, weights = self._stencil(y)
+        grid = lt.zeros((*y.shape[:-1], *(n + self.width - 1 for n in lengths)), y.dtype)
+        grid = grid.at[cells].add(y.reshape(*y.shape, *[1] * len(lengths)) * weights)
+        for axis in self._axes:
+            grid = folded(grid, axis, 0, self.width - 1, "periodic")
+        for axis in reversed(self._axes):
+            grid, n = lt.fft.ifft(grid, axis=axis, norm="forward"), self.input_shape[axis]
+            negative = along(grid, axis, grid.shape[axis] - n // 2, None)
+            grid = lt.concat([negative, along(grid, axis, n - n // 2)], axis)
+        return self._corrected(grid)
