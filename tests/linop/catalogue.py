@@ -79,7 +79,7 @@ def algebra():
     yield "stacked", linop.VStack([D, G]), lambda x: np.stack([d * x, x])
     yield "joined", linop.VStack([a, C]), lambda x: np.vstack([a, c]) @ x
     yield "row", linop.HStack([A.H, C]), lambda x: np.hstack([a.T, c]) @ x
-    yield "blocks", linop.BlockDiagonal([A.H, C]), lambda x: scipy.linalg.block_diag(a.T, c) @ x
+    yield "blocks", linop.BlockDiagonal([A, c[:3, :2]]), scipy.linalg.block_diag(a, c[:3, :2]).dot
     yield "like blocks", linop.BlockDiagonal([D, G]), lambda x: np.stack([d * x[0], x[1]])
     summed = linop.from_function(lambda x, d: lt.cumsum(d * x, 1)[::-1], (2, 3), args=(d,))
     yield "function", summed, lambda x: np.cumsum(d * x, 1)[::-1]
