@@ -7,6 +7,7 @@ import sys
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
 _ROOT = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 _LIBRARY_FOLDERS = tuple(
@@ -15,6 +16,7 @@ _LIBRARY_FOLDERS = tuple(
         os.path.join(_ROOT, "codegen"),
         os.path.join(_ROOT, "lazytensor"),
         os.path.dirname(np.__file__),
+        os.path.dirname(scipy.__file__),
     )
 )
 
@@ -37,7 +39,7 @@ def is_library(file: str) -> bool:
 
 
 def user_line() -> Origin:
-    """The innermost frame that is neither ours nor NumPy's."""
+    """The innermost frame that is not ours, NumPy's or SciPy's."""
     frame = sys._getframe(1)
     while frame.f_back and is_library(frame.f_code.co_filename):
         frame = frame.f_back

@@ -67,6 +67,11 @@ def tracing() -> Iterator[Scope]:
     token = _current.set(scope)
     try:
         yield scope
+    except ValueError as error:  # NumPy hides why `array[i] = tensor` failed behind this one
+        cause = error.__cause__
+        if str(error).startswith("setting an array element") and isinstance(cause, TypeError):
+            raise cause from None
+        raise
     finally:
         _current.reset(token)
         scope.is_open = False

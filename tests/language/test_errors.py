@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+import scipy.special
 
 import lazytensor as lt
 from tests.helpers import assert_names_line
@@ -107,6 +108,16 @@ def a_numpy_array_of_tensors(x):
 @mistake(TypeError, "make it with lt.zeros")
 def a_tensor_assigned_into_an_array(x):
     np.zeros(3)[:] = x  # here
+
+
+@mistake(TypeError, "make it with lt.zeros")
+def a_tensor_assigned_to_an_element_of_an_array(x):
+    np.zeros(3)[0] = x[0]  # here
+
+
+@mistake(TypeError, "lt function of the same name")
+def a_function_from_scipy(x):
+    return scipy.special.logsumexp(x)  # here
 
 
 @mistake(TypeError, "(?s)shape that nonzero gives.*lt.where")

@@ -93,7 +93,7 @@ def test_booleans_strings_none_and_functions_are_static():
         lambda a, n: a.sum(axis=n),
         lambda a, n: a[:n],
         lambda a, n: lt.arange(n),
-        lambda a, n: lt.roll(a, n),
+        lambda a, n: lt.repeat(a, n),
         lambda a, n: lt.pad(a, n),
         lambda a, n: a if n > 0 else -a,
         lambda a, n: [a for _ in range(n)],
