@@ -178,7 +178,7 @@ def settings(
     state = _shape(y0)[is_mapped:]
     if 0 in state:
         raise ValueError(f"The state has the shape {state}, and so nothing to solve for.")
-    if method == "auto" and np.prod(state) > MOST_STATES_TO_SWITCH:
+    if method == "auto" and (dt is not None or np.prod(state) > MOST_STATES_TO_SWITCH):
         method = "tsit5"
     tolerances = Tolerances(
         _tolerance("rtol", tolerances.rtol, state),

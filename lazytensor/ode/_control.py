@@ -26,9 +26,11 @@ class Adaptive(NamedTuple):
     max_step: Tensor | None
     error_power: int
 
-    def _scale(self, magnitude: Tensor) -> Tensor:
-        limits = lt.finfo(magnitude.dtype)
-        return lt.maximum(self.atol, limits.tiny) + lt.maximum(self.rtol, limits.eps) * magnitude
+    def weights(self, y: Tensor, y_new: Tensor) -> Tensor:
+        """One over the error that each state may have."""
+        limits, magnitude = lt.finfo(y.dtype), lt.maximum(abs(y), abs(y_new))
+        atol, rtol = lt.maximum(self.atol, limits.tiny), lt.maximum(self.rtol, limits.eps)
+        return 1 / (atol + rtol * magnitude)
 
     def _limited(self, size: Tensor) -> Tensor:
         return size if self.max_step is None else lt.minimum(size, self.max_step / STRETCH)
@@ -40,10 +42,10 @@ class Adaptive(NamedTuple):
 
     def _guess(self, f: Field, start: Point, span: Tensor) -> Tensor:
         """Hairer, Nørsett and Wanner, Solving ODEs I, section II.4."""
-        (t, y, slope), scale = start, self._scale(abs(start.y))
+        (t, y, slope), weights = start, self.weights(start.y, start.y)
 
         def norm(x: Tensor) -> Tensor:
-            return lt.sqrt(lt.mean(squared(x / scale)))
+            return lt.sqrt(lt.mean(squared(x * weights)))
 
         small, size, speed = 1e-6 * lt.minimum(abs(span), 1), norm(y), norm(slope)
         is_telling = (size > 1e-5) & (speed > 1e-5) & lt.isfinite(speed)
@@ -59,9 +61,8 @@ class Adaptive(NamedTuple):
 
     def error(self, start: Point, trial: Trial) -> Tensor:
         """The mean square of the error over what is allowed; NaN unless the new state is finite."""
-        magnitude = lt.maximum(abs(start.y), abs(trial.y))
-        ratios = squared(trial.error / self._scale(magnitude))
-        is_finite = lt.isfinite(magnitude) & lt.isfinite(trial.slope)
+        ratios = squared(trial.error * self.weights(start.y, trial.y))
+        is_finite = lt.isfinite(trial.y) & lt.isfinite(trial.slope)
         return lt.sum(lt.where(is_finite, ratios, lt.nan)) * (1 / ratios.size)
 
     def adapted(self, pace: Pace, h: Tensor, error: Tensor, landed: Tensor) -> Pace:

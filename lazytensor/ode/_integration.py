@@ -22,7 +22,7 @@ from lazytensor.ode._solution import (
     SUCCESS,
     Solution,
 )
-from lazytensor.ode._switching import Regime, switched
+from lazytensor.ode._switching import Regime
 from lazytensor.ode._timetable import Leg, Samples, Timetable
 
 
@@ -134,7 +134,7 @@ class Integration:
             steps=state.steps + accepted,
             attempts=attempts,
             stiff_steps=state.stiff_steps + (accepted & is_stiff),
-            regime=state.regime and switched(state.regime, start, trial, h),
+            regime=state.regime and state.regime.after(start, trial, h, control.weights(start.y, trial.y)),
         )
         arc = Arc(start, point, tuple(lt.where(accepted, q, 0) for q in trial.bulge))
         return self._restarted(self._sampled(self._watched(state, arc, accepted), arc), landed)

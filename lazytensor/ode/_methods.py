@@ -28,7 +28,9 @@ class Trial(NamedTuple):
     slope: Tensor
     error: Tensor
     bulge: tuple[Tensor, ...]  # see `Arc`
-    rate_squared: Tensor  # an estimate of |λ|² for the Jacobian's largest eigenvalue
+    # The ratio of these vectors' lengths estimates the Jacobian's spectral radius.
+    image: Tensor
+    probe: Tensor
 
 
 class Arc(NamedTuple):
@@ -58,11 +60,6 @@ def _combined(weights: Sequence[float], stages: Sequence[Tensor]) -> Tensor:
     return functools.reduce(operator.add, terms)
 
 
-def _squared_gain(image: Tensor, vector: Tensor) -> Tensor:
-    size = lt.sum(squared(vector))
-    return lt.where(size > 0, lt.sum(squared(image)) / size, 0)
-
-
 def _runge_kutta(tableau: ExplicitTableau, f: Field, start: Point, h: Tensor) -> Trial:
     points, k = [start.y], [start.slope]
     for c, row in zip(tableau.c[1:], tableau.a, strict=True):
@@ -73,8 +70,8 @@ def _runge_kutta(tableau: ExplicitTableau, f: Field, start: Point, h: Tensor) ->
         for m in range(1, len(tableau.dense))
     )
     # The last two stages are at the same time, and differ mostly along the fastest mode.
-    rate_squared = _squared_gain(k[-1] - k[-2], points[-1] - points[-2])
-    return Trial(points[-1], k[-1], h * _combined(tableau.error, k), bulge, rate_squared)
+    image, probe = k[-1] - k[-2], points[-1] - points[-2]
+    return Trial(points[-1], k[-1], h * _combined(tableau.error, k), bulge, image, probe)
 
 
 class _Linearised:
@@ -98,14 +95,17 @@ class _Linearised:
     def solve(self, b: Tensor) -> Tensor:
         return self._unpacked(lt.linalg.lu_solve(self._factors, _packed(b)))
 
-    def rate_squared(self, seed: Tensor) -> Tensor:
-        """By the power method. A norm of J would depend on the units of the states."""
+    def spectral_radius(self, seed: Tensor) -> Tensor:
+        """By the power method, as a norm of J would depend on the units of the states.
+
+        It takes J², since J alone only turns an oscillator's position into its velocity.
+        """
+        tiny = lt.finfo(seed.dtype).tiny
         v = _packed(seed)
         for _ in range(2):
-            v = self._jacobian @ (v / lt.maximum(lt.max(abs(v)), lt.finfo(v.dtype).tiny))
-        v = v / lt.maximum(lt.max(abs(v)), lt.finfo(v.dtype).tiny)
-        # Two products at a time, as one only turns an oscillator's position into its velocity.
-        return lt.sqrt(_squared_gain(self._jacobian @ (self._jacobian @ v), v))
+            v = v + tiny  # so that it is not zero
+            v = self._jacobian @ (self._jacobian @ (v * (1 / lt.max(abs(v)))))
+        return lt.sqrt(lt.max(abs(v)))
 
 
 def _packed(y: Tensor) -> Tensor:
@@ -124,7 +124,7 @@ def _rodas(tableau: RodasTableau, f: Field, start: Point, h: Tensor) -> Trial:
         b = f(t + c * h, point) + inverse * _combined(coupling, u)
         u.append(linear.solve(b + d * drift if d else b))
     end, bulge = point + u[-1], tuple(_combined(row, u) for row in tableau.dense)
-    return Trial(end, f(t + h, end), u[-1], bulge, linear.rate_squared(u[-1]))
+    return Trial(end, f(t + h, end), u[-1], bulge, linear.spectral_radius(u[-1]) * y, y)
 
 
 def _rosenbrock23(f: Field, start: Point, h: Tensor) -> Trial:
@@ -139,8 +139,8 @@ def _rosenbrock23(f: Field, start: Point, h: Tensor) -> Trial:
     end = y + h * k2
     f2 = f(t + h, end)
     k3 = shift * linear.solve(f2 - e32 * (k2 - f1) - 2 * (k1 - f0) + drift)
-    error = h / 6 * (k1 - 2 * k2 + k3)
-    return Trial(end, f2, error, (h / (1 - 2 * d) * (k1 - k2),), linear.rate_squared(error))
+    error, bulge = h / 6 * (k1 - 2 * k2 + k3), h / (1 - 2 * d) * (k1 - k2)
+    return Trial(end, f2, error, (bulge,), linear.spectral_radius(error) * y, y)
 
 
 @dataclass(frozen=True)

@@ -71,7 +71,7 @@ def solve(
         y0: An array of any shape. Its dtype sets the precision, of the times too.
         p: Any nest of arrays and numbers.
         method: "tsit5" or "dopri5" (explicit), "rodas5p" or "rosenbrock23" (stiff), or "auto",
-            which switches between Tsit5 and Rodas5P, and above 1,024 states is Tsit5.
+            which switches between Tsit5 and Rodas5P. With `dt` or above 1,024 states it is Tsit5.
         rtol, atol: A step may err by atol + rtol |y|. Each is a number or one for each state.
         t_eval: Ordered times at which to interpolate `ys`. They do not change the steps.
         events: Conditions to locate, which may end the solve.
