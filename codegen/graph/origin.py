@@ -1,13 +1,13 @@
 """Where in the user's code something happened."""
 
 import functools
+import importlib.util
 import linecache
 import os
 import sys
 from typing import NamedTuple
 
 import numpy as np
-import scipy
 
 _ROOT = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 _LIBRARY_FOLDERS = tuple(
@@ -16,7 +16,7 @@ _LIBRARY_FOLDERS = tuple(
         os.path.join(_ROOT, "codegen"),
         os.path.join(_ROOT, "lazytensor"),
         os.path.dirname(np.__file__),
-        os.path.dirname(scipy.__file__),
+        *getattr(importlib.util.find_spec("scipy"), "submodule_search_locations", ()),
     )
 )
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-import lazytensor as lt  # `nonzero` is looked up on use, as it needs this module
 from codegen.graph import primitives as prim
 from codegen.graph.node import BOOL, Node
 from lazytensor._language import arrays, promotion
@@ -15,6 +14,7 @@ from lazytensor._language.tensor import Tensor, check_device
 from lazytensor._language.views import View
 from lazytensor._ops.outputs import public_with_out
 from lazytensor._ops.ufunc import Ufunc
+from lazytensor._ops.unsized import nonzero
 
 add = Ufunc(np.add)
 subtract = Ufunc(np.subtract)
@@ -98,7 +98,7 @@ conjugate = conj = Ufunc(np.conjugate)
 def where(condition: Any, x: Any = None, y: Any = None, /) -> Tensor:
     """`x` where `condition` holds, and `y` elsewhere. Without them, it is `lt.nonzero`."""
     if x is None and y is None:
-        return lt.nonzero(condition)  # type: ignore[no-any-return]
+        return nonzero(condition)  # type: ignore[no-any-return]
     if x is None or y is None:
         raise ValueError("where needs both `x` and `y`, or neither.")
     choices = as_operand(x), as_operand(y)

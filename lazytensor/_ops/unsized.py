@@ -11,7 +11,6 @@ import numpy as np
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_tensor, known
 from lazytensor._language.tensor import Tensor
-from lazytensor._ops.taking import take
 
 _MASK = (
     "Keep the mask: use lt.where(mask, x, y), `t[mask] = scalar` or a reduction's `where=`. "
@@ -51,7 +50,7 @@ def argwhere(a: Any) -> Any:
 @public
 def extract(condition: Any, arr: Any) -> Tensor:
     """The elements for which `condition` holds."""
-    return take(arr, np.flatnonzero(known(condition, "extract", _MASK)))
+    return as_tensor(arr).ravel()[np.flatnonzero(known(condition, "extract", _MASK))]
 
 
 @public
