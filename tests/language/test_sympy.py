@@ -168,11 +168,9 @@ def test_stencils_are_exact_on_polynomials_up_to_the_edges(order, accuracy):
         )
 
 
-THIN_PIECES = pytest.mark.xfail(reason="the first and last rows get a kernel of their own")
-
-
-@pytest.mark.parametrize("boundary", [pytest.param("one-sided", marks=THIN_PIECES), "periodic"])
-@pytest.mark.parametrize("accuracy", [2, 8])
+@pytest.mark.parametrize(
+    ("boundary", "accuracy"), [("one-sided", 2), ("one-sided", 6), ("periodic", 8), ("periodic", 2)]
+)
 @pytest.mark.parametrize("target", ["cpu", "cuda-sim"])
 def test_a_laplacian_is_one_kernel(target, boundary, accuracy):
     def step(u, h):
