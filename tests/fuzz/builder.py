@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tests.fuzz.eager import Eager, Unspecified
+from tests.fuzz.eager import Eager
 from tests.fuzz.program import data
+from tests.fuzz.unspecified import Unspecified
 from tests.helpers import DTYPES
 
 # What NumPy, or the oracle, raises for a line that was drawn badly.
@@ -33,6 +34,7 @@ class Block:
     numbers: list[str] = field(default_factory=list)  # Python's
     writable: list[str] = field(default_factory=list)
     trips: int = 1  # how often it runs, at most
+    is_mapped: bool = False  # it runs for each member of a vmap
 
 
 class Builder:
@@ -45,6 +47,7 @@ class Builder:
         self.real = self.rng.choice(floats)
         others = self.rng.choices([each.name for each in DTYPES] + floats, k=2)
         self.dtypes = self.rng.choice([[self.real], [self.real, *others], others])
+        self.emphases = self.rng.choices([0.3, 1, 6], k=2)  # on indexing, and on library calls
         self.arguments = {}
         self.blocks = [Block()]
         self.values = {"xp": Eager()}
@@ -135,9 +138,10 @@ class Builder:
             self.block.writable += [name] * writable
 
     @contextlib.contextmanager
-    def function(self, header, trips=1):
+    def function(self, header, trips=1, is_mapped=False):
         """Lines written inside go into a nested function, which is defined on leaving."""
-        self.blocks.append(Block(trips=self.block.trips * max(trips, 1)))
+        trips, is_mapped = self.block.trips * max(trips, 1), is_mapped or self.block.is_mapped
+        self.blocks.append(Block(trips=trips, is_mapped=is_mapped))
         try:
             yield
         finally:

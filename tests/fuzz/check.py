@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 import lazytensor as lt
-from tests.fuzz.program import ROUNDED
+from tests.fuzz.lazy import LAZY
+from tests.fuzz.program import DIFFERENCED, ROUNDED
 from tests.helpers import assert_close, assert_same
 
 PATIENCE = 60  # seconds for one program
@@ -46,11 +47,13 @@ def _compare(program, settings, backend):
     expected, zero_signs = program.expected()
     body = program.function()
     donate = [k for k, name in enumerate(program.arguments) if name in program.donated]
-    function = lt.jit(lambda *arguments: body(lt, *arguments), backend=backend, donate=donate)
+    function = lt.jit(lambda *arguments: body(LAZY, *arguments), backend=backend, donate=donate)
     first, second = (_call(function, program, settings, backend) for _ in range(2))
     for name, actual, again, wanted in zip(program.outputs, first, second, expected, strict=True):
         try:
-            if name.startswith(ROUNDED):
+            if name.startswith(DIFFERENCED):
+                assert_close(actual, wanted, double=1e-6, floor=1.0)
+            elif name.startswith(ROUNDED):
                 assert_close(actual, wanted, single=1e-4, double=1e-11, floor=1.0)
             else:
                 assert_same(actual, wanted, zero_signs=zero_signs)

@@ -1,8 +1,8 @@
-"""Random loops and branches, nested, around random statements."""
+"""Random loops, branches and vmaps, nested, around random statements."""
 
 import numpy as np
 
-from tests.fuzz import operations
+from tests.fuzz import indexing, library, operations
 from tests.fuzz.builder import listed
 from tests.fuzz.operations import array, converted, exactly, moved, predicate, with_axes
 
@@ -11,8 +11,12 @@ MAX_WORK = 1_000_000  # elements times iterations, which bounds the time in the 
 
 def statements(b, count):
     weights = dict(operations.WEIGHTS)
+    for family, emphasis in zip((indexing, library), b.emphases, strict=True):
+        weights |= {statement: emphasis * weight for statement, weight in family.WEIGHTS.items()}
     if len(b.blocks) < 4:
-        weights |= {loop: 3, scan: 1, cond: 2}
+        weights |= {loop: 4, scan: 1, cond: 3, vmap: 2}
+        if b.block.is_mapped:  # where members go their own ways
+            weights |= {loop: 15, scan: 3, cond: 15, vmap: 8}
     for _ in range(count):
         any(b.attempt(b.rng.choices([*weights], [*weights.values()])[0]) for _ in range(5))
 
@@ -27,6 +31,8 @@ def write_loop(b, initial, trips, body, *, prefix="v", going=None):
     """
     name, i = b.name("body"), b.name("i")
     count = b.number_argument(trips) if b.chance(0.3) else trips
+    if b.block.is_mapped and b.chance(0.4):
+        count = b.let(f"xp.sum(xp.real({array(b)}) > 0) % {trips + 1}")
     is_while = going is not None or b.chance(0.3)
     lower = 0 if is_while else b.choice(0, 0, 0, 2)
     with b.function(f"{name}(carry)" if is_while else f"{name}({i}, carry)", trips):
@@ -88,7 +94,7 @@ def loop(b):
     def going(carries):
         return f"xp.sum(xp.real({carries[0]}) > 0) % 4 != 3"
 
-    going = going if b.chance(0.2) else None
+    going = going if b.chance(0.7 if b.block.is_mapped else 0.2) else None
     write_loop(b, initial, trips, lambda _, carries: _successors(b, carries), going=going)
 
 
@@ -118,3 +124,24 @@ def cond(b):
             b.block.lines.append(f"{listed(own)} = operands")
             b.block.lines.append(f"return {listed(_successors(b, own))}")
     b.unpack(f"xp.cond({predicate(b)}, {', '.join([*names, *operands])})", len(operands))
+
+
+def vmap(b):
+    first, name = with_axes(b), b.name("member")
+    shape = b.shape(first)
+    axes = [b.choice(0, b.rng.randrange(len(shape)))]
+    count = min(shape[axes[0]], draw_trips(b, _size(b, [first]), 1, 2, 3, 5, 9, 35))
+    operands = [f"{first}[{':, ' * axes[0]}:{count}]"]
+    for _ in range(b.choice(0, 1, 1, 2)):
+        own = b.choice((), b.draw_shape(1), shape[: axes[0]] + shape[axes[0] + 1 :])
+        axes.append(b.choice(0, len(own), None))
+        stacked = own if axes[-1] is None else (*own[: axes[-1]], count, *own[axes[-1] :])
+        operands.append(b.argument(stacked, b.choice(None, "int32")))
+    with b.function(f"{name}(*operands)", count, is_mapped=True):
+        pairs = zip(operands, axes, strict=True)
+        own = b.parameters([x if axis is None else f"{x}.take(0, {axis})" for x, axis in pairs])
+        b.block.lines.append(f"{listed(own)} = operands")
+        results = [*_successors(b, own), b.block.arrays[-1]]
+        b.block.lines.append(f"return {listed(results)}")
+    call = f"xp.vmap({name}, {tuple(axes)}, {b.choice(0, 0, -1)})({', '.join(operands)})"
+    b.unpack(call, len(results))

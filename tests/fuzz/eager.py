@@ -5,13 +5,18 @@ compared exactly. Methods and operators are not watched; programs use them where
 for results that are compared with a tolerance.
 """
 
+import contextlib
 import functools
+import math
 
 import numpy as np
+import scipy.sparse
 
+from tests.fuzz import differences, eager_random
+from tests.fuzz.lazy import Common
+from tests.fuzz.unspecified import Unspecified
 
-class Unspecified(Exception):
-    """Two correct implementations could differ here."""
+_FOLDS = {"add": np.add, "multiply": np.multiply, "min": np.minimum, "max": np.maximum}
 
 
 def _parts(x):
@@ -29,25 +34,23 @@ def _in_quanta(x):
     raise Unspecified("the values have too many bits to be added in any order")
 
 
-def _require_exact(quanta, dtype):
-    if quanta >= 2.0 ** np.finfo(dtype).nmant:
-        raise Unspecified("the result would be rounded")
-
-
 def _own(nest):
     if isinstance(nest, tuple):
         return tuple(map(_own, nest))
     return nest.copy() if isinstance(nest, np.ndarray) else nest
 
 
-class Eager:
+class Eager(Common):
     """The namespace `xp` for one run."""
+
+    random = eager_random
 
     def __init__(self):
         self.zero_signs = True  # false once a zero has appeared that may have either sign
+        self._is_exact = True  # false inside a derivative
 
     def __getattr__(self, name):
-        if name in ("maximum", "minimum", "fmax", "fmin", "max", "min", "clip"):
+        if name in ("maximum", "minimum", "fmax", "fmin", "max", "min", "clip", "sort"):
             return functools.partial(self._extreme, getattr(np, name))
         if name in ("divide", "floor_divide", "copysign", "signbit"):
             return functools.partial(self._sign_reader, getattr(np, name))
@@ -70,27 +73,65 @@ class Eager:
             raise Unspecified("the sign of a NaN")
         return function(*args)
 
-    def _product(self, function, a, b, terms):
-        result = function(a, b)
-        if result.dtype.kind in "fc":
-            if not (np.isfinite(a).all() and np.isfinite(b).all()):
-                raise Unspecified("a library may skip products with zero")
-            _require_exact(2 * terms * _in_quanta(a) * _in_quanta(b), result.dtype)
-        return self._either_zero(result)
+    def _summed(self, result, terms, *factors):
+        """`result`, if its sums of that many products are exact in any order."""
+        if self._is_exact and result.dtype.kind in "fc":
+            if terms * math.prod(map(_in_quanta, factors)) >= 2.0 ** np.finfo(result.dtype).nmant:
+                raise Unspecified("the result would be rounded")
+            return self._either_zero(result)
+        return result
+
+    def _product(self, result, terms, *factors):
+        if result.dtype.kind in "fc" and not all(np.isfinite(x).all() for x in factors):
+            raise Unspecified("a library may skip products with zero")
+        return self._summed(result, 2 * terms, *factors)
 
     def multiply(self, a, b):
         if np.result_type(a, b).kind != "c":
             return np.multiply(a, b)
-        return self._product(np.multiply, a, b, 1)
+        return self._product(np.multiply(a, b), 1, a, b)
 
     def matmul(self, a, b):
-        return self._product(np.matmul, a, b, a.shape[-1])
+        a, b = (x.toarray() if scipy.sparse.issparse(x) else x for x in (a, b))
+        return self._product(np.matmul(a, b), a.shape[-1], a, b)
+
+    def einsum(self, subscripts, *operands):
+        terms = np.einsum(subscripts, *(np.ones(x.shape) for x in operands)).max(initial=0)
+        return self._product(np.einsum(subscripts, *operands).copy(), 2 * terms, *operands)
 
     def sum(self, x, **options):
         result = np.sum(x, **options)
-        if result.dtype.kind in "fc":
-            _require_exact(_in_quanta(x) * x.size / max(result.size, 1), result.dtype)
-        return self._either_zero(result)
+        return self._summed(result, x.size / max(result.size, 1), x)
+
+    def cumsum(self, x, axis):
+        return self._summed(np.cumsum(x, axis), x.size if axis is None else x.shape[axis], x)
+
+    def accumulate(self, x, name, axis):
+        return self._extreme(getattr(np, name).accumulate, x, axis=axis)
+
+    def at(self, x, key, fold, values):
+        places = np.arange(x.size).reshape(x.shape)[key]
+        places, values = np.ravel(places), np.broadcast_to(values, np.shape(places)).flatten()
+        result = x.flatten()
+        if fold == "set":
+            result[places] = values
+        else:
+            _FOLDS[fold].at(result, places, values)
+        if fold == "add":
+            self._summed(result, places.size + 1, np.concatenate([x.ravel(), values]))
+        return (result if fold == "set" else self._either_zero(result)).reshape(x.shape)
+
+    def whole(self, x):
+        nearest = np.rint(x.real) + 0
+        if not np.all((abs(x.real - nearest) < 0.01) & (abs(x) < 2000)):
+            raise Unspecified("these are not small integers")
+        return nearest
+
+    def callback(self, function, like, *arguments, pure):
+        result = np.array(function(*arguments))
+        if (result.shape, result.dtype) != (like.shape, like.dtype):
+            raise TypeError("the result is not as declared")
+        return result
 
     def prod(self, x, **options):
         if x.dtype.kind == "c" or (x.dtype.kind == "f" and not np.isin(x, (-1, 0, 1)).all()):
@@ -132,8 +173,8 @@ class Eager:
             carry = self._next(carry, body(i, _own(carry)))
         return _own(carry)
 
-    def while_loop(self, test, body, carry):
-        for _ in range(200):
+    def while_loop(self, test, body, carry, max_steps=200):
+        for _ in range(max_steps + 1):
             if not test(carry):
                 return _own(carry)
             carry = self._next(carry, body(_own(carry)))
@@ -153,3 +194,44 @@ class Eager:
 
     def cond(self, choice, if_true, if_false, *operands):
         return _own((if_true if choice else if_false)(*_own(operands)))
+
+    def vmap(self, function, in_axes=0, out_axes=0):
+        def mapped(*arguments):
+            axes = in_axes if isinstance(in_axes, tuple) else (in_axes,) * len(arguments)
+            pairs = list(zip(arguments, axes, strict=True))
+            (count,) = {x.shape[axis] for x, axis in pairs if axis is not None}
+            members = [
+                function(*(_own(x if axis is None else x.take(k, axis)) for x, axis in pairs))
+                for k in range(count)
+            ]
+            if isinstance(members[0], tuple):
+                return tuple(np.stack(each, out_axes) for each in zip(*members, strict=True))
+            return np.stack(members, out_axes)
+
+        return mapped
+
+    @contextlib.contextmanager
+    def _rounding(self):
+        before, self._is_exact = self._is_exact, False
+        try:
+            yield
+        finally:
+            self._is_exact = before
+
+    def jvp(self, function, primals, tangents):
+        with self._rounding():
+            return function(*primals), differences.along(function, *primals, *tangents)
+
+    def grad(self, function):
+        return self._rounding()(functools.partial(differences.gradient, function))
+
+    def vjp(self, function, x):
+        def pull_back(cotangent):
+            return (self.grad(lambda x: np.vdot(cotangent, function(x)).real)(x),)
+
+        with self._rounding():
+            return function(x), pull_back
+
+    def dot_test(self, function, x, tangent, cotangent):
+        self.vjp(function, x)[1](cotangent)  # which refuses a point that is not smooth
+        return np.float64(0)

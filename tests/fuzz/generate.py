@@ -1,11 +1,12 @@
 """From a seed to a program."""
 
 import ast
+import functools
 import warnings
 
 import numpy as np
 
-from tests.fuzz import control, patterns
+from tests.fuzz import control, derivatives, patterns
 from tests.fuzz.builder import Builder, listed
 from tests.fuzz.program import ROUNDED, Program
 
@@ -13,6 +14,8 @@ _THEMES = {
     None: 7,
     control.loop: 4,
     control.scan: 1,
+    control.vmap: 4,
+    derivatives.derivative: 4,
     patterns.stencil: 6,
     patterns.gradient: 2,
     patterns.products: 2,
@@ -34,6 +37,7 @@ def _outputs(b):
     return outputs + outputs[:1] * b.chance(0.1)
 
 
+@functools.lru_cache(maxsize=300)  # each back end is given the same programs
 def generate(seed):
     b = Builder(seed)
     with warnings.catch_warnings(action="ignore"):

@@ -66,7 +66,7 @@ def summable(b, x):
     return b.choice(f"xp.rint(xp.where(abs({x}) < 9, {x}, 1))", f"xp.sign({x})")
 
 
-def _span(b, n, length=None):
+def span(b, n, length=None):
     """A slice of an axis of `n`, of any length or of the one given."""
     if length is None:
         ends = [b.choice("", "", "", 0, 1, 2, -1, -2, n // 2, n + 1) for _ in range(2)]
@@ -96,7 +96,7 @@ def _key(b, shape):
             fixed = b.choice(0, -1, b.rng.randrange(n))
             items.append(b.choice(str(fixed), position(b, n) + b.choice("", f" - {n}")))
         else:
-            items.append(_span(b, n))
+            items.append(span(b, n))
     if b.chance(0.1):
         items.insert(b.rng.randint(0, len(items)), "None")
     return ", ".join(items)
@@ -134,7 +134,7 @@ def fitting(b, shape, dtype=None):
     if shape and b.chance(0.6) and (x := b.pick(covers)):
         if b.shape(x) != shape:
             return (
-                f"{x}[{', '.join(_span(b, *pair) for pair in zip(b.shape(x), shape, strict=True))}]"
+                f"{x}[{', '.join(span(b, *pair) for pair in zip(b.shape(x), shape, strict=True))}]"
             )
         return moved(b, x) if b.chance(0.3) else x
     if b.chance(0.6) and (x := b.pick(fits)):

@@ -13,6 +13,8 @@ from codegen.options import LOOP_FORMS, OPTIMISATIONS
 from tests.fuzz.eager import Eager
 
 ROUNDED = "r"  # begins the names of values that are compared with a tolerance
+DIFFERENCED = "rd"  # and of those whose oracle is a finite difference
+FACTORS = "parts"  # and of decompositions, which are never compared
 
 
 def data(seed, shape, dtype, values="small", layout="C"):
@@ -31,7 +33,9 @@ def data(seed, shape, dtype, values="small", layout="C"):
         special = rng.choice([0.0, -0.0, np.inf, -np.inf, np.nan, 1e30, -1e-30, 1e-42], shape)
         array = np.where(rng.random(shape) < 0.1, special, array)
     if dtype.kind == "c":
-        array = array + 1j * rng.integers(-4, 5, shape)
+        array = array + 1j * (
+            rng.uniform(-1, 1, shape) if values == "smooth" else rng.integers(-4, 5, shape)
+        )
     array = np.array(array, dtype, order="F" if layout == "F" else "C")
     if layout == "strided" and shape:
         spaced = np.zeros((*shape[:-1], 2 * shape[-1]), dtype)[..., ::-2]
@@ -117,10 +121,11 @@ class Program:
         return "\n".join(
             [
                 "import lazytensor as lt",
+                "from tests.fuzz.lazy import LAZY",
                 "from tests.fuzz.program import data\n",
                 self.source,
                 *(f"{name} = {text}" for name, text in self.arguments.items()),
-                f"f = lt.jit(lambda {names}: program(lt, {names}), backend={backend!r}{donate})",
+                f"f = lt.jit(lambda {names}: program(LAZY, {names}), backend={backend!r}{donate})",
                 f"print(f({names}))",
             ]
         )

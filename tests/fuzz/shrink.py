@@ -8,7 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 import lazytensor as lt
-from tests.fuzz.program import ROUNDED
+from tests.fuzz.lazy import LAZY
+from tests.fuzz.program import FACTORS, ROUNDED
 
 
 def _edited(program, edits):
@@ -41,7 +42,7 @@ def _assignments(program):
     """The names that the outermost block defines."""
     statements = [x for x in ast.parse(program.body).body if isinstance(x, ast.Assign)]
     names = [x for each in statements for x in ast.walk(each) if isinstance(x, ast.Name)]
-    return [x.id for x in names if isinstance(x.ctx, ast.Store)]
+    return [x.id for x in names if isinstance(x.ctx, ast.Store) and not x.id.startswith(FACTORS)]
 
 
 def _returning(program, names):
@@ -100,6 +101,8 @@ def _operands(node):
     match node:
         case ast.BinOp(left, _, right) | ast.Compare(left, _, [right]):
             return [left, right]
+        case ast.Call(ast.Attribute(ast.Name("xp"), "whole")):
+            return []  # what it holds is rounded, and so would differ for no fault
         case ast.Call(ast.Attribute(ast.Name("xp")), arguments):
             return [x for each in arguments for x in getattr(each, "elts", [each])]
         case ast.Call(ast.Attribute(value)) | ast.Call(_, [value]) | ast.UnaryOp(_, value):
@@ -176,7 +179,7 @@ def _is_valid(program, backend):
         program.expected()
         if backend != "numpy":
             function = program.function()
-            lt.jit(lambda *xs: function(lt, *xs), backend="numpy").explain(*program.values())
+            lt.jit(lambda *xs: function(LAZY, *xs), backend="numpy").explain(*program.values())
     except Exception:
         return False
     return True

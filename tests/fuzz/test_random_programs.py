@@ -3,11 +3,12 @@ import pytest
 
 from codegen.options import LOOP_FORMS, OPTIMISATIONS
 from tests.fuzz.check import Checker, Fault
-from tests.fuzz.eager import Eager, Unspecified
+from tests.fuzz.eager import Eager
 from tests.fuzz.generate import generate
 from tests.fuzz.program import Program, Settings
 from tests.fuzz.search import try_seed
 from tests.fuzz.shrink import shrink
+from tests.fuzz.unspecified import Unspecified
 
 SAMPLE = range(48)
 MORE = [pytest.param(seed, marks=pytest.mark.full) for seed in range(len(SAMPLE), 300)]
@@ -39,8 +40,22 @@ def test_the_sample_covers_every_setting():
     assert {each.reverse for each in drawn} == {False, True}
 
 
+def test_the_sample_draws_every_family():
+    text = "".join(generate(seed).body for seed in SAMPLE)
+    names = "at", "take", "cumsum", "sort", "einsum", "linalg", "fft", "sparse", "random"
+    names += "callback", "cond", "scan", "while_loop", "vmap", "grad", "dot_test"
+    assert [name for name in names if f"xp.{name}" not in text] == []
+
+
+def test_the_oracle_differentiates_and_refuses_a_kink():
+    z = np.array([1 + 2j, -0.5j])
+    assert np.allclose(Eager().grad(lambda z: (abs(z) ** 2).sum())(z), 2 * z)
+    with pytest.raises(Unspecified):
+        Eager().grad(lambda x: abs(x).sum())(np.array([1e-4]))
+
+
 def test_a_seed_always_gives_the_same_program():
-    assert generate(5) == generate(5) != generate(6)
+    assert generate(5) == generate.__wrapped__(5) != generate(6)
 
 
 def test_the_oracle_refuses_a_sum_whose_order_matters():

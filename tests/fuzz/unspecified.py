@@ -1,0 +1,2 @@
+class Unspecified(Exception):
+    """Two correct implementations could differ here."""
