@@ -1,0 +1,272 @@
+"""The host's half of the driver: runs a method's compiled loop in slices.
+
+A slice's end is a run-time value, so slicing changes no bit. Between slices come the callback, the
+metrics, the progress bar and Ctrl-C. On tensors there is no host, and one slice is the whole run.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import numbers
+import os
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypedDict
+
+import numpy as np
+
+import lazytensor as lt
+from codegen.backends import registry
+from lazytensor._compile.explain import Explanation
+from lazytensor._compile.jit import Jitted
+from lazytensor._language import arrays, nests, scope
+from lazytensor._language.errors import public
+from lazytensor._language.tensor import Tensor
+from lazytensor.solvers import _loop, _report
+from lazytensor.solvers._loop import Method, Slice
+from lazytensor.solvers._result import (
+    DIVERGED,
+    INTERRUPTED,
+    MAX_ITER,
+    MEASURED_AT,
+    Result,
+    State,
+    Status,
+)
+
+SLICE_SECONDS = 0.15
+SLICE_ROOM = 4096  # entries of history that a slice has on the device
+
+
+class Options(TypedDict, total=False):
+    """What every solver takes. `iterate` describes them."""
+
+    max_iter: Any
+    tol: Any
+    callback: Callable[[Result], Any] | None
+    metrics: Mapping[str, Callable[[Any], Any]] | None
+    every: int
+    progress: bool
+    state: State | None
+    backend: str | None
+
+
+@dataclass(frozen=True)
+class _Settings:
+    tol: Any
+    max_iter: Any = 10_000
+    callback: Callable[[Result], Any] | None = None
+    metrics: Mapping[str, Callable[[Any], Any]] | None = None
+    every: int = 1
+    progress: bool = False
+    state: State | None = None
+    backend: str | None = None
+
+    def __post_init__(self) -> None:
+        check_count("every", self.every, least=1)
+        if not isinstance(self.max_iter, Tensor):
+            check_count("max_iter", self.max_iter, least=0)
+        is_number = isinstance(self.tol, numbers.Real)
+        if not isinstance(self.tol, Tensor) and not (is_number and self.tol >= 0):
+            raise ValueError(f"tol must be a number, zero or more, not {self.tol!r}.")
+        if self.callback is not None and not callable(self.callback):
+            raise TypeError(f"callback must be a function of the result, not {self.callback!r}.")
+        metrics = self.metrics or {}
+        if not isinstance(metrics, Mapping) or not all(map(callable, metrics.values())):
+            raise TypeError("metrics must be a dict from names to functions of x.")
+        if not isinstance(self.state, State | None | _Explain):
+            raise TypeError(
+                f"state must be an earlier result's `state`, not a {type(self.state).__name__}.\n"
+                "To start from an array, pass it as x0."
+            )
+
+
+class _Explain:
+    """As `state`, asks for the loop's plan instead of a run."""
+
+
+def check_count(name: str, value: Any, least: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an integer, not {value!r}.")
+    if int(value) < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}.")
+
+
+@functools.cache
+def _programs(backend: str | None) -> tuple[Jitted, Jitted]:
+    return (
+        lt.jit(_loop.begin, backend=backend),
+        lt.jit(_loop.advance, backend=backend, static="room"),
+    )
+
+
+def _leaves(nest: Any) -> list[Any]:
+    leaves: list[Any] = []
+    nests.flatten(nest, leaves)
+    return leaves
+
+
+def run(method: Method, x0: Any, options: Options, tol: float = 1e-6) -> Result:
+    """Runs `method` from `x0`. `tol` is its default tolerance."""
+    if unknown := sorted(set(options) - set(Options.__annotations__)):
+        raise TypeError(
+            f"{method.name} has no option {unknown[0]!r}.\n"
+            f"Besides its own, every solver takes {', '.join(Options.__annotations__)}."
+        )
+    settings = _Settings(**{"tol": tol, **options})  # type: ignore[arg-type]
+    given = _leaves((method, x0, settings.state, settings.tol, settings.max_iter))
+    if scope.current() or any(isinstance(leaf, Tensor) for leaf in given):
+        return _run_traced(method, x0, settings)
+    result: Result = _Run(method, x0, settings, given).finish()
+    return result
+
+
+def _run_traced(method: Method, x0: Any, settings: _Settings) -> Result:
+    if settings.callback or settings.metrics or settings.progress:
+        raise TypeError(
+            f"On tensors, {method.name} is part of one compiled program, so it cannot have a "
+            "callback, metrics or a progress bar.\nRead result.history, or call it on arrays."
+        )
+    begin, advance = _programs(settings.backend)
+    count, tol = settings.max_iter, lt.asarray(settings.tol)
+    room = SLICE_ROOM if isinstance(count, Tensor) else max(int(count), 1)
+    state = settings.state
+    if not isinstance(state, State):
+        state = begin(method, nests.map_leaves(_lazy, x0))
+    state, x, status, history = advance(method, state, count, tol, room)
+    return Result(x, Status(status), state.iterations, history, state)
+
+
+def _lazy(leaf: Any) -> Any:
+    return lt.asarray(leaf) if arrays.is_array(leaf) and not isinstance(leaf, Tensor) else leaf
+
+
+@dataclass(frozen=True)
+class _Reached:
+    """Replaced as a whole, so that Ctrl-C finds it consistent wherever it strikes."""
+
+    last: Slice
+    status: int
+    iterations: int
+    lengths: dict[str, int]  # of each history
+
+
+class _Run:
+    def __init__(self, method: Method, x0: Any, settings: _Settings, given: list[Any]) -> None:
+        begin, self._advance = _programs(settings.backend)
+        state = settings.state if isinstance(settings.state, State) else None
+        self._history = {name: x.copy() for name, x in (state.history if state else {}).items()}
+        state = state and dataclasses.replace(state, history={})
+        # Host arguments would be uploaded again for every slice.
+        places = [place[0] for place in map(arrays.place_of, given) if place]
+        backend = settings.backend or os.environ.get("LAZYTENSOR_BACKEND") or next(iter(places), "")
+        self._downloads = backend in registry.DEVICE_BACKENDS and not places
+        if backend in registry.DEVICE_BACKENDS:
+            method, x0, state = lt.to_device((method, x0, state), backend)
+        self._method, self._settings, self._tol = method, settings, float(settings.tol)
+        self._initial: State = state or begin(method, x0)
+
+    def finish(self) -> Any:
+        method, settings = self._method, self._settings
+        if isinstance(settings.state, _Explain):
+            return self._advance.explain(method, self._initial, 1, self._tol, SLICE_ROOM)
+        first = _number(self._initial.iterations)
+        end = first + int(settings.max_iter)
+        bar = _report.ProgressBar(method.name, end - first, settings.progress)
+        lengths = {name: len(x) for name, x in self._history.items()}
+        # An empty slice compiles the loop, and leaves something for Ctrl-C to return.
+        self._slice(self._initial, first, 0, lengths)
+        del self._initial
+        try:
+            interrupted = self._iterate(first, end, bar)
+        except KeyboardInterrupt:
+            interrupted = True
+        reached = self._reached
+        status = INTERRUPTED if interrupted and reached.status == MAX_ITER else reached.status
+        result = self._result(status, copied=False)
+        bar.draw(reached.iterations - first, result.history, ending=str(result.status))
+        state = reached.last.state
+        if status == DIVERGED:
+            _report.warn_of_divergence(method, _number(state.fault), reached.iterations)
+        elif status == MAX_ITER and self._tol > 0:
+            _report.warn_of_limit(method, reached.iterations, _number(state.residual), self._tol)
+        return result
+
+    def _iterate(self, first: int, end: int, bar: _report.ProgressBar) -> bool:
+        """Runs until it ends, and says whether the callback stopped it."""
+        settings, pace = self._settings, 1
+        is_watched = bool(settings.callback or settings.metrics)
+        while (reached := self._reached).status == MAX_ITER and reached.iterations < end:
+            count = min(pace, end - reached.iterations, SLICE_ROOM)
+            if is_watched:
+                count = min(count, settings.every - reached.iterations % settings.every)
+            began = time.perf_counter()
+            self._slice(reached.last.state, reached.iterations, count, reached.lengths)
+            pace = max(1, int(count * SLICE_SECONDS / (time.perf_counter() - began)))
+            bar.draw(self._reached.iterations - first, self._recorded())
+            if is_watched and self._reached.iterations % settings.every == 0 and self._watch():
+                return True
+        return False
+
+    def _slice(self, state: State, first: int, count: int, lengths: dict[str, int]) -> None:
+        last = self._advance(self._method, state, count, self._tol, SLICE_ROOM)
+        iterations = _number(last.state.iterations)
+        made = {name: x[: iterations - first] for name, x in lt.to_host(last.history).items()}
+        if taken := set(self._settings.metrics or ()) & {*made, MEASURED_AT}:
+            raise ValueError(f"A metric cannot be named {min(taken)!r}: the history has that name.")
+        self._reached = _Reached(last, _number(last.status), iterations, self._add(made, lengths))
+
+    def _add(self, entries: dict[str, Any], lengths: dict[str, int]) -> dict[str, int]:
+        """Appends to the history, whose arrays grow by doubling, and gives its new lengths."""
+        lengths = dict(lengths)
+        for name, values in entries.items():
+            start = lengths.get(name, 0)
+            stop = lengths[name] = start + len(values)
+            kept = self._history.setdefault(name, values[:0])
+            if stop > len(kept):
+                self._history[name] = kept = np.resize(kept, (2 * stop, *values.shape[1:]))
+            kept[start:stop] = values
+        return lengths
+
+    def _recorded(self) -> dict[str, Any]:
+        return {name: self._history[name][:n] for name, n in self._reached.lengths.items()}
+
+    def _watch(self) -> bool:
+        reached, settings = self._reached, self._settings
+        if settings.metrics:
+            x = self._delivered(reached.last.x, copied=False)
+            entries = {name: arrays.host_array(f(x))[None] for name, f in settings.metrics.items()}
+            entries[MEASURED_AT] = np.array([reached.iterations])
+            lengths = self._add(entries, reached.lengths)
+            self._reached = dataclasses.replace(reached, lengths=lengths)
+        if not settings.callback:
+            return False
+        answer = settings.callback(self._result(reached.status, copied=True))
+        return isinstance(answer, bool | np.bool) and bool(answer)
+
+    def _delivered(self, nest: Any, copied: bool) -> Any:
+        if self._downloads:
+            return lt.to_host(nest)
+        return nests.map_leaves(lambda x: x.copy(), nest) if copied else nest
+
+    def _result(self, status: int, copied: bool) -> Result:
+        reached = self._reached
+        x, state = self._delivered((reached.last.x, reached.last.state), copied)
+        history = {name: values.copy() for name, values in self._recorded().items()}
+        state = dataclasses.replace(state, history=dict(history))
+        return Result(x, Status(status), reached.iterations, history, state)
+
+
+def _number(scalar: Any) -> Any:
+    return arrays.host_array(scalar).item()
+
+
+@public
+def explain(solver: Callable[..., Result], /, *args: Any, **options: Any) -> Explanation:
+    """The plan of the loop that `solver(*args, **options)` would run. Only its set-up is run."""
+    plan: Any = solver(*args, **options | {"state": _Explain()})
+    if not isinstance(plan, Explanation):
+        raise TypeError("explain takes one of lt.solvers, and arrays rather than tensors.")
+    return plan

@@ -1,0 +1,102 @@
+"""What a solver returns. All three classes are nests, so they pass through jit and vmap."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from lazytensor._language import arrays
+from lazytensor._language.tensor import Tensor
+
+STATUS_NAMES = "converged", "max_iter", "diverged", "interrupted"
+CONVERGED, MAX_ITER, DIVERGED, INTERRUPTED = range(4)
+MEASURED_AT = "measured_at"  # in a history, the iterations that its metrics belong to
+
+
+class ConvergenceWarning(RuntimeWarning):
+    """A solver diverged, or reached `max_iter` before `tol`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Status:
+    """An integer code, or one for each member of a vmap, that prints and compares as its name."""
+
+    code: Any
+
+    def _codes(self) -> Any:
+        return self.code if isinstance(self.code, Tensor) else arrays.host_array(self.code)
+
+    def __eq__(self, other: object) -> Any:
+        if isinstance(other, str):
+            other = STATUS_NAMES.index(other) if other in STATUS_NAMES else -1
+        same = self._codes() == (other._codes() if isinstance(other, Status) else other)
+        return bool(same) if isinstance(same, np.bool) else same
+
+    def __ne__(self, other: object) -> Any:
+        return (self == other) ^ True
+
+    def __hash__(self) -> int:
+        return hash(str(self))
+
+    def __index__(self) -> int:
+        return int(self._codes())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.array(self._codes(), dtype)
+
+    def __getitem__(self, member: Any) -> Status:
+        return Status(self._codes()[member])
+
+    def __repr__(self) -> str:
+        if isinstance(self.code, Tensor):
+            return f"Status({self.code!r})"
+        return str(np.array(STATUS_NAMES)[self._codes()])
+
+
+@dataclass(frozen=True)
+class State:
+    """All that is needed to go on: pass it as `state=`. `carry` is the algorithm's own."""
+
+    carry: Any
+    iterations: Any
+    residual: Any
+    reference: Any  # the first finite residual, against which growth is judged
+    fault: Any  # why it diverged, or 0
+    # Which leaves of the carry are Python numbers. As arrays they would promote float32.
+    weak: tuple[bool, ...] = field(metadata={"static": True})
+    history: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Result:
+    """The solution `x`, how the run ended, and a `history` of arrays by name."""
+
+    x: Any
+    status: Status
+    iterations: Any
+    history: dict[str, Any] = field(repr=False)
+    state: State = field(repr=False)
+
+    def plot(self, *names: str) -> Any:
+        """A matplotlib figure with a panel for each named history, or for all."""
+        import matplotlib.pyplot as plt
+
+        known = [name for name in self.history if name != MEASURED_AT]
+        if not known or not set(names) <= set(known):
+            raise ValueError(f"Cannot plot {list(names or ['anything'])}: the history has {known}.")
+        shown = names or known
+        size = 3.6 * len(shown), 3
+        figure, panels = plt.subplots(1, len(shown), figsize=size, squeeze=False, layout="tight")
+        for panel, name in zip(panels[0], shown, strict=True):
+            values = arrays.host_array(self.history[name])
+            if self.status._codes().ndim:  # a curve for each member
+                values = np.moveaxis(values, 0, -1)
+            at = self.history.get(MEASURED_AT, ())
+            panel.plot(at if len(at) == len(values) else 1 + np.arange(len(values)), values)
+            panel.set_xlabel("iteration")
+            panel.set_title(name, parse_math=False)
+            if name == "residual" and (values > 0).any():
+                panel.set_yscale("log")
+        return figure
