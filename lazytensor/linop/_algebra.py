@@ -8,7 +8,12 @@ import numpy as np
 from codegen.graph.node import Shape
 from lazytensor._language.promotion import is_array_like
 from lazytensor._language.tensor import Tensor
-from lazytensor.linop._arguments import held, magnitudes, matched, total
+from lazytensor.linop._arguments import held
+from lazytensor.linop._arithmetic import (
+    magnitudes,
+    times,
+    total,
+)
 from lazytensor.linop._base import Bound, LinearOperator, nest
 
 
@@ -143,10 +148,10 @@ class Scaled(Combination):
         self._define(*shapes, parts=(operator,), factor=scalar(factor))
 
     def _forward(self, x: Tensor) -> Tensor:
-        return matched(self.factor, x) * self.parts[0]._forward(x)
+        return times(self.factor, self.parts[0]._forward(x))
 
     def _adjoint(self, y: Tensor) -> Tensor:
-        return matched(self.factor, y).conj() * self.parts[0]._adjoint(y)
+        return times(self.factor.conjugate(), self.parts[0]._adjoint(y))
 
     def _broadcast(self, shape: Shape) -> LinearOperator:
         return Scaled(self.parts[0]._broadcast(shape), self.factor)

@@ -1,11 +1,9 @@
-"""Checks and conversions that the operators' constructors and maps share."""
+"""Checks and conversions that the operators' constructors share."""
 
-from collections.abc import Collection, Iterable
+import operator
+from collections.abc import Collection
 from typing import Any
 
-import numpy as np
-
-import lazytensor as lt
 from codegen.graph.node import Shape
 from lazytensor._language import arrays
 from lazytensor._language.promotion import (
@@ -25,17 +23,6 @@ def held(value: Any, name: str) -> Any:
     if not is_array_like(value):
         raise TypeError(f"{name} must be an array, not a {type(value).__name__}.")
     return arrays.dense(value)[0] if arrays.place_of(value) else arrays.host_array(value)
-
-
-def matched(coefficients: Any, x: Tensor) -> Tensor:
-    """`coefficients` in the precision of `x`."""
-    values, real = as_tensor(coefficients), np.finfo(x.dtype).dtype
-    return values.astype(np.result_type(real, 1j) if values.dtype.kind == "c" else real)
-
-
-def magnitudes(coefficients: Any) -> Tensor:
-    values = as_tensor(coefficients)
-    return lt.abs(values if values.dtype.kind in "fc" else values.astype(float))
 
 
 def checked_shape(shape: Any) -> Shape:
@@ -60,16 +47,12 @@ def one_of(choices: Collection[Any], value: Any, name: str) -> Any:
     return value
 
 
-def along(x: Tensor, axis: int, *bounds: int | None) -> Tensor:
-    """`x`, sliced on one axis."""
-    return x[(*[slice(None)] * axis, slice(*bounds))]
-
-
-def padded(x: Tensor, axis: int, before: int, after: int, mode: str = "constant") -> Tensor:
-    return lt.pad(x, [(before, after) if k == axis else (0, 0) for k in range(x.ndim)], mode)
-
-
-def total(terms: Iterable[Tensor]) -> Tensor:
-    """The sum, without `sum`'s leading zero, which the compiler may not drop."""
-    first, *rest = terms
-    return sum(rest, first)
+def checked_level(level: Any, shape: Shape, axes: tuple[int, ...]) -> int:
+    """For a transform whose scale doubles at each level, up to the shortest axis."""
+    most = (min(shape[k] for k in axes) - 1).bit_length()
+    if not 1 <= operator.index(level) <= most:
+        raise ValueError(
+            f"level is {level}, but the axes {axes} of shape {shape} allow 1 to {most}.\n"
+            "Leave batch, coil and colour axes out of `axes`."
+        )
+    return int(level)

@@ -12,12 +12,10 @@ import lazytensor as lt
 from codegen.graph.node import Shape
 from lazytensor._language.errors import public
 from lazytensor._language.tensor import Tensor
-from lazytensor.linop._arguments import (
-    checked_axes,
-    checked_shape,
-    held,
+from lazytensor.linop._arguments import checked_axes, checked_shape, held, one_of
+from lazytensor.linop._arithmetic import (
     matched,
-    one_of,
+    times,
     total,
 )
 from lazytensor.linop._base import STATIC, Bound, LinearOperator, nest
@@ -46,10 +44,10 @@ def _direct(x: Tensor, kernel: Tensor) -> Tensor:
     flipped = lt.flip(kernel)
     if kernel.size > _MOST_UNROLLED:
         windows = lt.sliding_window_view(x, kernel.shape)
-        return lt.sum(windows * flipped, tuple(range(x.ndim, windows.ndim)))
+        return lt.sum(times(flipped, windows), tuple(range(x.ndim, windows.ndim)))
     sizes = [n - k + 1 for n, k in zip(x.shape, kernel.shape, strict=True)]
     return total(
-        flipped[at] * x[tuple(slice(j, j + n) for j, n in zip(at, sizes, strict=True))]
+        times(flipped[at], x[tuple(slice(j, j + n) for j, n in zip(at, sizes, strict=True))])
         for at in np.ndindex(kernel.shape)
     )
 

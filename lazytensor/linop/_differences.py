@@ -10,12 +10,11 @@ import lazytensor as lt
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_axis
 from lazytensor._language.tensor import Tensor
-from lazytensor.linop._arguments import (
+from lazytensor.linop._arguments import checked_axes, checked_shape, one_of
+from lazytensor.linop._arithmetic import (
     along,
-    checked_axes,
-    checked_shape,
-    one_of,
     padded,
+    times,
     total,
 )
 from lazytensor.linop._base import STATIC, Bound, LinearOperator, nest
@@ -39,7 +38,7 @@ def _backward(x: Tensor, axis: int, boundary: str) -> Tensor:
 
 
 def _centered(x: Tensor, axis: int, boundary: str) -> Tensor:
-    return (_next(x, axis, boundary) - _previous(x, axis, boundary)) * 0.5
+    return times(0.5, _next(x, axis, boundary) - _previous(x, axis, boundary))
 
 
 def _second(x: Tensor, axis: int, boundary: str) -> Tensor:
@@ -57,7 +56,7 @@ _FIRST = {"forward": _forward, "backward": _backward, "centered": _centered}
 
 
 def _scaled(x: Tensor, factor: float) -> Tensor:
-    return x if factor == 1 else x * factor
+    return x if factor == 1 else times(factor, x)
 
 
 def _squared_norm(n: int, boundary: str, order: int) -> float:

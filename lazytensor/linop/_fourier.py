@@ -9,7 +9,19 @@ from lazytensor._fourier import OPPOSITE_NORM
 from lazytensor._language.errors import public
 from lazytensor._language.tensor import Tensor
 from lazytensor.linop._arguments import checked_axes, checked_shape, one_of
+from lazytensor.linop._arithmetic import (
+    total,
+)
 from lazytensor.linop._base import STATIC, Bound, LinearOperator, nest
+
+
+def _alternated(x: Tensor, axes: list[int], offset: int) -> Tensor:
+    """`x`, negated where `offset` and the indices on `axes` have an odd sum."""
+    if not axes:
+        return x
+    indices = lt.indices(x.shape, "int32", sparse=True)
+    is_odd = (total(indices[k] for k in axes) & 1) != offset % 2
+    return lt.where(is_odd, -x, x)
 
 
 @nest
@@ -29,10 +41,12 @@ class FFT(LinearOperator):
         self._define(shape, shape, axes=axes, centered=bool(centered), scaling=scaling)
 
     def _transformed(self, x: Tensor, transform: Any, norm: str) -> Tensor:
-        if self.centered:
-            x = lt.fft.ifftshift(x, self.axes)
-        y: Tensor = transform(x, axes=self.axes, norm=norm)
-        return lt.fft.fftshift(y, self.axes) if self.centered else y
+        # On an axis of even length, each shift is an alternating sign on the other side, which
+        # leaves every element in its place and so fuses with its neighbours.
+        even = [k for k in self.axes if self.centered and x.shape[k] % 2 == 0]
+        odd = [k for k in self.axes if self.centered and x.shape[k] % 2 == 1]
+        y = transform(_alternated(lt.fft.ifftshift(x, odd), even, 0), axes=self.axes, norm=norm)
+        return _alternated(lt.fft.fftshift(y, odd), even, sum(x.shape[k] // 2 for k in even))
 
     def _forward(self, x: Tensor) -> Tensor:
         return self._transformed(x, lt.fft.fftn, self.scaling)

@@ -9,7 +9,10 @@ from lazytensor._language import scope
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_tensor
 from lazytensor._language.tensor import Tensor
-from lazytensor.linop._arguments import checked_shape, matched
+from lazytensor.linop._arguments import checked_shape
+from lazytensor.linop._arithmetic import (
+    matched,
+)
 from lazytensor.linop._base import STATIC, LinearOperator, nest
 
 

@@ -1,5 +1,6 @@
 """Operators that are given by their entries."""
 
+import functools
 from typing import Any
 
 import lazytensor as lt
@@ -7,7 +8,13 @@ from codegen.graph.node import Shape
 from lazytensor._language.errors import public
 from lazytensor._language.tensor import Tensor
 from lazytensor._sparse import is_sparse
-from lazytensor.linop._arguments import checked_shape, held, magnitudes, matched
+from lazytensor.linop._arguments import checked_shape, held
+from lazytensor.linop._arithmetic import (
+    by_parts,
+    magnitudes,
+    matched,
+    times,
+)
 from lazytensor.linop._base import Bound, LinearOperator, nest
 
 
@@ -53,10 +60,10 @@ class Diagonal(LinearOperator):
         self._define(shape, shape, weights=weights)
 
     def _forward(self, x: Tensor) -> Tensor:
-        return matched(self.weights, x) * x
+        return times(self.weights, x)
 
     def _adjoint(self, y: Tensor) -> Tensor:
-        return matched(self.weights, y).conj() * y
+        return times(self.weights.conj(), y)
 
     def _broadcast(self, shape: Shape) -> LinearOperator:
         return Diagonal(self.weights, shape) if broadcasts(self.input_shape, shape) else self
@@ -67,6 +74,11 @@ class Diagonal(LinearOperator):
     @property
     def _bound_is_exact(self) -> bool:
         return True
+
+
+def _product(matrix: Any, x: Tensor) -> Tensor:
+    multiply = functools.partial(lt.matmul, matrix)
+    return multiply(x) if matrix.dtype.kind == "c" else by_parts(multiply, x)
 
 
 @nest
@@ -95,7 +107,7 @@ class Matrix(LinearOperator):
         return matched(self.matrix, x)
 
     def _forward(self, x: Tensor) -> Tensor:
-        return lt.matmul(self._like(x), x)
+        return _product(self._like(x), x)
 
     def _adjoint(self, y: Tensor) -> Tensor:
-        return lt.matmul(self._like(y).T, y.conj()).conj()
+        return _product(self._like(y).T, y.conj()).conj()

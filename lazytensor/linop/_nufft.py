@@ -15,7 +15,13 @@ import lazytensor as lt
 from codegen.graph.node import Shape
 from lazytensor._language.errors import public
 from lazytensor._language.tensor import Tensor
-from lazytensor.linop._arguments import along, checked_shape, held, matched, padded
+from lazytensor.linop._arguments import checked_shape, held
+from lazytensor.linop._arithmetic import (
+    along,
+    matched,
+    padded,
+    times,
+)
 from lazytensor.linop._base import STATIC, LinearOperator, nest
 from lazytensor.linop._boundaries import extended, folded
 
@@ -101,8 +107,8 @@ class NUFFT(LinearOperator):
 
     def _corrected(self, x: Tensor) -> Tensor:
         for axis in self._axes:
-            factors = matched(_correction(x.shape[axis], self.width), x)
-            x = x * factors.reshape(-1, *[1] * (x.ndim - axis - 1))
+            factors = _correction(x.shape[axis], self.width)
+            x = times(factors.reshape(-1, *[1] * (x.ndim - axis - 1)), x)
         return x
 
     def _stencil(self, like: Tensor) -> tuple[tuple[Any, ...], Tensor]:
@@ -124,13 +130,13 @@ class NUFFT(LinearOperator):
         for axis in self._axes:
             grid = extended(grid, axis, 0, self.width - 1, "periodic")
         cells, weights = self._stencil(x)
-        return lt.sum(grid[cells] * weights, tuple(range(-len(self._axes), 0)))
+        return lt.sum(times(weights, grid[cells]), tuple(range(-len(self._axes), 0)))
 
     def _adjoint(self, y: Tensor) -> Tensor:
         lengths = [_grid_length(self.input_shape[k], self.width) for k in self._axes]
         cells, weights = self._stencil(y)
         grid = lt.zeros((*y.shape[:-1], *(n + self.width - 1 for n in lengths)), y.dtype)
-        grid = grid.at[cells].add(y.reshape(*y.shape, *[1] * len(lengths)) * weights)
+        grid = grid.at[cells].add(times(weights, y.reshape(*y.shape, *[1] * len(lengths))))
         for axis in self._axes:
             grid = folded(grid, axis, 0, self.width - 1, "periodic")
         for axis in reversed(self._axes):

@@ -6,7 +6,11 @@ import lazytensor as lt
 from lazytensor._language.errors import public
 from lazytensor._language.tensor import Tensor
 from lazytensor.linop._algebra import Product
-from lazytensor.linop._arguments import checked_shape, held, magnitudes, matched
+from lazytensor.linop._arguments import checked_shape, held
+from lazytensor.linop._arithmetic import (
+    magnitudes,
+    times,
+)
 from lazytensor.linop._base import Bound, LinearOperator, nest
 from lazytensor.linop._fourier import FFT
 from lazytensor.linop._matrices import Diagonal
@@ -21,10 +25,10 @@ class Coils(LinearOperator):
         self._define(checked_shape(maps.shape[1:]), checked_shape(maps.shape), maps=maps)
 
     def _forward(self, x: Tensor) -> Tensor:
-        return matched(self.maps, x) * x
+        return times(self.maps, x)
 
     def _adjoint(self, y: Tensor) -> Tensor:
-        return lt.sum(matched(self.maps, y).conj() * y, 0)
+        return lt.sum(times(self.maps.conj(), y), 0)
 
     def _bound(self) -> Bound:
         return lt.sqrt(lt.max(lt.sum(magnitudes(self.maps) ** 2, 0)))

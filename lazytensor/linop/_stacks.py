@@ -14,7 +14,9 @@ from codegen.graph.node import Shape
 from lazytensor._language.errors import public
 from lazytensor._language.tensor import Tensor
 from lazytensor.linop._algebra import Combination
-from lazytensor.linop._arguments import total
+from lazytensor.linop._arithmetic import (
+    total,
+)
 from lazytensor.linop._base import Bound, LinearOperator, nest
 from lazytensor.linop._foreign import aslinearoperator
 

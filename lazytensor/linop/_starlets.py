@@ -1,13 +1,13 @@
 """The starlet, or isotropic undecimated wavelet, transform (Starck, Fadili and Murtagh, 2007)."""
 
-import operator
 from dataclasses import field
 from typing import Any
 
 import lazytensor as lt
 from lazytensor._language.errors import public
 from lazytensor._language.tensor import Tensor
-from lazytensor.linop._arguments import along, checked_axes, checked_shape, one_of
+from lazytensor.linop._arguments import checked_axes, checked_level, checked_shape, one_of
+from lazytensor.linop._arithmetic import along, times
 from lazytensor.linop._base import STATIC, Bound, LinearOperator, nest
 from lazytensor.linop._boundaries import extended
 from lazytensor.linop._layout import Broadcast
@@ -27,15 +27,12 @@ class Starlet(LinearOperator):
     def __init__(
         self, shape: Any, level: int, axes: Any = None, *, boundary: str = "reflect"
     ) -> None:
-        shape, level = checked_shape(shape), operator.index(level)
+        shape = checked_shape(shape)
         axes = checked_axes(axes, shape)
         boundary = one_of(("reflect", "periodic"), boundary, "boundary")
-        if not 1 <= level <= (most := (min(shape[k] for k in axes) - 1).bit_length()):
-            raise ValueError(
-                f"level is {level}, but the axes {axes} of shape {shape} allow 1 to {most}.\n"
-                "Leave batch and colour axes out of `axes`."
-            )
-        self._define(shape, (level + 1, *shape), axes=axes, boundary=boundary)
+        self._define(
+            shape, (checked_level(level, shape, axes) + 1, *shape), axes=axes, boundary=boundary
+        )
 
     @property
     def inverse(self) -> LinearOperator:
@@ -48,7 +45,7 @@ class Starlet(LinearOperator):
         for axis in self.axes:
             n, wide = x.shape[axis], extended(x, axis, 2 * hole, 2 * hole, self.boundary)
             a, b, c, d, e = (along(wide, axis, j * hole, j * hole + n) for j in range(5))
-            x = (a + e) * (1 / 16) + (b + d) * (1 / 4) + c * (3 / 8)
+            x = times(1 / 16, a + e) + times(1 / 4, b + d) + times(3 / 8, c)
         return x
 
     def _forward(self, x: Tensor) -> Tensor:

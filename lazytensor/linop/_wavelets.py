@@ -3,21 +3,21 @@
 Only the filters come from PyWavelets. They are constants of the program.
 """
 
-import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import field
 from typing import Any
 
 import numpy as np
 
 import lazytensor as lt
-from codegen.graph.node import Shape
 from lazytensor._language.errors import public
 from lazytensor._language.tensor import Tensor
-from lazytensor.linop._arguments import along, checked_axes, checked_shape, padded, total
+from lazytensor.linop._arguments import checked_axes, checked_level, checked_shape
+from lazytensor.linop._arithmetic import along, from_parts, padded, total
 from lazytensor.linop._base import STATIC, LinearOperator, nest
 from lazytensor.linop._boundaries import extended, folded
 
+Axes = tuple[int, ...]
 Bank = tuple[tuple[float, ...], tuple[float, ...]]  # low-pass and high-pass, as correlations
 
 
@@ -74,16 +74,24 @@ def _is_orthonormal(bank: Bank) -> bool:
     return bool(np.allclose(rows @ rows.T, np.eye(2 * n), rtol=0, atol=1e-9))
 
 
-def _halved(shape: Shape, axes: tuple[int, ...]) -> Shape:
-    return tuple((n + 1) // 2 if k in axes else n for k, n in enumerate(shape))
+def _halved(n: int, count: int) -> int:
+    return -(-n >> count)
 
 
-def _packed(shape: Shape, axes: tuple[int, ...], level: int) -> Shape:
-    """The shape of the coefficients, which is larger if a length is ever odd."""
-    if not level:
-        return shape
-    band = _halved(shape, axes)
-    return tuple(n + band[k] * (k in axes) for k, n in enumerate(_packed(band, axes, level - 1)))
+def _packed(n: int, level: int) -> int:
+    """How many coefficients an axis has: more than `n` if a length on the way is odd."""
+    return _halved(n, level) + sum(_halved(n, k + 1) for k in range(level))
+
+
+def _pairs(bands: list[Tensor]) -> list[tuple[Tensor, Tensor]]:
+    return list(zip(bands[::2], bands[1::2], strict=True))
+
+
+def _beside(low: Tensor, high: Tensor, axis: int, start: int) -> Tensor:
+    """`high` from `start` on, with zeros wherever coarser levels have taken more room."""
+    sizes = enumerate(zip(high.shape, low.shape, strict=True))
+    widened = lt.pad(high, [(0, 0 if k == axis else n - m) for k, (m, n) in sizes])
+    return lt.concat([padded(low, axis, 0, start - low.shape[axis]), widened], axis)
 
 
 @nest
@@ -97,22 +105,18 @@ class Wavelet(LinearOperator):
     bank: Bank = field(metadata=STATIC)
     dual: Bank = field(metadata=STATIC)
     level: int = field(metadata=STATIC)
-    axes: tuple[int, ...] = field(metadata=STATIC)
+    axes: Axes = field(metadata=STATIC)
     boundary: str = field(metadata=STATIC)  # of the sample that makes an odd length even
 
     @public
     def __init__(self, shape: Any, name: Any, level: int, axes: Any = None) -> None:
-        shape, level = checked_shape(shape), operator.index(level)
+        shape = checked_shape(shape)
         axes = tuple(sorted(checked_axes(axes, shape)))
-        most = (min(shape[k] for k in axes) - 1).bit_length()
-        if not 1 <= level <= most:
-            raise ValueError(
-                f"level is {level}, but the axes {axes} of shape {shape} allow 1 to {most}.\n"
-                "Leave batch and coil axes out of `axes`."
-            )
+        level = checked_level(level, shape, axes)
         bank, dual = _banks(name)
         settings = {"level": level, "axes": axes, "boundary": "reflect"}
-        self._define(shape, _packed(shape, axes, level), bank=bank, dual=dual, **settings)
+        packed = tuple(_packed(n, level) if k in axes else n for k, n in enumerate(shape))
+        self._define(shape, packed, bank=bank, dual=dual, **settings)
 
     @property
     def inverse(self) -> LinearOperator:
@@ -126,50 +130,52 @@ class Wavelet(LinearOperator):
         return self.input_shape == self.output_shape and _is_orthonormal(self.bank)
 
     def _forward(self, x: Tensor) -> Tensor:
-        return self._analysed(x, self.level)
+        return self._on_reals(self._analysed, x)
 
     def _adjoint(self, y: Tensor) -> Tensor:
-        return self._synthesised(y, self.input_shape, self.level)
+        return self._on_reals(self._synthesised, y)
 
-    def _analysed(self, x: Tensor, level: int) -> Tensor:
+    def _on_reals(self, transform: Callable[..., Tensor], x: Tensor) -> Tensor:
+        """The parts of a complex array go through as a batch, which halves the code to compile.
+
+        They alternate row by row, so the first axis stays long and the last contiguous.
+        """
+        if x.dtype.kind != "c":
+            return transform(x, self.axes, self.level)
+        axes = tuple(k + (k == x.ndim - 1) for k in self.axes)
+        parts = transform(lt.stack([x.real, x.imag], -2), axes, self.level)
+        return from_parts(*lt.unstack(parts, axis=-2))
+
+    def _analysed(self, x: Tensor, axes: Axes, level: int) -> Tensor:
         if not level:
             return x
         bands = [x]
-        for axis in self.axes:
+        for axis in axes:
             even = [extended(band, axis, 0, x.shape[axis] % 2, self.boundary) for band in bands]
             bands = [half for band in even for half in _split(band, axis, self.bank)]
-        bands[0] = corner = self._analysed(bands[0], level - 1)
-        for axis in reversed(self.axes):
-            bands = [
-                lt.concat([padded(low, axis, 0, corner.shape[axis] - low.shape[axis]), high], axis)
-                for low, high in self._aligned_pairs(bands, axis)
-            ]
+        bands[0] = self._analysed(bands[0], axes, level - 1)
+        for axis in reversed(axes):
+            bands = [_beside(*pair, axis, bands[0].shape[axis]) for pair in _pairs(bands)]
         return bands[0]
 
-    def _aligned_pairs(self, bands: list[Tensor], axis: int) -> list[tuple[Tensor, Tensor]]:
-        """Neighbours, with zeros after the high one where the low one has grown larger."""
-
-        def widened(high: Tensor, low: Tensor) -> Tensor:
-            sizes = enumerate(zip(high.shape, low.shape, strict=True))
-            return lt.pad(high, [(0, 0 if k == axis else n - m) for k, (m, n) in sizes])
-
-        return [(low, widened(high, low)) for low, high in _pairs(bands)]
-
-    def _synthesised(self, y: Tensor, shape: Shape, level: int) -> Tensor:
+    def _synthesised(self, y: Tensor, axes: Axes, level: int) -> Tensor:
         if not level:
             return y
-        small, bands = _halved(shape, self.axes), [y]
-        corner = _packed(small, self.axes, level - 1)
-        for axis in self.axes:
-            cuts = (0, corner[axis]), (corner[axis], None)
-            bands = [along(band, axis, *cut) for band in bands for cut in cuts]
-        details = [band[tuple(map(slice, small))] for band in bands[1:]]
-        bands = [self._synthesised(bands[0], small, level - 1), *details]
-        for axis in reversed(self.axes):
+        lengths = [self._length(k, level) for k in self.axes]
+        bands = [y]
+        for axis, n in zip(axes, lengths, strict=True):
+            corner = y.shape[axis] - (n + 1) // 2
+            bands = [
+                along(band, axis, *cut) for band in bands for cut in ((corner,), (corner, None))
+            ]
+        for axis, n in zip(axes, lengths, strict=True):
+            bands[1:] = [along(band, axis, (n + 1) // 2) for band in bands[1:]]
+        bands[0] = self._synthesised(bands[0], axes, level - 1)
+        for axis, n in zip(axes[::-1], lengths[::-1], strict=True):
             merged = [_merge(pair, axis, self.bank) for pair in _pairs(bands)]
-            bands = [folded(band, axis, 0, shape[axis] % 2, self.boundary) for band in merged]
+            bands = [folded(band, axis, 0, n % 2, self.boundary) for band in merged]
         return bands[0]
 
-
-def _pairs(bands: list[Tensor]) -> list[tuple[Tensor, Tensor]]:
-    return list(zip(bands[::2], bands[1::2], strict=True))
+    def _length(self, axis: int, level: int) -> int:
+        """Of the signal that has `level` levels still to go."""
+        return _halved(self.input_shape[axis], self.level - level)
