@@ -64,6 +64,15 @@ def test_a_key_is_carried_through_a_loop(backend):
     assert_same(looped(start), expected)
 
 
+def test_keys_are_mapped_over(backend):
+    def draw(key):
+        return random.randint(key, 5, 0, 100), random.permutation(key, 5)
+
+    keys = drawn(random.split, 3)
+    expected = zip(*map(lt.jit(draw, backend="numpy"), keys), strict=True)
+    assert_same(lt.jit(lt.vmap(draw), backend=backend)(keys), list(map(np.stack, expected)))
+
+
 @pytest.mark.parametrize("target", ["cpu", "cuda-sim"])
 def test_a_draw_is_never_stored(target):
     shake = lt.jit(lambda key, x: x + 0.1 * random.normal(key, x.shape), backend=target)
