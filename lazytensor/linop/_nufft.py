@@ -12,20 +12,22 @@ from numpy.typing import NDArray
 from scipy.fft import next_fast_len
 
 import lazytensor as lt
-from codegen.graph.node import Shape
+from codegen.graph import primitives as prim
+from codegen.graph.node import Node, Shape
 from lazytensor._language.errors import public
 from lazytensor._language.tensor import Tensor
 from lazytensor.linop._arguments import checked_shape, held
 from lazytensor.linop._arithmetic import (
     along,
+    from_parts,
     matched,
     padded,
     times,
 )
 from lazytensor.linop._base import STATIC, LinearOperator, nest
-from lazytensor.linop._boundaries import extended, folded
 
 _FINEST, _FINEST_IN_SINGLE = 1e-14, 1e-6
+_SPARE = 8  # cells at the end of each row, or rows a power of two apart would share a cache set
 
 
 def _kernel(xp: Any, offset: Any, width: int) -> Any:
@@ -48,15 +50,14 @@ def _correction(n: int, width: int) -> NDArray[Any]:
 
 @lt.jit(static=("lengths", "width", "dtype"))
 def _footprints(points: Tensor, lengths: Shape, width: int, dtype: str) -> Any:
-    """For each axis, the first cell that each point touches, and its weights from there on."""
-    starts, weights = [], []
+    """For each axis, the cells that each point touches, and their weights."""
+    indices, weights = [], []
     for axis, length in enumerate(lengths):
-        position = points[:, axis].astype(float) * (length / (2 * np.pi))
-        first = lt.ceil(position - width / 2)
-        offsets = (first - position)[:, None] + lt.arange(width)
-        starts.append((first.astype(int) % length).astype("int32"))
-        weights.append(_kernel(lt, offsets, width).astype(dtype))
-    return tuple(starts), tuple(weights)
+        position = points[:, axis, None].astype(float) * (length / (2 * np.pi))
+        cells = lt.ceil(position - width / 2).astype(int) + lt.arange(width)
+        indices.append((cells % length).astype("int32"))
+        weights.append(_kernel(lt, cells - position, width).astype(dtype))
+    return tuple(indices), tuple(weights)
 
 
 @nest
@@ -70,7 +71,7 @@ class NUFFT(LinearOperator):
         eps: The relative error to aim for. Below 1e-6, the data must be in double precision.
     """
 
-    starts: tuple[Any, ...]
+    indices: tuple[Any, ...]
     weights: tuple[Any, ...]
     width: int = field(metadata=STATIC)
 
@@ -94,8 +95,8 @@ class NUFFT(LinearOperator):
         (count, rank), width = points.shape, math.ceil(1 - math.log10(eps) - 1e-9)
         lengths = tuple(_grid_length(n, width) for n in shape[-rank:])
         dtype = "float64" if eps < _FINEST_IN_SINGLE else "float32"
-        starts, weights = _footprints(points, lengths, width, dtype)
-        self._define(shape, (*shape[:-rank], count), starts=starts, weights=weights, width=width)
+        indices, weights = _footprints(points, lengths, width, dtype)
+        self._define(shape, (*shape[:-rank], count), indices=indices, weights=weights, width=width)
 
     @property
     def _is_complex(self) -> bool:
@@ -111,14 +112,15 @@ class NUFFT(LinearOperator):
             x = times(factors.reshape(-1, *[1] * (x.ndim - axis - 1)), x)
         return x
 
-    def _stencil(self, like: Tensor) -> tuple[tuple[Any, ...], Tensor]:
-        """The index and the weight of each cell that each point touches."""
-        cells, weights = [], []
-        for k, (start, weight) in enumerate(zip(self.starts, self.weights, strict=True)):
-            shape = -1, *(self.width if j == k else 1 for j in range(len(self.starts)))
-            cells.append((start[:, None] + lt.arange(self.width, dtype="int32")).reshape(shape))
-            weights.append(matched(weight, like).reshape(shape))
-        return (..., *cells), functools.reduce(lt.multiply, weights)
+    def _stencil(self, like: Tensor) -> tuple[list[Node], list[Tensor]]:
+        """Each axis's cells and weights, laid out as (point, *footprint), and then the batch."""
+        shape = self.output_shape[-1], *[self.width] * len(self.indices)
+        indices, factors = [], []
+        for k, (index, weight) in enumerate(zip(self.indices, self.weights, strict=True), 1):
+            own = [n if j in (0, k) else 1 for j, n in enumerate(shape)]
+            indices.append(lt.broadcast_to(index.reshape(own), shape)._node)
+            factors.append(matched(weight, like).reshape(*own, 1))
+        return indices, factors
 
     def _forward(self, x: Tensor) -> Tensor:
         grid = self._corrected(x)
@@ -127,20 +129,35 @@ class NUFFT(LinearOperator):
             gap = _grid_length(n, self.width) - n
             rising = padded(along(grid, axis, n // 2, None), axis, 0, gap)
             grid = lt.fft.fft(lt.concat([rising, along(grid, axis, n // 2)], axis), axis=axis)
-        for axis in self._axes:
-            grid = extended(grid, axis, 0, self.width - 1, "periodic")
-        cells, weights = self._stencil(x)
-        return lt.sum(times(weights, grid[cells]), tuple(range(-len(self._axes), 0)))
+        return self._interpolated(grid)
 
     def _adjoint(self, y: Tensor) -> Tensor:
-        lengths = [_grid_length(self.input_shape[k], self.width) for k in self._axes]
-        cells, weights = self._stencil(y)
-        grid = lt.zeros((*y.shape[:-1], *(n + self.width - 1 for n in lengths)), y.dtype)
-        grid = grid.at[cells].add(times(weights, y.reshape(*y.shape, *[1] * len(lengths))))
-        for axis in self._axes:
-            grid = folded(grid, axis, 0, self.width - 1, "periodic")
+        grid = self._spread(y)
         for axis in reversed(self._axes):
             grid, n = lt.fft.ifft(grid, axis=axis, norm="forward"), self.input_shape[axis]
             negative = along(grid, axis, grid.shape[axis] - n // 2, None)
             grid = lt.concat([negative, along(grid, axis, n - n // 2)], axis)
         return self._corrected(grid)
+
+    def _interpolated(self, grid: Tensor) -> Tensor:
+        """The cells are in range by construction, so the primitive spares a check of each."""
+        rank = len(self.indices)
+        table = lt.moveaxis(
+            lt.stack([grid.real, grid.imag]).reshape(-1, *grid.shape[-rank:]), 0, -1
+        )
+        indices, factors = self._stencil(grid)
+        values = Tensor(prim.gather(padded(table, rank - 1, 0, _SPARE)._node, range(rank), indices))
+        samples = lt.sum(functools.reduce(lt.multiply, factors) * values, tuple(range(1, rank + 1)))
+        return from_parts(*samples.T.reshape(2, *self.output_shape))
+
+    def _spread(self, y: Tensor) -> Tensor:
+        """The adjoint of `_interpolated`."""
+        rank, count = len(self.indices), y.shape[-1]
+        *rows, length = (_grid_length(n, self.width) for n in self.input_shape[-rank:])
+        samples = lt.stack([y.real, y.imag]).reshape(-1, count).T
+        indices, factors = self._stencil(y)
+        values = functools.reduce(lt.multiply, factors) * samples.reshape(count, *[1] * rank, -1)
+        empty = lt.zeros((*rows, length + _SPARE, samples.shape[1]), samples.dtype)
+        table = Tensor(prim.scatter(empty._node, range(rank), indices, values._node, "add"))
+        parts = lt.moveaxis(table[..., :length, :], -1, 0)
+        return from_parts(*parts.reshape(2, *y.shape[:-1], *rows, length))
