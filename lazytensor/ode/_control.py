@@ -65,14 +65,14 @@ class Adaptive(NamedTuple):
         is_finite = lt.isfinite(trial.y) & lt.isfinite(trial.slope)
         return lt.sum(lt.where(is_finite, ratios, lt.nan)) * (1 / ratios.size)
 
-    def adapted(self, pace: Pace, h: Tensor, error: Tensor, landed: Tensor) -> Pace:
+    def adapted(self, pace: Pace, h: Tensor, error: Tensor, was_cut: Tensor) -> Pace:
         accepted = error <= 1
         log_error = 0.5 * lt.log(lt.maximum(error, lt.finfo(error.dtype).tiny))
         exponent = lt.where(accepted, 0.4 * pace.log_error, 0) - 0.7 * log_error
         factor = SAFETY * lt.exp(exponent * (1 / self.error_power))
         factor = lt.where(factor > MOST_SHRINKAGE, lt.minimum(factor, MOST_GROWTH), MOST_SHRINKAGE)
         # A step that was cut short to land on a stop says little about the next.
-        size = lt.where(landed, pace.size, factor * lt.minimum(abs(h), pace.size))
+        size = lt.where(was_cut, pace.size, factor * lt.minimum(abs(h), pace.size))
         memory = lt.where(accepted, lt.maximum(log_error, LEAST_LOG_ERROR), pace.log_error)
         return Pace(self._limited(size), memory)
 
@@ -98,8 +98,8 @@ class Fixed(NamedTuple):
     def error(self, start: Point, trial: Trial) -> Tensor:
         return lt.where(lt.all(lt.isfinite(trial.y)), lt.zeros_like(self.dt), lt.nan)
 
-    def adapted(self, pace: Tensor, h: Tensor, error: Tensor, landed: Tensor) -> Tensor:
-        return pace + 1
+    def adapted(self, pace: Tensor, h: Tensor, error: Tensor, was_cut: Tensor) -> Tensor:
+        return pace + ~was_cut
 
     def is_stuck(self, pace: Tensor, t: Tensor, error: Tensor) -> Tensor:
         return lt.isnan(error) | ~(abs(self.dt) >= least_step(t) / LEAST_ULPS)

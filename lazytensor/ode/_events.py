@@ -127,7 +127,7 @@ def _root(level: Callable[[Tensor], Tensor], low: Tensor, high: Tensor) -> Tenso
 
     The result is at or just past the crossing, so that a solve begun there does not meet it again.
     """
-    eps = lt.finfo(low.dtype).eps
+    eps = float(lt.finfo(low.dtype).eps)
 
     def is_open(b: _Bracket) -> Tensor:
         return (abs(b.new - b.old) > 2 * eps) & (b.new_level != 0)

@@ -21,6 +21,7 @@ from lazytensor.ode._solution import (
     STEP_UNDERFLOW,
     SUCCESS,
     Solution,
+    Status,
 )
 from lazytensor.ode._switching import Regime
 from lazytensor.ode._timetable import Leg, Samples, Timetable
@@ -67,7 +68,7 @@ class Integration:
             y_end=last.point.y,
             t_end=last.point.t,
             success=last.status <= EVENT,
-            status=last.status,
+            status=Status(last.status),
             steps=last.steps,
             rejected=last.attempts - last.steps,
             stiff_steps=last.stiff_steps if self._method.explicit else last.steps,
@@ -87,9 +88,10 @@ class Integration:
         (t0, t1), y0, zero = self._member.t_span, self._member.y0, lt.zeros((), "int32")
         leg = Leg.after(self._stops, zero, t0, t1) if self._stops else None
         f = self._field(leg)
-        point = Point(t0, y0, f(t0, y0))
+        has_slope, slope = _first_slope(f, t0, y0)
+        point = Point(t0, y0, slope)
         is_sound = lt.all(lt.isfinite(y0)) & lt.isfinite(t0) & ~lt.isnan(t1)
-        status = lt.where(lt.all(lt.isfinite(point.slope)), zero + RUNNING, NON_FINITE)
+        status = lt.where(has_slope, zero + RUNNING, NON_FINITE)
         return _State(
             point,
             pace=self._control.begin(f, point, (leg.target if leg else t1) - t0),
@@ -120,7 +122,8 @@ class Integration:
         landed = accepted & lands
         end = Point(lt.where(lands, target, start.t + h), trial.y, trial.slope)
         point = Point(*(lt.where(accepted, new, old) for new, old in zip(end, start, strict=True)))
-        pace = control.adapted(state.pace, lt.stop_gradient(h), error, landed)
+        was_cut = landed & (STRETCH * abs(h) < abs(reach))
+        pace = control.adapted(state.pace, lt.stop_gradient(h), error, was_cut)
         attempts = state.attempts + 1
 
         status = lt.where(attempts < self._settings.max_steps, state.status, MAX_STEPS)
@@ -134,7 +137,8 @@ class Integration:
             steps=state.steps + accepted,
             attempts=attempts,
             stiff_steps=state.stiff_steps + (accepted & is_stiff),
-            regime=state.regime and state.regime.after(start, trial, h, control.weights(start.y, trial.y)),
+            regime=state.regime
+            and state.regime.after(start, trial, h, control.weights(start.y, trial.y)),
         )
         arc = Arc(start, point, tuple(lt.where(accepted, q, 0) for q in trial.bulge))
         return self._restarted(self._sampled(self._watched(state, arc, accepted), arc), landed)
@@ -166,10 +170,20 @@ class Integration:
 
         def restart() -> tuple[Leg, Tensor]:
             following = Leg.after(stops, leg.passed, t, self._member.t_span[1])
-            return following, self._field(following)(t, y)
+            return following, _first_slope(self._field(following), t, y)[1]
 
         new = lt.cond(landed & (state.status == RUNNING), restart, lambda: (leg, slope))
         return state._replace(leg=new[0], point=Point(t, y, new[1]))
+
+
+def _first_slope(f: Field, t: Tensor, y: Tensor) -> Any:
+    """Whether the slope is finite, and the slope."""
+
+    def evaluate() -> tuple[Tensor, Tensor]:
+        slope = f(t, y)
+        return lt.all(lt.isfinite(slope)), slope
+
+    return _differentiable_if_true(evaluate)
 
 
 def _differentiable_if_true(compute: Callable[[], tuple[Tensor, Any]]) -> Any:
