@@ -50,6 +50,7 @@ class LinearOperator:
 
     __array_ufunc__ = None  # so that an array on the left defers
 
+    @public
     def __init__(self) -> None:
         raise TypeError(
             "LinearOperator is only the operators' base class.\n"

@@ -35,6 +35,11 @@ def _kernel(xp: Any, offset: Any, width: int) -> Any:
     return xp.exp(2.3 * width * (xp.sqrt(xp.maximum(1 - (2 / width * offset) ** 2, 0)) - 1))
 
 
+def _width(eps: float, rank: int) -> int:
+    """Each axis adds an independent error of at most about 5 exp(-2.2 width), as measured."""
+    return max(2, math.ceil(math.log(6 * math.sqrt(rank) / eps) / 2.2))
+
+
 def _grid_length(n: int, width: int) -> int:
     return int(next_fast_len(2 * max(n, width), real=True))
 
@@ -68,7 +73,7 @@ class NUFFT(LinearOperator):
         points: Of shape (count, ndim), in radians. Column j is for the image's axis j, along which
             k runs up from `-(n // 2)`.
         shape: The image's, after any batch or coil axes.
-        eps: The relative error to aim for. Below 1e-6, the data must be in double precision.
+        eps: The relative error, in the 2-norm, for a typical image. Single precision reaches 1e-6.
     """
 
     indices: tuple[Any, ...]
@@ -92,7 +97,8 @@ class NUFFT(LinearOperator):
             )
         if not _FINEST <= eps < 1:
             raise ValueError(f"eps is {eps}, but must be at least {_FINEST}, and less than 1.")
-        (count, rank), width = points.shape, math.ceil(1 - math.log10(eps) - 1e-9)
+        count, rank = points.shape
+        width = _width(eps, rank)
         lengths = tuple(_grid_length(n, width) for n in shape[-rank:])
         dtype = "float64" if eps < _FINEST_IN_SINGLE else "float32"
         indices, weights = _footprints(points, lengths, width, dtype)

@@ -53,13 +53,16 @@ class SENSE(Product):
         maps = held(maps, "The maps")
         if maps.ndim < 2:
             raise ValueError(f"The maps have shape {maps.shape}, but must be (coils, *image).")
+        if points is not None and held(points, "The points").shape[1:] != (maps.ndim - 1,):
+            raise ValueError(
+                f"The points need a column for each axis of the image, {maps.shape[1:]}.\n"
+                "The maps' first axis counts the coils."
+            )
         sampling: LinearOperator = (
             FFT(maps.shape, range(1, maps.ndim), centered=True)
             if points is None
             else NUFFT(points, maps.shape, eps)
         )
-        if len(sampling.output_shape) < 2:
-            raise ValueError(f"The points have a column for the coils of maps {maps.shape}.")
         if mask is not None:
             sampling = Product(Diagonal(mask, sampling.output_shape), sampling)
         super().__init__(sampling, Coils(maps))

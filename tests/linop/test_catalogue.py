@@ -18,7 +18,9 @@ SAMPLE = {
 
 @functools.cache
 def cases(family):
-    return [(name, A, f, matrix_of(f, A.input_shape)) for name, A, f in family()]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LAZYTENSOR_BACKEND", "numpy")  # for the NUFFT's weights
+        return [(name, A, f, matrix_of(f, A.input_shape)) for name, A, f in family()]
 
 
 def check_products(chosen, backend, dtype):
@@ -40,7 +42,7 @@ def check_products(chosen, backend, dtype):
             raise AssertionError(f"{name}: {error}") from None
 
 
-@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("complex128", marks=pytest.mark.full)])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_products_match_the_oracle_in_the_precision_of_the_argument(family, dtype):
     check_products(cases(family), "numpy", dtype)
@@ -59,9 +61,9 @@ def test_every_operator_compiles(backend, family):
     check_products(cases(family), backend, "float64")
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("family", FAMILIES)
-def test_norms_and_orthogonality_are_the_matrix_s(family, monkeypatch):
-    monkeypatch.setenv("LAZYTENSOR_BACKEND", "numpy")
+def test_norms_and_orthogonality_agree_with_the_matrix(family, uncompiled):
     for name, A, _, matrix in cases(family):
         norm = np.linalg.norm(matrix, 2)
         assert A.shape == matrix.shape, name
