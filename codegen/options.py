@@ -12,6 +12,8 @@ OPTIMISATIONS = (
     "inplace",  # carries and updated arrays are overwritten
     "reuse",  # dead buffers give their memory to later ones
     "tile",  # stencil kernels, and iterations of them, share a pass over memory
+    "members",  # each member of a mapped loop runs by itself, in place of array code with masks
+    "lanes",  # a small member takes a SIMD lane or a CUDA thread, not a whole thread or block
     "vectorise",  # guard-free interiors on the CPU, 128-bit accesses in CUDA
 )
 LOOP_FORMS = ("persistent", "graph", "launches")

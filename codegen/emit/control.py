@@ -83,9 +83,9 @@ def declaration(buffer: Buffer) -> str:
     return kind + buffer.name
 
 
-def declare_state(out: Source, fields: Sequence[str]) -> int:
+def declare_state(out: Source, fields: Sequence[str], prefix: str = "") -> int:
     """Declares the header and `fields`, and gives an upper bound on their number of cells."""
-    with out.block("typedef struct", close="} State;"):
+    with out.block("typedef struct", close=f"}} {prefix}State;"):
         for field in (*HEADER, *(f"{field};" for field in fields)):
             out.line(field)
     out.line()
@@ -180,7 +180,13 @@ class Resumable(Statements):
         self.leave()
         with out.block(f"if ({self.leader})"):
             rotating = (slot.name for slot in sorted(program.memory.rotation))
-            for name in "status", "resume", *rotating, *(scalar.name for scalar in self.kept):
+            for name in (
+                "status",
+                "resume",
+                "fuel",
+                *rotating,
+                *(scalar.name for scalar in self.kept),
+            ):
                 out.line(f"state->{name} = {name};")
 
     def block(self, statements: Block) -> None:
@@ -189,6 +195,7 @@ class Resumable(Statements):
             if isinstance(statement, Loop):
                 number, (own, shared) = self._pauses[statement], self._work(statement.body)
                 work = f"{round(own) + 1} + {round(shared)}LL / {self.team_size}"
+                work = f"{round(own)} + {statement.spent.name}" if statement.spent else work
                 out.line(f"{statement.counter.name} = 0;")
                 with out.block(f"resume{number}: while ({self.continues(statement)})"):
                     self.block(statement.body)

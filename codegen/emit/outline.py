@@ -19,6 +19,7 @@ from codegen.schedule.program import (
     If,
     Kernel,
     Loop,
+    Members,
     Ordered,
     Program,
     Rename,
@@ -52,6 +53,17 @@ def sweep_summary(sweep: Sweep) -> str:
     return f"{'x'.join(map(str, sweep.box))}: {work}"
 
 
+def details(kernel: Kernel) -> list[str]:
+    if not isinstance(kernel, Members):
+        return list(map(sweep_summary, kernel.sweeps))
+    if isinstance(kernel.code, Program):
+        how = f"each a program of {len(kernel.code.passes)} kernels on one thread or block"
+    else:
+        count = sum(isinstance(each, Assign) for each in walk(kernel.code))
+        how = f"each {count} scalar operations in one lane or thread"
+    return [f"{kernel.count} members, {how}"]
+
+
 def summary(each: Kernel | Call) -> str:
     if isinstance(each, Call):
         if isinstance(each.what, Invocation):
@@ -61,7 +73,7 @@ def summary(each: Kernel | Call) -> str:
         return f"library product of {shapes[0]} and {shapes[1]}" + f", {p.batch} times" * (
             p.batch > 1
         )
-    return " | ".join(map(sweep_summary, each.sweeps))
+    return " | ".join(details(each))
 
 
 def arrays(program: Program) -> Iterator[tuple[list[str], list[str]]]:
@@ -106,6 +118,8 @@ def outline(program: Program, block: Block | None = None) -> Iterator[str]:
             is_first, in_scalars = False, False
         elif isinstance(statement, Barrier) and program.team > 1:
             yield "barrier"
+        elif isinstance(statement, Loop) and statement.spent:  # the rounds of an ensemble
+            yield from outline(program, statement.body[:1])
         elif isinstance(statement, Loop):
             count = (
                 statement.count.value if statement.count.op == "const" else "a run-time number of"
@@ -130,7 +144,7 @@ def _pass_lines(program: Program, each: Kernel | Call, is_first: bool) -> Iterat
     lines = _listed(list(dict.fromkeys(origin.short for origin in origins)))
     traffic = f"reads {_listed(read) or 'no array'}; writes {_listed(written)}"
     yield f"{program.passes[each]} ({lines}): {traffic}"
-    for text in map(sweep_summary, each.sweeps) if isinstance(each, Kernel) else [summary(each)]:
+    for text in details(each) if isinstance(each, Kernel) else [summary(each)]:
         yield f"    {text}"
     if isinstance(each, Kernel) and each.why_apart and not is_first:
         yield f"    not fused: {each.why_apart}"

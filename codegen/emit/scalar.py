@@ -188,6 +188,15 @@ class Printer:
     def value(self, root: Expr) -> str:
         return self.values([root])[0]
 
+    def inline(self, root: Expr) -> str:
+        """The text of a shallow expression, which declares nothing and so outlasts no variable."""
+        if root.op == "const" or (root.op == "load" and not root.index):
+            return self.value(root)
+        self.names |= {
+            x: f"({self.inline(x)})" if x.inputs or x.index else self.inline(x) for x in root.inputs
+        }
+        return self.text(root)
+
     def hoist(self, roots: Iterable[Expr], axes: Collection[int]) -> None:
         """Computes here the parts of `roots` that depend on these axes alone."""
         self._compute(x for x in toposort(roots, self.names.__contains__) if x.axes.issubset(axes))

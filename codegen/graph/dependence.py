@@ -59,6 +59,22 @@ class Dependence:
             return flags[0]
         return self.outputs(predicate, self._settled(node, flags))[0]
 
+    def anywhere(self, graph: Graph, flags: Sequence[bool]) -> bool:
+        """Whether some loop or branch in `graph`, however deep, diverges."""
+        sources = (param for param, flag in zip(graph.params, flags, strict=True) if flag)
+        found = self.nodes(graph.outputs, sources)
+        for node in (each for each in graph.nodes() if each.op in ("loop", "cond", "map")):
+            given = tuple(source in found for source in node.inputs)
+            if node.op == "map":
+                given = tuple(map(any, zip(given, node.attrs[1], strict=True)))
+            elif self.diverges(node, given):
+                return True
+            else:
+                given = self._settled(node, given) if node.op == "loop" else given[1:]
+            if any(self.anywhere(body, given) for body in node.bodies):
+                return True
+        return False
+
     def _settled(self, loop: Node, flags: Sequence[bool]) -> Flags:
         """The flags of a loop's parameters, once its carries pass no more on."""
         current, end = tuple(flags), 1 + len(loop.types)

@@ -16,17 +16,20 @@ from codegen.graph.batching import Flags, Nodes, all_stacked, per_member, stacke
 from codegen.graph.dependence import Dependence
 from codegen.graph.node import BOOL, INDEX, Graph, Node, Type, rewrite
 from codegen.graph.primitives import elementwise as op
+from codegen.graph.writes import is_only_written
 
 CHEAP_BRANCH = 32  # nodes; a longer branch is skipped when no member takes it
 
 Value = tuple[Node, bool]  # with whether it is a stack
 
 
-def dissolve(graph: Graph, operands: Nodes, mapped: Flags, count: int) -> list[Node]:
-    """What `prim.map_members` gives, without a node for the map."""
+def dissolve(
+    graph: Graph, operands: Nodes, mapped: Flags, count: int, wanted: Flags | None = None
+) -> list[Node]:
+    """What `prim.map_members` gives, without a node for the map; or stacks only where `wanted`."""
     if not count:
         return [prim.full((0, *output.shape), 0, output.dtype) for output in graph.outputs]
-    return _Batch(count, None, Dependence()).stacks(graph, operands, mapped)
+    return _Batch(count, None, Dependence()).stacks(graph, operands, mapped, wanted)
 
 
 @dataclass(frozen=True)
@@ -138,8 +141,8 @@ class _Batch:
         counter, mask, *inner, bound = params = prim.fresh(outer)
         batch = replace(self, mask=mask)
         stepped = batch.stacks(body, [counter, *inner], flags)
-        carries = [
-            new if _only_updates(body, k) else _select(mask, new, old)
+        carries = [  # a write leaves members outside the mask alone already
+            new if is_only_written(node, k, through_branches=False) else _select(mask, new, old)
             for k, (new, old) in enumerate(zip(stepped, inner, strict=False))
         ]
         following = op("add", counter, prim.constant(1, INDEX))
@@ -227,17 +230,3 @@ def _any(mask: Node) -> Node:
 
 def _select(mask: Node, yes: Node, no: Node) -> Node:
     return op("where", per_member(mask, yes.shape), yes, no)
-
-
-def _only_updates(body: Graph, carry: int) -> bool:
-    """Whether a carry changes only by writes, which leave members outside the mask alone."""
-    node = body.outputs[carry]
-    while True:
-        if node.op in ("update", "scatter"):
-            node = node.inputs[0]
-        elif node.op == "result" and (loop := node.inputs[0]).op == "loop":
-            if not _only_updates(loop.attrs[0], node.attrs[0]):
-                return False
-            node = loop.inputs[1 + node.attrs[0]]
-        else:
-            return node is body.params[1 + carry]

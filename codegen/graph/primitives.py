@@ -15,6 +15,7 @@ from codegen.graph.origin import Origin, with_origin
 from codegen.graph.routine import Invocation, Routine
 
 VIEWS = frozenset({"slice", "dynamic_slice", "broadcast", "transpose", "reshape"})
+ORDERED = frozenset({"check", "effect", "members"})  # these end up chained on a token
 UNBOUNDED = np.iinfo(INDEX).max  # the trip count of a loop that only its predicate ends
 
 

@@ -11,6 +11,7 @@ from codegen.schedule.buffer import Buffer, Buffers
 from codegen.schedule.demand import new_stored
 from codegen.schedule.hazards import check_hazards
 from codegen.schedule.lower import Context, lower
+from codegen.schedule.members import MemberCompiler
 from codegen.schedule.memory import plan_memory
 from codegen.schedule.partition import partition
 from codegen.schedule.program import Assign, Block, Program, Put
@@ -28,7 +29,8 @@ def schedule(graph: Graph, target: Target, options: Options) -> Program:
 
     arguments = [in_memory(param.buffer) for param in params]
     donated = [params[k].buffer for k in sorted(options.donated)]
-    body, (_, *outputs) = lower(graph, params, donated, Context(buffers, target, options))
+    context = Context(buffers, target, options, MemberCompiler(target, options, schedule))
+    body, (_, *outputs) = lower(graph, params, donated, context)
     if options.enabled("inplace"):
         in_place.overwrite(body, outputs, donated)
     results = list(map(in_memory, outputs))

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from codegen.graph import primitives as prim
 from codegen.graph.elementwise import RECOMPUTED_COST, SHORT_REDUCTION
 from codegen.graph.node import INDEX, Graph, Node, Shape, toposort
+from codegen.graph.writes import WRITES, updated_operands
 from codegen.options import Options
 from codegen.schedule import elements, layout
 from codegen.schedule import expr as ex
@@ -32,8 +33,6 @@ MAX_CHOICES = 8  # thin updates in a row that are made by choosing between old a
 
 REREAD = 64  # times, after which rearranging an array has paid for itself
 THIN = 8  # an update of at most this fraction may be written in place
-
-WRITES = "update", "scatter"
 
 
 class Stored(NamedTuple):
@@ -223,7 +222,7 @@ class Analysis:
         if self._should_split(node):
             *slow, tiny = layout.memory_order(node.shape, estimate.strides)
             return [tiny, *slow]
-        if not layout.is_pairwise(node, estimate) or node not in self._wanted:
+        if not layout.is_pairwise(node, estimate) or not self._wanted.get(node):
             return layout.memory_order(node.shape, estimate.strides)
         _, index = next(iter(self._wanted[node]))
         return sorted(row_major(node.shape), key=lambda k: min(index[k].axes(), default=0))
@@ -293,7 +292,7 @@ class Analysis:
         is_view = node.op in prim.VIEWS
         if node in self._saved:
             return True
-        if node.op in ("const", "iota") or (is_view and node.inputs[0].size == 1):
+        if node.op in ("const", "iota", "empty") or (is_view and node.inputs[0].size == 1):
             return False
         if not self._options.enabled("inline"):
             return not is_view
@@ -358,22 +357,6 @@ class Analysis:
                     self._wanted[source],
                 )
                 found[domain, position] = max(part, found.get((domain, position), 0))
-
-
-def updated_operands(cond: Node) -> dict[int, int]:
-    """For each result that both branches make by writing into one operand, that operand."""
-
-    def origin(node: Node) -> Node:
-        while node.op in WRITES or (node.op == "result" and node.inputs[0].op == "loop"):
-            node = node.inputs[0] if node.op in WRITES else node.inputs[0].inputs[1 + node.attrs[0]]
-        return node
-
-    results: dict[int, int] = {}
-    for k, outputs in enumerate(zip(*(branch.outputs for branch in cond.bodies), strict=True)):
-        first, second = map(origin, outputs)
-        if first is second and first.op == "param" and first.size > 1:
-            results.setdefault(1 + first.attrs[0], k)
-    return {result: operand for operand, result in results.items()}
 
 
 def _thin_runs(order: Sequence[Node], mutable: Collection[Node]) -> dict[Node, tuple[int, bool]]:

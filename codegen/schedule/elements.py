@@ -23,6 +23,8 @@ def recipe(node: Node, index: Indices, offsets: Sequence[Index]) -> Recipe:
     match node.op:
         case "const":
             return Recipe([], lambda _: ex.constant(prim.constant_value(node), node.dtype))
+        case "empty":
+            return Recipe([], lambda _: ex.constant(0, node.dtype))
         case "iota":
             return Recipe([], lambda _: ex.index_value(index[0]))
         case "broadcast":

@@ -70,7 +70,7 @@ def estimate_all(order: Sequence[Node], known: Mapping[Node, Estimate]) -> dict[
 
 def _estimate(node: Node, inputs: Sequence[Estimate]) -> Estimate:
     rank = len(node.shape)
-    if node.op in ("const", "iota"):
+    if node.op in ("const", "iota", "empty"):
         return Estimate(0, frozenset(), (0,) * rank, 0)
     if node.op in ELEMENTWISE or node.op in ("concat", "update"):
         arrays = inputs[:2] if node.op == "update" else inputs

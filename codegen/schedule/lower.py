@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from codegen.graph import primitives as prim
 from codegen.graph.node import BOOL, Graph, Node
+from codegen.graph.writes import updated_operands
 from codegen.options import Options
 from codegen.schedule import elements, in_place, layout
 from codegen.schedule import expr as ex
@@ -20,11 +21,11 @@ from codegen.schedule.demand import (
     Stored,
     new_stored,
     row_major,
-    updated_operands,
 )
 from codegen.schedule.expr import Expr
 from codegen.schedule.fuse import fuse
 from codegen.schedule.index import Indices
+from codegen.schedule.members import MemberCompiler
 from codegen.schedule.program import (
     Assign,
     Block,
@@ -49,6 +50,7 @@ class Context:
     buffers: Buffers
     target: Target
     options: Options
+    members: MemberCompiler
     in_loop: bool = False
     # A nested body is lowered again for each attempt at its parent, but decides only once.
     decided: dict[Graph, Choices] = field(default_factory=dict)
@@ -134,7 +136,7 @@ class _Lowering:
             self._stored[node] = place._replace(buffer=self._dense(node, 0, source, place))
         elif node.op == "gemm":
             self._gemm(node)
-        elif node.op in ("call", "effect"):
+        elif node.op in ("call", "effect", "members"):
             self._call(node)
         elif node.op == "check":
             token, ok = map(self._value, node.inputs)
@@ -284,7 +286,7 @@ class _Lowering:
         return place
 
     def _call(self, node: Node) -> None:
-        buffers, first = self._context.buffers, int(node.op == "effect")  # after its token
+        buffers, first = self._context.buffers, int(node.op != "call")  # after its token
         operands = [
             self._dense(node, k, x) if x.size else new_stored(x, buffers).buffer
             for k, x in enumerate(node.inputs)
@@ -295,7 +297,11 @@ class _Lowering:
         given = tuple(map(self._in_memory, operands[first:]))
         tokens = [new_stored(x, buffers) for x in results[:first]]
         passed = (Assign(token.buffer, ex.load(operands[0])) for token in tokens)
-        self._issue(Call(node.attrs[0], given, tuple(arrays[first:]), node.origin), *passed)
+        if node.op == "members":
+            rounds = self._context.members.lower(node, given, arrays[first:], buffers)
+            self._steps.append((*rounds, *passed))
+        else:
+            self._issue(Call(node.attrs[0], given, tuple(arrays[first:]), node.origin), *passed)
         self._results[node] = [*tokens, *map(self._from_memory, results[first:], arrays[first:])]
 
     def _loop(self, node: Node) -> None:
@@ -324,15 +330,13 @@ class _Lowering:
             for k, result in enumerate(prim.results(node))
         ]
         carries = [places[k].buffer for k in updated]
-        others = [k for k in range(len(places)) if k not in updated]
-        branches = []
+        results, branches = [place.buffer for place in places], []
         for graph in node.bodies:
             body, outputs = lower(graph, params[1:], carries, context)
-            body += in_place.back_edge(
-                body, carries, [outputs[k] for k in updated], context.options
-            )
-            results = [places[k].buffer for k in others]
-            branches.append(body + in_place.deliver([outputs[k] for k in others], results))
+            if carries:  # any output may now lie in one of those
+                branches.append(body + in_place.back_edge(body, results, outputs, context.options))
+            else:
+                branches.append(body + in_place.deliver(outputs, results))
         self._results[node] = places
         self._steps.append((If(self._value(node.inputs[0]), *branches),))
 

@@ -17,6 +17,7 @@ from codegen.schedule.program import (
     Combine,
     Kernel,
     Loop,
+    Members,
     Statement,
     Swap,
     Sweep,
@@ -52,6 +53,8 @@ def partition(block: Block, target: Target, team: int, buffers: Buffers) -> Bloc
         return Sweep(sweep.box, (write._replace(value=value),))
 
     def partitioned(kernel: Kernel) -> Kernel:
+        if isinstance(kernel, Members):
+            return kernel
         if kernel.ordered:
             return target.partition(kernel, team, buffers)
         kernel = replace(kernel, sweeps=tuple(map(combining, kernel.sweeps)))

@@ -10,7 +10,7 @@ import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, TypeGuard
+from typing import ClassVar, NamedTuple, TypeGuard
 
 from codegen.graph.node import Shape
 from codegen.graph.origin import Origin
@@ -121,7 +121,7 @@ class Kernel:
 
     @property
     def ordered(self) -> Ordered | None:
-        return self.sweeps[0] if isinstance(self.sweeps[0], Ordered) else None
+        return next((sweep for sweep in self.sweeps if isinstance(sweep, Ordered)), None)
 
     @property
     def chunks(self) -> int:
@@ -139,6 +139,46 @@ class Kernel:
     def scratch_shape(self, buffer: Buffer) -> Shape:
         rows, block = self.scratch[buffer], self.partition.block_rows
         return tuple(block if k == rows else n for k, n in enumerate(buffer.shape))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Members(Kernel):
+    """One round of an ensemble. It has no sweeps: each chunk is a worker, which runs its share of
+    the members until they are done or its budget is spent, and reports which.
+    """
+
+    STATUS_SHIFT: ClassVar = 40  # in a report; below it is the work done
+    UNFINISHED: ClassVar = 1  # a status; failures follow
+
+    # Scalar statements for each lane, or else a Program for a team of one worker.
+    code: Block | Program
+    count: int
+    workers: int
+    budget: int  # of work
+    operands: tuple[Buffer, ...]
+    mapped: tuple[bool, ...]
+    results: tuple[Buffer, ...]
+    private: tuple[Buffer, ...]  # tables, with room for every lane of every worker
+    state: Buffer
+    reports: Buffer
+    member: Buffer  # the variables that hold a lane's member, and its own number
+    slot: Buffer
+    round: Buffer
+    is_patch: bool = True
+
+    @property
+    def statements(self) -> Block:
+        return self.code.body if isinstance(self.code, Program) else self.code
+
+    @property
+    def rows(self) -> int:
+        return self.workers
+
+    @functools.cached_property
+    def work(self) -> float:
+        """For one iteration of each member."""
+        own = (x.work + 16 if isinstance(x, Kernel) else 0.25 for x in walk(self.statements))
+        return self.count * sum(own)
 
 
 @dataclass(frozen=True, eq=False)
@@ -206,6 +246,12 @@ class Rename(NamedTuple):
     sources: tuple[Buffer, ...]
 
 
+class Reserve(NamedTuple):
+    """The buffers' lives begin here, though they are written only later, and in parts."""
+
+    buffers: tuple[Buffer, ...]
+
+
 @dataclass(frozen=True)
 class Barrier:
     pass
@@ -220,6 +266,7 @@ class Loop:
     going: Expr
     body: Block
     origin: Origin
+    spent: Buffer | None = None  # the work of an iteration, if that is known only once it is done
 
 
 @dataclass(frozen=True, eq=False)
@@ -239,7 +286,19 @@ class Wavefront:
 
 
 Statement = (
-    Kernel | Call | Assign | Combine | Put | Check | Swap | Rename | Barrier | Loop | If | Wavefront
+    Kernel
+    | Call
+    | Assign
+    | Combine
+    | Put
+    | Check
+    | Swap
+    | Rename
+    | Reserve
+    | Barrier
+    | Loop
+    | If
+    | Wavefront
 )
 Block = tuple[Statement, ...]
 
@@ -277,6 +336,7 @@ class Program:
     results: tuple[Buffer, ...]
     memory: Memory
     team: int
+    prefix: str = ""  # of its names, if it is printed inside another
 
     @functools.cached_property
     def slots(self) -> list[Buffer]:
@@ -286,7 +346,7 @@ class Program:
     def passes(self) -> dict[Kernel | Call, str]:
         """Every pass over arrays, with its name."""
         found = (each for each in walk(self.body) if isinstance(each, Kernel | Call))
-        return {each: f"k{number}" for number, each in enumerate(found)}
+        return {each: f"{self.prefix}k{number}" for number, each in enumerate(found)}
 
     @property
     def products(self) -> list[Gemm]:
@@ -295,7 +355,7 @@ class Program:
 
     @functools.cached_property
     def failures(self) -> list[Failure]:
-        return list(dict.fromkeys(s.failure for s in walk(self.body) if isinstance(s, Check)))
+        return failures_in(self.body)
 
 
 def blocks(statement: Statement) -> tuple[Block, ...]:
@@ -324,6 +384,10 @@ def kernels_in(block: Iterable[Statement]) -> list[Kernel]:
     return [each for each in walk(block) if isinstance(each, Kernel)]
 
 
+def failures_in(block: Block) -> list[Failure]:
+    return list(dict.fromkeys(each.failure for each in walk(block) if isinstance(each, Check)))
+
+
 def runs_on_host(statement: Statement) -> TypeGuard[Call]:
     return isinstance(statement, Call) and isinstance(statement.what, Invocation)
 
@@ -335,6 +399,10 @@ def _loaded(exprs: Iterable[Expr]) -> list[Buffer]:
 def accesses(statement: Statement) -> tuple[Sequence[Buffer], Sequence[Buffer]]:
     """The arrays and scalars that a statement itself reads, and writes. Scratch is left out."""
     match statement:
+        case Members() as k:
+            return (*k.operands, k.round), (*k.results, *k.private, k.state, k.reports)
+        case Reserve(buffers):
+            return (), buffers
         case Kernel(sweeps=sweeps, scratch=scratch):
             reads = dict.fromkeys(x.payload for sweep in sweeps for x in sweep.loads)
             writes = dict.fromkeys(write.buffer for sweep in sweeps for write in sweep.writes)

@@ -1,11 +1,21 @@
 """What the scheduler needs to know about the machine. Each back end describes its own."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from codegen.graph.optimise import Thresholds
 from codegen.schedule.buffer import Buffers
-from codegen.schedule.program import Block, Kernel
+from codegen.schedule.program import Block, Kernel, Program
+
+
+class Crew(NamedTuple):
+    """The workers that run an ensemble's members: threads on the CPU, and blocks in CUDA."""
+
+    lanes: int  # small members that one of them runs at once
+    workers: int  # at most
+    budget: int  # the work that one does before the team meets, which takes some milliseconds
+    state_bytes: Callable[[Block | Program], int]  # that one needs, to stop and go on later
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,6 +23,7 @@ class Target(Thresholds):
     enough_rows: int  # an axis this long has work for the whole team
     long_row: int  # elements above which a row is too much for one member
     scratch_bytes: int  # that one row of a kernel may keep between its sweeps
+    crew: Crew
     choose_team: Callable[[Block], int]
     partition: Callable[[Kernel, int, Buffers], Kernel]  # divides its rows among a team
     cached_bytes: int = 0  # an array this small stays in a member's cache between kernels
@@ -23,3 +34,9 @@ class Target(Thresholds):
     def is_device(self) -> bool:
         """It has threads for every element, and the host queues work for it without looking."""
         return self.longest_run is not None
+
+    def for_one_member(self) -> "Target":
+        """One worker, which can call no library."""
+        alone = replace(self, choose_team=lambda _: 1, caches=(), member_bytes=0)
+        longest_run = self.longest_run and 2**62
+        return replace(alone, library_product=2**63, thin_product=0, longest_run=longest_run)

@@ -9,7 +9,7 @@ from codegen.graph.primitives import UNBOUNDED
 from codegen.schedule import index as ix
 from codegen.schedule.buffer import Buffer
 from codegen.schedule.index import Indices
-from codegen.schedule.program import Block, Call, Kernel, Loop, Sweep, blocks
+from codegen.schedule.program import Block, Call, Kernel, Loop, Members, Sweep, blocks
 
 UNKNOWN_TRIPS = 100  # assumed for a loop whose length is found as it runs
 
@@ -26,6 +26,8 @@ def pass_bytes(each: Kernel | Call) -> int:
     """What it reads and writes, counting each element once in each direction."""
     if isinstance(each, Call):
         return sum(buffer.nbytes for buffer in each.arrays)
+    if isinstance(each, Members):
+        return sum(buffer.nbytes for buffer in (*each.operands, *each.results))
     read: dict[Buffer, int] = defaultdict(int)
     written: dict[Buffer, int] = {}
     for sweep in each.sweeps:

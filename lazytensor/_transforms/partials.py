@@ -42,52 +42,57 @@ def _share(x: Tensor, length: Tensor) -> Tensor:
 
 _EXTREME = _if_chosen, lambda t, y, a, b: _if_chosen(t, y, b, a)
 
-PARTIALS: dict[str, tuple[Partial, ...]] = {
-    "add": (_same, _same),
-    "subtract": (_same, _opposite),
-    "multiply": (lambda t, y, a, b: t * b, lambda t, y, a, b: a * t),
-    "divide": (lambda t, y, a, b: t / b, lambda t, y, a, b: -t * (y / b)),
-    "power": (_by_base, lambda t, y, a, b: t * (y * ew.log(ew.where(a == 0, 1, a)))),
-    "negative": (_opposite,),
-    "absolute": (lambda t, y, x: t * ew.sign(x),),
-    "where": (
-        None,
-        lambda t, y, test, a, b: ew.where(test, t, 0),
-        lambda t, y, test, a, b: ew.where(test, 0, t),
-    ),
-    **dict.fromkeys(("remainder", "fmod"), (_same, lambda t, y, a, b: -t * _quotient(y, a, b))),
-    **dict.fromkeys(("maximum", "minimum", "fmax", "fmin"), _EXTREME),
-    "sqrt": (lambda t, y, x: t * 0.5 / y,),
-    "cbrt": (lambda t, y, x: t / (3 * y * y),),
-    "exp": (lambda t, y, x: t * y,),
-    "exp2": (lambda t, y, x: t * (y * math.log(2)),),
-    "expm1": (lambda t, y, x: t * ew.exp(x),),
-    "log": (lambda t, y, x: t / x,),
-    "log2": (lambda t, y, x: t / (x * math.log(2)),),
-    "log10": (lambda t, y, x: t / (x * math.log(10)),),
-    "log1p": (lambda t, y, x: t / (1 + x),),
-    "sin": (lambda t, y, x: t * ew.cos(x),),
-    "cos": (lambda t, y, x: -t * ew.sin(x),),
-    "tan": (lambda t, y, x: t * (1 + y * y),),
-    "arcsin": (lambda t, y, x: t / ew.sqrt((1 - x) * (1 + x)),),
-    "arccos": (lambda t, y, x: -t / ew.sqrt((1 - x) * (1 + x)),),
-    "arctan": (lambda t, y, x: t / (1 + x * x),),
-    "arctan2": (
-        lambda t, y, a, b: t * (b / ew.hypot(a, b) / ew.hypot(a, b)),
-        lambda t, y, a, b: -t * (a / ew.hypot(a, b) / ew.hypot(a, b)),
-    ),
-    "sinh": (lambda t, y, x: t * ew.cosh(x),),
-    "cosh": (lambda t, y, x: t * ew.sinh(x),),
-    "tanh": (lambda t, y, x: t * (1 - y * y),),
-    "arcsinh": (lambda t, y, x: t / ew.cosh(y),),
-    "arccosh": (lambda t, y, x: t / (ew.sqrt(x - 1) * ew.sqrt(x + 1)),),
-    "arctanh": (lambda t, y, x: t / ((1 - x) * (1 + x)),),
-    "hypot": (lambda t, y, a, b: t * _share(a, y), lambda t, y, a, b: t * _share(b, y)),
-    "copysign": (lambda t, y, a, b: ew.where(ew.signbit(a) == ew.signbit(b), t, -t), None),
-    "nextafter": (_same, None),
-    **dict.fromkeys(("floor", "ceil", "trunc", "rint", "sign"), (None,)),
-    "floor_divide": (None, None),
-}
+
+def _table() -> dict[str, tuple[Partial, ...]]:
+    return {
+        "add": (_same, _same),
+        "subtract": (_same, _opposite),
+        "multiply": (lambda t, y, a, b: t * b, lambda t, y, a, b: a * t),
+        "divide": (lambda t, y, a, b: t / b, lambda t, y, a, b: -t * (y / b)),
+        "power": (_by_base, lambda t, y, a, b: t * (y * ew.log(ew.where(a == 0, 1, a)))),
+        "negative": (_opposite,),
+        "absolute": (lambda t, y, x: t * ew.sign(x),),
+        "where": (
+            None,
+            lambda t, y, test, a, b: ew.where(test, t, 0),
+            lambda t, y, test, a, b: ew.where(test, 0, t),
+        ),
+        **dict.fromkeys(("remainder", "fmod"), (_same, lambda t, y, a, b: -t * _quotient(y, a, b))),
+        **dict.fromkeys(("maximum", "minimum", "fmax", "fmin"), _EXTREME),
+        "sqrt": (lambda t, y, x: t * 0.5 / y,),
+        "cbrt": (lambda t, y, x: t / (3 * y * y),),
+        "exp": (lambda t, y, x: t * y,),
+        "exp2": (lambda t, y, x: t * (y * math.log(2)),),
+        "expm1": (lambda t, y, x: t * ew.exp(x),),
+        "log": (lambda t, y, x: t / x,),
+        "log2": (lambda t, y, x: t / (x * math.log(2)),),
+        "log10": (lambda t, y, x: t / (x * math.log(10)),),
+        "log1p": (lambda t, y, x: t / (1 + x),),
+        "sin": (lambda t, y, x: t * ew.cos(x),),
+        "cos": (lambda t, y, x: -t * ew.sin(x),),
+        "tan": (lambda t, y, x: t * (1 + y * y),),
+        "arcsin": (lambda t, y, x: t / ew.sqrt((1 - x) * (1 + x)),),
+        "arccos": (lambda t, y, x: -t / ew.sqrt((1 - x) * (1 + x)),),
+        "arctan": (lambda t, y, x: t / (1 + x * x),),
+        "arctan2": (
+            lambda t, y, a, b: t * (b / ew.hypot(a, b) / ew.hypot(a, b)),
+            lambda t, y, a, b: -t * (a / ew.hypot(a, b) / ew.hypot(a, b)),
+        ),
+        "sinh": (lambda t, y, x: t * ew.cosh(x),),
+        "cosh": (lambda t, y, x: t * ew.sinh(x),),
+        "tanh": (lambda t, y, x: t * (1 - y * y),),
+        "arcsinh": (lambda t, y, x: t / ew.cosh(y),),
+        "arccosh": (lambda t, y, x: t / (ew.sqrt(x - 1) * ew.sqrt(x + 1)),),
+        "arctanh": (lambda t, y, x: t / ((1 - x) * (1 + x)),),
+        "hypot": (lambda t, y, a, b: t * _share(a, y), lambda t, y, a, b: t * _share(b, y)),
+        "copysign": (lambda t, y, a, b: ew.where(ew.signbit(a) == ew.signbit(b), t, -t), None),
+        "nextafter": (_same, None),
+        **dict.fromkeys(("floor", "ceil", "trunc", "rint", "sign"), (None,)),
+        "floor_divide": (None, None),
+    }
+
+
+PARTIALS = _table()
 
 # Where a complex operand makes the row above wrong: the tangent, which is linear over the reals.
 NOT_HOLOMORPHIC: dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]] = {

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from codegen.graph import primitives as prim
 from codegen.graph.dependence import Dependence
 from codegen.graph.masking import dissolve
-from codegen.graph.node import Graph, Node, inheriting, nested_nodes, rewrite, toposort
+from codegen.graph.node import Graph, Node, inheriting, rewrite, toposort
 from lazytensor._language.library import Differentiable
 from lazytensor._language.tensor import Tensor
 from lazytensor._transforms import checkpoints, transposes
@@ -158,7 +158,7 @@ def _map(node: Node, cts: Maybe, wanted: list[bool]) -> Maybe:
     shared = (
         x for x, *flags in zip(node.inputs, wanted, mapped, strict=True) if flags == [True, False]
     )
-    if sum(x.size for x in shared) > LARGE_SHARED and _is_uniform(body, mapped):
+    if sum(x.size for x in shared) > LARGE_SHARED and not Dependence().anywhere(body, mapped):
         params = prim.fresh(node.inputs)
         flat = Graph.closing(params, dissolve(body, params, mapped, count))
         return pull_back_graph(flat, node.inputs, cts, wanted)
@@ -171,16 +171,3 @@ def _map(node: Node, cts: Maybe, wanted: list[bool]) -> Maybe:
     stacks = prim.map_members(count, operands, [*mapped, *[True] * len(params)], graph)
     pairs = zip(spread(stacks, found), mapped, strict=True)
     return [x and prim.reduce("add", x, [] if is_mapped else [0]) for x, is_mapped in pairs]
-
-
-def _is_uniform(body: Graph, mapped: Sequence[bool]) -> bool:
-    """Whether all members run the same loops, so that array code for them needs no mask."""
-    dependence = Dependence()
-    varying = dependence.nodes(body.outputs, chosen(body.params, mapped))
-    loops = [each for each in body.nodes() if each.op == "loop"]
-    inner = (x for loop in loops for x in nested_nodes(loop.attrs[0].outputs))
-    return (
-        not any(dependence.diverges(x, [y in varying for y in x.inputs]) for x in loops)
-        and not any(x.op in ("cond", "map") for x in body.nodes())
-        and not any(x.op in ("cond", "map", "loop") for x in inner)
-    )

@@ -3,6 +3,8 @@
 Each takes `xp` and two (3, 4) arrays with entries in (0.2, 0.9), and runs under NumPy too.
 """
 
+import itertools
+
 import numpy as np
 
 import lazytensor as lt
@@ -51,7 +53,7 @@ def _segments(xp, a, b):
     values = (a * b).ravel()
     if xp is lt:
         return lt.Tensor(prim.fold_segments("add", values._node, offsets._node))
-    return np.array([values[i:j].sum() for i, j in zip(offsets, offsets[1:], strict=False)])
+    return np.array([values[i:j].sum() for i, j in itertools.pairwise(offsets)])
 
 
 def fori(xp, count, body, state):

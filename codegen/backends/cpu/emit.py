@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from codegen.backends.cpu import kernels
+from codegen.backends.cpu import kernels, lanes
 from codegen.backends.cpu.printer import math_name
-from codegen.emit import control, scalar
+from codegen.emit import control, members, scalar
 from codegen.emit.scalar import Printer, literal, value_type
 from codegen.emit.text import Source, header
 from codegen.graph import primitives as prim
@@ -18,9 +20,11 @@ from codegen.schedule import traffic
 from codegen.schedule.memory import ALIGNMENT
 from codegen.schedule.program import (
     Barrier,
+    Block,
     Call,
     Combine,
     Kernel,
+    Members,
     Program,
     Wavefront,
     kernels_in,
@@ -61,10 +65,9 @@ def emit(program: Program, options: Options, profiling: bool = False) -> Unit:
         fields += f"i64 {name}_calls", f"i64 {name}_time"
     cells = control.declare_state(out, [*fields, *map(control.declaration, main.kept)])
     queued = kernels_in(main.fronts)
-    for kernel in kernels_in(program.body):
-        kernels.KernelPrinter(out, kernel, options).print(program.passes[kernel], profiling)
-        if kernel in queued:
-            kernels.print_task(out, kernel, program.passes[kernel], profiling)
+    _print_kernels(out, program, options, profiling)
+    for kernel in queued:
+        kernels.print_task(out, kernel, program.passes[kernel], profiling)
     with out.block("void lt_run(State *state, lt_member *member)"):
         main.body()
 
@@ -79,6 +82,57 @@ def emit(program: Program, options: Options, profiling: bool = False) -> Unit:
     return Unit(source, cells, main.scratch_bytes, main.products)
 
 
+def _print_kernels(out: Source, program: Program, options: Options, profiling: bool) -> None:
+    for kernel in kernels_in(program.body):
+        name = program.passes[kernel]
+        chunk: Callable[[], None] | None = None
+        if isinstance(kernel, Members):
+            if isinstance(kernel.code, Program):
+                _print_nested(out, replace(kernel.code, prefix=f"{name}_"), options)
+                chunk = functools.partial(_print_worker, out, kernel, kernel.code, name)
+            else:
+                printer = lanes.LanePrinter(out, kernel, name)
+                printer.print_runs()
+                chunk = printer.print_worker
+        kernels.KernelPrinter(out, kernel, options).print(name, profiling, chunk)
+
+
+def _print_nested(out: Source, program: Program, options: Options) -> None:
+    fields = [*map(control.declaration, members.Nested(program).fields), "char *scratch"]
+    control.declare_state(out, fields, program.prefix)
+    _print_kernels(out, program, options, profiling=False)
+    with out.block(
+        f"static void {program.prefix}run({program.prefix}State *state, lt_member *member)"
+    ):
+        _Main(out, program, profiling=False).body()
+    out.line()
+
+
+def _print_worker(out: Source, kernel: Members, program: Program, name: str) -> None:
+    nested = members.Nested(program)
+    with nested.each_member(out, kernel, name):
+        with out.block("if (is_new)"):
+            nested.start(out, kernel)
+            out.line(f"own->scratch = memory + {nested.nbytes};")
+        out.line("own->fuel = fuel;")
+        out.line(f"{name}_run(own, &(lt_member){{0, 1}});")
+        with out.block("if (!own->resume)"):
+            nested.hand_in(out, kernel, "0", "1")
+    out.line("*(i64 *)memory = number;")
+    out.line(f"{kernel.reports.slot.name}[chunk] = {members.report('status', 'budget - fuel')};")
+
+
+def _scratch_bytes(program: Program) -> int:
+    sizes = (scalar.scratch_offsets(kernel, ALIGNMENT)[1] for kernel in kernels_in(program.body))
+    return max(sizes, default=0)
+
+
+def worker_bytes(code: Block | Program) -> int:
+    if isinstance(code, Program):
+        return members.Nested(code).nbytes + _scratch_bytes(code)
+    return lanes.state_bytes(code)
+
+
 class _Main(control.Resumable):
     leader = "!member->rank"
     barrier_work = 200
@@ -90,8 +144,7 @@ class _Main(control.Resumable):
         self._front: Wavefront | None = None
         self.fronts = [each for each in walk(program.body) if isinstance(each, Wavefront)]
         every = kernels_in(program.body)
-        sizes = (scalar.scratch_offsets(kernel, ALIGNMENT)[1] for kernel in every)
-        self.scratch_bytes = max(sizes, default=0)
+        self.scratch_bytes = _scratch_bytes(program)
         # A small kernel between two large ones must not undo their turn.
         largest = max(map(traffic.pass_bytes, every), default=0)
         self._turning_bytes = max(TURNING_BYTES, largest // 8)

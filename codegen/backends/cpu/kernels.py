@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,20 +13,17 @@ from codegen.backends.cpu import loop_order
 from codegen.backends.cpu.across import AcrossVectors
 from codegen.backends.cpu.along import AlongVectors
 from codegen.backends.cpu.nest import Nest, identity
-from codegen.backends.cpu.printer import CpuPrinter, math_name
+from codegen.backends.cpu.printer import CpuPrinter, is_far, math_name
 from codegen.emit import control, ordered, outline
 from codegen.emit.scalar import memory_type, scratch_offsets, value_type
 from codegen.emit.text import Source
-from codegen.graph.node import BOOL, toposort
+from codegen.graph.node import toposort
 from codegen.options import Options
 from codegen.schedule import expr as ex
 from codegen.schedule import index as ix
 from codegen.schedule.buffer import Buffer
-from codegen.schedule.expr import Expr
 from codegen.schedule.memory import ALIGNMENT
 from codegen.schedule.program import Kernel, Ordered, Sweep, Write
-
-NEAR_LIMITS = {4: 2.0**20, 8: 2.0**40}  # by item size, as in elementary.h
 
 
 class Parameter(NamedTuple):
@@ -64,11 +62,11 @@ class KernelPrinter:
         self._vectorise = options.enabled("vectorise")
         self._printer = CpuPrinter(out, math_name, kernel)
 
-    def print(self, name: str, profiling: bool) -> None:
+    def print(self, name: str, profiling: bool, chunk: Callable[[], None] | None = None) -> None:
         out, kernel = self._out, self._kernel
         declared = ", ".join(f"{each.type} {each.name}" for each in parameters(kernel, profiling))
-        for sweep in kernel.sweeps:
-            out.line(f"// {outline.sweep_summary(sweep)}")
+        for text in outline.details(kernel):
+            out.line(f"// {text}")
         out.line("__attribute__((noinline))")
         with out.block(f"static void {name}({declared}, i64 first, i64 last)"):
             if profiling:
@@ -77,7 +75,7 @@ class KernelPrinter:
                 kind = memory_type(buffer.dtype)
                 out.line(f"{kind} *restrict {buffer.name} = ({kind} *)(scratch + {offset});")
             with out.block("for (i64 chunk = first; chunk < last; chunk++)"):
-                self._chunk()
+                (chunk or self._chunk)()
             if profiling:
                 out.line(f"if (!member->rank) state->{name}_time += member->clock() - began;")
         out.line()
@@ -111,7 +109,7 @@ class KernelPrinter:
             self._loops(sweep)
             return
         far = Buffer(-1, (), np.dtype("i4"))
-        tests = (ex.apply("cast", far.dtype, _is_far(angle)) for angle in angles)
+        tests = (ex.apply("cast", far.dtype, is_far(angle)) for angle in angles)
         found = functools.reduce(functools.partial(ex.apply, "bitwise_or", far.dtype), tests)
         everywhere = frozenset(range(len(sweep.box)))
         search = Sweep(sweep.box, (Write(far, (), found, "maximum"),), everywhere)
@@ -131,8 +129,3 @@ class KernelPrinter:
                 AcrossVectors(nest).print()
             else:
                 AlongVectors(nest).print(split=self._vectorise)
-
-
-def _is_far(angle: Expr) -> Expr:
-    limit = ex.constant(NEAR_LIMITS[angle.dtype.itemsize], angle.dtype)
-    return ex.apply("greater", BOOL, ex.apply("absolute", angle.dtype, angle), limit)

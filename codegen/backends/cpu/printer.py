@@ -7,10 +7,13 @@ only if it is contiguous. Any other stays inside its buffer by clamping; its val
 
 from codegen.emit.scalar import Printer, value_type
 from codegen.emit.text import header
-from codegen.graph.node import DType
+from codegen.graph.elementwise import ELEMENTWISE, SLOW
+from codegen.graph.node import BOOL, DType
 from codegen.schedule import expr as ex
 from codegen.schedule import index as ix
 from codegen.schedule.expr import Expr
+
+NEAR_LIMITS = {4: 2.0**20, 8: 2.0**40}  # by item size, as in elementary.h
 
 
 def math_name(name: str, dtype: DType, near: bool = False) -> str:
@@ -22,13 +25,31 @@ def math_name(name: str, dtype: DType, near: bool = False) -> str:
     return f"__builtin_{name}{'f' if dtype.itemsize == 4 else ''}"
 
 
+def is_far(angle: Expr) -> Expr:
+    limit = ex.constant(NEAR_LIMITS[angle.dtype.itemsize], angle.dtype)
+    return ex.apply("greater", BOOL, ex.apply("absolute", angle.dtype, angle), limit)
+
+
+def is_vectorised(expr: Expr) -> bool:
+    """In a loop whose scalar variables differ from lane to lane."""
+    if expr.op not in ELEMENTWISE or expr.op == "cast":
+        return expr.op == "cast" or not expr.inputs
+    dtype = expr.inputs[-1].dtype
+    text = ELEMENTWISE[expr.op].c_text(dtype)
+    if "@" not in text:
+        return "lt_" not in text or expr.op.endswith("shift")
+    is_instruction = ELEMENTWISE[expr.op].cost <= SLOW
+    return is_instruction or math_name(text[1:].partition("(")[0], dtype).startswith("lt_")
+
+
 class CpuPrinter(Printer):
+    is_in_lanes = False  # so that even what depends on no axis is vector code
     lane_axis: int | None = None  # of the vector loop that is open
 
     def text(self, expr: Expr) -> str:
         if expr.op == "load" and any(ex.guards(expr)):
             return self._guarded_load(expr)
-        if expr.op != "where" or not expr.axes:
+        if expr.op != "where" or not (expr.axes or self.is_in_lanes):
             return super().text(expr)
         condition, yes, no = (self.names[each] for each in expr.inputs)
         kind = value_type(expr.dtype)

@@ -5,13 +5,15 @@ import math
 from dataclasses import replace
 
 from codegen.backends.cpu import machine
+from codegen.backends.cpu.emit import worker_bytes
+from codegen.backends.cpu.lanes import LANES
 from codegen.backends.cpu.loop_order import product_axis
 from codegen.graph.primitives import Gemm
 from codegen.options import Options
 from codegen.schedule import traffic
 from codegen.schedule.buffer import Buffers
 from codegen.schedule.program import Block, Call, Kernel, Partition, Sweep
-from codegen.schedule.target import Target
+from codegen.schedule.target import Crew, Target
 
 # In vector instructions for each member: enough to hide a barrier, and to be worth waking for.
 WORK_PER_BARRIER = 5_000
@@ -98,6 +100,8 @@ def target(options: Options) -> Target:
         library_product=8192,
         thin_product=64,
         cached_bytes=own // 4,
+        member_bytes=own // 2,
+        crew=Crew(LANES, limit, 4_000_000, worker_bytes),
         choose_team=functools.partial(_team, limit=limit),
         partition=functools.partial(_partition, is_stress=options.stress),
         caches=(own * 3 // 4, max(own, machine.shared_cache_bytes() // (2 * max(limit, 2)))),

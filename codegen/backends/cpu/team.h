@@ -121,3 +121,18 @@ LT_INLINE bool lt_advance(lt_cursor *at) {
     at->high = at->first;
     return at->first < at->last;
 }
+
+// How many lanes of a mask are set.
+LT_INLINE i32 lt_count_i32(const i32 *mask, i32 lanes) {
+    i32 count = 0;
+#pragma omp simd reduction(+ : count)
+    for (i32 lane = 0; lane < lanes; lane++) count += mask[lane];
+    return count;
+}
+
+LT_INLINE i32 lt_count_i64(const i64 *mask, i32 lanes) {
+    i64 count = 0;
+#pragma omp simd reduction(+ : count)
+    for (i32 lane = 0; lane < lanes; lane++) count += mask[lane];
+    return count;
+}

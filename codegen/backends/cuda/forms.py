@@ -18,7 +18,7 @@ from codegen.backends.cuda.target import THREADS
 from codegen.emit.control import RESUME
 from codegen.options import Options
 from codegen.schedule import traffic
-from codegen.schedule.program import Call, Kernel, Loop, Program, walk
+from codegen.schedule.program import Call, Kernel, Loop, Members, Program, walk
 
 # The bytes that an average kernel moves. One multiprocessor gets through the first in the time of
 # a grid barrier, about 1.2 us. At the second a kernel outlasts a graph node's launch several times.
@@ -58,6 +58,8 @@ def choose(program: Program, properties: Properties, forced: str | None) -> Choi
         return Choice(forced, "LAZYTENSOR_CUDA_LOOP says so")
     if _mean_bytes(program) > ONE_BLOCK_BYTES and not properties.cooperative:
         return Choice("graph", "the device has no cooperative launch")
+    if any(isinstance(each, Members) for each in program.passes):
+        return Choice("persistent", "its members need no launches between their steps")
     if is_small:
         return Choice("persistent", "its kernels are so short that launching them would dominate")
     return Choice("graph", "its kernels are long enough to gain from launches of their own")

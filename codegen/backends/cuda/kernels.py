@@ -19,7 +19,7 @@ from codegen.schedule import index as ix
 from codegen.schedule.buffer import Buffer
 from codegen.schedule.expr import Expr
 from codegen.schedule.index import Index
-from codegen.schedule.program import Kernel, Sweep, Write
+from codegen.schedule.program import Kernel, Members, Sweep, Write, kernels_in
 
 LOADS_IN_FLIGHT = 8
 MAX_HELD = 32  # accumulators that a thread keeps in registers from block to block
@@ -44,10 +44,12 @@ def fold_call(
 
 def call(kernel: Kernel, name: str) -> str:
     arguments = [buffer.name for buffer, _ in control.parameters(kernel)]
-    return f"{name}({', '.join(arguments + ['scratch'] * bool(kernel.scratch))});"
+    return f"{name}({', '.join(arguments + ['scratch'] * bool(scratch_bytes(kernel)))});"
 
 
 def scratch_bytes(kernel: Kernel) -> int:
+    if isinstance(kernel, Members):
+        return max(map(scratch_bytes, kernels_in(kernel.statements)), default=0)
     return scratch_offsets(kernel, ALIGNMENT)[1]
 
 
@@ -62,31 +64,34 @@ def assume_global(out: Source, buffers: Iterable[Buffer]) -> None:
             out.line(f"__builtin_assume(__isGlobal({buffer.name}));")
 
 
-def print_kernel(out: Source, kernel: Kernel, name: str, vectorise: bool) -> None:
+@contextlib.contextmanager
+def function(out: Source, kernel: Kernel, name: str) -> Iterator[None]:
     parameters = dict(control.parameters(kernel))
     # No `__restrict__`: within a persistent kernel, these arrays do change.
     declared = [
         "const " * (bool(buffer.shape) and not is_written) + control.declaration(buffer)
         for buffer, is_written in parameters.items()
     ]
-    declared += ["char *scratch"] * bool(kernel.scratch)
-    for sweep in kernel.sweeps:
-        out.line(f"// {outline.sweep_summary(sweep)}")
+    declared += ["char *scratch"] * bool(scratch_bytes(kernel))
+    for text in outline.details(kernel):
+        out.line(f"// {text}")
     with out.block(f"LT_INLINE void {name}({', '.join(declared)})"):
         assume_global(out, parameters)
         for buffer, offset in scratch_offsets(kernel, ALIGNMENT)[0].items():
             pointer = f"({memory_type(buffer.dtype)} *)(scratch + {offset})"
             out.line(f"{control.declaration(buffer)} = {pointer};")
         out.line("const i32 thread = threadIdx.x;")
-        _print_chunks(out, kernel, vectorise)
+        yield
     out.line()
 
 
-def _print_chunks(out: Source, kernel: Kernel, vectorise: bool) -> None:
+def print_chunks(out: Source, kernel: Kernel, vectorise: bool, is_alone: bool) -> None:
+    """A block that `is_alone` takes them all."""
+    rank, team = ("0", "1") if is_alone else ("blockIdx.x", "gridDim.x")
     printer = Printer(out, math_name, kernel)
     if kernel.ordered:
-        span = f"i0 = (i64)blockIdx.x * {THREADS} + thread; i0 < {kernel.rows}"
-        with printer.block(f"for (i64 {span}; i0 += (i64)gridDim.x * {THREADS})"):
+        span = f"i0 = (i64){rank} * {THREADS} + thread; i0 < {kernel.rows}"
+        with printer.block(f"for (i64 {span}; i0 += (i64){team} * {THREADS})"):
             ordered.print_row(printer, kernel.ordered)
         return
     sweeps = [_SweepPrinter(printer, kernel, sweep, vectorise) for sweep in kernel.sweeps]
@@ -108,7 +113,7 @@ def _print_chunks(out: Source, kernel: Kernel, vectorise: bool) -> None:
         if whole < blocks:  # the last block is short, and alone pays for bounds checks
             block(ix.fixed(whole), "else" * bool(whole))
 
-    with out.block(f"for ({kind} chunk = blockIdx.x; chunk < {kernel.chunks}; chunk += gridDim.x)"):
+    with out.block(f"for ({kind} chunk = {rank}; chunk < {kernel.chunks}; chunk += {team})"):
         for sweep in sweeps:
             sweep.begin_chunk()
         if per_chunk == 1:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from codegen.backends.cuda import kernels, unit
+from codegen.backends.cuda import kernels, members, unit
 from codegen.backends.cuda.steps import Launch, Scalar, Step, all_steps
 from codegen.emit import control
 from codegen.emit.scalar import Printer
@@ -30,7 +30,7 @@ def emit(program: Program, steps: Sequence[Step], options: Options) -> tuple[str
     kept = _kept_scalars(launches)
     fields = [*map(control.declaration, program.slots), "i64 skip", "i64 remaining"]
     cells = control.declare_state(out, [*fields, *map(control.declaration, kept)])
-    unit.print_kernels(out, program, options)
+    members.print_kernels(out, program, options)
     printer = _LaunchPrinter(out, program, kernels.math_name)
     for launch in launches:
         printer.launch(launch, kept)

@@ -1,10 +1,10 @@
 """Prints a whole Program as one kernel, whose blocks meet at barriers of our own."""
 
-from codegen.backends.cuda import kernels, unit
+from codegen.backends.cuda import kernels, members, unit
 from codegen.emit import control
 from codegen.emit.text import Source
 from codegen.options import Options
-from codegen.schedule.program import Barrier, Call, Kernel, Program, Wavefront
+from codegen.schedule.program import Program
 
 NAME = "lt_run"
 
@@ -12,27 +12,11 @@ NAME = "lt_run"
 def emit(program: Program, options: Options) -> tuple[str, int]:
     """The source of `lt_run(State *, i64 fuel)`, and the cells of its state."""
     out = Source()
-    main = _Main(out, program, kernels.math_name)
+    main = unit.WholeProgram(out, program, kernels.math_name)
     fields = [*map(control.declaration, (*program.slots, *main.kept)), "u32 arrivals"]
     cells = control.declare_state(out, fields)
-    unit.print_kernels(out, program, options)
+    members.print_kernels(out, program, options)
     with out.block(f"{unit.ENTRY} {NAME}(State *state, i64 given_fuel)"):
         unit.declare_scratch(out, program.passes)
         main.body()
     return unit.finished(out), cells
-
-
-class _Main(unit.CudaStatements, control.Resumable):
-    barrier_work = 200
-    team_size = "gridDim.x"
-    fuel = "given_fuel"
-
-    def team_statement(self, statement: Kernel | Call | Barrier | Wavefront) -> None:
-        if isinstance(statement, Kernel):
-            self.out.line(kernels.call(statement, self.program.passes[statement]))
-        else:
-            assert isinstance(statement, Barrier), statement
-            self.leave()
-
-    def leave(self) -> None:
-        self.out.line("lt_barrier(&state->arrivals);")

@@ -20,6 +20,7 @@ from codegen.schedule.program import (
     Loop,
     Program,
     Rename,
+    Reserve,
     Statement,
     accesses,
     walk,
@@ -81,7 +82,7 @@ def cut(program: Program) -> tuple[Step, ...]:
                 yield from loop_pieces(statement, next(constructs))
             elif isinstance(statement, If):
                 yield from branch_pieces(statement, next(constructs))
-            elif not isinstance(statement, Rename):
+            elif not isinstance(statement, Rename | Reserve):
                 yield statement if isinstance(statement, Kernel | Call) else Scalar(statement)
 
     def loop_pieces(loop: Loop, number: int) -> Iterator[_Piece]:

@@ -9,12 +9,14 @@ import math
 from dataclasses import replace
 
 from codegen.backends.cuda.device import ALIGNMENT
+from codegen.emit.members import Nested
 from codegen.options import Options
 from codegen.schedule import expr as ex
 from codegen.schedule import index as ix
 from codegen.schedule.buffer import Buffer, Buffers
-from codegen.schedule.program import Kernel, Partition, Sweep, Write
-from codegen.schedule.target import Target
+from codegen.schedule.liveness import live_at_pauses
+from codegen.schedule.program import Block, Kernel, Partition, Program, Sweep, Write
+from codegen.schedule.target import Crew, Target
 
 THREADS = 256  # in a block
 WARP = 32
@@ -22,6 +24,8 @@ SHARED_BYTES = 32768  # for scratch; a block may have 48 KiB without asking
 ENOUGH_BLOCKS = 512  # to fill a large device
 MAX_PARTIALS = 1024  # each block of the next kernel folds them all
 ROWS_PER_PARTIAL = 16  # at least, so that partial columns stay a small part of the traffic
+MAX_WORKERS = 1024  # blocks that share an ensemble's members
+MEMBER_BYTES = 1 << 16  # of an array, above which one block is too few for it
 LIBRARY_PRODUCT = 1 << 20  # below this, staying in one kernel or graph is worth more than cuBLAS
 
 
@@ -130,6 +134,12 @@ def _partition(kernel: Kernel, _: int, buffers: Buffers, max_partials: int) -> K
     return replace(kernel, partition=Partition(block * per_chunk, block))
 
 
+def _worker_bytes(code: Block | Program) -> int:
+    if isinstance(code, Program):
+        return Nested(code).nbytes
+    return 8 * THREADS * (2 + max(map(len, live_at_pauses(code).values()), default=0))
+
+
 def target(options: Options, has_library: bool = True) -> Target:
     return Target(
         enough_rows=8 if options.stress else ENOUGH_BLOCKS // 2,
@@ -137,6 +147,8 @@ def target(options: Options, has_library: bool = True) -> Target:
         scratch_bytes=SHARED_BYTES,
         library_product=(512 if options.stress else LIBRARY_PRODUCT) if has_library else 2**63,
         longest_run=8 if options.stress else THREADS,
+        member_bytes=MEMBER_BYTES,
+        crew=Crew(THREADS, MAX_WORKERS, 4_000_000, _worker_bytes),
         choose_team=lambda _: ENOUGH_BLOCKS,
         partition=functools.partial(_partition, max_partials=5 if options.stress else MAX_PARTIALS),
     )

@@ -10,8 +10,7 @@ from codegen.emit import control, scalar
 from codegen.emit.scalar import Printer, literal, value_type
 from codegen.emit.text import Source, header
 from codegen.graph import primitives as prim
-from codegen.options import Options
-from codegen.schedule.program import Combine, Kernel, Program, Statement, accesses
+from codegen.schedule.program import Barrier, Call, Combine, Kernel, Statement, Wavefront, accesses
 
 PRELUDE = f"""{scalar.TYPES}#define LT_THREADS {THREADS}
 #define LT_INLINE static __device__ __forceinline__
@@ -23,12 +22,6 @@ PRELUDE = f"""{scalar.TYPES}#define LT_THREADS {THREADS}
 """
 # Given no number of blocks, ptxas spills to reach an occupancy of its own choosing.
 ENTRY = f'extern "C" __global__ void __launch_bounds__({THREADS}, 1)'
-
-
-def print_kernels(out: Source, program: Program, options: Options) -> None:
-    for kernel, name in program.passes.items():
-        if isinstance(kernel, Kernel):
-            kernels.print_kernel(out, kernel, name, options.enabled("vectorise"))
 
 
 def declare_scratch(out: Source, users: Iterable[object]) -> None:
@@ -65,3 +58,21 @@ class CudaStatements(control.Statements):
             out.line(f"{value_type(dtype)} total = {start};")
             out.line(f"for (i32 k = threadIdx.x; k < {count}; k += LT_THREADS) total = {step};")
             out.line(f"{result.name} = {folded};")
+
+
+class WholeProgram(CudaStatements, control.Resumable):
+    """For a grid, whose blocks meet at barriers of our own."""
+
+    barrier_work = 200
+    team_size = "gridDim.x"
+    fuel = "given_fuel"
+
+    def team_statement(self, statement: Kernel | Call | Barrier | Wavefront) -> None:
+        if isinstance(statement, Kernel):
+            self.out.line(kernels.call(statement, self.program.passes[statement]))
+        else:
+            assert isinstance(statement, Barrier), statement
+            self.leave()
+
+    def leave(self) -> None:
+        self.out.line("lt_barrier(&state->arrivals);")

@@ -9,9 +9,10 @@ from codegen.graph.optimise.complex_pairs import split_complex
 from codegen.graph.optimise.control import carry_predicates, prune_results, thread_checks
 from codegen.graph.optimise.expand import expand
 from codegen.graph.optimise.hoist import place_invariants
+from codegen.graph.optimise.members import resolve_maps
 from codegen.graph.optimise.sequential import arrange
 from codegen.graph.optimise.simplify import simplify
-from codegen.graph.resolve import as_array_code
+from codegen.graph.resolve import without_derivative_rules
 from codegen.options import Options
 
 
@@ -21,6 +22,7 @@ class Thresholds:
 
     library_product: int  # multiplications from which BLAS beats generated code
     thin_product: int = 0  # but not if one side of the result is at most this long
+    member_bytes: int = 0  # of the largest array that a member of a map may compute by itself
     longest_run: int | None = None  # of steps in order for one thread, where threads are many
 
 
@@ -29,7 +31,9 @@ def optimise(graph: Graph, options: Options, machine: Thresholds) -> Graph:
 
     A complex parameter or result of shape S becomes a real one of shape (*S, 2).
     """
-    graph = arrange(as_array_code(graph), machine.longest_run)
+    graph = without_derivative_rules(graph)
+    graph = resolve_maps(graph, machine.member_bytes * options.enabled("members"))
+    graph = arrange(graph, machine.longest_run)
     graph = thread_checks(carry_predicates(graph))
     if options.enabled("simplify"):
         graph = prune_results(simplify(graph))

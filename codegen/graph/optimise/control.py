@@ -42,7 +42,7 @@ def carry_predicates(graph: Graph) -> Graph:
 
 def _has_checks(node: Node) -> bool:
     inner = (each for body in node.bodies for each in nested_nodes(body.outputs))
-    return any(each.op in ("check", "effect") for each in inner)
+    return any(each.op in prim.ORDERED for each in inner)
 
 
 def thread_checks(graph: Graph) -> Graph:
@@ -63,7 +63,7 @@ def _threaded(graph: Graph, arguments: Sequence[Node], token: Node) -> tuple[Nod
         if node.op == "check":
             token = prim.check(token, inputs[1], *node.attrs)
             return inputs[0]
-        if node.op == "effect":
+        if node.op in prim.ORDERED:
             token = prim.results(node.with_inputs([token, *inputs[1:]]))[0]
             return token.inputs[0]
         if not _has_checks(node):

@@ -22,7 +22,7 @@ def expand(graph: Graph, library_product: int, thin_product: int) -> Graph:
         node = map_bodies(node, inputs, lambda body: expand(body, library_product, thin_product))
         if node.has_results or node.op in ("result", "param"):
             return node
-        if not node.size or node.op == "empty":
+        if not node.size:
             return prim.full(node.shape, 0, node.dtype)
         if node.op == "dot":
             return _product(node, library_product, thin_product)

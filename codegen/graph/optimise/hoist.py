@@ -88,16 +88,14 @@ def _pinned(
     for node in toposort(roots, given.__contains__):
         if node in given or node.op == "const":
             continue
-        must_stay = not may_hoist or node.op in ("check", "effect") or _may_not_return(node)
+        must_stay = not may_hoist or node.op in prim.ORDERED or _may_not_return(node)
         if must_stay or not pinned.isdisjoint(node.inputs):
             pinned.add(node)
     return pinned
 
 
 def _may_not_return(node: Node) -> bool:
-    if node.op == "members":
-        return True
     if node.op == "loop" and (node.attrs[1] or node.inputs[0].op != "const"):
         return True
     inner = (each for body in node.bodies for each in body.nodes())
-    return any(each.op in ("check", "effect") or _may_not_return(each) for each in inner)
+    return any(each.op in prim.ORDERED or _may_not_return(each) for each in inner)

@@ -10,10 +10,11 @@ from codegen.graph import scans
 from codegen.graph.node import INDEX, Graph, Node, Type
 from codegen.graph.optimise.reals import Real, apply, where
 from codegen.graph.resolve import replaced
-from codegen.graph.routine import Sort
+from codegen.graph.routine import Routine, Sort
 
 BLOCK = 32  # elements of a long running fold that one thread takes
 ENOUGH_THREADS = 1 << 14
+SHORT_SORT = 16  # elements, for which comparing all pairs beats a call
 WIDE_ROW = 64  # elements that fill a few vectors
 
 
@@ -22,7 +23,7 @@ def arrange(graph: Graph, longest_run: int | None) -> Graph:
 
     def replacement(node: Node) -> Sequence[Node] | None:
         if node.op == "call":
-            return node.attrs[0].routine.inline(node.inputs, must=False)  # type: ignore[no-any-return]
+            return inlined(node, must=False)
         if node.op == "cumulate":
             return [_cumulate(node.inputs[0], *node.attrs, longest_run=longest_run)]
         if node.op == "scatter" and longest_run and not node.attrs[2]:
@@ -32,6 +33,33 @@ def arrange(graph: Graph, longest_run: int | None) -> Graph:
         return None
 
     return replaced(graph, replacement)
+
+
+def inlined(node: Node, must: bool) -> Sequence[Node] | None:
+    if node.op != "call":
+        return None
+    routine: Routine = node.attrs[0].routine
+    if isinstance(routine, Sort) and 0 < node.shape[-1] <= SHORT_SORT * (1 + 7 * must):
+        return [_sorted_by_counting(node.inputs[0], routine.gives_order)]
+    return routine.inline(node.inputs, must)
+
+
+def _sorted_by_counting(x: Node, gives_order: bool) -> Node:
+    """An element's place is the number of those that come before it."""
+    last, box = len(x.shape), (*x.shape, x.shape[-1])
+
+    def along(values: Node, axis: int) -> Real:
+        shape = tuple(1 if k == 2 * last - 1 - axis else n for k, n in enumerate(box))
+        return Real(prim.broadcast(prim.reshape(values, shape), box))
+
+    own, other = along(x, last - 1), along(x, last)
+    row, column = (Real(prim.positions(box, axis)) for axis in (last - 1, last))
+    is_less = (other < own) | (apply("isnan", own) & ~apply("isnan", other))
+    is_more = (other > own) | (apply("isnan", other) & ~apply("isnan", own))
+    places = prim.reduce("add", (is_less | (~is_more & (column < row))).astype(INDEX).node, [last])
+    order = prim.reduce("add", where(along(places, last).equals(row), column, 0).node, [last])
+    leading = (prim.positions(x.shape, axis) for axis in range(last - 1))
+    return order if gives_order else prim.gather(x, range(last), [*leading, order])
 
 
 def _cumulate(x: Node, op: str, axis: int, *, longest_run: int | None) -> Node:

@@ -14,14 +14,14 @@ def simplify(graph: Graph) -> Graph:
     def rule(node: Node, inputs: list[Any]) -> Any:
         if node.op == "result" and isinstance(inputs[0], tuple):
             return inputs[0][node.attrs[0]]
-        node = map_bodies(node, inputs, simplify)
-        return _RULES.get(node.op, _unchanged)(node)
+        return simplified(map_bodies(node, inputs, simplify))
 
     return Graph(graph.params, rewrite(graph.outputs, rule))
 
 
-def _unchanged(node: Node) -> Node:
-    return node
+def simplified(node: Node) -> Node:
+    """By its own rule alone. A loop or a branch may become a tuple of its results."""
+    return _RULES[node.op](node) if node.op in _RULES else node
 
 
 def _uniform(node: Node) -> Node | None:
@@ -67,6 +67,8 @@ def _elementwise(node: Node) -> Node:
         return _folded(node)
     if node.op == "where" and (condition := uniform_value(first)) is not None:
         return node.inputs[1 if condition else 2]
+    if node.op == "where" and node.inputs[1] is last:
+        return last
     neutral = {"add": -0.0, "subtract": 0.0, "multiply": 1, "divide": 1}.get(node.op)
     if neutral is not None and _is(last, neutral):
         return first

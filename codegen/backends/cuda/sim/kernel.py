@@ -30,6 +30,7 @@ _PROGRAM_FLAGS = (
     "-ffp-contract=off",
     "-fno-math-errno",
     "-fno-strict-aliasing",
+    "-fno-delete-null-pointer-checks",  # as for the CPU
     # The compiler would keep what a restricted pointer reads across another thread's writes.
     "-D__restrict__=",
     "-fsanitize=alignment,bounds,signed-integer-overflow,integer-divide-by-zero,shift-exponent",

@@ -1,0 +1,117 @@
+"""Chooses for each `map` between array code with masks and a program of its own for each member.
+
+A member that runs by itself takes only its own steps, and keeps its state in registers or cache.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from codegen.graph import primitives as prim
+from codegen.graph.dependence import Dependence
+from codegen.graph.elementwise import ELEMENTWISE
+from codegen.graph.masking import dissolve
+from codegen.graph.node import BOOL, Graph, Node, map_bodies, nested_nodes, rewrite, toposort
+from codegen.graph.optimise.scalars import MAX_CELLS, MAX_OPERATIONS
+from codegen.graph.optimise.sequential import inlined
+from codegen.graph.resolve import as_array_code, replaced
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    """What a `members` node runs. Passes do not look inside, as it is compiled apart."""
+
+    body: Graph
+    mapped: tuple[bool, ...]
+    count: int
+
+
+def resolve_maps(graph: Graph, member_bytes: int) -> Graph:
+    """`member_bytes` is the largest array that a member may compute by itself."""
+    used: dict[Node, list[int]] = defaultdict(list)
+    for node in graph.nodes():
+        if node.op == "result":
+            used[node.inputs[0]].append(node.attrs[0])
+
+    def rule(node: Node, inputs: list[Any]) -> Any:
+        if node.op == "result" and not isinstance(inputs[0], Node):
+            return inputs[0][node.attrs[0]]
+        if node.op != "map":
+            return map_bodies(node, inputs, lambda body: resolve_maps(body, member_bytes))
+        body, mapped, count = node.attrs
+        body = Graph(body.params, tuple(body.outputs[k] for k in used[node]))
+        results = _resolved(Ensemble(body, mapped, count), inputs, member_bytes)
+        return dict(zip(used[node], results, strict=True))
+
+    return Graph(graph.params, rewrite(graph.outputs, rule))
+
+
+def _resolved(whole: Ensemble, operands: Sequence[Node], member_bytes: int) -> Sequence[Node]:
+    # Members of members are taken as one stack, unless the outer ones have a loop of their own.
+    if member_bytes and any(node.op in ("loop", "cond") for node in whole.body.nodes()):
+        body = replaced(as_array_code(whole.body), lambda node: inlined(node, must=True))
+        before, core, after = _split(body)
+        flags = Dependence().outputs(before, whole.mapped)
+        if _runs_alone(core, flags, member_bytes):
+            given = dissolve(before, operands, whole.mapped, whole.count, flags)
+            types = (x.type._replace(shape=(whole.count, *x.shape)) for x in core.outputs)
+            token, attrs = prim.constant(True, BOOL), (Ensemble(core, flags, whole.count),)
+            results = prim.results(Node("members", [token, *given], attrs, (token.type, *types)))
+            mapped = [*whole.mapped, *[True] * len(core.outputs)]
+            return dissolve(after, [*operands, *results[1:]], mapped, whole.count)
+    params = prim.fresh(operands)
+    masked = Graph.closing(params, dissolve(whole.body, params, whole.mapped, whole.count))
+    return resolve_maps(masked, member_bytes)(operands)
+
+
+def _split(body: Graph) -> tuple[Graph, Graph, Graph]:
+    """Large arrays that are made before the first loop or after the last are array code's work.
+
+    The core takes the outputs of the first graph, and the last takes the body's and the core's.
+    """
+    order = body.nodes()
+    loops = [node for node in order if node.bodies]
+    late, early = set(loops), set(toposort(loops))
+    after: set[Node] = set()
+    for node in order:
+        if not late.isdisjoint(node.inputs):
+            late.add(node)
+        is_large = node.op != "result" and any(
+            x.size > MAX_CELLS // 16 for x in (node, *node.inputs)
+        )
+        if node not in early and (is_large or not after.isdisjoint(node.inputs)):
+            after.add(node)
+
+    def leaves_core(node: Node) -> bool:
+        return node in late and node not in after
+
+    def enters_core(node: Node) -> bool:
+        is_filled = prim.viewed(node).size == 1 or node.op == "empty"
+        return node.op == "param" or (node not in late and node.size > MAX_CELLS and not is_filled)
+
+    results = list(filter(leaves_core, toposort(body.outputs, leaves_core)))
+    operands = list(filter(enters_core, toposort(results, enters_core)))
+    last = Graph.closing([*body.params, *results], body.outputs)
+    return Graph(body.params, tuple(operands)), Graph.closing(operands, results), last
+
+
+def _computed_size(node: Node) -> int:
+    if node.op == "dot":
+        return max(node.size, *(x.size for x in node.inputs))
+    if node.op in ("reduce", "cumulate", "segments"):
+        return node.inputs[0].size
+    return node.size if node.op in ELEMENTWISE else 0
+
+
+def _runs_alone(core: Graph, mapped: Sequence[bool], member_bytes: int) -> bool:
+    nodes = list(nested_nodes(core.outputs))
+    if all(x.op != "loop" for x in nodes) or any(x.op in ("call", "effect") for x in nodes):
+        return False
+    if any(_computed_size(x) * x.dtype.itemsize > member_bytes for x in nodes):
+        return False
+    # Members that keep in step make one large matrix product of their many small ones.
+    is_small = sum(map(_computed_size, nodes)) <= MAX_OPERATIONS
+    return is_small or all(x.op != "dot" for x in nodes) or Dependence().anywhere(core, mapped)
