@@ -72,7 +72,7 @@ __all__ += _numpy_names.__all__
 
 __version__ = "0.1.0"
 
-_SUBMODULES = ("fft", "linalg", "linop", "loss", "ode", "prox", "random", "solvers")
+_SUBMODULES = ("fft", "linalg", "linop", "loss", "nn", "ode", "optim", "prox", "random", "solvers")
 
 
 def __getattr__(name: str) -> _typing.Any:

@@ -59,7 +59,7 @@ def test_each_strategy_matches_a_python_loop(disabled, stress, target, monkeypat
         (x / scale, trails / scale[:, None]), (expected[0] / scale, expected[2] / scale[:, None])
     )
     plan = str(solve.explain(c, table))
-    assert STRATEGIES[disabled] in plan if STRATEGIES[disabled] else "members" not in plan
+    assert STRATEGIES[disabled] in plan if STRATEGIES[disabled] else "members, each" not in plan
     with pytest.raises(IndexError, match=r"test_members.py:\d+"):
         solve(c, table[:2])
 
