@@ -1,7 +1,44 @@
 """Iterative solvers, each compiled whole, and the driver that they share."""
 
+from lazytensor.solvers._admm import admm
+from lazytensor.solvers._cg import cg
+from lazytensor.solvers._cgls import cgls
+from lazytensor.solvers._coordinate_descent import coordinate_descent
+from lazytensor.solvers._douglas_rachford import douglas_rachford
 from lazytensor.solvers._driver import explain
+from lazytensor.solvers._fista import fista
+from lazytensor.solvers._forward_backward import forward_backward
+from lazytensor.solvers._generalized_forward_backward import generalized_forward_backward
 from lazytensor.solvers._iterate import iterate
+from lazytensor.solvers._lbfgs import lbfgs
+from lazytensor.solvers._lsqr import lsqr
+from lazytensor.solvers._metrics import nrmse, psnr, ssim
+from lazytensor.solvers._minimize import minimize
+from lazytensor.solvers._pogm import pogm
+from lazytensor.solvers._power_iteration import power_iteration
+from lazytensor.solvers._primal_dual import primal_dual
 from lazytensor.solvers._result import ConvergenceWarning, Result
 
-__all__ = ["ConvergenceWarning", "Result", "explain", "iterate"]
+__all__ = [
+    "ConvergenceWarning",
+    "Result",
+    "admm",
+    "cg",
+    "cgls",
+    "coordinate_descent",
+    "douglas_rachford",
+    "explain",
+    "fista",
+    "forward_backward",
+    "generalized_forward_backward",
+    "iterate",
+    "lbfgs",
+    "lsqr",
+    "minimize",
+    "nrmse",
+    "pogm",
+    "power_iteration",
+    "primal_dual",
+    "psnr",
+    "ssim",
+]

@@ -1,0 +1,155 @@
+"""Convex sets, as terms that are 0 inside and infinite outside. Their proxes are projections."""
+
+import math
+import operator
+from dataclasses import field
+from typing import Any
+
+import numpy as np
+
+import lazytensor as lt
+from lazytensor._language.errors import public
+from lazytensor._language.tensor import Tensor
+from lazytensor._vectors import inner, norm, squared_norm
+from lazytensor.linop._arguments import held
+from lazytensor.linop._base import STATIC, nest
+from lazytensor.prox._parameters import fitted, require_real, required, single
+from lazytensor.prox._shrinkage import (
+    at_most,
+    indicator,
+    modulus,
+    share_within,
+    shrunk,
+    water_level,
+)
+from lazytensor.prox._term import Term
+
+
+@nest
+class _Constraint(Term):
+    def _has(self, trait: str) -> bool:
+        return trait in ("convex", "prox", "constraint")
+
+
+@nest
+class Box(_Constraint):
+    """lower <= x <= upper. Each bound is a number or an array, and may be infinite."""
+
+    lower: Any
+    upper: Any
+
+    @public
+    def __init__(self, lower: Any = -math.inf, upper: Any = math.inf) -> None:
+        lower = required(lower, "Box's lower bound", lambda x: x == x, "cannot be NaN")
+        upper = required(upper, "Box's upper bound", lambda x: x == x, "cannot be NaN")
+        if not isinstance(lower, Tensor) and not isinstance(upper, Tensor):
+            low, high = lt.to_host((lower, upper))
+            if np.any(low > high):
+                raise ValueError("Box is empty: its lower bound exceeds its upper bound.")
+        self._define(lower=lower, upper=upper)
+
+    def _has(self, trait: str) -> bool:
+        return trait == "elementwise" or super()._has(trait)
+
+    def _bounds(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        require_real(x, self)
+        return fitted(self.lower, x, "The lower bound"), fitted(self.upper, x, "The upper bound")
+
+    def _value(self, x: Tensor) -> Any:
+        lower, upper = self._bounds(x)
+        return indicator((lower <= x) & (x <= upper), x)
+
+    def _prox(self, v: Tensor, tau: Any) -> Any:
+        lower, upper = self._bounds(v)
+        return lt.minimum(lt.maximum(v, lower), upper)
+
+    def _conjugate_value(self, y: Tensor) -> Any:
+        lower, upper = self._bounds(y)
+        return lt.sum(y * lt.select([y > 0, y < 0], [upper, lower], 0))
+
+
+@nest
+class NonNegative(Box):
+    """x >= 0."""
+
+    def __init__(self) -> None:
+        super().__init__(0.0)
+
+
+@nest
+class L2Ball(_Constraint):
+    """|x - center| <= radius, in the Euclidean norm of the whole array."""
+
+    radius: Any
+    center: Any
+
+    @public
+    def __init__(self, radius: Any = 1.0, center: Any = 0.0) -> None:
+        self._define(radius=single(radius, "L2Ball's radius"), center=held(center, "The center"))
+
+    def _ball(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        center = lt.broadcast_to(fitted(self.center, x, "L2Ball's center"), x.shape)
+        return center, fitted(self.radius, x, "L2Ball's radius")
+
+    def _value(self, x: Tensor) -> Any:
+        center, radius = self._ball(x)
+        rounding = lt.finfo(x.dtype).eps * norm(center)
+        return indicator(at_most(norm(x - center), radius + rounding), x)
+
+    def _prox(self, v: Tensor, tau: Any) -> Any:
+        center, radius = self._ball(v)
+        share = share_within(squared_norm(v - center), radius)
+        return lt.where(share == 1, v, center + share * (v - center))
+
+    def _conjugate_value(self, y: Tensor) -> Any:
+        center, radius = self._ball(y)
+        return inner(center, y) + radius * norm(y)
+
+
+@nest
+class L1Ball(_Constraint):
+    """sum(|x|) <= radius."""
+
+    radius: Any
+
+    @public
+    def __init__(self, radius: Any = 1.0) -> None:
+        self._define(radius=single(radius, "L1Ball's radius"))
+
+    def _value(self, x: Tensor) -> Any:
+        return indicator(at_most(lt.sum(modulus(x)), fitted(self.radius, x, "radius")), x)
+
+    def _prox(self, v: Tensor, tau: Any) -> Any:
+        return shrunk(v, lt.maximum(water_level(modulus(v), fitted(self.radius, v, "radius")), 0))
+
+    def _conjugate_value(self, y: Tensor) -> Any:
+        return fitted(self.radius, y, "radius") * lt.max(modulus(y))
+
+
+@nest
+class Simplex(_Constraint):
+    """x >= 0, and x sums to `total`: as a whole, or along `axis`."""
+
+    total: Any
+    axis: int | None = field(metadata=STATIC)
+
+    @public
+    def __init__(self, total: Any = 1.0, axis: int | None = None) -> None:
+        axis = None if axis is None else operator.index(axis)
+        self._define(total=single(total, "Simplex's total"), axis=axis)
+
+    def _total(self, x: Tensor) -> Tensor:
+        require_real(x, self)
+        return fitted(self.total, x, "total")
+
+    def _value(self, x: Tensor) -> Any:
+        total, sums = self._total(x), lt.sum(x, axis=self.axis, keepdims=True)
+        return indicator((x >= 0) & at_most(sums, total) & at_most(total, sums), x)
+
+    def _prox(self, v: Tensor, tau: Any) -> Any:
+        total = self._total(v)
+        v = v - lt.max(v, axis=self.axis, keepdims=True)  # or a large offset would swamp the total
+        return lt.maximum(v - water_level(v, total, self.axis), 0)
+
+    def _conjugate_value(self, y: Tensor) -> Any:
+        return self._total(y) * lt.sum(lt.max(y, axis=self.axis))

@@ -1,0 +1,182 @@
+"""Norms and other penalties. A weight is a number or, unless it says otherwise, an array."""
+
+from dataclasses import field
+from typing import Any
+
+import lazytensor as lt
+from lazytensor._language.errors import public
+from lazytensor._language.promotion import as_axes, as_integers
+from lazytensor._language.tensor import Tensor
+from lazytensor._vectors import products, quotient, root
+from lazytensor.linop._base import STATIC, nest
+from lazytensor.prox._parameters import fitted, non_negative, single
+from lazytensor.prox._shrinkage import at_most, clipped, indicator, modulus, share_within, shrunk
+from lazytensor.prox._term import Term
+
+
+@nest
+class _Weighted(Term):
+    weight: Any
+
+    @public
+    def __init__(self, weight: Any = 1.0) -> None:
+        self._define(weight=non_negative(weight, f"{self!r}'s weight"))
+
+    def _weight(self, x: Tensor) -> Tensor:
+        return fitted(self.weight, x, f"{self!r}'s weight")
+
+
+@nest
+class L1(_Weighted):
+    """sum(weight |x|). Its prox is soft thresholding, of the modulus if x is complex."""
+
+    def _has(self, trait: str) -> bool:
+        return trait in ("convex", "prox", "elementwise")
+
+    def _value(self, x: Tensor) -> Any:
+        return lt.sum(self._weight(x) * modulus(x))
+
+    def _prox(self, v: Tensor, tau: Any) -> Any:
+        return shrunk(v, tau * self._weight(v))
+
+    def _conjugate_prox(self, v: Tensor, sigma: Any) -> Any:
+        return clipped(v, self._weight(v))
+
+    def _conjugate_value(self, y: Tensor) -> Any:
+        return indicator(at_most(modulus(y), self._weight(y)), y)
+
+    def _reweighted(self, x: Tensor, epsilon: Any) -> Term:
+        return L1(self._weight(x) / (1 + modulus(x) / fitted(epsilon, x, "epsilon")))
+
+
+@nest
+class L0(_Weighted):
+    """sum(weight (x != 0)), which is not convex. Its prox is hard thresholding.
+
+    That keeps the elements whose modulus exceeds sqrt(2 tau weight).
+    """
+
+    def _has(self, trait: str) -> bool:
+        return trait in ("prox", "elementwise")
+
+    def _value(self, x: Tensor) -> Any:
+        return lt.sum(self._weight(x) * (x != 0))
+
+    def _prox(self, v: Tensor, tau: Any) -> Any:
+        return lt.where(products(v, v) <= 2 * tau * self._weight(v), 0, v)
+
+
+@nest
+class Ridge(_Weighted):
+    """sum(weight |x|^2) / 2. It has a gradient as well as a prox."""
+
+    def _has(self, trait: str) -> bool:
+        return trait != "constraint"
+
+    def _value(self, x: Tensor) -> Any:
+        return lt.sum(self._weight(x) * products(x, x)) / 2
+
+    def _value_and_grad(self, x: Tensor) -> tuple[Any, Any]:
+        return self._value(x), self._hessian_product(x)
+
+    def _hessian_product(self, v: Tensor) -> Any:
+        return self._weight(v) * v
+
+    def _lipschitz(self) -> Any:
+        return lt.max(self.weight)
+
+    def _prox(self, v: Tensor, tau: Any) -> Any:
+        return v / (1 + tau * self._weight(v))
+
+    def _conjugate_value(self, y: Tensor) -> Any:
+        weight = self._weight(y)
+        return lt.sum(quotient(products(y, y), 2 * weight)) + indicator((weight > 0) | (y == 0), y)
+
+
+@nest
+class ElasticNet(Term):
+    """`L1(l1) + Ridge(l2)`, as one proximal term."""
+
+    l1: L1
+    ridge: Ridge
+
+    @public
+    def __init__(self, l1: Any, l2: Any) -> None:
+        l1, l2 = non_negative(l1, "ElasticNet's l1"), non_negative(l2, "ElasticNet's l2")
+        self._define(l1=L1(l1), ridge=Ridge(l2))
+
+    def _has(self, trait: str) -> bool:
+        return self.l1._has(trait)
+
+    def _value(self, x: Tensor) -> Any:
+        return self.l1._value(x) + self.ridge._value(x)
+
+    def _prox(self, v: Tensor, tau: Any) -> Any:
+        return self.ridge._prox(self.l1._prox(v, tau), tau)
+
+    def _conjugate_value(self, y: Tensor) -> Any:
+        return self.ridge._conjugate_value(self.l1._prox(y, 1))
+
+
+@nest
+class L21(_Weighted):
+    """The group lasso: the weighted sum of Euclidean norms along `axis`, or along several."""
+
+    axis: tuple[int, ...] = field(metadata=STATIC)
+
+    @public
+    def __init__(self, weight: Any = 1.0, axis: Any = 0) -> None:
+        super().__init__(weight)
+        self._define(axis=as_integers(axis))
+
+    def _groups(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Each group's squared norm and weight, in shapes that broadcast against `x`."""
+        axes = as_axes(self.axis, x.ndim)
+        squares = lt.sum(products(x, x), axis=axes, keepdims=True)
+        if getattr(self.weight, "shape", ()) == (flat := lt.squeeze(squares, axes)).shape:
+            return squares, self._weight(flat).reshape(squares.shape)
+        return squares, self._weight(squares)
+
+    def _value(self, x: Tensor) -> Any:
+        squares, weight = self._groups(x)
+        return lt.sum(weight * root(squares))
+
+    def _prox(self, v: Tensor, tau: Any) -> Any:
+        squares, weight = self._groups(v)
+        return v * (1 - share_within(squares, tau * weight))
+
+    def _conjugate_prox(self, v: Tensor, sigma: Any) -> Any:
+        return v * share_within(*self._groups(v))
+
+    def _conjugate_value(self, y: Tensor) -> Any:
+        squares, weight = self._groups(y)
+        return indicator(at_most(root(squares), weight), y)
+
+    def _reweighted(self, x: Tensor, epsilon: Any) -> Term:
+        squares, weight = self._groups(x)
+        return L21(weight / (1 + root(squares) / fitted(epsilon, squares, "epsilon")), self.axis)
+
+
+@nest
+class Nuclear(_Weighted):
+    """`weight`, a number, times the sum of the singular values over the last two axes."""
+
+    @public
+    def __init__(self, weight: Any = 1.0) -> None:
+        self._define(weight=single(weight, "Nuclear's weight"))
+
+    def _value(self, x: Tensor) -> Any:
+        return self._weight(x) * lt.sum(lt.linalg.svdvals(x))
+
+    def _prox(self, v: Tensor, tau: Any) -> Any:
+        return self._prox_and_cost(v, tau)[0]
+
+    def _prox_and_cost(self, v: Tensor, tau: Any) -> tuple[Any, Any]:
+        # LAPACK raises for NaN, where a solver should report that it has diverged.
+        is_finite = lt.all(lt.isfinite(v))
+        u, s, vh = lt.linalg.svd(lt.where(is_finite, v, 0), full_matrices=False)
+        s = lt.where(is_finite, lt.maximum(s - tau * self._weight(v), 0), lt.nan)
+        return (u * s[..., None, :]) @ vh, self._weight(v) * lt.sum(s)
+
+    def _conjugate_value(self, y: Tensor) -> Any:
+        return indicator(at_most(lt.linalg.svdvals(y), self._weight(y)), y)

@@ -1,0 +1,190 @@
+"""The alternating direction method of multipliers, and its accelerated form."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Unpack
+
+import lazytensor as lt
+from lazytensor._language.errors import public
+from lazytensor._language.tensor import Tensor
+from lazytensor._vectors import (
+    inner,
+    norm,
+    quotient,
+    ratio,
+    real_like,
+    root,
+    squared_norm,
+)
+from lazytensor.linop._arguments import held
+from lazytensor.linop._base import LinearOperator
+from lazytensor.prox._algebra import applied, applied_back
+from lazytensor.prox._parameters import floating
+from lazytensor.prox._term import Term, as_term
+from lazytensor.solvers import _problem
+from lazytensor.solvers._balance import Balance
+from lazytensor.solvers._driver import Options, run
+from lazytensor.solvers._loop import Method
+from lazytensor.solvers._result import Result
+
+_INNER_STEPS = 50
+_INNER_REDUCTION = 0.1  # the start is warm, so the error falls with the outer iteration's
+
+
+class Scales(NamedTuple):
+    norm: Any  # of L
+    rho: Any  # before balancing
+    force: Any  # a typical gradient
+    extent: Any  # a typical Lx
+
+
+class Iterate(NamedTuple):
+    x: Tensor
+    z: Tensor
+    y: Tensor  # the multiplier
+    momentum: Any
+    balance: Balance
+    scales: Scales
+    residual: Any
+    cost: Any
+
+
+@dataclass(frozen=True)
+class Admm(Method):
+    name: ClassVar[str] = "admm"
+
+    f: Term
+    h: Term
+    L: LinearOperator | None
+    rho: Any
+    real: bool
+
+    def start(self, x0: Any) -> Iterate:
+        x = floating(x0)
+        z = applied(self.L, x, "L")
+        size = _problem.positive_or(real_like(1 if self.L is None else self.L.norm_bound(), x), 1)
+        curvature = _problem.lipschitz(self.f, x) + _problem.lipschitz(self.h, x) * size**2
+        force = _problem.gradient_scale(self.f, x) + size * _problem.gradient_scale(self.h, z)
+        rho = _problem.positive_or(curvature, 1) / size**2 if self.rho is None else self.rho
+        scales = Scales(size, real_like(rho, x), force, size * quotient(force, curvature))
+        unknown, y = real_like(lt.inf, x), lt.zeros_like(z)
+        return Iterate(x, z, y, None, Balance.first(x), lt.stop_gradient(scales), unknown, unknown)
+
+    def step(self, old: Iterate) -> Iterate:
+        """Boyd and others (2011), equations 3.2 to 3.4, and the residuals of section 3.3."""
+        scales, rho = old.scales, old.scales.rho * old.balance.factor
+        x, cost, error = self._nearest(old.z - old.y / rho, rho, old.x)
+        image = applied(self.L, x, "L")
+        z, penalty = _problem.prox_and_cost(self.h, image + old.y / rho, 1 / rho)
+        y = old.y + rho * (image - z)
+
+        force = scales.force + scales.norm * norm(y)
+        primal = ratio(norm(image - z), scales.extent + lt.maximum(norm(image), norm(z)))
+        dual = ratio(rho * scales.norm * norm(z - old.z), force)
+        primal, dual, error = lt.stop_gradient((primal, dual, ratio(error, force)))
+        balance = old.balance.updated(primal, dual) if self.rho is None else old.balance
+        residual = lt.maximum(primal, dual + error)
+        return Iterate(x, z, y, old.momentum, balance, scales, residual, cost + penalty)
+
+    def _nearest(self, target: Tensor, rho: Any, x: Tensor) -> tuple[Any, Any, Any]:
+        """The x that minimises f(x) + rho |Lx - target|^2 / 2, f there, and the gradient left."""
+
+        def back(z: Tensor) -> Tensor:
+            return _problem.as_gradient(applied_back(self.L, z, x.shape), x, self.real)
+
+        is_orthogonal = self.L is None or self.L.is_orthogonal
+        if not self.f._has("quadratic") or (
+            is_orthogonal and self.f._has("prox") and not self.real
+        ):
+            if not is_orthogonal:
+                raise TypeError(
+                    f"admm needs a quadratic f or an orthogonal L, and {self.f!r} with {self.L!r} "
+                    "is neither.\nUse lt.solvers.primal_dual or minimize."
+                )
+            return *_problem.prox_and_cost(self.f, back(target), 1 / rho), real_like(0, x)
+
+        def hessian(p: Tensor) -> Any:
+            own = _problem.as_gradient(self.f._hessian_product(p), x, self.real)
+            return own + rho * back(applied(self.L, p, "L"))
+
+        def conjugate_gradient(state: tuple[Any, ...]) -> tuple[Any, ...]:
+            x, r, p, rr, k = state
+            q = hessian(p)
+            alpha = quotient(rr, inner(p, q))
+            r = r - alpha * q
+            return x + alpha * p, r, r + quotient(squared_norm(r), rr) * p, squared_norm(r), k + 1
+
+        r = (
+            rho * back(target - applied(self.L, x, "L"))
+            - _problem.value_and_grad(self.f, x, self.real)[1]
+        )
+        goal = _INNER_REDUCTION**2 * squared_norm(r)
+        x, _, _, rr, _ = lt.while_loop(
+            lambda state: (state[3] > goal) & (state[4] < _INNER_STEPS),
+            conjugate_gradient,
+            (x, r, r, squared_norm(r), 0),
+            _INNER_STEPS,
+        )
+        return x, self.f._value(x), root(rr)
+
+
+class Momentum(NamedTuple):
+    """The last iterate itself, as the carry's z and y are extrapolated."""
+
+    z: Tensor
+    y: Tensor
+    t: Any
+    change: Any
+
+
+@dataclass(frozen=True)
+class FastAdmm(Admm):
+    def start(self, x0: Any) -> Iterate:
+        first = super().start(x0)
+        return first._replace(
+            momentum=Momentum(first.z, first.y, real_like(1, first.x), first.cost)
+        )
+
+    def step(self, old: Iterate) -> Iterate:
+        """Goldstein, O'Donoghue, Setzer and Baraniuk (2014), algorithm 8.
+
+        A restart keeps the step that caused it, where theirs repeats that step without momentum.
+        """
+        new, last, rho = super().step(old), old.momentum, old.scales.rho * old.balance.factor
+        change = squared_norm(new.y - old.y) / rho + rho * squared_norm(new.z - old.z)
+        gains = (change < 0.999 * last.change) & (new.balance.factor == old.balance.factor)
+        t = lt.where(gains, (1 + lt.sqrt(1 + 4 * last.t**2)) / 2, 1)
+        beta = lt.where(gains, (last.t - 1) / t, 0)
+        z, y = new.z + beta * (new.z - last.z), new.y + beta * (new.y - last.y)
+        return new._replace(z=z, y=y, momentum=Momentum(new.z, new.y, t, change))
+
+
+@public
+def admm(
+    f: Any,
+    h: Any,
+    L: Any,
+    x0: Any,
+    *,
+    rho: Any = None,
+    fast: bool = False,
+    real: bool = False,
+    **options: Unpack[Options],
+) -> Result:
+    """Minimises f(x) + h(Lx), where h has a prox and `L` may be None.
+
+    Either f is quadratic, and each x comes from a few conjugate gradients, or f has a prox and L is
+    orthogonal. `tol` is 1e-5 by default, and the other `options` are those of `iterate`.
+
+    Args:
+        rho: The penalty on Lx - z. By default it adapts.
+        fast: Adds momentum, which restarts when it stops helping.
+        real: Keeps a real x0 real where the gradient or L is complex.
+    """
+    f, h, x0 = _problem.term_or_zero(f, "f"), as_term(h, "h"), held(x0, "x0")
+    (h, L), *others = (h if L is None else h @ L)._blocks(tuple(x0.shape))
+    if others:
+        raise TypeError("admm takes one term as h, not a sum.\nUse lt.solvers.minimize.")
+    method = (FastAdmm if fast else Admm)(f, h, L, _problem.optional_step(rho, "rho"), real)
+    return run(method, x0, options, tol=1e-5)

@@ -1,0 +1,104 @@
+"""Cyclic coordinate descent for the lasso, the elastic net and their relatives."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Unpack
+
+import numpy as np
+
+import lazytensor as lt
+from lazytensor._language import nests
+from lazytensor._language.errors import public
+from lazytensor._language.tensor import Tensor
+from lazytensor._sparse import is_sparse
+from lazytensor._vectors import (
+    norm,
+    products,
+    ratio,
+    real_like,
+    squared_norm,
+)
+from lazytensor.linop._arguments import held
+from lazytensor.linop._arithmetic import matched
+from lazytensor.loss import LeastSquares
+from lazytensor.prox._parameters import floating
+from lazytensor.prox._term import Term
+from lazytensor.solvers import _problem
+from lazytensor.solvers._driver import Options, run
+from lazytensor.solvers._loop import Method
+from lazytensor.solvers._result import Result
+
+
+class Iterate(NamedTuple):
+    x: Tensor
+    r: Tensor
+    curvatures: Tensor
+    scale: Any
+    residual: Any
+    cost: Any
+
+
+@dataclass(frozen=True)
+class CoordinateDescent(Method):
+    name: ClassVar[str] = "coordinate_descent"
+
+    columns: Any  # of A, each contiguous
+    b: Any
+    g: Term
+
+    def start(self, x0: Any) -> Iterate:
+        x = floating(x0)
+        columns, b, unknown = matched(self.columns, x), matched(self.b, x), real_like(lt.inf, x)
+        if x.shape != columns.shape[:1]:
+            raise ValueError(f"x0 has shape {x.shape}, but A has {len(columns)} columns.")
+        scale = norm(_problem.as_gradient(columns.conj() @ b, x, real=False))
+        # The coefficient of an empty column meets only g, and any step will do for it.
+        curvatures = lt.sum(products(columns, columns), axis=1)
+        curvatures = lt.where(
+            curvatures == 0, 1e-6 * _problem.positive_or(lt.max(curvatures), 1), curvatures
+        )
+        return Iterate(x, b - x @ columns, curvatures, lt.stop_gradient(scale), unknown, unknown)
+
+    def step(self, old: Iterate) -> Iterate:
+        """One sweep of Friedman, Hastie and Tibshirani's naive updates (2010)."""
+        columns = matched(self.columns, old.x)
+
+        def update(j: Tensor, state: tuple[Any, ...]) -> tuple[Any, ...]:
+            x, r = state
+            g = nests.map_leaves(
+                lambda w: lt.broadcast_to(w, x.shape)[j] if lt.asarray(w).ndim else w, self.g
+            )
+            tau = 1 / old.curvatures[j]
+            best = g._prox(x[j] + tau * lt.vdot(columns[j], r), tau)
+            change = best - x[j]
+            r = lt.cond(change != 0, lambda: r - change * columns[j], lambda: r)
+            return x.at[j].set(best), r
+
+        x, r = lt.fori_loop(0, len(columns), update, (old.x, old.r))
+        scale = _problem.positive_or(old.scale, norm(old.curvatures * x))
+        residual = ratio(norm(old.curvatures * (x - old.x)), scale)
+        cost = squared_norm(r) / 2 + self.g._cost(x)
+        return Iterate(x, r, old.curvatures, old.scale, residual, cost)
+
+
+@public
+def coordinate_descent(f: Any, g: Any, x0: Any, **options: Unpack[Options]) -> Result:
+    """Minimises f + g one coefficient at a time. An iteration is a sweep over them all.
+
+    f is `LeastSquares` of a dense matrix, which is copied unless it is in Fortran order. g acts on
+    each element alone, as L1, ElasticNet and Box do. `options` are those of `iterate`.
+    """
+    A = f.operator if isinstance(f, LeastSquares) else None
+    if not isinstance(A, lt.linop.Matrix) or is_sparse(A.matrix) or len(A.input_shape) > 1:
+        raise TypeError(
+            "coordinate_descent needs LeastSquares of a dense matrix and a vector.\n"
+            "For any other f, use fista."
+        )
+    g = _problem.term_or_zero(g, "g")
+    if not g._has("elementwise"):
+        raise TypeError(f"{g!r} couples the coefficients, so they cannot move alone.\nUse fista.")
+    columns = A.matrix.T
+    if isinstance(columns, np.ndarray):
+        columns = np.ascontiguousarray(columns)
+    return run(CoordinateDescent(columns, f.term.data, g), held(x0, "x0"), options)

@@ -1,0 +1,83 @@
+"""What CG, CGLS and LSQR share: their arguments, and distrust of a residual from a recurrence."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import lazytensor as lt
+from lazytensor._language.tensor import Tensor
+from lazytensor._vectors import (
+    norm,
+)
+from lazytensor.linop._arguments import held
+from lazytensor.linop._arithmetic import matched
+from lazytensor.linop._base import LinearOperator
+from lazytensor.prox._algebra import applied, applied_back
+from lazytensor.prox._parameters import floating
+from lazytensor.solvers._driver import Options
+from lazytensor.solvers._loop import Method
+
+TOLERANCE = 1e-5
+
+
+@dataclass(frozen=True)
+class Krylov(Method):
+    advice: ClassVar[str] = "Check A and b for NaN and infinities, and A with lt.linop.dottest."
+
+    A: LinearOperator
+    b: Any
+    tol: Any
+
+    @staticmethod
+    def arguments(A: Any, b: Any, x0: Any, options: Options) -> tuple[tuple[Any, Any, Any], Any]:
+        """The first fields, and x0."""
+        A, b = lt.linop.aslinearoperator(A), held(b, "b")
+        x0 = None if x0 is None else held(x0, "x0")
+        for name, given, shape in ("b", b, A.output_shape), ("x0", x0, A.input_shape):
+            if given is not None and tuple(given.shape) not in (shape, (math.prod(shape),)):
+                raise ValueError(
+                    f"{name} has shape {tuple(given.shape)}, but {A!r} needs {shape}.\n"
+                    "For several right-hand sides, use lt.vmap."
+                )
+        tol = options.get("tol", TOLERANCE)
+        return (A, b, float(tol) if isinstance(tol, numbers.Real) else tol), x0
+
+    def start(self, x0: Any) -> Any:
+        b = floating(self.b)
+        dtype = lt.result_type(b, 1j if self.A.dtype.kind == "c" else 1.0)
+        if x0 is None:
+            is_flat = b.shape != self.A.output_shape
+            x0 = lt.zeros(self.A.shape[1] if is_flat else self.A.input_shape, dtype)
+        x = floating(x0)
+        x = x.astype(lt.result_type(x, dtype))
+        scale = lt.stop_gradient(self.scale(self.data(x)))
+        # With a scale of zero the solution is zero, and nothing short of it would converge.
+        return self.restart(lt.where(scale == 0, 0, x), scale)
+
+    def data(self, x: Tensor) -> Tensor:
+        return matched(self.b, x).astype(x.dtype).reshape(self.A.output_shape)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return applied(self.A, x, self.name)
+
+    def back(self, y: Tensor, x: Tensor) -> Tensor:
+        return applied_back(self.A, y, x.shape)
+
+    def scale(self, b: Tensor) -> Tensor:
+        return norm(self.A._adjoint(b))
+
+    def restart(self, x: Tensor, scale: Any) -> Any:
+        """A carry whose residual is computed from `x` itself."""
+        raise NotImplementedError
+
+    def recur(self, old: Any) -> Any:
+        raise NotImplementedError
+
+    def step(self, carry: Any) -> Any:
+        """A recurrence goes on falling after the true residual stalls, so success is checked."""
+        new = self.recur(carry)
+        seems_done = (new.residual <= self.tol) & (self.tol > 0)
+        return lt.cond(seems_done, lambda: self.restart(new.x, new.scale), lambda: new)

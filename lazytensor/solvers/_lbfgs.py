@@ -1,0 +1,148 @@
+"""Limited-memory BFGS, for smooth objectives."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple, Unpack
+
+import lazytensor as lt
+from lazytensor._language.errors import public
+from lazytensor._language.tensor import Tensor
+from lazytensor._vectors import (
+    inner,
+    norm,
+    quotient,
+    ratio,
+    real_like,
+    squared_norm,
+)
+from lazytensor.linop._arguments import held
+from lazytensor.prox._parameters import floating
+from lazytensor.prox._term import Term, as_term
+from lazytensor.solvers import _problem
+from lazytensor.solvers._driver import Options, check_count, run
+from lazytensor.solvers._loop import Method
+from lazytensor.solvers._result import Result
+
+_MOST_TRIALS = 60
+_DECREASE, _FLATTENING = 1e-4, 0.9  # Wolfe's constants
+
+
+class Point(NamedTuple):
+    x: Tensor
+    value: Any
+    gradient: Tensor
+
+
+class Iterate(NamedTuple):
+    point: Point
+    s: Tensor  # a ring of the last steps
+    y: Tensor  # and of the changes of gradient over them
+    rho: Tensor  # 1 / <s, y>, or 0 for an empty place
+    count: Any
+    gamma: Any  # the inverse curvature where nothing is known
+    scale: Any
+    residual: Any
+    is_stuck: Any
+
+
+@dataclass(frozen=True)
+class Lbfgs(Method):
+    name: ClassVar[str] = "lbfgs"
+    growth: ClassVar[float] = lt.inf  # the line search lets the gradient grow, but not the cost
+    advice: ClassVar[str] = "Check the data for NaN, and that f is finite at x0."
+    fault_text: ClassVar[str] = (
+        "no step along the gradient is acceptable.\n"
+        "Check that f is smooth and bounded below. For a term with a kink, use minimize."
+    )
+
+    f: Term
+    real: bool
+    memory: int = field(metadata={"static": True})
+
+    def _at(self, x: Tensor) -> Point:
+        return Point(x, *_problem.value_and_grad(self.f, x, self.real))
+
+    def start(self, x0: Any) -> Iterate:
+        x, value, gradient = point = self._at(floating(x0))
+        ring, rho = lt.zeros((self.memory, *x.shape), x.dtype), lt.zeros(self.memory, value.dtype)
+        gamma, scale = _problem.first_step(value, gradient, x), _problem.gradient_scale(self.f, x)
+        count, no = lt.zeros((), int), lt.zeros((), bool)
+        return Iterate(point, ring, ring, rho, count, gamma, scale, real_like(lt.inf, x), no)
+
+    def _direction(self, old: Iterate) -> Any:
+        """Nocedal and Wright (2006), algorithm 7.4."""
+
+        def newest_first(k: Tensor, state: tuple[Any, ...]) -> tuple[Any, ...]:
+            (q, alpha), i = state, (old.count - 1 - k) % self.memory
+            share = old.rho[i] * inner(old.s[i], q)
+            return q - share * old.y[i], alpha.at[i].set(share)
+
+        def oldest_first(k: Tensor, r: Tensor) -> Any:
+            i = (old.count + k) % self.memory
+            return r + (alpha[i] - old.rho[i] * inner(old.y[i], r)) * old.s[i]
+
+        q, alpha = lt.fori_loop(0, self.memory, newest_first, (-old.point.gradient, old.rho))
+        return lt.fori_loop(0, self.memory, oldest_first, old.gamma * q)
+
+    def _search(self, here: Point, d: Tensor, scale: Any) -> tuple[Point, Any]:
+        """A point that meets the strong Wolfe conditions, with the decrease only up to rounding."""
+        slope = inner(here.gradient, d)
+        ceiling = here.value + _problem.rounding_of(here.value, scale, norm(here.x))
+
+        def attempt(state: tuple[Any, ...]) -> tuple[Any, ...]:
+            _, _, t, low, high, k = state
+            there = self._at(here.x + t * d)
+            now = inner(there.gradient, d)
+            is_near = (there.value <= ceiling + _DECREASE * t * slope) & (
+                now <= -_FLATTENING * slope
+            )
+            is_short = is_near & (now < _FLATTENING * slope)
+            low, high = lt.where(is_short, t, low), lt.where(is_near, high, t)
+            following = lt.select([high == lt.inf, low == 0], [4 * t, t / 4], (low + high) / 2)
+            return there, is_near & ~is_short, following, low, high, k + 1
+
+        start = here, False, *(real_like(t, d) for t in (1, 0, lt.inf)), 0
+        there, found, *_ = lt.while_loop(
+            lambda state: ~state[1] & (state[-1] < _MOST_TRIALS), attempt, start, _MOST_TRIALS
+        )
+        return lt.cond(found, lambda: there, lambda: here), found
+
+    def step(self, old: Iterate) -> Iterate:
+        point, found = self._search(old.point, self._direction(old), old.scale)
+        s, y, i = (
+            point.x - old.point.x,
+            point.gradient - old.point.gradient,
+            old.count % self.memory,
+        )
+        learns = inner(s, y) > lt.finfo(s.dtype).smallest_normal
+        # After a failure the memory is cleared, and the gradient itself gets a try.
+        rho = lt.where(learns, old.rho.at[i].set(quotient(1, inner(s, y))), 0)
+        gamma = _problem.positive_or(quotient(inner(s, y), squared_norm(y)), old.gamma)
+
+        scale = _problem.positive_or(old.scale, norm(point.x) / gamma)
+        residual = ratio(norm(point.gradient), scale)
+        is_stuck = ~found & lt.all(old.rho == 0) & (residual > lt.finfo(s.dtype).eps ** 0.5)
+        rings = old.s.at[i].set(s), old.y.at[i].set(y), rho
+        return Iterate(point, *rings, old.count + 1, gamma, old.scale, residual, is_stuck)
+
+    def observe(self, old: Iterate, new: Iterate) -> dict[str, Any]:
+        return {"residual": new.residual, "cost": new.point.value}
+
+    def fault(self, new: Iterate) -> Any:
+        return new.is_stuck
+
+    def solution(self, carry: Iterate) -> Tensor:
+        return carry.point.x
+
+
+@public
+def lbfgs(
+    f: Any, x0: Any, *, memory: int = 10, real: bool = False, **options: Unpack[Options]
+) -> Result:
+    """Minimises a smooth term or function, until its gradient is `tol` times the one at zero.
+
+    It remembers `memory` steps. `real` is as in `fista`, and `options` are those of `iterate`.
+    """
+    check_count("memory", memory, least=1)
+    return run(Lbfgs(as_term(f, "f"), real, int(memory)), held(x0, "x0"), options)

@@ -1,0 +1,71 @@
+"""`minimize`: chooses how to split a sum of terms, and the method for that splitting."""
+
+from __future__ import annotations
+
+from typing import Any, Unpack
+
+import lazytensor as lt
+from lazytensor._language import scope
+from lazytensor._language.errors import public
+from lazytensor._vectors import (
+    real_like,
+)
+from lazytensor.linop._arguments import held
+from lazytensor.prox._algebra import Sum, summands
+from lazytensor.prox._term import Term, as_term
+from lazytensor.solvers._driver import Options
+from lazytensor.solvers._fista import fista
+from lazytensor.solvers._lbfgs import lbfgs
+from lazytensor.solvers._primal_dual import primal_dual
+from lazytensor.solvers._result import Result
+
+
+def _summed(terms: list[Term]) -> Term | None:
+    return Sum(*terms) if len(terms) > 1 else next(iter(terms), None)
+
+
+def _has_prox(term: Term | None, x0: Any) -> bool:
+    """Whether it has a closed-form prox that keeps a real x0 real."""
+    if term is None or not term._has("prox"):
+        return False
+    probe = lt.tensor("x", tuple(x0.shape), lt.result_type(x0.dtype, 1.0))
+    with scope.tracing():
+        return bool(term._prox(probe, real_like(1, probe)).dtype == probe.dtype)
+
+
+@public
+def minimize(objective: Any, x0: Any, *, real: bool = False, **options: Unpack[Options]) -> Result:
+    """Minimises a sum of terms and smooth functions.
+
+    It uses `lbfgs` if all are smooth, `fista` if the others have one prox between them, and else
+    `primal_dual`. `real` is as in `fista`, and `options` are those of `iterate`.
+    """
+    objective, x0 = as_term(objective, "The objective"), held(x0, "x0")
+    smooth = [term for term in summands(objective) if term._has("smooth")]
+    rough = [term for term in summands(objective) if not term._has("smooth")]
+    if not rough:
+        return lbfgs(objective, x0, real=real, **options)
+    # A loss whose curvature has no bound, such as Poisson's, goes through its prox if it can.
+    unbounded = [term for term in smooth if not term._has("lipschitz")]
+    blocks = (block for term in unbounded for block in term._blocks(tuple(x0.shape)))
+    must_search = not all(h._has("prox") for h, _ in blocks)
+    has_one_prox = _has_prox(_summed(rough), x0) and (bool(smooth) or len(rough) == 1)
+    if (has_one_prox and not unbounded) or (must_search and (has_one_prox or len(rough) == 1)):
+        return fista(_summed(smooth), _summed(rough), x0, real=real, **options)
+
+    f, rough = [term for term in smooth if term._has("lipschitz")], rough + unbounded
+    if must_search:
+        raise ValueError(
+            f"With several terms that are not smooth, {_summed(unbounded)!r} needs a known "
+            "Lipschitz constant.\nGive it as lt.loss.Smooth(function, lipschitz=...)."
+        )
+    # Only g's prox has the last word on x, so a constraint gets that place first.
+    candidates = sorted(rough, key=lambda term: not term._has("constraint")) if rough[1:] else []
+    g = next((term for term in candidates + f if _has_prox(term, x0)), None)
+    for terms in rough, f:
+        if g in terms:
+            terms.remove(g)
+            break
+    if not (h := Sum(*rough))._has("convex"):
+        raise ValueError(f"{h!r} is not convex, so it cannot be split.\nUse fista with its prox.")
+    return primal_dual(_summed(f), g, h, None, x0, real=real, **options)

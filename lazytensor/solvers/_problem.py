@@ -1,0 +1,93 @@
+"""What the solvers of a sum of terms share: their arguments, and the scale of their residuals."""
+
+from typing import Any
+
+import lazytensor as lt
+from lazytensor._language.tensor import Tensor
+from lazytensor._vectors import norm, real_like
+from lazytensor.linop._base import nest
+from lazytensor.prox._parameters import single
+from lazytensor.prox._term import Term, as_term
+
+
+@nest
+class Zero(Term):
+    """Stands for a term that was left out."""
+
+    def __init__(self) -> None:
+        pass
+
+    def _has(self, trait: str) -> bool:
+        return True
+
+    def _value(self, x: Tensor) -> Any:
+        return real_like(0, x)
+
+    def _value_and_grad(self, x: Tensor) -> tuple[Any, Any]:
+        return self._value(x), self._hessian_product(x)
+
+    def _hessian_product(self, v: Tensor) -> Any:
+        return -lt.zeros_like(v)  # adding -0.0 changes no bit, so the compiler may drop it
+
+    def _prox(self, v: Tensor, tau: Any) -> Any:
+        return v
+
+
+def term_or_zero(value: Any, name: str) -> Term:
+    return Zero() if value is None else as_term(value, name)
+
+
+def optional_step(value: Any, name: str) -> Any:
+    return None if value is None else single(value, name, strict=True)
+
+
+def as_gradient(gradient: Tensor, x: Tensor, real: bool) -> Tensor:
+    """`gradient`, in the space of `x`."""
+    if gradient.dtype == x.dtype or real:
+        return gradient if x.dtype.kind == "c" else gradient.real
+    raise TypeError(
+        f"x0 is {x.dtype}, but the gradient is {gradient.dtype}.\n"
+        f"Pass x0.astype('{gradient.dtype}') for a complex solution, or real=True for a real one."
+    )
+
+
+def value_and_grad(f: Term, x: Tensor, real: bool) -> tuple[Tensor, Tensor]:
+    value, gradient = f._value_and_grad(x)
+    return value, as_gradient(gradient, x, real)
+
+
+def prox_and_cost(g: Term, v: Tensor, tau: Any) -> tuple[Tensor, Tensor]:
+    x, cost = g._prox_and_cost(v, tau)
+    if x.dtype != v.dtype:
+        raise TypeError(
+            f"x0 is {v.dtype}, but the prox of {g!r} is {x.dtype}.\nPass x0.astype('{x.dtype}'), "
+            "or for a real solution use lt.solvers.minimize(..., real=True)."
+        )
+    return x, cost
+
+
+def gradient_scale(f: Term, x: Tensor) -> Any:
+    """|grad f(0)|, or 0 if that is not a finite number."""
+    size = norm(f._typical_gradient(lt.zeros_like(x)))
+    return lt.stop_gradient(lt.where(lt.isfinite(size), size, 0))
+
+
+def lipschitz(f: Term, x: Tensor) -> Any:
+    """A solution does not depend on the steps that found it, so they are not differentiated."""
+    return lt.stop_gradient(real_like(f._lipschitz(), x))
+
+
+def positive_or(value: Any, otherwise: Any) -> Tensor:
+    return lt.where((value > 0) & (value < lt.inf), value, otherwise)
+
+
+def rounding_of(value: Tensor, scale: Any, size: Any) -> Any:
+    """More than the error in f(x), from its value, its typical gradient and the size of x."""
+    eps = float(lt.finfo(value.dtype).eps)
+    return eps**0.5 * abs(value) + 100 * eps * scale * size
+
+
+def first_step(value: Tensor, gradient: Tensor, x: Tensor) -> Any:
+    """A guess in the right units, for a search to correct."""
+    slope = norm(gradient)
+    return lt.stop_gradient(positive_or(abs(value) / slope**2, positive_or(norm(x) / slope, 1)))
