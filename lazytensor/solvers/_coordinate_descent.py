@@ -72,7 +72,7 @@ class CoordinateDescent(Method):
             tau = 1 / old.curvatures[j]
             best = g._prox(x[j] + tau * lt.vdot(columns[j], r), tau)
             change = best - x[j]
-            r = lt.cond(change != 0, lambda: r - change * columns[j], lambda: r)
+            r = lt.fori_loop(0, (change != 0).astype(int), lambda _, r: r - change * columns[j], r)
             return x.at[j].set(best), r
 
         x, r = lt.fori_loop(0, len(columns), update, (old.x, old.r))

@@ -80,4 +80,4 @@ class Krylov(Method):
         """A recurrence goes on falling after the true residual stalls, so success is checked."""
         new = self.recur(carry)
         seems_done = (new.residual <= self.tol) & (self.tol > 0)
-        return lt.cond(seems_done, lambda: self.restart(new.x, new.scale), lambda: new)
+        return lt.fori_loop(0, seems_done.astype(int), lambda _, s: self.restart(s.x, s.scale), new)
