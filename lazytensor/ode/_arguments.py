@@ -3,10 +3,12 @@
 Values are checked only where they are on the host. A bad one elsewhere ends in a member's status.
 """
 
+import dataclasses
+import inspect
 import operator
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,6 +34,11 @@ def _on_host(value: Any) -> Any:
     if value is None or isinstance(value, lt.Tensor) or arrays.place_of(value):
         return None
     return np.asarray(arrays.unwrapped(value))
+
+
+def _downloaded(value: Any) -> Any:
+    is_array = arrays.is_array(value) and not isinstance(value, lt.Tensor)
+    return arrays.host_array(value) if is_array else value
 
 
 def _shape(value: Any) -> tuple[int, ...]:
@@ -69,7 +76,7 @@ def _tolerance(name: str, value: Any, state: tuple[int, ...]) -> Any:
 def _span(t_span: Any, is_mapped: bool) -> tuple[Any, Any]:
     is_pair = isinstance(t_span, tuple if is_mapped else tuple | list) and len(t_span) == 2
     if not is_pair or any(isinstance(end, tuple | list) for end in t_span):
-        t_span = _array(t_span)
+        t_span = _downloaded(_array(t_span))
         is_pair = _shape(t_span)[is_mapped:] == (2,)
         t_span = (t_span[..., 0], t_span[..., 1]) if is_pair else ()
     if not is_pair or any(end is None or len(_shape(end)) > is_mapped for end in t_span):
@@ -90,25 +97,49 @@ def _times(name: str, times: Any, is_mapped: bool) -> Any:
     return times
 
 
-def _check_samples(t_eval: Any, t_span: tuple[Any, Any], one_span: bool) -> None:
+def _check_samples(t_eval: Any, t_span: tuple[Any, Any] | None, dtype: Any) -> None:
+    """`t_span` is None where members have their own, which shared samples may well exceed."""
     if (times := _on_host(t_eval)) is None:
         return
     earlier, later = times[..., :-1], times[..., 1:]
     if not np.all(np.all(earlier <= later, -1) | np.all(earlier >= later, -1)):
         raise ValueError("t_eval must be in ascending or descending order.")
-    ends = [_on_host(end) for end in t_span]
-    if one_span and all(end is not None for end in ends):
-        # Either may have been rounded to single precision, as both will be for such a state.
-        outside = [
-            np.any(times.astype(dtype) < min(ends).astype(dtype))
-            or np.any(times.astype(dtype) > max(ends).astype(dtype))
-            for dtype in {np.dtype(float), *(np.result_type(x, np.float32) for x in (times, *ends))}
-        ]
-        if all(outside):
+    ends = [_on_host(end) for end in t_span or ()]
+    if times.size and ends and all(end is not None for end in ends):
+        first, last = np.array([times.min(), times.max()], dtype)
+        low, high = np.sort(np.array(ends, dtype))
+        if first < low or last > high:
             raise ValueError(
-                f"t_eval runs from {times.min()} to {times.max()}, beyond t_span, "
-                f"which runs from {ends[0]} to {ends[1]}."
+                f"t_eval covers {first} to {last}, beyond t_span, which covers {low} to {high}."
             )
+
+
+def _precision(y0: Any) -> Any:
+    """By name, as `y0` may be another library's array."""
+    is_single = str(getattr(y0, "dtype", "")).endswith(("float32", "complex64"))
+    return np.float32 if is_single else np.float64
+
+
+class _Method(NamedTuple):
+    function: Callable[..., Any]
+    owner: Any
+
+    def __call__(self, *args: Any) -> Any:
+        return self.function(self.owner, *args)
+
+
+def _opened(fn: Any) -> Any:
+    """A method or a callable object, with its attributes as arguments so that a change is seen.
+
+    Integers stay part of the program, as they are often sizes.
+    """
+    is_plain_object = inspect.isfunction(type(fn).__call__) and not hasattr(fn, "__wrapped__")
+    method = fn.__call__ if is_plain_object else fn
+    if not inspect.ismethod(method) or isinstance(method.__self__, type | tuple):
+        return fn
+    attributes = getattr(method.__self__, "__dict__", {})
+    sizes = frozenset(name for name, value in attributes.items() if type(value) is int)
+    return _Method(method.__func__, nests.Attributes(method.__self__, sizes))
 
 
 def names(over: str | Sequence[str]) -> tuple[str, ...]:
@@ -126,9 +157,9 @@ def member(given: Member, over: tuple[str, ...]) -> Member:
         p = _array(p)
     t_span = _span(given.t_span, "t_span" in over)
     t_eval = _times("t_eval", given.t_eval, "t_eval" in over)
-    _check_samples(t_eval, t_span, "t_span" not in over)
+    _check_samples(t_eval, None if "t_span" in over else t_span, _precision(y0))
     if (stops := _times("stops", given.stops, "stops" in over)) is not None:
-        stops = np.sort(stops)
+        stops = np.sort(_downloaded(stops))
     return Member(t_span, y0, p, t_eval, stops)
 
 
@@ -192,7 +223,7 @@ def settings(
         raise ValueError("dt fixes every step, so first_step and max_step cannot be given too.")
     listed = _events(events)
     return Settings(
-        rhs,
+        _opened(rhs),
         method,
         tolerances,
         _step("dt", dt),
@@ -203,8 +234,7 @@ def settings(
 
 
 def _warn_if_unreachable(rtol: Any, y0: Any) -> None:
-    is_single = str(getattr(y0, "dtype", "")).endswith(("float32", "complex64"))
-    limits, known = np.finfo(np.float32 if is_single else np.float64), _on_host(rtol)
+    limits, known = np.finfo(_precision(y0)), _on_host(rtol)
     if known is not None and np.any((known > 0) & (known < limits.eps)):
         message = f"rtol={rtol} is beyond {limits.dtype}, so {limits.eps:.1e} is used."
         warnings.warn(message, RuntimeWarning, stacklevel=6)
@@ -213,7 +243,8 @@ def _warn_if_unreachable(rtol: Any, y0: Any) -> None:
 def _count(max_steps: Any) -> Any:
     if isinstance(max_steps, lt.Tensor):
         return max_steps
-    if not isinstance(max_steps, int | float | np.number) or not max_steps >= 1:
+    count = np.asarray(max_steps)
+    if count.shape or count.dtype.kind not in "fiu" or not count >= 1:
         raise ValueError(f"max_steps must be a number, 1 or more, not {max_steps!r}.")
     return int(min(max_steps, np.iinfo(np.int32).max))
 
@@ -226,7 +257,7 @@ def _events(events: Any) -> tuple[Event, ...]:
                 f"events must be Events, not a {type(event).__name__}.\n"
                 "Wrap a function as lt.ode.Event(fn, direction=0, terminal=True)."
             )
-    return tuple(listed)
+    return tuple(dataclasses.replace(event, fn=_opened(event.fn)) for event in listed)
 
 
 def _rows(max_events: int | None, events: tuple[Event, ...]) -> int:

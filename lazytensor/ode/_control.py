@@ -9,7 +9,6 @@ from lazytensor.ode._methods import Field, Point, Trial, squared
 SAFETY, MOST_SHRINKAGE, MOST_GROWTH = 0.9, 0.2, 10.0
 LEAST_LOG_ERROR = -9.2  # that is remembered: log(1e-4)
 STRETCH = 1.001  # a step grows by this much rather than leave a sliver before its target
-LEAST_ULPS = 4  # of the time, in a step
 
 
 class Pace(NamedTuple):
@@ -37,7 +36,7 @@ class Adaptive(NamedTuple):
 
     def begin(self, f: Field, start: Point, span: Tensor) -> Pace:
         size = self._guess(f, start, span) if self.first_step is None else self.first_step
-        size = lt.maximum(size, 25 * least_step(start.t))
+        size = lt.maximum(size, 16 * least_step(start.t))
         return Pace(lt.stop_gradient(self._limited(size)), lt.full_like(size, LEAST_LOG_ERROR))
 
     def _guess(self, f: Field, start: Point, span: Tensor) -> Tensor:
@@ -102,9 +101,10 @@ class Fixed(NamedTuple):
         return pace + ~was_cut
 
     def is_stuck(self, pace: Tensor, t: Tensor, error: Tensor) -> Tensor:
-        return lt.isnan(error) | ~(abs(self.dt) >= least_step(t) / LEAST_ULPS)
+        return lt.isnan(error) | ~(abs(self.dt) >= least_step(t))
 
 
 def least_step(t: Tensor) -> Tensor:
+    """One that is sure to change `t`, and whose reciprocal is far from overflow."""
     limits = lt.finfo(t.dtype)
-    return abs(t) * float(LEAST_ULPS * limits.eps) + float(limits.tiny / limits.eps)
+    return abs(t) * float(limits.eps) + float(limits.tiny / limits.eps)

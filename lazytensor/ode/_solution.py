@@ -23,6 +23,9 @@ class Status(_result.Status):
 
     __hash__ = _result.Status.__hash__
 
+    def __len__(self) -> int:
+        return len(self._codes())
+
     def __getitem__(self, member: Any) -> "Status":
         return Status(self._codes()[member])
 
