@@ -2,13 +2,12 @@ import pytest
 
 from tests.conftest import BACKENDS
 
-
-def _sampled_on(*sample):
-    marks = {name: () if name in sample else pytest.mark.full for name in BACKENDS}
-    return [pytest.param(name, marks=marks[name]) for name in BACKENDS]
+FIXTURES = {"each_backend": "numpy", "cpu_first": "cpu", "simulator_first": "cuda-sim"}
 
 
-@pytest.fixture(params=_sampled_on("numpy"))
-def each_backend(request):
-    """Like `backend`, but the sample compiles nothing, since a solver takes seconds to compile."""
-    return request.param
+def pytest_generate_tests(metafunc):
+    """A solver takes seconds to compile, so the sample runs each test on one back end."""
+    for name, sampled in FIXTURES.items():
+        if name in metafunc.fixturenames:
+            marks = {each: () if each == sampled else pytest.mark.full for each in BACKENDS}
+            metafunc.parametrize(name, [pytest.param(x, marks=marks[x]) for x in BACKENDS])

@@ -15,9 +15,9 @@ def fields(solution):
     return [np.asarray(value) for value in values if value is not None]
 
 
-def test_a_member_gives_the_same_bits_wherever_it_stands(backend):
-    def run(mu, **options):
-        limits = {"rtol": 1e-3, "t_eval": [0.5, 2], "max_steps": 100, "backend": backend}
+def test_a_member_gives_the_same_bits_wherever_it_stands(cpu_first):
+    def run(mu):
+        limits = {"rtol": 1e-3, "t_eval": [0.5, 2], "max_steps": 100, "backend": cpu_first}
         return lt.ode.ensemble(van_der_pol, (0, 2), [2, 0], (mu,), over="p", **limits)
 
     mu = np.array([1, 1000, 3, 300, 0.1, 50, 2, 7, 900, 20, 5])
@@ -112,6 +112,34 @@ def test_new_numbers_trace_nothing_but_a_changed_closure_does():
     assert solution.t_end == pytest.approx(np.log(2) / 2, rel=1e-7)
     scale = 3.0
     assert solved(1, 1.0).t_end == pytest.approx(np.log(2) / 3, rel=1e-5)
+
+
+def test_a_callable_objects_attributes_are_followed():
+    class Decay:
+        def __init__(self):
+            self.size, self.rate = 2, 1.0
+
+        def __call__(self, t, y, p):
+            return -self.rate * y * lt.ones(self.size)
+
+    model, options = Decay(), {"method": "tsit5", "backend": "numpy"}
+    for rate, rhs in (1.0, model), (2.0, model), (3.0, model.__call__):
+        model.rate = rate
+        y_end = lt.ode.solve(rhs, (0, 0.1), [1, 1], **options).y_end
+        np.testing.assert_allclose(y_end, np.exp(-0.1 * rate), rtol=1e-6)
+
+
+@pytest.mark.full
+def test_every_argument_may_be_on_the_device():
+    given = [[0, 1], [0, 2]], [1, 1], [1, 2], [0.5, 0.2], [0.5]
+    spans, y0, p, stops, times = lt.to_device([np.array(x, float) for x in given], "cuda-sim")
+    options = {"over": ("t_span", "y0", "p"), "method": "tsit5", "backend": "cuda-sim"}
+    solution = lt.ode.ensemble(
+        lambda t, y, k: -k * y, spans, y0, p, stops=stops, t_eval=times, **options
+    )
+    assert list(solution.status) == ["success"] * 2
+    np.testing.assert_allclose(lt.to_host(solution.y_end), np.exp([-1, -4]), rtol=1e-5)
+    np.testing.assert_allclose(lt.to_host(solution.ys), np.exp([[-0.5], [-1]]), rtol=1e-5)
 
 
 def test_a_solve_of_tensors_stays_lazy():

@@ -94,7 +94,7 @@ def test_the_time_of_a_stop_has_a_derivative():
     np.testing.assert_allclose(both_modes(remaining, x, "numpy")[0], expected, rtol=1e-5)
 
 
-def test_no_nan_of_a_rejected_step_or_a_failed_member_reaches_a_gradient(backend):
+def test_no_nan_of_a_rejected_step_or_a_failed_member_reaches_a_gradient(simulator_first):
     def total(outflow, levels):
         # The first step drains a tank below empty, and a negative level has no slope at all.
         solution = lt.ode.ensemble(
@@ -103,7 +103,7 @@ def test_no_nan_of_a_rejected_step_or_a_failed_member_reaches_a_gradient(backend
         return lt.sum(lt.where(solution.success, solution.y_end, 0)), solution
 
     levels = np.array([1, 4, -1, 2.25])
-    derivative = lt.jit(lt.grad(total, (0, 1), has_aux=True), backend=backend)
+    derivative = lt.jit(lt.grad(total, (0, 1), has_aux=True), backend=simulator_first)
     (by_outflow, by_level), solution = derivative(1.0, levels)
     assert solution.rejected[0] > 0 and solution.success.tolist() == [True, True, False, True]
     roots = np.array([1, 2, 1.5])

@@ -63,9 +63,14 @@ def error(q, y, exact):
 
 
 SAMPLE = "prothero_robinson", "lorenz"
-# Errors, in tolerances, where they are above both one and ten times SciPy's. In van der Pol's
-# jumps, Tsit5's estimate for a long step is up to 30 times below the error that it makes.
-EXCEPTIONS = {("van_der_pol", 1e-3): 5, ("mild_van_der_pol", 1e-3): 150}
+# Errors, in tolerances, where they are above both one and ten times SciPy's.
+EXCEPTIONS = {
+    # In the jumps, Tsit5's estimate for a long step is up to 30 times below the error it makes.
+    ("van_der_pol", 1e-3): 5,
+    ("mild_van_der_pol", 1e-3): 150,
+    # Ours is 1.1. Radau's changes twentyfold when the tolerance changes by one per cent.
+    ("oregonator", 1e-3): 1.5,
+}
 
 
 @pytest.mark.parametrize(
