@@ -6,6 +6,7 @@ import warnings
 from codegen.backends.cuda.device import Device
 from codegen.backends.executable import Executable
 from codegen.backends.toolchain import find_compiler
+from codegen.collector import collector_paused
 from codegen.errors import BackendUnavailableError
 from codegen.graph.node import Graph
 from codegen.options import Options
@@ -41,6 +42,7 @@ def open_device(backend: str, ordinal: int | None = None) -> Device:
     return cupy_device.open_device(ordinal)
 
 
+@collector_paused()
 def prepare(graph: Graph, backend: str, options: Options, device: Device | None) -> Executable:
     """Plans `graph`. The binary is built on the first run."""
     if backend == "numpy":

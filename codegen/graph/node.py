@@ -7,6 +7,7 @@ recurses along a graph, and every order comes from traversal, never from address
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import threading
 import weakref
@@ -45,12 +46,13 @@ class Type(NamedTuple):
 class Node:
     """One operation. Loops, branches and calls have several results, selected by `result`s."""
 
-    __slots__ = ("__weakref__", "attrs", "inputs", "op", "origin", "types")
+    __slots__ = ("__weakref__", "attrs", "bodies", "inputs", "op", "origin", "types")
 
     op: str
     inputs: tuple[Node, ...]
     attrs: tuple[Any, ...]
     types: tuple[Type, ...]
+    bodies: list[Graph]  # those among the attributes
     origin: Origin  # the line that first built it; no part of its identity
 
     def __new__(
@@ -62,6 +64,7 @@ class Node:
             if node is None:
                 node = _interned[key] = super().__new__(cls)
                 node.op, node.inputs, node.attrs, node.types = key
+                node.bodies = [attr for attr in attrs if isinstance(attr, Graph)]
                 node.origin = _inherited_origin.get() or user_line()
         return node
 
@@ -80,10 +83,6 @@ class Node:
     @property
     def size(self) -> int:
         return math.prod(self.types[0].shape)
-
-    @property
-    def bodies(self) -> list[Graph]:
-        return [attr for attr in self.attrs if isinstance(attr, Graph)]
 
     @property
     def has_results(self) -> bool:
@@ -122,7 +121,20 @@ class Graph:
         return rewrite(self.outputs, known=dict(zip(self.params, arguments, strict=True)))
 
     def nodes(self) -> list[Node]:
+        return list(self._order)
+
+    @functools.cached_property
+    def _order(self) -> list[Node]:
         return toposort(self.outputs)
+
+    def contains(self, *ops: str) -> bool:
+        """Also in its bodies."""
+        return not self._ops.isdisjoint(ops)
+
+    @functools.cached_property
+    def _ops(self) -> set[str]:
+        inner = (body._ops for node in self._order for body in node.bodies)
+        return {node.op for node in self._order}.union(*inner)
 
 
 class HasInputs(Protocol):
@@ -144,19 +156,26 @@ def toposort(
     """
     order: list[N] = []
     seen: set[N] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        node, expanded = stack.pop()
-        if expanded:
-            order.append(node)
-        elif node not in seen:
+    path: list[tuple[N, Iterator[N]]] = []  # each node with its siblings that are still to come
+    pending = iter(roots)
+    while True:
+        for node in pending:
+            if node in seen:
+                continue
             seen.add(node)
-            stack.append((node, True))
+            sources = () if stop and stop(node) else node.inputs
             if before and node in before:
-                stack.extend((other, False) for other in reversed(before[node]))
-            if stop is None or not stop(node):
-                stack.extend((source, False) for source in reversed(node.inputs))
-    return order
+                sources = (*sources, *before[node])
+            if sources:
+                path.append((node, pending))
+                pending = iter(sources)
+                break
+            order.append(node)
+        else:
+            if not path:
+                return order
+            node, pending = path.pop()
+            order.append(node)
 
 
 def rewrite(

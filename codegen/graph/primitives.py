@@ -118,6 +118,8 @@ def cast(x: Node, dtype: DType) -> Node:
 
 def broadcast(x: Node, shape: Shape) -> Node:
     """NumPy's `broadcast_to`. The node itself keeps the rank."""
+    if x.shape == shape:
+        return x
     x = reshape(x, (1,) * (len(shape) - len(x.shape)) + x.shape)
     assert all(old in (1, new) for old, new in zip(x.shape, shape, strict=True)), (x, shape)
     return x if x.shape == shape else _node("broadcast", (x,), (), shape, x.dtype)

@@ -10,8 +10,10 @@ from codegen.graph.node import Graph, Node, map_bodies, rewrite
 Replacement = Callable[[Node], Sequence[Node] | None]
 
 
-def replaced(graph: Graph, replace: Replacement, skips: str = "") -> Graph:
-    """Applies `replace` to every node, inner ones first, but not within the operation `skips`."""
+def replaced(graph: Graph, ops: Sequence[str], replace: Replacement, skips: str = "") -> Graph:
+    """Applies `replace` to each of `ops`, inner ones first, but not within the operation `skips`."""
+    if not graph.contains(*ops):
+        return graph
 
     def rule(node: Node, inputs: list[Any]) -> Any:
         if node.op == "result" and not isinstance(inputs[0], Node):
@@ -19,8 +21,8 @@ def replaced(graph: Graph, replace: Replacement, skips: str = "") -> Graph:
         if node.op == skips:
             node = node.with_inputs(inputs)
         else:
-            node = map_bodies(node, inputs, lambda body: replaced(body, replace, skips))
-        results = replace(node)
+            node = map_bodies(node, inputs, lambda body: replaced(body, ops, replace, skips))
+        results = replace(node) if node.op in ops else None
         return node if results is None else results if node.has_results else results[0]
 
     return Graph(graph.params, rewrite(graph.outputs, rule))
@@ -28,15 +30,16 @@ def replaced(graph: Graph, replace: Replacement, skips: str = "") -> Graph:
 
 def without_derivative_rules(graph: Graph) -> Graph:
     def plain(node: Node) -> Sequence[Node] | None:
-        if node.op == "custom":
-            return node.bodies[0](node.inputs)
-        return node.inputs if node.op == "stop_gradient" else None
+        if node.op == "where":  # a choice between a value and itself stopped only steers gradients
+            return node.inputs[2:] if node.inputs[1] is node.inputs[2] else None
+        return node.bodies[0](node.inputs) if node.op == "custom" else node.inputs
 
-    return replaced(graph, plain)
+    marks = "custom", "stop_gradient"
+    return replaced(graph, (*marks, "where"), plain) if graph.contains(*marks) else graph
 
 
 def as_array_code(graph: Graph) -> Graph:
-    def masked(node: Node) -> Sequence[Node] | None:
-        return dissolve(node.attrs[0], node.inputs, *node.attrs[1:]) if node.op == "map" else None
+    def masked(node: Node) -> Sequence[Node]:
+        return dissolve(node.attrs[0], node.inputs, *node.attrs[1:])
 
-    return replaced(without_derivative_rules(graph), masked)
+    return replaced(without_derivative_rules(graph), ["map"], masked)

@@ -344,10 +344,12 @@ class Analysis:
         if node.op == "gather":
             self._required.add(prim.viewed(node.inputs[0]))
         for (domain, index), share in wanted.items():
-            domain.operations += node.op not in prim.VIEWS
             if index not in recipes:
                 recipes[index] = elements.recipe(node, index, self._out.offsets.get(node, ()))
             needs = recipes[index].needs
+            domain.operations += (
+                len(needs) - 1 if node.op == "concat" else node.op not in prim.VIEWS
+            )
             for source, position in needs:
                 is_piece = (
                     node.op == "concat" and len(needs) > 1 and THIN * source.size <= node.size

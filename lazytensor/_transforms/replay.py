@@ -22,12 +22,10 @@ class _Lost(Routine):
 
 
 def replayable(body: Graph) -> Graph:
-    def silenced(node: Node) -> Sequence[Node] | None:
-        if node.op != "effect":
-            return None
+    def silenced(node: Node) -> Sequence[Node]:
         return [node.inputs[0], *prim.call(_Lost(), node.inputs[1:], node.types[1:])]
 
-    return replaced(body, silenced, skips="custom")
+    return replaced(body, ["effect"], silenced, skips="custom")
 
 
 def finished(params: Sequence[Node], outputs: Sequence[Node]) -> Graph:

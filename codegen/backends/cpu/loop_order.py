@@ -17,6 +17,7 @@ from codegen.schedule.program import Kernel, Sweep, Write
 from codegen.schedule.stage import MAX_SEGMENTS
 
 TINY = 4  # such an axis is unrolled if memory runs along it
+MAX_PIECES = 32
 MAX_UNROLLED_COST = 1024
 
 
@@ -140,9 +141,12 @@ def streams(sweep: Sweep, kernel: Kernel, vector: int) -> list[Expr]:
 
 
 def outer_pieces(sweep: Sweep, axis: int) -> list[range]:
-    """Runs within which the guards on an axis are settled, if there are few."""
+    """Runs within which the guards on an axis are settled, if that takes little more code."""
     whole = range(sweep.box[axis])
     found = ex.segments(sweep.values, axis, whole)
+    if MAX_SEGMENTS < len(found) <= MAX_PIECES:  # as in a stack, where each has its own operands
+        apart = sum(ex.cost(sweep.within(axis, piece).values) for piece in found)
+        return found if apart <= 2 * ex.cost(sweep.values) else [whole]
     return found if len(found) <= MAX_SEGMENTS else [whole]
 
 

@@ -16,6 +16,12 @@ _FAST = "-ffp-contract=fast", "-freciprocal-math"
 # In straight-line vector code, gcc 12 drops a conversion from f64 to f32 and back. It may also
 # rebase a reversed loop on address zero, take that for a null pointer, and delete the kernel's call.
 GCC_FLAGS = "-fno-tree-slp-vectorize", "-fno-delete-null-pointer-checks"
+LONG_SOURCE = 300_000
+
+
+def gcc_flags(source: str) -> tuple[str, ...]:
+    # Allocating registers loop by loop takes half of a long compilation.
+    return GCC_FLAGS + ("-fira-region=one",) * (len(source) > LONG_SOURCE)
 
 
 def flags(fastmath: bool) -> list[str]:

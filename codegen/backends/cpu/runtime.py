@@ -92,7 +92,9 @@ class _Binary:
         compiler: Compiler,
         options: Options,
     ) -> None:
-        library = compiler.load(unit.source, native.flags(options.fastmath), native.GCC_FLAGS)
+        library = compiler.load(
+            unit.source, native.flags(options.fastmath), native.gcc_flags(unit.source)
+        )
         entry = ctypes.cast(library.lt_run, ctypes.c_void_p).value or 0
         job = [entry, program.team, machine.usable_cores(), not options.stress]
         self._launch = functools.partial(native.launcher(compiler), (ctypes.c_ssize_t * 4)(*job))

@@ -10,7 +10,7 @@ from typing import Any
 
 from codegen.graph import primitives as prim
 from codegen.graph.elementwise import ELEMENTWISE
-from codegen.graph.node import BOOL, Graph, Node, Type, map_bodies, rewrite
+from codegen.graph.node import BOOL, Graph, Node, Type, map_bodies, nested_nodes, rewrite
 from codegen.graph.optimise.complex_math import COMPLEX
 from codegen.graph.optimise.reals import Pair, Real
 
@@ -18,6 +18,9 @@ Parts = tuple[Node, ...]  # a real value alone, or the real and imaginary parts
 
 
 def split_complex(graph: Graph) -> Graph:
+    nodes = (*graph.params, *nested_nodes(graph.outputs))
+    if all(type.dtype.kind != "c" for node in nodes for type in node.types):
+        return graph
     params = [prim.placeholder(_packed_type(param.type)) for param in graph.params]
     arguments = [_unpacked(new, old.type) for new, old in zip(params, graph.params, strict=True)]
     return Graph.closing(params, [_packed(parts) for parts in _split(graph, arguments)])

@@ -12,7 +12,6 @@ from codegen.graph.node import (
     Node,
     Type,
     map_bodies,
-    nested_nodes,
     rewrite,
     toposort,
 )
@@ -21,6 +20,8 @@ from codegen.graph.primitives import fresh
 
 def carry_predicates(graph: Graph) -> Graph:
     """Makes each loop's condition a carry, so that it is computed by the kernels of the body."""
+    if not graph.contains("loop"):
+        return graph
 
     def rule(node: Node, inputs: list[Node]) -> Node:
         node = map_bodies(node, inputs, carry_predicates)
@@ -41,8 +42,7 @@ def carry_predicates(graph: Graph) -> Graph:
 
 
 def _has_checks(node: Node) -> bool:
-    inner = (each for body in node.bodies for each in nested_nodes(body.outputs))
-    return any(each.op in prim.ORDERED for each in inner)
+    return any(body.contains(*prim.ORDERED) for body in node.bodies)
 
 
 def thread_checks(graph: Graph) -> Graph:
@@ -84,6 +84,8 @@ def _threaded(graph: Graph, arguments: Sequence[Node], token: Node) -> tuple[Nod
 
 def prune_results(graph: Graph) -> Graph:
     """Drops the results that nothing reads, the carries that never change, and unread operands."""
+    if not graph.contains("loop", "cond"):
+        return graph
     used: dict[Node, list[int]] = defaultdict(list)
     for node in graph.nodes():
         if node.op == "result":

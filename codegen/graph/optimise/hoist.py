@@ -50,6 +50,8 @@ class _Worth:
 
 
 def place_invariants(graph: Graph) -> Graph:
+    if not graph.contains("loop", "cond"):
+        return graph
     is_worth_storing = _Worth()
 
     def rule(node: Node, inputs: list[Node]) -> Node:

@@ -31,6 +31,8 @@ class Ensemble:
 
 def resolve_maps(graph: Graph, member_bytes: int) -> Graph:
     """`member_bytes` is the largest array that a member may compute by itself."""
+    if not graph.contains("map"):
+        return graph
     used: dict[Node, list[int]] = defaultdict(list)
     for node in graph.nodes():
         if node.op == "result":
@@ -52,7 +54,7 @@ def resolve_maps(graph: Graph, member_bytes: int) -> Graph:
 def _resolved(whole: Ensemble, operands: Sequence[Node], member_bytes: int) -> Sequence[Node]:
     # Members of members are taken as one stack, unless the outer ones have a loop of their own.
     if member_bytes and any(node.op in ("loop", "cond") for node in whole.body.nodes()):
-        body = replaced(as_array_code(whole.body), lambda node: inlined(node, must=True))
+        body = replaced(as_array_code(whole.body), ["call"], lambda node: inlined(node, must=True))
         before, core, after = _split(body)
         flags = Dependence().outputs(before, whole.mapped)
         if _runs_alone(core, flags, member_bytes):

@@ -32,12 +32,10 @@ def arrange(graph: Graph, longest_run: int | None) -> Graph:
                 return [_sorted_scatter(node)]
         return None
 
-    return replaced(graph, replacement)
+    return replaced(graph, ("call", "cumulate", "scatter"), replacement)
 
 
 def inlined(node: Node, must: bool) -> Sequence[Node] | None:
-    if node.op != "call":
-        return None
     routine: Routine = node.attrs[0].routine
     if isinstance(routine, Sort) and 0 < node.shape[-1] <= SHORT_SORT * (1 + 7 * must):
         return [_sorted_by_counting(node.inputs[0], routine.gives_order)]
