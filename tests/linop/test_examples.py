@@ -1,0 +1,78 @@
+"""The imaging examples and benchmarks, run small."""
+
+import importlib
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.linop.catalogue import centered_fft
+
+Image = pytest.importorskip("PIL.Image")
+for package in "matplotlib", "skimage":
+    pytest.importorskip(package)
+
+pytestmark = pytest.mark.usefixtures("uncompiled")
+
+
+@pytest.fixture
+def run(monkeypatch, tmp_path, capsys):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
+
+    def printed(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments), "--out", str(tmp_path)])
+        importlib.import_module(name).main()
+        return capsys.readouterr().out
+
+    return printed
+
+
+def test_compressed_sensing_beats_the_adjoint(run, tmp_path):
+    printed = run("mri", "--size", 36)
+    scores = re.findall(r"PSNR: (\S+) dB .*, (\S+) dB", printed)
+    assert len(scores) == printed.count("converged") == 2
+    assert all(float(after) > float(before) + 1 for before, after in scores)
+    for scan in "cartesian", "radial":
+        assert np.asarray(Image.open(tmp_path / f"mri_{scan}.png")).std() > 0
+
+
+@pytest.mark.full
+def test_measured_k_space_may_have_any_size_and_scale(run, tmp_path):
+    coils = np.pad(np.ones((2, 11, 12)), ((0, 0), (6, 6), (7, 7))) * [[[1e-6]], [[2e-6j]]]
+    np.save(tmp_path / "scan.npy", centered_fft(coils, (1, 2)))
+    assert "converged" in run("mri", "--kspace", tmp_path / "scan.npy")
+    assert np.asarray(Image.open(tmp_path / "mri_measured.png")).std() > 0
+
+
+def test_deconvolution_sharpens_and_reweighting_restores_light(run, tmp_path):
+    found = re.findall(r": (\S+) dB, and (\S+)%", run("deconvolution", "--size", 48))
+    observed, sparse, reweighted = np.array(found, float)
+    assert min(sparse[0], reweighted[0]) > observed[0] + 2
+    assert abs(observed[1] - 100) > abs(sparse[1] - 100) > abs(reweighted[1] - 100)
+    assert np.asarray(Image.open(tmp_path / "deconvolution.png")).std() > 0
+
+
+def test_unusable_files_are_refused(run, tmp_path):
+    np.save(real := tmp_path / "real.npy", np.ones((2, 32, 32)))
+    Image.new("L", (20, 20)).save(blank := tmp_path / "blank.png")
+    for message, arguments in {
+        "must be complex": ("mri", "--kspace", real),
+        "magic string": ("mri", "--kspace", blank),
+        "cannot read": ("mri", real),
+        "needs sides of 16": ("mri", "--size", 4),
+        "nothing brighter": ("deconvolution", blank),
+    }.items():
+        with pytest.raises(SystemExit, match=message):
+            run(*arguments)
+
+
+@pytest.mark.full
+def test_the_contenders_of_the_benchmarks_agree():
+    from benchmarks.inverse import mri
+
+    solve = mri.wavelet_mri("numpy", rounds=1, side=64, iterations=8)
+    for comparison in solve, *mri.nufft("numpy", rounds=1, side=16):
+        assert not comparison.failed, comparison.notes
+        assert "lazytensor" in comparison.times
