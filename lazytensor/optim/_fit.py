@@ -1,0 +1,196 @@
+"""`fit`: training as a method of the solvers' driver, whose iteration is a whole epoch."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+import lazytensor as lt
+from lazytensor._language import arrays
+from lazytensor._language.errors import public
+from lazytensor._language.tensor import Tensor
+from lazytensor.optim._optimizer import (
+    Optimizer,
+    OptimizerState,
+    check_state,
+    check_types,
+    trainable,
+)
+from lazytensor.solvers._driver import Options, check_count, run
+from lazytensor.solvers._loop import Method
+from lazytensor.solvers._result import Result, State
+
+
+class Training(NamedTuple):
+    """What one epoch hands to the next."""
+
+    params: Any
+    optimizer: OptimizerState
+    key: Any  # of the shuffles
+    epochs: Any
+    loss: Any  # summed over the rows of the latest epoch
+
+
+@dataclass(frozen=True)
+class FitResult(Result):
+    """A solver's result whose iterations are epochs. `history["loss"]` has each one's mean."""
+
+    @property
+    def params(self) -> Any:
+        return self.x
+
+
+@dataclass(frozen=True)
+class _Epochs(Method):
+    name: ClassVar[str] = "fit"
+    advice: ClassVar[str] = (
+        "The result has the parameters from before that epoch. Check the data for NaN and "
+        "infinities, lower the rate, or give the optimiser a clip_norm."
+    )
+
+    loss: Callable[..., Any]
+    data: tuple[Any, ...]
+    optimizer: Optimizer
+    batch_size: int = field(metadata={"static": True})
+
+    @property
+    def rows(self) -> int:
+        return len(self.data[0])
+
+    def start(self, x0: Any) -> Training:
+        params, seed = trainable(x0[0]), x0[1]
+        state = self.optimizer._first_state(params, self.rows)
+        return Training(params, state, lt.random.key(seed), lt.zeros((), "int64"), lt.zeros(()))
+
+    def step(self, carry: Training) -> Training:
+        carry = carry._replace(loss=lt.zeros(()))
+        if self.batch_size == self.rows:  # a mean does not depend on the order
+            carry = self._learn(carry, self.data, lt.arange(self.rows))
+        else:
+            order = lt.random.permutation(lt.random.fold_in(carry.key, carry.epochs), self.rows)
+            whole = self.rows - self.rows % self.batch_size
+            batches = order[:whole].reshape(-1, self.batch_size)
+            carry, _ = lt.scan(lambda c, rows: (self._learn_rows(c, rows), None), carry, batches)
+            if whole < self.rows:
+                carry = self._learn_rows(carry, order[whole:])
+        return carry._replace(epochs=carry.epochs + 1)
+
+    def _learn_rows(self, carry: Training, rows: Tensor) -> Training:
+        # The rows are in range, and "clip" spares each step the test of that.
+        return self._learn(carry, [lt.take(x, rows, axis=0, mode="clip") for x in self.data], rows)
+
+    def _learn(self, carry: Training, batch: Sequence[Any], rows: Tensor) -> Training:
+        params, state = carry.params, carry.optimizer
+        value, grads, state = self.optimizer._gradient(self.loss, params, state, batch, rows)
+        params, state = self.optimizer._step(params, grads, state)
+        loss = carry.loss + len(rows) * lt.astype(value, "float64")
+        return carry._replace(params=params, optimizer=state, loss=loss)
+
+    def observe(self, old: Training, new: Training) -> dict[str, Any]:
+        return {"loss": new.loss / self.rows}
+
+    def solution(self, carry: Training) -> Any:
+        return carry.params
+
+    def keeps_finite(self) -> bool:
+        return True
+
+
+def _columns(data: Any) -> tuple[Any, ...]:
+    if not isinstance(data, tuple | list) or not data:
+        raise TypeError(
+            "data must be a tuple of one or more arrays.\nWrite (x, y), or (x,) for one array."
+        )
+    for k, column in enumerate(data):
+        if not arrays.is_array(column) or not getattr(column, "shape", ()):
+            raise TypeError(
+                f"data[{k}] must be an array with a row for each sample, not a "
+                f"{type(column).__name__} without axes.\n"
+                "Convert a list with np.asarray, and let the loss capture what all rows share."
+            )
+        if column.shape[0] != data[0].shape[0]:
+            raise ValueError(
+                f"data[{k}] has {column.shape[0]} rows, but data[0] has {data[0].shape[0]}.\n"
+                "Each array needs one row for each sample, along its first axis."
+            )
+    if not data[0].shape[0]:
+        raise ValueError("data has no rows to learn from.")
+    return tuple(data)
+
+
+def _resumed(method: _Epochs, params: Any, state: State) -> State:
+    if not isinstance(state.carry, Training):
+        raise TypeError("state must be that of an earlier fit, not of a solver.")
+    params = trainable(params)
+    cure = "It belongs to another model. Start without it."
+    check_types(state.carry.params, params, "params", cure)
+    check_state(method.optimizer, params, method.rows, state.carry.optimizer)
+    # The epoch that diverged was undone, so a lower rate can go on from there.
+    return dataclasses.replace(state, fault=np.zeros((), np.int64))
+
+
+@public
+def fit(
+    loss: Callable[..., Any],
+    params: Any,
+    data: Sequence[Any],
+    optimizer: Optimizer,
+    *,
+    epochs: Any,
+    batch_size: int | None = None,
+    seed: Any = 0,
+    callback: Callable[[FitResult], Any] | None = None,
+    metrics: Mapping[str, Callable[[Any], Any]] | None = None,
+    every: int = 1,
+    progress: bool = False,
+    state: State | None = None,
+    backend: str | None = None,
+) -> FitResult:
+    """Minimises `loss(params, *batch)`, a mean over the batch, in one compiled loop.
+
+    The status is "max_iter" after all epochs, "interrupted" after Ctrl-C, and "diverged" if an
+    epoch met NaN or infinity. The last two give the parameters of the latest sound, whole epoch.
+
+    Args:
+        params: A nest of arrays, which stay unchanged.
+        data: Arrays with a row for each sample.
+        batch_size: By default, all rows. An epoch's last batch takes those that are left.
+        seed: Decides the order of the rows, which changes with each epoch.
+        callback: Gets a copy of the result so far every `every` epochs. True stops the run.
+        metrics: Functions of the parameters, whose values join the history every `every` epochs.
+        progress: Draws a bar on standard error.
+        state: An earlier result's, to continue bit for bit for `epochs` more. It takes the place
+            of `seed` and of the values in `params`.
+    """
+    if not callable(loss):
+        raise TypeError(f"loss must be a function of the parameters and a batch, not {loss!r}.")
+    if not isinstance(optimizer, Optimizer):
+        raise TypeError(f"optimizer must be one such as lt.optim.Adam(1e-3), not {optimizer!r}.")
+    if callback is not None and not callable(callback):
+        raise TypeError(f"callback must be a function of the result, not {callback!r}.")
+    for name, count in {"epochs": epochs, "seed": seed}.items():
+        if not isinstance(count, Tensor):
+            check_count(name, count, least=0)
+    columns = _columns(data)
+    rows = columns[0].shape[0]
+    if batch_size is not None:
+        check_count("batch_size", batch_size, least=1)
+    method = _Epochs(loss, columns, optimizer, int(min(batch_size or rows, rows)))
+    options = Options(
+        max_iter=epochs,
+        callback=(lambda result: callback(FitResult(**vars(result)))) if callback else None,
+        metrics=metrics,
+        every=every,
+        progress=progress,
+        state=_resumed(method, params, state) if isinstance(state, State) else state,
+        backend=backend,
+    )
+    start = params, seed if isinstance(seed, Tensor) else int(seed)
+    result: Any = run(method, start, options, tol=0.0)
+    if isinstance(result, Result):  # and not the plan, which lt.solvers.explain asks for
+        return FitResult(**vars(result))
+    return result  # type: ignore[no-any-return]
