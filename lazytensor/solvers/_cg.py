@@ -52,7 +52,7 @@ class ConjugateGradients(Krylov):
         z, no = self._preconditioned(r), lt.zeros((), bool)
         return Iterate(x, r, z, inner(r, z), real_like(0, x), no, scale, ratio(norm(r), scale))
 
-    def recur(self, old: Iterate) -> Iterate:
+    def step(self, old: Iterate) -> Iterate:
         """Hestenes and Stiefel (1952), as in Saad's algorithm 9.1."""
         q = self.forward(old.p).reshape(old.p.shape)
         curvature = inner(old.p, q)
@@ -80,10 +80,10 @@ def cg(A: Any, b: Any, x0: Any = None, *, M: Any = None, **options: Unpack[Optio
     The preconditioner `M` approximates the inverse of A, as in SciPy. `tol` is 1e-5 by default, and
     the other `options` are those of `iterate`.
     """
-    fields, x0 = Krylov.arguments(A, b, x0, options)
-    A, M = fields[0], None if M is None else lt.linop.aslinearoperator(M)
+    A, b, x0 = Krylov.arguments(A, b, x0)
+    M = None if M is None else lt.linop.aslinearoperator(M)
     if A.shape[0] != A.shape[1]:
         raise ValueError(f"cg needs a square operator, not {A!r}.\nFor least squares, use lsqr.")
     if M is not None and M.shape != A.shape:
         raise ValueError(f"The preconditioner {M!r} does not fit {A!r}.")
-    return run(ConjugateGradients(*fields, M), x0, options, TOLERANCE)
+    return run(ConjugateGradients(A, b, M), x0, options, TOLERANCE)

@@ -49,7 +49,7 @@ class Cgls(Krylov):
     def restart(self, x: Tensor, scale: Any) -> Iterate:
         return self._turned(x, self.data(x) - self.forward(x), scale, None)
 
-    def recur(self, old: Iterate) -> Iterate:
+    def step(self, old: Iterate) -> Iterate:
         """Björck (1996), algorithm 7.4.1.
 
         The slope equals his gamma in exact arithmetic. In rounding, only it keeps the iteration
@@ -66,5 +66,5 @@ def cgls(A: Any, b: Any, x0: Any = None, *, damp: Any = 0.0, **options: Unpack[O
 
     `tol` is 1e-5 by default, and the other `options` are those of `iterate`.
     """
-    fields, x0 = Krylov.arguments(A, b, x0, options)
-    return run(Cgls(*fields, single(damp, "damp")), x0, options, TOLERANCE)
+    A, b, x0 = Krylov.arguments(A, b, x0)
+    return run(Cgls(A, b, single(damp, "damp")), x0, options, TOLERANCE)

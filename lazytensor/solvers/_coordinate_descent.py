@@ -71,8 +71,8 @@ class CoordinateDescent(Method):
             )
             tau = 1 / old.curvatures[j]
             best = g._prox(x[j] + tau * lt.vdot(columns[j], r), tau)
-            change = best - x[j]
-            r = lt.fori_loop(0, (change != 0).astype(int), lambda _, r: r - change * columns[j], r)
+            is_active = (best != 0) | (x[j] != 0)
+            r = lt.cond(is_active, lambda: r - (best - x[j]) * columns[j], lambda: r)
             return x.at[j].set(best), r
 
         x, r = lt.fori_loop(0, len(columns), update, (old.x, old.r))

@@ -98,7 +98,7 @@ def check_count(name: str, value: Any, least: int) -> None:
 def _programs(backend: str | None) -> tuple[Jitted, Jitted]:
     return (
         lt.jit(_loop.begin, backend=backend),
-        lt.jit(_loop.advance, backend=backend, static="room"),
+        lt.jit(_loop.advance, backend=backend, static=("room", "is_whole")),
     )
 
 
@@ -135,7 +135,7 @@ def _run_traced(method: Method, x0: Any, settings: _Settings) -> Result:
     state = settings.state
     if not isinstance(state, State):
         state = begin(method, nests.map_leaves(_lazy, x0))
-    state, x, status, history = advance(method, state, count, tol, room)
+    state, x, status, history = advance(method, state, count, tol, room, is_whole=True)
     return Result(x, Status(status), state.iterations, history, state)
 
 

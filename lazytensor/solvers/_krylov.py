@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import numbers
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -17,7 +16,6 @@ from lazytensor.linop._arithmetic import matched
 from lazytensor.linop._base import LinearOperator
 from lazytensor.prox._algebra import applied, applied_back
 from lazytensor.prox._parameters import floating
-from lazytensor.solvers._driver import Options
 from lazytensor.solvers._loop import Method
 
 TOLERANCE = 1e-5
@@ -25,15 +23,14 @@ TOLERANCE = 1e-5
 
 @dataclass(frozen=True)
 class Krylov(Method):
+    confirms: ClassVar[bool] = True
     advice: ClassVar[str] = "Check A and b for NaN and infinities, and A with lt.linop.dottest."
 
     A: LinearOperator
     b: Any
-    tol: Any
 
     @staticmethod
-    def arguments(A: Any, b: Any, x0: Any, options: Options) -> tuple[tuple[Any, Any, Any], Any]:
-        """The first fields, and x0."""
+    def arguments(A: Any, b: Any, x0: Any) -> tuple[LinearOperator, Any, Any]:
         A, b = lt.linop.aslinearoperator(A), held(b, "b")
         x0 = None if x0 is None else held(x0, "x0")
         for name, given, shape in ("b", b, A.output_shape), ("x0", x0, A.input_shape):
@@ -42,8 +39,7 @@ class Krylov(Method):
                     f"{name} has shape {tuple(given.shape)}, but {A!r} needs {shape}.\n"
                     "For several right-hand sides, use lt.vmap."
                 )
-        tol = options.get("tol", TOLERANCE)
-        return (A, b, float(tol) if isinstance(tol, numbers.Real) else tol), x0
+        return A, b, x0
 
     def start(self, x0: Any) -> Any:
         b = floating(self.b)
@@ -73,11 +69,6 @@ class Krylov(Method):
         """A carry whose residual is computed from `x` itself."""
         raise NotImplementedError
 
-    def recur(self, old: Any) -> Any:
-        raise NotImplementedError
-
-    def step(self, carry: Any) -> Any:
-        """A recurrence goes on falling after the true residual stalls, so success is checked."""
-        new = self.recur(carry)
-        seems_done = (new.residual <= self.tol) & (self.tol > 0)
-        return lt.fori_loop(0, seems_done.astype(int), lambda _, s: self.restart(s.x, s.scale), new)
+    def confirmed(self, carry: Any) -> Any:
+        """A recurrence goes on falling after the true residual has stalled."""
+        return self.restart(carry.x, carry.scale)

@@ -23,6 +23,9 @@ class Method:
     growth: ClassVar[float] = 1e8  # of the residual, beyond which the run has diverged
     advice: ClassVar[str] = "Check the data for NaN and infinities, and shorten any step."
     fault_text: ClassVar[str] = ""
+    confirms: ClassVar[bool] = (
+        False  # whether the residual is an estimate, for `confirmed` to check
+    )
 
     def start(self, x0: Any) -> Any:
         """The first carry."""
@@ -38,6 +41,10 @@ class Method:
     def fault(self, new: Any) -> Any:
         """Whether the method knows that it has failed, for the reason in `fault_text`."""
         return False
+
+    def confirmed(self, carry: Any) -> Any:
+        """A carry to go on from, whose `residual` is exact."""
+        raise NotImplementedError
 
     def solution(self, carry: Any) -> Any:
         return carry.x
@@ -111,8 +118,13 @@ def _next(method: Method, state: State) -> tuple[State, dict[str, Tensor]]:
     return State(new, state.iterations + 1, residual, reference, fault, state.weak), seen
 
 
-def advance(method: Method, state: State, count: Any, tol: Any, room: int) -> Slice:
-    """At most `count` more iterations. The history has `room` entries, NaN where none was made."""
+def advance(
+    method: Method, state: State, count: Any, tol: Any, room: int, is_whole: bool = False
+) -> Slice:
+    """At most `count` more iterations. The history has `room` entries, NaN where none was made.
+
+    Unless it `is_whole`, it may also end early at a convergence that was not confirmed.
+    """
     state = dataclasses.replace(state, carry=_with_weakness(state.carry, state.weak), history={})
     first = state.iterations
     with scope.tracing():
@@ -135,7 +147,21 @@ def advance(method: Method, state: State, count: Any, tol: Any, room: int) -> Sl
         state, seen = _next(method, state)
         return state, {name: history[name].at[slot].set(x) for name, x in seen.items()}
 
-    state, history = lt.while_loop(goes_on, body, (state, blank), max_steps=count)
+    def confirmed(state: State) -> State:
+        carry = method.confirmed(state.carry)
+        residual = lt.stop_gradient(lt.astype(carry.residual, "float64"))
+        return dataclasses.replace(state, carry=carry, residual=residual)
+
+    def attempt(loop: tuple[State, Any]) -> tuple[State, Any]:
+        state, history = lt.while_loop(goes_on, body, loop, max_steps=count)
+        if method.confirms:
+            state = lt.cond(converged(state), confirmed, lambda state: state, state)
+        return state, history
+
+    if is_whole and method.confirms:
+        state, history = lt.while_loop(goes_on, attempt, (state, blank), max_steps=count)
+    else:
+        state, history = attempt((state, blank))
     x = method.solution(state.carry)
     # The residual and the cost need not read all of x, and a method may have neither.
     fault = lt.where(_everywhere(lambda x: ~lt.isnan(x), x), state.fault, NOT_FINITE)

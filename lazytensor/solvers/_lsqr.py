@@ -57,7 +57,7 @@ class Lsqr(Krylov):
         residual = ratio(alpha * beta, scale)
         return Iterate(x, u, below, v, v, alpha, alpha, beta, scale, residual, beta**2 / 2)
 
-    def recur(self, old: Iterate) -> Iterate:
+    def step(self, old: Iterate) -> Iterate:
         """Paige and Saunders (1982), section 4."""
         beta, u, below, alpha, v = self._bidiagonalised(
             self.forward(old.v) - old.alpha * old.u,
@@ -76,5 +76,5 @@ class Lsqr(Krylov):
 @public
 def lsqr(A: Any, b: Any, x0: Any = None, *, damp: Any = 0.0, **options: Unpack[Options]) -> Result:
     """Solves the problem of `cgls`, somewhat more stably where A is ill-conditioned."""
-    fields, x0 = Krylov.arguments(A, b, x0, options)
-    return run(Lsqr(*fields, single(damp, "damp")), x0, options, TOLERANCE)
+    A, b, x0 = Krylov.arguments(A, b, x0)
+    return run(Lsqr(A, b, single(damp, "damp")), x0, options, TOLERANCE)
