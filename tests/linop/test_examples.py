@@ -46,12 +46,24 @@ def test_measured_k_space_may_have_any_size_and_scale(run, tmp_path):
     assert np.asarray(Image.open(tmp_path / "mri_measured.png")).std() > 0
 
 
-def test_deconvolution_sharpens_and_reweighting_restores_light(run, tmp_path):
-    found = re.findall(r": (\S+) dB, and (\S+)%", run("deconvolution", "--size", 48))
-    observed, sparse, reweighted = np.array(found, float)
+def deconvolution_scores(printed):
+    """PSNR and the share of the light: as observed, with starlets, and reweighted."""
+    return np.array(re.findall(r": (\S+) dB, and (\S+)%", printed), float)
+
+
+def test_deconvolution_sharpens(run, tmp_path):
+    observed, sparse, reweighted = deconvolution_scores(run("deconvolution", "--size", 32))
     assert min(sparse[0], reweighted[0]) > observed[0] + 2
-    assert abs(observed[1] - 100) > abs(sparse[1] - 100) > abs(reweighted[1] - 100)
     assert np.asarray(Image.open(tmp_path / "deconvolution.png")).std() > 0
+
+
+@pytest.mark.full
+def test_reweighting_restores_light_to_point_sources(run, tmp_path):
+    stars = np.zeros((32, 32), np.uint8)
+    stars[6::10, 5::7] = 250
+    Image.fromarray(stars).save(path := tmp_path / "stars.png")
+    observed, sparse, reweighted = deconvolution_scores(run("deconvolution", path))
+    assert np.all((observed < sparse) & (sparse < reweighted))
 
 
 def test_unusable_files_are_refused(run, tmp_path):

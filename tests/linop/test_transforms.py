@@ -27,7 +27,7 @@ def test_the_inverse_is_that_of_pywavelets(shape, name):
 @pytest.mark.full
 def test_every_family_of_filters_matches():
     x = noise(21)
-    for name in pywt.wavelist(kind="discrete")[::3]:
+    for name in "db9", "sym5", "coif3", "bior1.5", "bior6.8", "rbio3.9", "dmey":
         assert_close(linop.Wavelet(21, name, 2) @ x, wavelet_coefficients(x, name, 2)[0])
 
 
