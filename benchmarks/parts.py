@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 import lazytensor as lt
-from benchmarks import problems, workloads
+from benchmarks import problems, topics, workloads
 from benchmarks.harness import Comparison, Contender, Runner, compare, seconds_of
 from benchmarks.isolation import isolated
 from benchmarks.peers import hand_tuned, host, jax_jit, pytensor_function, torch_compile
@@ -148,10 +148,16 @@ def _sweep_point(
     return comparison
 
 
+def topic(name: str, options: Namespace) -> Iterator[Comparison]:
+    setting = topics.Setting(options.backend, options.size == "full", options.rounds, options.check)
+    return topics.measure(name, setting)
+
+
 PARTS = {
     "peers": peers,
     "first-call": first_call,
     "hand": hand,
     "tiny-call": tiny_call,
     "sweep": sweep,
+    **{name: functools.partial(topic, name) for name in topics.TOPICS},
 }

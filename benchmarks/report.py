@@ -1,6 +1,7 @@
 """The comparisons of `python -m benchmarks`, by part, as one Markdown report."""
 
 from benchmarks import markdown as md
+from benchmarks import topics
 from benchmarks.harness import Comparison
 from benchmarks.parts import DECADE_SIDES, POWER_OF_TWO_SIDES, SWEEP_ITERATIONS, neighbours
 from benchmarks.problems import ADDED, REFERENCE
@@ -21,6 +22,7 @@ def render(machine: dict[str, str], results: dict[str, list[Comparison]]) -> str
         _hand_tuned(results.get("hand", [])),
         _tiny_call(results.get("tiny-call", [])),
         _sweep(results.get("sweep", [])),
+        *(topics.render(name, results.get(name, [])) for name in topics.TOPICS),
     )
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from benchmarks import __main__ as bench
-from benchmarks import added_workloads, harness, machine, report
+from benchmarks import added_workloads, harness, machine, report, topics
 from benchmarks.gpu_check import __main__ as gpu_check
 from benchmarks.gpu_check import parts as gpu_parts
 from benchmarks.gpu_check import report as gpu_report
@@ -110,6 +110,35 @@ def test_bench_fails_when_lazytensor_is_wrong(tmp_path, monkeypatch):
     assert "lazytensor (idle) failed" in (tmp_path / "report.md").read_text("utf-8")
 
 
+def test_a_topic_reports_its_targets_and_a_wrong_answer(tmp_path, monkeypatch):
+    def case(answer):
+        contenders = [
+            topics.contender(name, lambda x=x: lambda: (np.float32(x),))
+            for name, x in {"lazytensor": answer, "peer": 1}.items()
+        ]
+        return topics.Case(
+            f"gives {answer}", 1, lambda: (np.float32(1),), contenders, {"peer": 1e9}
+        )
+
+    def comparisons(setting):
+        return (setting.compare(case(answer)) for answer in (1, 2))
+
+    monkeypatch.setattr("benchmarks.inverse.comparisons", comparisons)
+    assert bench.main(["--parts", "inverse", "--rounds", "1", "--out", str(tmp_path)]) == 1
+    text = (tmp_path / "report.md").read_text("utf-8")
+    assert row(text, "gives 1")[-1].endswith("MISSED")
+    assert "gives 2: lazytensor failed" in text
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", topics.TOPICS)
+def test_a_topics_contenders_agree_in_the_simulated_gpu_check(name, tmp_path):
+    assert gpu_check.main([name, "--backend", "cuda-sim", "--out", str(tmp_path)]) == 0
+    comparisons = json.loads((tmp_path / "cuda-sim.json").read_text())[name]["comparisons"]
+    assert comparisons and not any(c["failed"] for c in comparisons)
+    assert "(simulated)" in (tmp_path / "report.md").read_text("utf-8")
+
+
 @pytest.mark.parametrize("arguments", [["nope"], ["--peers", "nope"], ["--parts", "hand,nope"]])
 def test_an_unknown_name_is_refused(arguments, capsys):
     with pytest.raises(SystemExit):
@@ -165,7 +194,7 @@ def test_cupy_forms_match_numpy_when_numpy_stands_in(name, monkeypatch):
 
 def test_simulated_gpu_check_passes_and_says_that_it_is_simulated(tmp_path):
     settings = f"PYTHON={sys.executable}", "BACKEND=cuda-sim", f"ARGS=--only heat --out {tmp_path}"
-    command = "make", "gpu-check", "PARTS=", *settings  # an outer make may have chosen parts
+    command = "make", "gpu-check", "PARTS=check tests workloads", *settings
     done = subprocess.run(command, cwd=machine.ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     text = (tmp_path / "report.md").read_text("utf-8")

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import lazytensor as lt
-from benchmarks import machine, problems
+from benchmarks import machine, problems, topics
 from benchmarks.harness import Comparison, compare
 from benchmarks.isolation import isolated
 from benchmarks.peers import gpu, jax_jit, torch_compile
@@ -27,6 +27,7 @@ PARTS = [
     "check",
     *(f"tests-{k + 1}" for k in range(TEST_PARTS)),
     *(f"workloads-{k + 1}" for k in range(WORKLOAD_PARTS)),
+    *topics.TOPICS,
 ]
 # The simulator has the whole suite already; here it only shows that the command works.
 SIMULATED_TESTS = "tests/test_workloads.py", "-k", "matches_numpy and heat"
@@ -42,6 +43,8 @@ class Outcome:
 
 
 def run(part: str, backend: str, names: Sequence[str]) -> Outcome:
+    if part in topics.TOPICS:
+        return _topic(part, backend)
     kind, _, number = part.partition("-")
     if kind == "check":
         return _command(backend, "lazytensor", "check", "--backend", backend)
@@ -108,10 +111,26 @@ def _workloads(backend: str, names: Sequence[str]) -> Outcome:
             comparison = Comparison(name)
             comparison.record_failure("lazytensor or a peer", error)
         comparisons.append(comparison)
-    failed = [c.name for c in comparisons if c.lazytensor_failed]
-    if failed:
-        return Outcome("FAILED", f"see the notes on {', '.join(failed)}", comparisons=comparisons)
-    return Outcome("passed", f"right on {', '.join(names)}", comparisons=comparisons)
+    return _judged(comparisons)
+
+
+def _topic(name: str, backend: str) -> Outcome:
+    try:
+        return _judged(isolated(functools.partial(_measure_topic, name, backend), PART_SECONDS))
+    except (RuntimeError, TimeoutError) as error:
+        return Outcome("FAILED", str(error).partition("\n")[0], str(error))
+
+
+def _measure_topic(name: str, backend: str) -> list[Comparison]:
+    real = backend == "cuda"
+    return list(topics.measure(name, topics.Setting(backend, real, rounds=3 if real else 1)))
+
+
+def _judged(comparisons: list[Comparison]) -> Outcome:
+    if failed := [c.name for c in comparisons if c.lazytensor_failed]:
+        return Outcome("FAILED", f"see the notes on {'; '.join(failed)}", comparisons=comparisons)
+    names = "; ".join(c.name for c in comparisons)
+    return Outcome("passed", f"right on {names}", comparisons=comparisons)
 
 
 def measure(name: str, backend: str) -> Comparison:

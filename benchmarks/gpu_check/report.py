@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from benchmarks import chart
+from benchmarks import chart, topics
 from benchmarks import markdown as md
 from benchmarks.gpu_check.parts import PARTS, Outcome
 from benchmarks.harness import Comparison
@@ -15,7 +15,9 @@ LOG_LINES = 60
 
 def render(backend: str, machine: dict[str, str], outcomes: dict[str, Outcome], out: Path) -> str:
     simulated = backend == "cuda-sim"
-    comparisons = [c for outcome in outcomes.values() for c in outcome.comparisons]
+    workloads = (outcome for part, outcome in outcomes.items() if part not in topics.TOPICS)
+    comparisons = [c for outcome in workloads for c in outcome.comparisons]
+    label = " (simulated)" * simulated
     comparisons.sort(key=lambda c: NAMES.index(c.name))
     statuses = (
         f"{part}: {o.status}, {o.summary} ({o.stamp})"
@@ -26,7 +28,7 @@ def render(backend: str, machine: dict[str, str], outcomes: dict[str, Outcome], 
     sections = [
         "# GPU check" + ", SIMULATED" * simulated,
         "No GPU ran this. The kernels ran on the CPU, in the simulator and at small sizes, so the "
-        "times say nothing about a GPU, and the peers were left out." * simulated,
+        "times say nothing about a GPU, and the GPU peers were left out." * simulated,
         md.bullets(f"{name}: {value}" for name, value in machine.items()),
         "## Parts",
         md.bullets(statuses),
@@ -38,12 +40,13 @@ def render(backend: str, machine: dict[str, str], outcomes: dict[str, Outcome], 
             )
             sections += "## Beside the peers", _peers(comparisons), picture
             sections.append(md.fastest_forms(comparisons, ["JAX", "torch.compile"]))
-        label = " (simulated)" * simulated
         sections += f"## Loop forms{label}", _loop_forms(comparisons)
         sections += f"## Bandwidth{label}", _bandwidth(comparisons)
         if notes := md.notes(comparisons):
             sections += "## Notes", notes
     for part, outcome in outcomes.items():
+        if part in topics.TOPICS:
+            sections.append(topics.render(part, outcome.comparisons, label))
         if outcome.log and (outcome.status == "FAILED" or part == "check"):
             end = "\n".join(outcome.log.splitlines()[-LOG_LINES:])
             sections += f"## Output of {part}", f"```\n{end}\n```"

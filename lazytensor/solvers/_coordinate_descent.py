@@ -82,6 +82,11 @@ class CoordinateDescent(Method):
         return Iterate(x, r, old.curvatures, old.scale, residual, cost)
 
 
+@lt.jit
+def _transposed(matrix: Tensor) -> Tensor:
+    return matrix.T
+
+
 @public
 def coordinate_descent(f: Any, g: Any, x0: Any, **options: Unpack[Options]) -> Result:
     """Minimises f + g one coefficient at a time. An iteration is a sweep over them all.
@@ -98,7 +103,6 @@ def coordinate_descent(f: Any, g: Any, x0: Any, **options: Unpack[Options]) -> R
     g = _problem.term_or_zero(g, "g")
     if not g._has("elementwise"):
         raise TypeError(f"{g!r} couples the coefficients, so they cannot move alone.\nUse fista.")
-    columns = A.matrix.T
-    if isinstance(columns, np.ndarray):
-        columns = np.ascontiguousarray(columns)
+    is_on_host = isinstance(A.matrix, np.ndarray)
+    columns = np.ascontiguousarray(A.matrix.T) if is_on_host else _transposed(A.matrix)
     return run(CoordinateDescent(columns, f.term.data, g), held(x0, "x0"), options)
