@@ -4,11 +4,17 @@ import contextlib
 
 from codegen.emit.scalar import Printer, literal, value_type
 from codegen.graph import primitives as prim
+from codegen.schedule import expr as ex
 from codegen.schedule.program import Ordered
 
 
-def print_row(printer: Printer, sweep: Ordered) -> None:
-    """Within a loop over `i0`."""
+def _steps_apart(sweep: Ordered, axis: int) -> bool:
+    is_plain = axis not in sweep.inside.axes and not sweep.is_running
+    return is_plain and any(each.is_axis(axis) for each in sweep.writes[0].index)
+
+
+def print_row(printer: Printer, sweep: Ordered, independent: str = "") -> None:
+    """Within a loop over `i0`. `independent` is a pragma for a loop whose steps are."""
     out, (write,) = printer.out, sweep.writes
     dtype = write.buffer.dtype
     if sweep.is_running:
@@ -17,15 +23,21 @@ def print_row(printer: Printer, sweep: Ordered) -> None:
         start = -0.0 if is_sum else prim.identity(sweep.fold, dtype)
         out.line(f"{value_type(dtype)} total = {literal(start, dtype)};")
     with contextlib.ExitStack() as loops:
-        for axis, length in enumerate(sweep.box[1:], 1):
-            printer.hoist(sweep.values, range(axis))
-            header = f"for (i64 i{axis} = 0; i{axis} < {length}; i{axis}++)"
-            loops.enter_context(printer.block(header))
-        value, inside, *printer.operands = printer.values(sweep.values)
+        is_tested = sweep.inside is ex.TRUE
+        for axis in range(len(sweep.box)):
+            if axis:
+                if independent and axis == len(sweep.box) - 1 and _steps_apart(sweep, axis):
+                    out.line(independent)
+                header = f"for (i64 i{axis} = 0; i{axis} < {sweep.box[axis]}; i{axis}++)"
+                loops.enter_context(printer.block(header))
+            printer.hoist(sweep.values, range(axis + 1))
+            if not is_tested and sweep.inside in printer.names:
+                loops.enter_context(printer.block(f"if ({printer.names[sweep.inside]})"))
+                is_tested = True
+        value, _, *printer.operands = printer.values(sweep.values)
         element = printer.element(write.buffer, write.index)
         if sweep.fold:
             value = printer.operation(
                 sweep.fold, dtype, "total" if sweep.is_running else element, value
             )
-        guard = f"if ({inside}) " * (inside != "1")
-        out.line(f"{guard}{element} = {'total = ' * sweep.is_running}{value};")
+        out.line(f"{element} = {'total = ' * sweep.is_running}{value};")

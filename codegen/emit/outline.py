@@ -21,6 +21,7 @@ from codegen.schedule.program import (
     Loop,
     Members,
     Ordered,
+    Product,
     Program,
     Rename,
     Sweep,
@@ -39,6 +40,8 @@ def _listed(items: list[str]) -> str:
 
 
 def sweep_summary(sweep: Sweep) -> str:
+    if isinstance(sweep, Product):
+        return f"{'x'.join(map(str, sweep.box))}: product" + " across rows" * (0 in sweep.folded)
     counts = Counter(x.op for x in toposort(sweep.values) if x.op in ELEMENTWISE)
     operations = _listed([op if n == 1 else f"{n} {op}" for op, n in counts.most_common()])
     is_whole = len(sweep.folded) == len(sweep.box)

@@ -289,6 +289,12 @@ def gemm(a: Node, b: Node, product: Gemm, type: Type) -> Node:
     return Node("gemm", (a, b), (product,), (type,))
 
 
+def tall_product(a: Node, b: Node, sums_rows: bool) -> Node:
+    """`a.T @ b` or `a @ b`, taken a block of `a`'s rows at a time."""
+    shape = a.shape[sums_rows], b.shape[1]
+    return _node("tall_product", (a, b), (sums_rows,), shape, a.dtype)
+
+
 def call(routine: Routine, operands: Sequence[Node], types: Sequence[Type]) -> list[Node]:
     invocation = Invocation(routine, tuple(x.type for x in operands), tuple(types))
     return results(Node("call", operands, (invocation,), invocation.results))

@@ -11,7 +11,7 @@ Replacement = Callable[[Node], Sequence[Node] | None]
 
 
 def replaced(graph: Graph, ops: Sequence[str], replace: Replacement, skips: str = "") -> Graph:
-    """Applies `replace` to each of `ops`, inner ones first, but not within the operation `skips`."""
+    """Applies `replace` to each of `ops`, inner ones first, but not within a `skips`."""
     if not graph.contains(*ops):
         return graph
 

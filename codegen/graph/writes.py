@@ -34,9 +34,10 @@ def updated_operand(cond: Node, result: int) -> int | None:
 
 
 def updated_operands(cond: Node) -> dict[int, int]:
-    """For each array that both branches make by writing into one operand, that operand."""
+    """For each array that some branch passes on, or makes by writing into, that operand."""
     results: dict[int, int] = {}
-    for k, type in enumerate(cond.types):
-        if type.size > 1 and (operand := updated_operand(cond, k)):
-            results.setdefault(operand, k)
+    for k, outputs in enumerate(zip(*(branch.outputs for branch in cond.bodies), strict=True)):
+        params = {x for x in map(written_from, outputs) if x.op == "param"}
+        if len(params) == 1 and outputs[0].size > 1:
+            results.setdefault(1 + params.pop().attrs[0], k)
     return {result: operand for operand, result in results.items()}

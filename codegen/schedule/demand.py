@@ -162,6 +162,8 @@ class Analysis:
                 out.domains[node] = self._read(node.inputs[1], row_major(node.inputs[1].shape))
         elif node.op == "reduce":
             self._reduce(node)
+        elif node.op == "tall_product":
+            self._tall_product(node)
         elif node.op == "cumulate":
             out.stored[node] = new_stored(node, self._buffers)
             out.domains[node] = self._read_in_order(node.inputs[0], [node.attrs[1]])
@@ -207,6 +209,17 @@ class Analysis:
         domain = self._out.domains[node] = self._read_in_order(values, [*meeting, *along_row])
         for index in indices:
             self._wanted[index][domain, domain.index[:rank]] = 1
+
+    def _tall_product(self, node: Node) -> None:
+        a, box = node.inputs[0], (*node.inputs[0].shape, node.shape[1])
+        self._out.stored[node] = new_stored(node, self._buffers)
+        index = tuple(ix.axis(k, n) for k, n in enumerate(box))
+        domain = self._out.domains[node] = Domain(node, box, index)
+        for factor, position in elements.factors(node, index):
+            self._wanted[factor][domain, position] = 1
+        self._required.add(prim.viewed(a))
+        if a is prim.viewed(a):
+            self._row_major.add(a)
 
     def _segments(self, node: Node) -> None:
         self._out.stored[node] = new_stored(node, self._buffers)

@@ -62,6 +62,12 @@ def segment(node: Node, index: Indices) -> list[tuple[Node, Indices]]:
     return [(offsets, (row,)), (offsets, (row.plus(1),)), element(values, (entry, *rest))]
 
 
+def factors(product: Node, index: Indices) -> list[tuple[Node, Indices]]:
+    """Of a tall product, in the box of its rows, `a`'s columns and `b`'s."""
+    (a, b), (row, inner, column) = product.inputs, index
+    return [(a, (row, inner)), (b, (row if product.attrs[0] else inner, column))]
+
+
 def through_views(node: Node, index: Indices) -> tuple[Node, Indices]:
     """The same element, of `prim.viewed(node)`."""
     while node is not prim.viewed(node):

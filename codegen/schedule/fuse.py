@@ -21,6 +21,7 @@ from codegen.schedule.program import (
     Block,
     Check,
     Kernel,
+    Product,
     Rename,
     Statement,
     Sweep,
@@ -32,7 +33,7 @@ from codegen.schedule.target import Target
 
 # Budgets that keep kernels within the registers, and the search linear.
 MAX_BUFFERS = 48  # in one sweep
-MAX_SWEEPS = 16
+MAX_SWEEPS = 32
 MAX_KERNEL_COST = 1024
 MAX_CANDIDATES = 16
 
@@ -199,7 +200,7 @@ def _merged(sweep: Sweep, stage: Stage) -> Sweep | None:
     own = stage.sweep
     if sweep.box != own.box or (sweep.folded and own.folded and sweep.folded != own.folded):
         return None
-    if len(sweep.writes) >= MAX_BUFFERS // 2:
+    if len(sweep.writes) >= MAX_BUFFERS // 2 or Product in (type(sweep), type(own)):
         return None
     made = {write.buffer: write.value for write in sweep.writes}
     (value,) = ex.transform(own.values, lambda leaf: made.get(leaf.payload, leaf))

@@ -35,6 +35,7 @@ from codegen.schedule.program import (
     Kernel,
     Loop,
     Ordered,
+    Product,
     Put,
     Sweep,
     Write,
@@ -123,6 +124,8 @@ class _Lowering:
                 self._store(self._stored[node], domain, values[domain.index], node)
         elif node.op == "reduce":
             self._reduce(node, demands.domains[node])
+        elif node.op == "tall_product":
+            self._tall_product(node, demands.domains[node])
         elif node.op == "cumulate":
             self._cumulate(node, demands.domains[node])
         elif node.op == "segments":
@@ -187,11 +190,23 @@ class _Lowering:
         (fold, axes), place = node.attrs, self._stored[node]
         index = place.at(tuple(i for k, i in enumerate(domain.index) if k not in axes))
         folded = frozenset().union(*(domain.index[k].axes() for k in axes))
+        write = Write(place.buffer, index, self._value(domain.node, domain.index), fold)
+        self._fold(Sweep(domain.box, (write,), folded), node)
+
+    def _tall_product(self, node: Node, domain: Domain) -> None:
+        a, b = (self._value(*each) for each in elements.factors(node, domain.index))
+        place, (sums_rows,) = self._stored[node], node.attrs
+        index = domain.index[sums_rows], domain.index[2]
+        write = Write(place.buffer, index, ex.apply("multiply", node.dtype, a, b), "add")
+        self._fold(Product(domain.box, (write,), frozenset([1 - sums_rows])), node)
+
+    def _fold(self, sweep: Sweep, node: Node) -> None:
         # Across rows, each chunk makes a partial result. `partition` gives these their shape.
-        buffer = place.buffer
-        partial = self._context.buffers.new(buffer.shape, buffer.dtype) if 0 in folded else buffer
-        write = Write(partial, index, self._value(domain.node, domain.index), fold)
-        self._steps.append(Stage(Sweep(domain.box, (write,), folded), node.origin))
+        buffer = partial = sweep.writes[0].buffer
+        if 0 in sweep.folded:
+            partial = self._context.buffers.new(buffer.shape, buffer.dtype)
+        sweep = replace(sweep, writes=(sweep.writes[0]._replace(buffer=partial),))
+        self._steps.append(Stage(sweep, node.origin))
         if partial is buffer:
             return
         if not buffer.shape:
@@ -321,7 +336,7 @@ class _Lowering:
         self._steps.append((Loop(counter.buffer, limit, going, statements, node.origin),))
 
     def _cond(self, node: Node) -> None:
-        """An operand that both branches only write into is the statement's own, like a carry."""
+        """An operand that a branch passes on or writes into is its own, like a carry."""
         context, updated = self._context, updated_operands(node)
         own = {k: self._copy(node, k, node.inputs[k]) for k in updated.values()}
         params = [own.get(k) or self._stored[x] for k, x in enumerate(node.inputs)]

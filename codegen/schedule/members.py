@@ -11,6 +11,7 @@ from codegen.graph.optimise import optimise
 from codegen.graph.optimise.control import prune_results
 from codegen.graph.optimise.members import Ensemble
 from codegen.graph.optimise.scalars import TooLarge, scalarise
+from codegen.graph.optimise.thresholds import Thresholds
 from codegen.options import Options
 from codegen.schedule import expr as ex
 from codegen.schedule import index as ix
@@ -51,7 +52,7 @@ class MemberCompiler:
             try:
                 if not options.enabled("lanes"):
                     raise TooLarge
-                scalar = dataclasses.replace(alone, longest_run=2**62)  # one thread takes any run
+                scalar = Thresholds(library_product=2**63, longest_run=2**62)
                 graph = optimise(ensemble.body, options, scalar)
                 self._known[ensemble] = prune_results(scalarise(graph, ensemble.mapped))
             except TooLarge:

@@ -75,6 +75,14 @@ class Sweep:
         return self.substitute({number: ix.axis(number, span.stop, span.start)})
 
 
+class Product(Sweep):
+    """Sums A[0, 1] * B[1, 2] over axis 1, or A[0, 1] * B[0, 2] over axis 0, and no more."""
+
+    @functools.cached_property
+    def work(self) -> float:
+        return math.prod(self.box) * self.width / 64
+
+
 @dataclass(frozen=True, kw_only=True)
 class Ordered(Sweep):
     """A sweep whose rows are independent, but within which each point waits for the one before.

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from codegen.graph.optimise import Thresholds
+from codegen.graph.optimise.thresholds import Thresholds
 from codegen.schedule.buffer import Buffers
 from codegen.schedule.program import Block, Kernel, Program
 
@@ -39,4 +39,4 @@ class Target(Thresholds):
         """One worker, which can call no library."""
         alone = replace(self, choose_team=lambda _: 1, caches=(), member_bytes=0)
         longest_run = self.longest_run and 2**62
-        return replace(alone, library_product=2**63, thin_product=0, longest_run=longest_run)
+        return replace(alone, library_product=2**63, longest_run=longest_run)

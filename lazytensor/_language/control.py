@@ -158,6 +158,8 @@ def _run(
     final = prim.loop([count, *initial, *(first for first, _ in extra), *operands], *graphs)
     unfinished = graphs[1]([count, *final, *operands])[0] if test else None
     tokens = final[len(initial) :][: len(body.scope.effects)]
+    if test and test[0].effects and not tokens:
+        tokens = [prim.elementwise("equal", final[-1], final[-1])]
     return after(tokens, final[: len(initial)]), unfinished
 
 

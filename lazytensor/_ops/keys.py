@@ -207,16 +207,23 @@ def _linear_form(node: Node, depth: int = 8) -> Counter[Node | None]:
 def _span(item: slice, axis: int, length: int) -> range | Run:
     """Both bounds may be run-time values if their difference is not, as in `i : i + 3`."""
     bounds = [x._node for x in (item.start, item.stop) if isinstance(x, Tensor)]
-    if len(bounds) == 2 and item.step is None and all(x.type == ((), INDEX) for x in bounds):
-        difference = _linear_form(op("subtract", *bounds[::-1]))
+    are_integers = all(not x.shape and x.dtype.kind in "iu" for x in bounds)
+    if len(bounds) == 2 and item.step is None and are_integers:
+        difference = _linear_form(bounds[1])
+        difference.subtract(_linear_form(bounds[0]))
         size = difference.pop(None, 0)
         if not any(difference.values()) and any(x.op != "const" for x in bounds):
             message = f"A slice of {size} is out of bounds for axis {axis} with size {length}."
             if size > length:
                 raise IndexError(message)
-            fits = promotion.within(bounds[0], 0, length - size)
-            start = promotion.checked(bounds[0], fits, IndexError, message)
-            return Run(start, size) if size > 0 else range(0)
+            start, stop = (prim.cast(x, INDEX) for x in bounds)
+            fits = op("bitwise_and", *(promotion.within(x, 0, length) for x in (start, stop)))
+            if size < 0:
+                raise ValueError("A slice with run-time bounds cannot end before it starts.")
+            start = promotion.checked(
+                start, op("bitwise_and", fits, op("less_equal", start, stop)), IndexError, message
+            )
+            return Run(start, size) if size else range(0)
     return range(length)[item] or range(0)
 
 

@@ -26,6 +26,13 @@ def is_differentiable(node: Node) -> bool:
     return node.dtype.kind in "fc" and node.op != "stop_gradient" and not is_flat
 
 
+def fold_of(node: Node) -> str | None:
+    if node.op in ("reduce", "cumulate", "segments", "scatter"):
+        fold: str | None = node.attrs[node.op == "scatter"]
+        return fold
+    return None
+
+
 def activity() -> Dependence:
     return Dependence(is_differentiable)
 

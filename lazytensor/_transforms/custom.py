@@ -7,17 +7,26 @@ from contextvars import ContextVar
 from typing import Any
 
 from codegen.graph import primitives as prim
-from codegen.graph.node import Graph, Node
+from codegen.graph.node import BOOL, Graph, Node
 from lazytensor._language import nests, scope
 from lazytensor._language.control import like
 from lazytensor._language.errors import public
+from lazytensor._language.promotion import checked
 from lazytensor._language.tensor import Tensor
 from lazytensor._transforms.activity import or_zeros
 from lazytensor._transforms.derivatives import Function, conjugated, matched
 from lazytensor._transforms.tracing import Traced, delivered, own, trace
 
-# A rule usually calls its own function, which there means the plain one.
-_being_traced: ContextVar[tuple[object, ...]] = ContextVar("custom rules", default=())
+MAX_DEPTH = 3  # of rules that call their own function anew, each of which is traced in turn
+
+# The calls whose rules are being traced, each with the arguments that its forward rule got.
+_under_way: ContextVar[tuple[tuple[object, list[Any]], ...]] = ContextVar("rules", default=())
+
+
+def _identities(args: Sequence[Any]) -> list[Any]:
+    leaves: list[Any] = []
+    structure = nests.flatten(tuple(args), leaves)
+    return [structure, *(x._value if isinstance(x, Tensor) else id(x) for x in leaves)]
 
 
 class CustomVjp:
@@ -36,8 +45,6 @@ class CustomVjp:
 
     @public
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self in _being_traced.get():
-            return self._fun(*args, **kwargs)
         if self._rules is None:
             raise TypeError(
                 "This custom_vjp function has no rules yet.\nCall its defvjp(fwd, bwd)."
@@ -46,18 +53,35 @@ class CustomVjp:
         bound.apply_defaults()
         if bound.kwargs:
             raise TypeError("A custom_vjp function cannot have keyword-only parameters.")
-        token = _being_traced.set((*_being_traced.get(), self))
+        outer = [given for function, given in _under_way.get() if function is self]
+        if _identities(bound.args) in outer:  # a forward rule asks for the plain value
+            return self._fun(*bound.args)
+        rules = self._rules if len(outer) < MAX_DEPTH else (self._plain, self._too_deep)
+        seen: list[Any] = []
+        token = _under_way.set((*_under_way.get(), (self, seen)))
         try:
-            return self._marked(bound.args, *self._rules)
+            return self._marked(bound.args, seen, *rules)
         finally:
-            _being_traced.reset(token)
+            _under_way.reset(token)
 
-    def _marked(self, args: Sequence[Any], fwd: Function, bwd: Function) -> Any:
+    def _plain(self, *args: Any) -> tuple[Any, Any]:
+        return self._fun(*args), tuple(x for k, x in enumerate(args) if k not in self._fixed)
+
+    def _too_deep(self, *args: Any) -> Any:
+        message = f"This derivative needs custom_vjp rules nested more than {MAX_DEPTH} deep."
+        never = prim.constant(False, BOOL)
+        return nests.map_leaves(
+            lambda x: Tensor(checked(x._node, never, NotImplementedError, message)), args[-2]
+        )
+
+    def _marked(self, args: Sequence[Any], seen: list[Any], fwd: Function, bwd: Function) -> Any:
         """The value of `fwd`, passed through a node that does nothing but hold the rule."""
 
         def forward(varied: Any) -> Any:
             rest = iter(varied)
-            pair = fwd(*(own(x) if k in self._fixed else next(rest) for k, x in enumerate(args)))
+            given = [own(x) if k in self._fixed else next(rest) for k, x in enumerate(args)]
+            seen[:] = _identities(given)
+            pair = fwd(*given)
             if not isinstance(pair, tuple | list) or len(pair) != 2:
                 raise TypeError("A custom_vjp's forward rule must return (value, residuals).")
             return tuple(pair)

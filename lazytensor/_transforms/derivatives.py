@@ -61,7 +61,7 @@ def matched(nest: Any, models: Sequence[Tensor], structure: nests.Structure, wha
     return nodes
 
 
-def _tensors(values: Maybe, models: Sequence[Tensor]) -> list[Tensor]:
+def as_tensors(values: Maybe, models: Sequence[Tensor]) -> list[Tensor]:
     return [Tensor(or_zeros(x, model._value)) for x, model in zip(values, models, strict=False)]
 
 
@@ -109,7 +109,7 @@ def transposed(traced: Traced, cotangents: Maybe, conjugate: bool) -> Any:
     given += [None] * (len(traced.graph.outputs) - len(given))
     wanted = traced.padded([True] * len(traced.inputs), False)
     found = pull_back_graph(traced.graph, traced.operands, given, wanted)
-    tensors = _tensors([x and turn(x) for x in found], traced.inputs)
+    tensors = as_tensors([x and turn(x) for x in found], traced.inputs)
     return nests.unflatten(traced.input_structure, iter(tensors))
 
 
@@ -150,7 +150,9 @@ def _symbolic_gradient(cost: Tensor, wrt: Any) -> Any:
             "Make it with lt.tensor or lt.shared, or differentiate a function: lt.grad(f)(x)."
         )
     found = pull_back([cost._node], [_seed(cost)], sources)
-    return nests.unflatten(structure, iter(_tensors([x and conjugated(x) for x in found], leaves)))
+    return nests.unflatten(
+        structure, iter(as_tensors([x and conjugated(x) for x in found], leaves))
+    )
 
 
 @public
@@ -174,14 +176,6 @@ def value_and_grad(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -
     return _gradient_function(fun, argnums, has_aux, value=True)
 
 
-def pushed(traced: Traced, tangents: Maybe, records: bool = True) -> tuple[Any, Any]:
-    """The function's results, and the tangents of its value."""
-    outputs, found = push_forward(traced.graph, traced.operands, traced.padded(tangents))
-    models, structure = value_part(traced)
-    results = nests.unflatten(traced.structure, iter(traced.results(outputs))) if records else None
-    return results, nests.unflatten(structure, iter(_tensors(found, models)))
-
-
 @public
 def jvp(
     fun: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
@@ -191,7 +185,10 @@ def jvp(
         raise TypeError("lt.jvp takes a tuple of arguments and a tuple of their tangents.")
     traced = trace_by(fun, range(len(primals)), primals, {}, has_aux)
     given = matched(tuple(tangents), traced.inputs, traced.input_structure, "tangents")
-    (value, aux), found = pushed(traced, given)
+    outputs, derivatives = push_forward(traced.graph, traced.operands, traced.padded(given))
+    value, aux = nests.unflatten(traced.structure, iter(traced.results(outputs)))
+    models, structure = value_part(traced)
+    found = nests.unflatten(structure, iter(as_tensors(derivatives, models)))
     return delivered((value, found, aux)[: 2 + has_aux], is_eager(primals, tangents))
 
 

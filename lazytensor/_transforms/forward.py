@@ -15,6 +15,7 @@ from lazytensor._transforms.activity import (
     as_partials,
     chosen,
     filled,
+    fold_of,
     from_partials,
     is_differentiable,
     is_holomorphic,
@@ -24,6 +25,7 @@ from lazytensor._transforms.activity import (
     spread,
 )
 from lazytensor._transforms.equivalents import equivalent
+from lazytensor._transforms.linearity import Kind, judge
 from lazytensor._transforms.partials import NOT_HOLOMORPHIC, PARTIALS
 
 Duals = tuple[Nodes, Maybe]
@@ -88,13 +90,6 @@ def _tangent(node: Node, tangents: Maybe) -> Node | None:
     return node.with_inputs(operands)
 
 
-def fold_of(node: Node) -> str | None:
-    if node.op in ("reduce", "cumulate", "segments", "scatter"):
-        fold: str | None = node.attrs[node.op == "scatter"]
-        return fold
-    return None
-
-
 def _of_extremes(node: Node, tangents: Nodes) -> Node:
     """The mean of the tangents of the elements that tie."""
     if node.op == "reduce":
@@ -118,6 +113,12 @@ def _custom(node: Node, tangents: Maybe) -> Maybe:
     """The user's rule is linear in the cotangents, and its transpose is the one needed here."""
     from lazytensor._transforms.reverse import pull_back
 
+    kinds = [Kind.FIXED] * (len(node.inputs) + len(node.types)) + [Kind.LINEAR] * len(node.types)
+    if not {*judge(node.attrs[1], kinds)} <= {Kind.LINEAR, Kind.ZERO}:
+        raise NotImplementedError(
+            f"Forward mode cannot use the custom_vjp at {node.origin.short}, whose backward rule "
+            "is not plainly linear in its cotangent.\nUse lt.grad or lt.vjp."
+        )
     results = prim.results(node)
     inexact = [x.dtype.kind in "fc" for x in results]
     cotangents = prim.fresh(results)

@@ -10,15 +10,18 @@ from lazytensor._language import nests
 from lazytensor._language.control import tensors_of
 from lazytensor._language.errors import public
 from lazytensor._language.tensor import Tensor
+from lazytensor._transforms.activity import Nodes
 from lazytensor._transforms.derivatives import (
     Argnums,
     Function,
+    as_tensors,
     called,
-    pushed,
     trace_by,
     transposed,
     value_part,
 )
+from lazytensor._transforms.forward import push_forward
+from lazytensor._transforms.replay import with_silent_bodies
 from lazytensor._transforms.tracing import Traced, delivered
 from lazytensor._transforms.vmap import vmap
 
@@ -46,11 +49,16 @@ def _by_output(traced: Traced, is_forward: bool) -> list[list[Tensor]]:
     inputs, (outputs, _) = traced.inputs, value_part(traced)
     if not is_forward:
         return _blocks(lambda unit: transposed(traced, unit, conjugate=False), outputs)
-    columns = _blocks(lambda unit: pushed(traced, unit, records=False)[1], inputs)
+    graph = with_silent_bodies(traced.graph, len(outputs))  # the call itself has had their effects
+
+    def column(unit: Nodes) -> list[Tensor]:
+        return as_tensors(push_forward(graph, traced.operands, traced.padded(unit))[1], outputs)
+
+    columns = _blocks(column, inputs)
     return [
         [
-            lt.moveaxis(column[k], range(x.ndim), range(-x.ndim, 0))
-            for x, column in zip(inputs, columns, strict=True)
+            lt.moveaxis(blocks[k], range(x.ndim), range(-x.ndim, 0))
+            for x, blocks in zip(inputs, columns, strict=True)
         ]
         for k in range(len(outputs))
     ]
@@ -62,7 +70,8 @@ def jacobian(
 ) -> Function:
     """A function that gives the Jacobian of `fun`, with the output's axes before the input's.
 
-    It takes forward mode unless there are more inputs than outputs. A complex argument needs the
+    It takes forward mode unless there are more inputs than outputs, or a custom rule.
+    A complex argument needs the
     promise that `fun` is `holomorphic`, and then the result is the complex derivative.
     """
 
@@ -77,12 +86,15 @@ def jacobian(
                 "Pass holomorphic=True if it is; otherwise use lt.grad, lt.jvp or lt.vjp."
             )
         is_forward = sum(x.size for x in inputs) <= sum(x.size for x in outputs)
+        is_forward &= not traced.graph.contains("custom")
         is_forward |= any(x.dtype.kind != "f" for x in (*inputs, *outputs))
-        _, aux = called(traced)
+        value, aux = called(traced)
         rows = _by_output(traced, is_forward) if inputs and outputs else [[] for _ in outputs]
         blocks = (nests.unflatten(traced.input_structure, iter(row)) for row in rows)
         found = nests.unflatten(structure, blocks)
-        return delivered((found, aux) if has_aux else found, traced.is_eager)
+        # Outside a trace, effects happen with the value.
+        found, aux, _ = delivered((found, aux, value), traced.is_eager)
+        return (found, aux) if has_aux else found
 
     return derivative
 

@@ -8,7 +8,7 @@ from typing import Any
 from codegen.graph import primitives as prim
 from codegen.graph.node import Graph, Node, rewrite
 from lazytensor._language.library import Differentiable
-from lazytensor._transforms.forward import fold_of
+from lazytensor._transforms.activity import fold_of
 
 # These are linear in all their inexact operands together.
 _JOINTLY = {"add", "subtract", "negative", "conjugate", "real", "imag", "complex", "cast", "where"}

@@ -18,6 +18,7 @@ from lazytensor._transforms.activity import (
     as_partials,
     chosen,
     filled,
+    fold_of,
     from_partials,
     is_holomorphic,
     or_zeros,
@@ -25,7 +26,7 @@ from lazytensor._transforms.activity import (
     spread,
 )
 from lazytensor._transforms.equivalents import equivalent
-from lazytensor._transforms.forward import fold_of, node_tangents
+from lazytensor._transforms.forward import node_tangents
 from lazytensor._transforms.partials import PARTIALS
 from lazytensor._transforms.replay import finished, replayable
 

@@ -123,3 +123,19 @@ def test_reverse_mode_refuses_to_repeat_a_callback():
 def test_debug_print_outside_a_trace_prints_at_once(capsys):
     lt.debug_print("{}", lt.arange(3) * 2)
     assert capsys.readouterr().out == "[0 2 4]\n"
+
+
+def test_a_condition_has_its_effects_though_the_result_is_not_used(backend, capsys):
+    def program(n):
+        lt.while_loop(lambda k: (lt.debug_print("{}", k), k < n)[1], lambda k: k + 1, 0)
+
+    lt.jit(program, backend=backend)(2)
+    assert capsys.readouterr().out.split() == ["0", "1", "2"]
+
+
+def test_a_jacobian_repeats_no_effect(capsys):
+    def cubed(x):
+        return lt.fori_loop(0, 2, lambda k, y: (lt.debug_print("{}", k), y * x)[1], x)
+
+    assert_same(lt.jacobian(cubed)(np.ones(2)), 3 * np.eye(2))
+    assert capsys.readouterr().out.split() == ["0", "1"]

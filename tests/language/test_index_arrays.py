@@ -119,3 +119,18 @@ def test_updating_a_few_elements_in_a_loop_costs_only_those(name, target):
     assert compiled.explain(x, i).bytes_per_iteration < 1000
     if target == "cpu":
         assert_same(compiled(x, i), lt.jit(program, backend="numpy")(x, i))
+
+
+def test_run_time_slices_take_any_integer_and_never_differ_silently():
+    x = integers(5)
+    assert_same(lt.jit(lambda x, i: x[i : i + 2], backend="numpy")(x, np.int32(1)), x[1:3])
+    with pytest.raises(ValueError, match="end before it starts"):
+        lt.jit(lambda x, i: x[i : i - 2])(x, 1)
+
+
+def test_a_branch_that_passes_a_carry_on_copies_nothing():
+    def program(x, r):
+        return lt.fori_loop(0, 9, lambda j, r: lt.cond(x[j] != 0, lambda: r - x[j], lambda: r), r)
+
+    plan = str(lt.jit(program, backend="cpu").explain(np.ones(9), np.ones(1000)))
+    assert "copy" not in plan.partition("loop for")[2]

@@ -234,3 +234,23 @@ def test_mistakes_are_named(call, kind, text):
 
 def test_forward_mode_needs_no_bound_on_a_loop():
     assert lt.jvp(_halved, (9.0,), (1.0,)) == (9 / 16, 1 / 16)
+
+
+def test_a_rule_that_calls_its_own_function_keeps_the_rule():
+    double = lt.custom_vjp(lambda x: lt.callback(lambda y: 2 * y, x, x, pure=True))
+    double.defvjp(lambda x: (double(x), None), lambda _, ct: (double(ct),))
+    assert lt.grad(lt.grad(lambda x: double(x) ** 2))(1.0) == 8
+
+
+def test_a_rule_holds_inside_another_call_of_the_same_function():
+    halved = lt.custom_vjp(lambda f, x: f(x), nondiff_argnums=(0,))
+    halved.defvjp(lambda f, x: (halved(f, x), x), lambda f, x, ct: (lt.grad(f)(x) * ct / 2,))
+    assert lt.grad(lambda x: halved(lambda y: halved(lambda z: z, y), x))(1.0) == 0.25
+
+
+def test_a_rule_that_is_not_linear_serves_reverse_mode_alone():
+    clipped = lt.custom_vjp(lambda x: x)
+    clipped.defvjp(lambda x: (x, None), lambda _, ct: (lt.clip(ct, -1, 1),))
+    assert lt.jacobian(lambda x: 3 * clipped(x))(1.0) == 1
+    with pytest.raises(NotImplementedError, match="not plainly linear"):
+        lt.jvp(clipped, (1.0,), (3.0,))

@@ -128,7 +128,8 @@ def test_ctrl_c_stops_a_member_that_never_ends(disabled):
         import numpy as np, lazytensor as lt
 
         def climb(x):
-            return lt.fori_loop(0, 2, lambda _, x: lt.while_loop(lambda y: y != 0, lambda y: y + 1, x), x)
+            inner = lambda _, x: lt.while_loop(lambda y: y != 0, lambda y: y + 1, x)
+            return lt.fori_loop(0, 2, inner, x)
 
         run = lt.jit(lt.vmap(climb), backend="cpu")
         start = -np.arange(100.0)
@@ -140,3 +141,12 @@ def test_ctrl_c_stops_a_member_that_never_ends(disabled):
             print(run(start).any())
     """
     assert run_python(source, LAZYTENSOR_DISABLE=disabled) == "False"
+
+
+def test_a_large_write_inside_a_member(target):
+    def fill(row):
+        return lt.fori_loop(0, 2, lambda k, table: table.at[:400].set(row + k), lt.zeros((500, 3)))
+
+    rows = uniform((2, 3))
+    expected = np.where(np.arange(500)[:, None] < 400, rows[:, None] + 1, 0)
+    assert_same(lt.jit(lt.vmap(fill), backend=target)(rows), expected)

@@ -42,6 +42,13 @@ PRELUDE = f"""{scalar.TYPES}#define bool _Bool
 #else
 #define LT_HAS_FMA 0
 #endif
+#ifdef __clang__  // a function that may fuse its products and sums, and its first statement
+#define LT_CONTRACTING __attribute__((noinline))
+#define LT_CONTRACT _Pragma("clang fp contract(fast)")
+#else
+#define LT_CONTRACTING __attribute__((noinline, optimize("fp-contract=fast", "no-tree-vectorize")))
+#define LT_CONTRACT
+#endif
 
 """
 

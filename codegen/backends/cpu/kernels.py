@@ -14,6 +14,7 @@ from codegen.backends.cpu.across import AcrossVectors
 from codegen.backends.cpu.along import AlongVectors
 from codegen.backends.cpu.nest import Nest, identity
 from codegen.backends.cpu.printer import CpuPrinter, is_far, math_name
+from codegen.backends.cpu.products import ProductPrinter
 from codegen.emit import control, ordered, outline
 from codegen.emit.scalar import memory_type, scratch_offsets, value_type
 from codegen.emit.text import Source
@@ -23,7 +24,7 @@ from codegen.schedule import expr as ex
 from codegen.schedule import index as ix
 from codegen.schedule.buffer import Buffer
 from codegen.schedule.memory import ALIGNMENT
-from codegen.schedule.program import Kernel, Ordered, Sweep, Write
+from codegen.schedule.program import Kernel, Ordered, Product, Sweep, Write
 
 
 class Parameter(NamedTuple):
@@ -61,10 +62,19 @@ class KernelPrinter:
         self._out, self._kernel = out, kernel
         self._vectorise = options.enabled("vectorise")
         self._printer = CpuPrinter(out, math_name, kernel)
+        self._products: dict[int, ProductPrinter] = {}
 
     def print(self, name: str, profiling: bool, chunk: Callable[[], None] | None = None) -> None:
         out, kernel = self._out, self._kernel
         declared = ", ".join(f"{each.type} {each.name}" for each in parameters(kernel, profiling))
+        for k, sweep in enumerate(kernel.sweeps):
+            if (
+                isinstance(sweep, Product)
+                and self._vectorise
+                and ProductPrinter.suits(kernel, sweep)
+            ):
+                self._products[k] = ProductPrinter(out, kernel, sweep, f"{name}_product{k}")
+                self._products[k].print_functions()
         for text in outline.details(kernel):
             out.line(f"// {text}")
         out.line("__attribute__((noinline))")
@@ -95,15 +105,18 @@ class KernelPrinter:
         out.line(f"const i64 end = {end};")
         with out.block(f"for (i64 lo = chunk * {chunk_rows}; lo < end; lo += {block_rows})"):
             out.line(f"const i64 hi = {hi};")
-            for sweep in kernel.sweeps:
-                self._sweep(sweep)
+            for k, sweep in enumerate(kernel.sweeps):
+                if k in self._products:
+                    self._products[k].print_calls(self._printer)
+                else:
+                    self._sweep(sweep)
 
     def _sweep(self, sweep: Sweep) -> None:
         """Huge angles need a slow, scalar reduction, so a block is searched for them first."""
         angles = [x.inputs[0] for x in toposort(sweep.values) if x.op in ("sin", "cos")]
         if isinstance(sweep, Ordered):
             with self._printer.block("for (i64 i0 = lo; i0 < hi; i0++)"):
-                ordered.print_row(self._printer, sweep)
+                ordered.print_row(self._printer, sweep, "#pragma omp simd")
             return
         if not angles or not self._vectorise or any(ix.ENTRY in x.axes for x in angles):
             self._loops(sweep)

@@ -13,7 +13,7 @@ from codegen.schedule import expr as ex
 from codegen.schedule import index as ix
 from codegen.schedule.expr import Expr
 from codegen.schedule.index import Index
-from codegen.schedule.program import Kernel, Sweep, Write
+from codegen.schedule.program import Kernel, Sweep
 from codegen.schedule.stage import MAX_SEGMENTS
 
 TINY = 4  # such an axis is unrolled if memory runs along it
@@ -76,27 +76,6 @@ def _penalty(stride: int | None) -> int:
     return 12 if stride is None or abs(stride) > TINY else {0: 0, 1: 1, -1: 1}.get(stride, 3)
 
 
-def product_axis(sweep: Sweep) -> int | None:
-    """If a sweep sums each row's values times matrices that all rows share, their columns."""
-
-    def columns(write: Write) -> int | None:
-        if write.fold != "add" or write.value.op != "multiply" or write.buffer.dtype.kind != "f":
-            return None
-        shared, own = sorted(write.value.inputs, key=lambda operand: 0 in operand.axes)
-        if (
-            not shared.is_array_load
-            or shared.is_irregular
-            or 0 in shared.axes
-            or ex.cost([own]) > 16
-        ):
-            return None
-        kept = shared.axes - own.axes - sweep.folded
-        return next((k for k in kept if shared.index[-1].is_axis(k) and sweep.box[k] >= 4), None)
-
-    first, *others = set(map(columns, sweep.writes))
-    return None if others or 0 in sweep.folded else first
-
-
 def arrange(sweep: Sweep, kernel: Kernel) -> Loops:
     sweep = _merged(sweep, kernel)
     row_length = sweep.box[0] // kernel.rows
@@ -109,8 +88,7 @@ def arrange(sweep: Sweep, kernel: Kernel) -> Loops:
         return (per_vector + 1) * max(1, lanes(sweep) / lengths[axis]) + 64 / lengths[axis]
 
     axes = [k for k, n in enumerate(sweep.box) if n > 1 or k == 0]
-    shared = product_axis(sweep)
-    vector = min(reversed(axes), key=time) if shared is None else shared
+    vector = min(reversed(axes), key=time)
     for axis in reversed(axes[1:]):
         is_inner = any(0 < abs(a.stride(axis) or 0) < abs(a.stride(vector) or 0) for a in addresses)
         is_affordable = ex.cost(sweep.values) * sweep.box[axis] <= MAX_UNROLLED_COST

@@ -51,13 +51,12 @@ def shared_cache_bytes() -> int:
     return _cache_bytes(3, 2 * own_cache_bytes())
 
 
-class RegisterTile(NamedTuple):
-    """Accumulators that fill three quarters of the vector registers."""
-
-    rows: int
-    strip_bytes: int
+class Registers(NamedTuple):
+    number: int
+    nbytes: int
 
 
 @functools.cache
-def register_tile() -> RegisterTile:
-    return RegisterTile(12, 128) if "avx512f" in processor() else RegisterTile(6, 64)
+def registers() -> Registers:
+    """Those for vectors. Arm's 32 of 16 bytes count as 16 pairs."""
+    return Registers(32, 64) if "avx512f" in processor() else Registers(16, 32)

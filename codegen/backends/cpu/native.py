@@ -14,7 +14,7 @@ from codegen.graph.node import DType
 _EXACT = "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"
 _FAST = "-ffp-contract=fast", "-freciprocal-math"
 # In straight-line vector code, gcc 12 drops a conversion from f64 to f32 and back. It may also
-# rebase a reversed loop on address zero, take that for a null pointer, and delete the kernel's call.
+# rebase a reversed loop on address zero, take that for a null pointer, and delete the call.
 GCC_FLAGS = "-fno-tree-slp-vectorize", "-fno-delete-null-pointer-checks"
 LONG_SOURCE = 300_000
 

@@ -7,12 +7,11 @@ from dataclasses import replace
 from codegen.backends.cpu import machine
 from codegen.backends.cpu.emit import worker_bytes
 from codegen.backends.cpu.lanes import LANES
-from codegen.backends.cpu.loop_order import product_axis
 from codegen.graph.primitives import Gemm
 from codegen.options import Options
 from codegen.schedule import traffic
 from codegen.schedule.buffer import Buffers
-from codegen.schedule.program import Block, Call, Kernel, Partition, Sweep
+from codegen.schedule.program import Block, Call, Kernel, Partition, Product, Sweep
 from codegen.schedule.target import Crew, Target
 
 # In vector instructions for each member: enough to hide a barrier, and to be worth waking for.
@@ -58,12 +57,16 @@ def _runs_along_rows(sweep: Sweep) -> bool:
     return any(index[-1].stride(0) in (1, -1) for index in indices)
 
 
+def _has_product(kernel: Kernel) -> bool:
+    return any(isinstance(sweep, Product) for sweep in kernel.sweeps)
+
+
 def _block_rows(kernel: Kernel) -> int:
     sweeps = kernel.sweeps
     sums_columns = any(map(_sums_columns, sweeps))
     row_bytes = max(math.prod(sweep.box[1:]) * sweep.width for sweep in sweeps)
     rows = (BLOCK_BYTES if len(sweeps) > 1 or sums_columns else STREAM_BYTES) // row_bytes
-    if any(map(product_axis, sweeps)):
+    if _has_product(kernel):
         rows = max(rows, PRODUCT_ROWS)
     elif any(map(_runs_along_rows, sweeps)):
         rows = max(rows, LANE_ROWS)
@@ -73,7 +76,7 @@ def _block_rows(kernel: Kernel) -> int:
 
 
 def _tiny_block_rows(kernel: Kernel) -> int:
-    return max(_block_rows(kernel) // 512, 13 if any(map(product_axis, kernel.sweeps)) else 1)
+    return max(_block_rows(kernel) // 512, 13 if _has_product(kernel) else 1)
 
 
 def _partition(kernel: Kernel, team: int, _: Buffers, is_stress: bool) -> Kernel:
@@ -99,6 +102,8 @@ def target(options: Options) -> Target:
         scratch_bytes=own // 4,
         library_product=8192,
         thin_product=64,
+        shared_matrix_bytes=own,
+        summed_matrix_bytes=1 << 16,
         cached_bytes=own // 4,
         member_bytes=own // 2,
         crew=Crew(LANES, limit, 4_000_000, worker_bytes),
@@ -109,4 +114,11 @@ def target(options: Options) -> Target:
     if not options.stress:
         return usual
     small = replace(usual, enough_rows=8, long_row=16, scratch_bytes=1024, caches=(0, 4096))
-    return replace(small, library_product=512, thin_product=9, choose_team=lambda _: limit)
+    return replace(
+        small,
+        library_product=512,
+        thin_product=9,
+        shared_matrix_bytes=1024,
+        summed_matrix_bytes=1024,
+        choose_team=lambda _: limit,
+    )

@@ -94,15 +94,6 @@ static void lt_gemm(void *function, int bytes, int reals, i64 batch, int m, int 
                            (char *)c + item * m * n * size, &n);
 }
 
-// Fused where the hardware can; the C library's fma would be far slower than two operations.
-LT_INLINE f32 lt_multiply_add_f32(f32 a, f32 b, f32 c) {
-    return LT_HAS_FMA ? __builtin_fmaf(a, b, c) : a * b + c;
-}
-
-LT_INLINE f64 lt_multiply_add_f64(f64 a, f64 b, f64 c) {
-    return LT_HAS_FMA ? __builtin_fma(a, b, c) : a * b + c;
-}
-
 // Hands out a member's strip in pieces. Successive kernels go opposite ways, so that each starts
 // on what the last one left in cache.
 typedef struct lt_cursor {

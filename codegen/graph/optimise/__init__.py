@@ -2,8 +2,6 @@
 point, so the time is linear in the graph.
 """
 
-from dataclasses import dataclass
-
 from codegen.graph.node import Graph
 from codegen.graph.optimise.complex_pairs import split_complex
 from codegen.graph.optimise.control import carry_predicates, prune_results, thread_checks
@@ -12,18 +10,9 @@ from codegen.graph.optimise.hoist import place_invariants
 from codegen.graph.optimise.members import resolve_maps
 from codegen.graph.optimise.sequential import arrange
 from codegen.graph.optimise.simplify import simplify
+from codegen.graph.optimise.thresholds import Thresholds
 from codegen.graph.resolve import without_derivative_rules
 from codegen.options import Options
-
-
-@dataclass(frozen=True, kw_only=True)
-class Thresholds:
-    """What the optimiser needs to know about the machine."""
-
-    library_product: int  # multiplications from which BLAS beats generated code
-    thin_product: int = 0  # but not if one side of the result is at most this long
-    member_bytes: int = 0  # of the largest array that a member of a map may compute by itself
-    longest_run: int | None = None  # of steps in order for one thread, where threads are many
 
 
 def optimise(graph: Graph, options: Options, machine: Thresholds) -> Graph:
@@ -39,7 +28,7 @@ def optimise(graph: Graph, options: Options, machine: Thresholds) -> Graph:
         graph = prune_results(simplify(graph))
     if options.enabled("hoist"):  # before `expand`, which then sees how operands are laid out
         graph = place_invariants(graph)
-    graph = split_complex(expand(graph, machine.library_product, machine.thin_product))
+    graph = split_complex(expand(graph, machine))
     if options.enabled("simplify"):
         graph = prune_results(simplify(graph))
     return graph

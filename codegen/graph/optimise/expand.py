@@ -10,26 +10,27 @@ import operator
 from codegen.graph import primitives as prim
 from codegen.graph.elementwise import SHORT_REDUCTION
 from codegen.graph.node import Graph, Node, map_bodies, rewrite
+from codegen.graph.optimise.products import product
 from codegen.graph.optimise.reals import Real, apply
 from codegen.graph.optimise.simplify import uniform_value
+from codegen.graph.optimise.thresholds import Thresholds
 
-THIN_BYTES = 32  # a thin operand is widened to a multiple of this, to fill its vectors
 MAX_PIECES = 8  # of one concatenation, each of which costs a comparison for every element
 
 
-def expand(graph: Graph, library_product: int, thin_product: int) -> Graph:
+def expand(graph: Graph, machine: Thresholds) -> Graph:
     def rule(node: Node, inputs: list[Node]) -> Node:
-        node = map_bodies(node, inputs, lambda body: expand(body, library_product, thin_product))
+        node = map_bodies(node, inputs, lambda body: expand(body, machine))
         if node.has_results or node.op in ("result", "param"):
             return node
         if not node.size:
             return prim.full(node.shape, 0, node.dtype)
         if node.op == "dot":
-            return _product(node, library_product, thin_product)
+            node = product(inputs[0], inputs[1], machine)
         if node.op == "power" and node.dtype.kind == "f":
             return _power(node)
         if node.op == "reduce":
-            return _reduction(inputs[0], *node.attrs)
+            return _reduction(node.inputs[0], *node.attrs)
         if node.op == "concat":
             while len(inputs) > MAX_PIECES:
                 starts = range(0, len(inputs), MAX_PIECES)
@@ -54,42 +55,6 @@ def _power(node: Node) -> Node:
     # Each step moves towards the result, so none overflows or underflows before it does.
     step = operator.mul if exponent > 0 else operator.truediv
     return functools.reduce(step, others, first if exponent > 0 else 1 / first).node
-
-
-def _swapped(x: Node) -> Node:
-    rank = len(x.shape)
-    return prim.transpose(x, (*range(rank - 2), rank - 1, rank - 2))
-
-
-def _product(node: Node, library_product: int, thin_product: int) -> Node:
-    a, b = node.inputs
-    *batch, m, k = a.shape
-    n = b.shape[-1]
-    is_large = min(m, n) > 1 and k > SHORT_REDUCTION and m * n * k >= library_product
-    if not is_large or node.dtype.kind not in "fc" or max(m, n, k) >= 2**31:
-        return _summed(a, b)
-    if node.dtype.kind == "f" and not batch and min(m, n) <= thin_product:
-        return _thin(a, b) if n <= m else _swapped(_thin(_swapped(b), _swapped(a)))
-    flips = [x.op == "transpose" and _swapped(x.inputs[0]) is x for x in node.inputs]
-    stored = [x.inputs[0] if flip else x for x, flip in zip(node.inputs, flips, strict=True)]
-    product = prim.Gemm(node.dtype, math.prod(batch), m, n, k, *flips)
-    return prim.gemm(stored[0], stored[1], product, node.type)
-
-
-def _thin(a: Node, b: Node) -> Node:
-    """BLAS would spend most of its time repacking the large operand; here only `b` is."""
-    k, n = b.shape
-    margin = prim.full((k, -n % (THIN_BYTES // b.dtype.itemsize)), 0, b.dtype)
-    widened = prim.concat([b, margin], 1)
-    return prim.slice_axis(_summed(a, prim.dense(widened)), 1, slice(n))
-
-
-def _summed(a: Node, b: Node) -> Node:
-    *batch, m, k = a.shape
-    box = (*batch, m, k, b.shape[-1])
-    left = prim.broadcast(prim.reshape(a, (*batch, m, k, 1)), box)
-    right = prim.broadcast(prim.reshape(b, (*batch, 1, *b.shape[-2:])), box)
-    return _reduction(prim.elementwise("multiply", left, right), "add", (len(batch) + 1,))
 
 
 def _reduction(x: Node, op: str, axes: tuple[int, ...]) -> Node:

@@ -245,7 +245,9 @@ class _Scalariser:
 
     def _written(self, node: Node, xs: list[_Value]) -> _Value:
         fold = node.attrs[1] if node.op == "scatter" else None
-        places = list(self._places(node, xs)) if xs[1].type.size <= MAX_CELLS else []
+        if xs[1].type.size > MAX_CELLS:
+            raise TooLarge
+        places = list(self._places(node, xs))
         is_fixed = all(x.op == "const" for index, _ in places for x in index)
         value = xs[0]
         in_memory = value.cells is None or (node.size > MAX_CHOICES and not is_fixed)

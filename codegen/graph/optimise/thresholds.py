@@ -1,0 +1,14 @@
+"""What the optimiser needs to know about the machine."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Thresholds:
+    library_product: int  # multiplications from which BLAS beats a plain sum
+    # Tiles beat BLAS if the matrix that all rows share, or the one that they sum to, is this small,
+    shared_matrix_bytes: int = 0
+    summed_matrix_bytes: int = 0
+    thin_product: int = 0  # or if a side of the result is at most this long
+    member_bytes: int = 0  # of the largest array that a member of a map may compute by itself
+    longest_run: int | None = None  # of steps in order for one thread, where threads are many
