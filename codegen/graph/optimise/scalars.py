@@ -20,6 +20,7 @@ from codegen.graph.optimise.simplify import simplified
 from codegen.graph.writes import written_from
 
 MAX_OPERATIONS = 12_000  # beyond which the C compiler takes longer than a user will wait
+MAX_CARRIES = 200  # scalars of one loop, beyond which vectors along the arrays do as well
 MAX_CELLS = 1024  # of one array
 MAX_CHOICES = 32  # elements among which an index at run time chooses, rather than use memory
 
@@ -92,7 +93,8 @@ class _Scalariser:
 
     def _paid(self, node: Node) -> Node:
         result = simplified(node)
-        self._budget -= result is node
+        if result is node:
+            self._budget -= 2 * ELEMENTWISE[node.op].cost - 1 if node.op in ELEMENTWISE else 4
         if self._budget < 0:
             raise TooLarge
         return result
@@ -301,6 +303,8 @@ class _Scalariser:
             for output, param in zip(body.outputs, body.params[1:], strict=False)
         ]
         carries = list(map(self._in_form, xs[1:end], tables))
+        if len(_flat(carries)) > MAX_CARRIES:
+            raise TooLarge
         operands = [xs[0], *carries, *xs[end:]]
         test = predicate and self._body(predicate, operands, [False])
         return _alike(carries, prim.loop(_flat(operands), self._body(body, operands, tables), test))

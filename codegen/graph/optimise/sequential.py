@@ -14,7 +14,7 @@ from codegen.graph.routine import Routine, Sort
 
 BLOCK = 32  # elements of a long running fold that one thread takes
 ENOUGH_THREADS = 1 << 14
-SHORT_SORT = 16  # elements, for which comparing all pairs beats a call
+SHORT_SORT = 8  # elements, for which comparing all pairs beats a call
 WIDE_ROW = 64  # elements that fill a few vectors
 
 
@@ -37,7 +37,7 @@ def arrange(graph: Graph, longest_run: int | None) -> Graph:
 
 def inlined(node: Node, must: bool) -> Sequence[Node] | None:
     routine: Routine = node.attrs[0].routine
-    if isinstance(routine, Sort) and 0 < node.shape[-1] <= SHORT_SORT * (1 + 7 * must):
+    if isinstance(routine, Sort) and 0 < node.shape[-1] <= SHORT_SORT * (1 + 3 * must):
         return [_sorted_by_counting(node.inputs[0], routine.gives_order)]
     return routine.inline(node.inputs, must)
 
