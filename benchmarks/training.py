@@ -1,0 +1,159 @@
+"""Times `fit` beside JAX, PyTorch and Diffrax, and checks its optimisers against PyTorch's.
+
+    python -m benchmarks.training [tasks] [--backend cuda] [--size small] [--explain]
+
+All start from the same weights and see the same batches, so their losses must agree.
+"""
+
+import argparse
+import functools
+import importlib.util
+import sys
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+import lazytensor as lt
+from benchmarks import markdown as md
+from benchmarks import training_agreement as agreement
+from benchmarks.harness import Comparison, Unavailable, best_times
+from benchmarks.peers import trainers
+from benchmarks.training_tasks import Task, classifier, differential_equation, matrix_exponential
+
+# Each task, with its arguments at the full and at the small size.
+TASKS = {
+    "full-batch": (matrix_exponential, (10_000, 10_000, 200), (50, 50, 3)),
+    "minibatch": (matrix_exponential, (10_000, 32, 10), (50, 32, 2)),
+    "wide": (classifier, (10_000, 128, 2), (10, 8, 2, 12)),
+    "ode": (differential_equation, (200,), (2,)),
+}
+AGREEMENT = "agreement"
+NAMES = [*TASKS, AGREEMENT]
+ENTRANTS = {
+    "lazytensor": (trainers.lazytensor, "numpy"),
+    "JAX": (trainers.jax, "jax"),
+    "PyTorch": (trainers.pytorch, "torch"),
+    "Diffrax": (trainers.diffrax, "diffrax"),
+}
+LOSS_TOLERANCE = 0.01  # hundreds of steps amplify rounding, and ODE solvers choose their own steps
+
+
+def _require(package: str) -> None:
+    if importlib.util.find_spec(package) is None:
+        raise Unavailable(f"{package} is not installed")
+
+
+def compare(task: Task, peers: Sequence[str], backend: str, rounds: int) -> Comparison:
+    """Times are per step."""
+    comparison, runners, losses = Comparison(task.name), {}, {}
+    for name in "lazytensor", *peers:
+        forms, package = ENTRANTS[name]
+        try:
+            _require(package)
+            for form, build in forms(task, backend).items():
+                runner = build()
+                losses[name, form] = runner.fetch(runner.run())
+                runners[name, form] = runner
+        except Exception as error:
+            comparison.record_failure(name, error)
+    if (ours := losses.pop(("lazytensor", "fit"), None)) is not None:
+        try:
+            _check_losses(ours, losses, task.epochs)
+        except AssertionError as error:
+            comparison.record_failure("lazytensor", error)
+            del runners["lazytensor", "fit"]
+    for (name, form), seconds in best_times(runners, rounds).items():
+        comparison.times.setdefault(name, {})[form] = seconds / task.steps
+    return comparison
+
+
+def _check_losses(ours: np.ndarray, others: dict, epochs: int) -> None:
+    if len(ours) != epochs or not ours[-1] < ours[0]:
+        raise AssertionError(f"its loss went from {ours[0]} to {ours[-1]} in {len(ours)} epochs")
+    for (name, _), theirs in others.items():
+        if not (gap := np.max(abs(ours / theirs - 1))) <= LOSS_TOLERANCE:
+            raise AssertionError(f"its losses differ from {name}'s by {gap:.1%}")
+
+
+def check_agreement(backend: str, optimizers: Sequence[str]) -> Comparison:
+    comparison = Comparison(AGREEMENT)
+    checks = {"gradient": agreement.of_gradient}
+    checks |= {name: functools.partial(agreement.of_steps, name) for name in optimizers}
+    try:
+        _require("torch")
+        for name, check in checks.items():
+            gap = comparison.facts[name] = check(backend)
+            if not gap <= agreement.TOLERANCE:
+                raise AssertionError(f"{name} differs from PyTorch's by {gap:.1e}")
+    except Unavailable as error:
+        comparison.record_failure("The comparison with PyTorch", error)
+    except Exception as error:
+        comparison.record_failure("lazytensor", error)
+    return comparison
+
+
+def load(name: str, is_full: bool) -> Task:
+    make, full, small = TASKS[name]
+    return make(*(full if is_full else small))
+
+
+def comparisons(
+    backend: str, rounds: int, is_full: bool, peers: bool, names: Sequence[str] = NAMES
+) -> Iterator[Comparison]:
+    for name in names:
+        if name in TASKS:
+            rivals = ["Diffrax"] if name == "ode" else ["JAX", "PyTorch"]
+            yield compare(load(name, is_full), rivals if peers else [], backend, rounds)
+        elif peers:
+            yield check_agreement(backend, list(agreement.OPTIMIZERS) if is_full else ["Adam"])
+
+
+def render(results: Sequence[Comparison]) -> str:
+    if not results:
+        return ""
+    timed = [c for c in results if c.name != AGREEMENT]
+    peers = [name for name in list(ENTRANTS)[1:] if any(name in c.times for c in timed)]
+    rows = [
+        [
+            c.name,
+            *(md.duration(c.seconds(name)) for name in ("lazytensor", *peers)),
+            *(md.ratio(c.speedup("lazytensor", name)) for name in peers),
+        ]
+        for c in timed
+    ]
+    gaps = [f"{name} {gap:.0e}" for c in results for name, gap in c.facts.items()]
+    return md.paragraphs(
+        "## Training",
+        "Time per step of Adam, and lazytensor's speed-up. JAX and Diffrax have the loop inside "
+        "`jit`, and PyTorch is eager. Only lazytensor's time includes shuffling.",
+        md.table(["Task", "lazytensor", *peers, *(f"vs {name}" for name in peers)], rows),
+        "Relative difference from PyTorch in float64, of a convolutional network's gradient and of "
+        f"the weights after 100 steps: {', '.join(gaps)}." * bool(gaps),
+        md.notes(results),
+    )
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(NAMES)} (default: all)")
+    parser.add_argument("--backend", choices=["cpu", "cuda", "cuda-sim", "numpy"], default="cpu")
+    parser.add_argument("--size", choices=["full", "small"], default="full")
+    parser.add_argument("--no-peers", dest="peers", action="store_false")
+    parser.add_argument("--explain", action="store_true", help="print the plans instead")
+    options, results = parser.parse_args(arguments), []
+    names, is_full = options.names or NAMES, options.size == "full"
+    if unknown := set(names) - set(NAMES):
+        parser.error(f"there is no task {min(unknown)!r}; choose from {', '.join(NAMES)}")
+    if options.explain:
+        for task in (load(name, is_full) for name in names if name in TASKS):
+            print(lt.solvers.explain(lt.optim.fit, **trainers.fit_arguments(task, options.backend)))
+        return 0
+    for comparison in comparisons(options.backend, 3, is_full, options.peers, names):
+        print(f"[training] {comparison.name}", file=sys.stderr)
+        results.append(comparison)
+    print(render(results))
+    return int(any(c.lazytensor_failed for c in results))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
