@@ -1,6 +1,7 @@
 """Stochastic optimisers, and `fit`, which compiles whole epochs of them."""
 
 from lazytensor.optim._adaptive import AdaGrad, Adam, AdamW, RMSProp
+from lazytensor.optim._files import load, save
 from lazytensor.optim._fit import FitResult, fit
 from lazytensor.optim._schedules import CosineDecay, ExponentialDecay, StepDecay
 from lazytensor.optim._sgd import SAGA, SGD
@@ -17,4 +18,6 @@ __all__ = [
     "RMSProp",
     "StepDecay",
     "fit",
+    "load",
+    "save",
 ]

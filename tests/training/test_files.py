@@ -1,0 +1,119 @@
+"""Saved files load as they were saved, in every release, or are refused by name."""
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+
+from lazytensor import optim
+from tests.helpers import assert_close, assert_same
+from tests.training import problem
+from tests.training.problem import PARAMS, fit, flat
+
+# Never write this file again: it stands for those that users have.
+VERSION_1 = Path(__file__).with_name("version_1.npz")
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "run.npz"
+
+
+def test_a_version_1_file_loads_and_resumes():
+    params, state = optim.load(VERSION_1)
+    assert_close(flat(params), problem.train(problem.adam, epochs=2)[0])
+    result = fit(params=params, state=state, epochs=3)
+    assert_close((flat(result.params), result.history["loss"]), problem.train(problem.adam, 5))
+
+
+def test_version_1_is_still_what_is_written(path):
+    optim.save(path, fit(epochs=2))
+    with np.load(path) as new, np.load(VERSION_1) as old:
+        assert {k: (x.shape, x.dtype) for k, x in new.items()} == {
+            k: (x.shape, x.dtype) for k, x in old.items()
+        }
+        assert new["contents"] == old["contents"]
+
+
+@pytest.mark.parametrize("optimizer", [optim.SGD(0.1), optim.SAGA(0.05), optim.RMSProp(0.01)])
+def test_a_callbacks_checkpoint_resumes_bit_for_bit(optimizer, path):
+    options = {"metrics": {"a/b": lambda params: flat(params)[:2]}, "every": 2}
+    fit(optimizer, epochs=3, callback=lambda result: optim.save(path, result), **options)
+    rest = fit(optimizer, epochs=4, state=optim.load(path).state, **options)
+    whole = fit(optimizer, epochs=6, **options)
+    assert_same(flat(rest.params), flat(whole.params))
+    assert_same(list(rest.history.values()), list(whole.history.values()))
+
+
+def test_parameters_alone_keep_their_nesting(tmp_path):
+    a, b = np.arange(6, dtype=np.float32).reshape(2, 3).T, np.array(1j)
+    optim.save(tmp_path / "weights", {"a/0": [a, None], 7: (b, {})})
+    params, state = optim.load(tmp_path / "weights")
+    assert state is None
+    assert repr(params) == repr({"a/0": [a, None], 7: (b, {})})
+
+
+@dataclasses.dataclass
+class Line:
+    slope: Any
+    name: str = "line"
+
+
+def test_a_class_is_rebuilt_only_from_a_model(path):
+    optim.save(path, [Line(np.array(2.0))])
+    assert optim.load(path, like=[Line(0.0)]).params == [Line(2.0)]
+    with pytest.raises(TypeError, match="like=params"):
+        optim.load(path)
+    with pytest.raises(ValueError, match="not nested as `like` is"):
+        optim.load(path, like=PARAMS)
+
+
+def test_a_failed_save_leaves_the_old_file_and_no_other(path, monkeypatch):
+    def fill_the_disk(file, **entries):
+        file.write(b"PK")
+        raise OSError(28, "No space left on device")
+
+    optim.save(path, PARAMS)
+    with pytest.raises(TypeError, match="dtype object"):
+        optim.save(path, [object()])
+    monkeypatch.setattr(np, "savez", fill_the_disk)
+    with pytest.raises(OSError, match=r"run\.npz: No space"):
+        optim.save(path, [np.zeros(2)])
+    assert os.listdir(path.parent) == [path.name]
+    assert_same(flat(optim.load(path).params), flat(PARAMS))
+
+
+def test_damage_is_refused_by_name_or_changes_nothing(path):
+    optim.save(path, PARAMS)
+    good, refusals = path.read_bytes(), 0
+    for at in range(0, len(good), 13):
+        for damaged in good[:at], good[:at] + bytes([good[at] ^ 0x11]) + good[at + 1 :]:
+            path.write_bytes(damaged)
+            try:
+                params = optim.load(path).params
+            except ValueError as error:
+                assert str(error).startswith(str(path))
+                refusals += 1
+            else:  # a time stamp, say
+                assert_same(flat(params), flat(PARAMS))
+    assert refusals > 1.5 * len(good) / 13
+
+
+@pytest.mark.parametrize(
+    "changes, message",
+    [
+        ({"format": None}, "is not a file of lt.optim.save"),
+        ({"version": 2}, "has format version 2"),
+        ({"params/1": None}, "is damaged .*params/1"),
+        ({"contents": "[]"}, "is damaged"),
+        ({"params/1": np.array([{}])}, "is damaged, or is not a file .*allow_pickle"),
+    ],
+)
+def test_foreign_and_later_files_are_refused_by_name(changes, message, path):
+    with np.load(VERSION_1) as entries:
+        np.savez(path, **{k: x for k, x in {**entries, **changes}.items() if x is not None})
+    with pytest.raises(ValueError, match=rf"run\.npz {message}"):
+        optim.load(path)

@@ -1,0 +1,166 @@
+"""`fit` shuffles, resumes, stops and refuses as it says. Most tests share one compiled loop."""
+
+import numpy as np
+import pytest
+
+import lazytensor as lt
+from lazytensor import optim
+from tests.helpers import assert_close, assert_names_line, assert_same
+from tests.training import problem
+from tests.training.problem import DATA, PARAMS, fit, flat, make_data, make_params
+
+
+def test_new_data_rate_seed_and_epochs_trace_nothing(backend):
+    first = fit(backend=backend, epochs=2)
+    before = lt.cache_info()
+    optimizer = optim.Adam(np.float32(0.5), beta1=0)
+    second = fit(optimizer, first.params, make_data(1), epochs=3, seed=7, backend=backend)
+    fit(state=second.state, epochs=1, backend=backend)
+    assert lt.cache_info() == before
+    assert (second.status, second.iterations) == ("max_iter", 3)
+    assert_same(flat(PARAMS), flat(make_params()))
+
+
+def test_resuming_from_a_save_gives_the_same_bits(backend, tmp_path):
+    whole = fit(epochs=5, seed=3, backend=backend)
+    optim.save(tmp_path / "run.npz", fit(epochs=2, seed=3, backend=backend))
+    params, state = optim.load(tmp_path / "run.npz")
+    before = lt.cache_info()
+    rest = fit(params=params, state=state, epochs=3, backend=backend)
+    assert lt.cache_info() == before
+    assert_same(flat(rest.params), flat(whole.params))
+    assert_same(rest.history["loss"], whole.history["loss"])
+    assert rest.iterations == 5
+
+
+def test_a_nan_in_the_data_leaves_the_first_parameters(backend):
+    x = DATA[0].copy()
+    x[5, 1] = np.nan
+    with pytest.warns(lt.solvers.ConvergenceWarning, match="fit diverged"):
+        result = fit(data=(x, DATA[1]), backend=backend)
+    assert result.status == "diverged"
+    assert_same(flat(result.params), flat(PARAMS))
+
+
+def test_divergence_keeps_the_last_finite_parameters_and_can_be_resumed():
+    def loss(p, x):
+        return lt.mean(x * p) + 0 * lt.log(lt.stop_gradient(p))  # NaN from p < 0
+
+    def run(rate, **options):
+        return optim.fit(loss, 5.5, (np.ones(2),), optim.SGD(rate), batch_size=1, **options)
+
+    with pytest.warns(lt.solvers.ConvergenceWarning, match="iteration 4"):
+        result = run(1, epochs=10, backend="numpy")
+    assert (result.status, result.params) == ("diverged", -0.5)
+    assert_same(result.history["loss"], np.array([5, 3, 1, np.nan]))
+
+    with pytest.warns(lt.solvers.ConvergenceWarning):
+        failed = fit(optim.SGD(1e200))
+    mended = fit(optim.SGD(0.1), state=failed.state)
+    assert_same(flat(mended.params), flat(fit(optim.SGD(0.1)).params))
+
+
+def test_each_epoch_sees_every_row_once_in_a_new_order():
+    def shares(seed):
+        """A row's parameter moves by one over the size of its batch."""
+        seen = [np.zeros(50)]
+        optim.fit(
+            lambda p, rows: -lt.mean(p[rows]),
+            seen[0],
+            (np.arange(50),),
+            optim.SGD(1),
+            epochs=3,
+            batch_size=32,
+            seed=seed,
+            callback=lambda result: seen.append(result.params),
+            backend="numpy",
+        )
+        return np.rint(1 / np.diff(seen, axis=0))
+
+    sizes = np.concatenate([shares(0), shares(1)])
+    assert (np.sort(sizes) == [18] * 18 + [32] * 32).all()
+    assert len(np.unique(sizes, axis=0)) == 6
+
+
+@pytest.mark.parametrize("batch_size", [None, 100])
+def test_the_full_batch_is_one_step_to_an_epoch(batch_size):
+    p = flat(PARAMS)
+    for _ in range(3):
+        p = p - 0.1 * problem.value_and_gradient(p, *DATA)[1]
+    assert_close(flat(fit(optim.SGD(0.1), epochs=3, batch_size=batch_size).params), p)
+
+
+def test_float32_stays_float32():
+    optimizer = optim.AdamW(optim.CosineDecay(np.float64(0.01), 50), clip_norm=1)
+    single = fit(optimizer, make_params(np.float32), make_data(0, np.float32))
+    assert_close(flat(single.params), flat(fit(optimizer).params).astype(np.float32))
+
+
+def test_callbacks_metrics_and_the_bar_follow_the_epochs(capsys):
+    result = fit(
+        callback=lambda result: result.iterations == 4,
+        metrics={"first": lambda params: flat(params)[0]},
+        every=2,
+        progress=True,
+    )
+    assert result.status == "interrupted"
+    assert list(result.history["first"]) == [flat(fit(epochs=n).params)[0] for n in (2, 4)]
+    assert "4/20  loss" in capsys.readouterr().err
+
+
+def test_ctrl_c_gives_a_state_that_resumes():
+    def press(result):
+        if result.iterations == 3:
+            raise KeyboardInterrupt
+
+    stopped = fit(callback=press)
+    assert (stopped.status, stopped.iterations) == ("interrupted", 3)
+    assert_same(flat(fit(state=stopped.state, epochs=17).params), flat(fit().params))
+
+
+def test_fit_can_be_mapped_over_rates():
+    rates = np.array([0.01, 0.1])
+    mapped = lt.vmap(lambda rate: fit(optim.SGD(rate), epochs=2).params[1]["bias"])
+    expected = [fit(optim.SGD(rate), epochs=2).params[1]["bias"] for rate in rates]
+    assert_close(lt.jit(mapped, backend="numpy")(rates), np.stack(expected))
+
+
+def test_labels_out_of_range_are_refused_at_the_users_line(backend):
+    def loss(logits, labels):
+        return lt.nn.cross_entropy(lt.broadcast_to(logits, (4, 3)), labels)  # here
+
+    for wrong in 3, -1:
+        data = (np.array([0, 1, wrong, 2]),)
+        with pytest.raises(ValueError, match="labels must be from 0 to 2") as caught:
+            optim.fit(loss, np.zeros(3), data, optim.SGD(0.1), epochs=1, backend=backend)
+        assert_names_line(caught.value, loss)
+
+
+@pytest.mark.parametrize(
+    "options, kind, message",
+    [
+        ({"data": (DATA[0], DATA[1][:9])}, ValueError, r"data\[1\] has 9 rows, but data\[0\] .*14"),
+        ({"data": DATA[0]}, TypeError, "data must be a tuple"),
+        ({"data": (DATA[0], 1.0)}, TypeError, r"data\[1\] must be an array"),
+        ({"data": (DATA[0][:0], DATA[1][:0])}, ValueError, "no rows"),
+        ({"data": (DATA[0], DATA[1][:, 0])}, ValueError, "but the targets"),
+        ({"params": [PARAMS[0], {"bias": np.zeros(2, int)}]}, TypeError, r"\['bias'\] is int64"),
+        ({"optimizer": optim.Adam}, TypeError, "optimizer must be"),
+        ({"batch_size": 0}, ValueError, "batch_size must be at least 1"),
+        ({"epochs": 1.5}, TypeError, "epochs must be an integer"),
+        ({"state": PARAMS}, TypeError, "state must be"),
+    ],
+)
+def test_bad_input_is_refused_by_name(options, kind, message):
+    with pytest.raises(kind, match=message):
+        fit(**options)
+
+
+def test_the_state_of_another_run_is_refused():
+    state = fit(epochs=1).state
+    with pytest.raises(ValueError, match=r"nothing for SGD\.slots\['velocity'\]"):
+        fit(optim.SGD(0.1, 0.9), state=state)
+    with pytest.raises(ValueError, match=r"float64\[3, 4\] for params.*, where float32"):
+        fit(params=make_params(np.float32), state=state)
+    with pytest.raises(ValueError, match="table"):
+        fit(optim.SAGA(0.1), data=[x[:9] for x in DATA], state=fit(optim.SAGA(0.1), epochs=1).state)
