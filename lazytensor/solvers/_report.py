@@ -8,7 +8,7 @@ from typing import Any
 
 from codegen.graph.origin import is_library
 from lazytensor.solvers._loop import GREW, NOT_FINITE, Method
-from lazytensor.solvers._result import ConvergenceWarning
+from lazytensor.solvers._result import MEASURED_AT, ConvergenceWarning
 
 BAR_WIDTH = 20
 REDRAW_SECONDS = 0.1
@@ -25,7 +25,8 @@ class ProgressBar:
             return
         bar = "#" * (BAR_WIDTH * done // max(self._total, 1))
         parts = [f"{self._name} [{bar:{BAR_WIDTH}}] {done}/{self._total}"]
-        parts += [f"{name} {x[-1]:.4g}" for name, x in history.items() if x.ndim == 1 and len(x)]
+        numbers = {name: x[-1] for name, x in history.items() if x.ndim == 1 and len(x)}
+        parts += [f"{name} {x:.4g}" for name, x in numbers.items() if name != MEASURED_AT]
         line = "  ".join([*parts, f"{now - self._began:.1f} s", ending]).rstrip()
         print(f"\r{line:{self._width}}", end="\n" if ending else "", file=sys.stderr, flush=True)
         self._drawn, self._width = now, len(line)

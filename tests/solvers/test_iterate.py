@@ -10,6 +10,7 @@ import pytest
 import lazytensor as lt
 from lazytensor.solvers import ConvergenceWarning, iterate
 from tests.helpers import assert_close, assert_same
+from tests.solvers.sampling import compiled_only_in_full
 
 TARGET = np.arange(1, 6, dtype=np.float32)
 ZEROS = np.zeros(5, np.float32)
@@ -120,6 +121,7 @@ def test_the_limit_and_divergence_warn_at_the_callers_line(backend):
         assert solve(TARGET * np.nan, backend=backend).status == "diverged"
 
 
+@compiled_only_in_full
 def test_the_last_finite_carry_can_be_kept(backend):
     with pytest.warns(ConvergenceWarning, match="iteration 3"):
         result = iterate(lt.log, np.array([2.0, 9.0]), keep_finite=True, backend=backend)
@@ -128,6 +130,7 @@ def test_the_last_finite_carry_can_be_kept(backend):
         assert iterate(lt.log, np.array([2.0]), max_iter=5, backend="numpy").status == "diverged"
 
 
+@compiled_only_in_full
 def test_it_runs_under_jit_vmap_and_grad(backend):
     def program(rates, max_iter):
         each = lt.vmap(lambda rate: solve(rate=rate, tol=1e-3, max_iter=40))(rates)

@@ -9,6 +9,7 @@ import lazytensor as lt
 from lazytensor import solvers
 from lazytensor.solvers import ConvergenceWarning
 from tests.helpers import assert_close, uniform
+from tests.solvers.sampling import compiled_only_in_full
 
 norm = np.linalg.norm
 TALL = uniform((14, 6)) + 1j * uniform((14, 6), seed=1)
@@ -19,6 +20,7 @@ STIFF, LOAD = sparse.csr_array(SCALES @ CHAIN @ SCALES), uniform(40)
 LEAST_SQUARES = solvers.cgls, solvers.lsqr
 
 
+@compiled_only_in_full
 def test_cg_takes_scipys_steps_with_a_preconditioner(backend):
     jacobi, steps = sparse.diags_array(1 / STIFF.diagonal()), []
     expected, _ = linalg.cg(STIFF, LOAD, rtol=1e-8, M=jacobi, callback=steps.append)
@@ -76,6 +78,7 @@ def test_any_units_zero_data_and_iterating_long_past_the_solution(solver):
 
 
 @pytest.mark.parametrize("solver", [solvers.cg, *LEAST_SQUARES])
+@pytest.mark.full
 def test_columns_under_vmap_and_the_gradient_by_the_data(solver):
     a = CHAIN.toarray()
 

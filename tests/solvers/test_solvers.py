@@ -13,6 +13,7 @@ import lazytensor as lt
 from lazytensor import loss, prox, solvers
 from lazytensor.solvers import ConvergenceWarning
 from tests.helpers import assert_close, assert_same, uniform
+from tests.solvers.sampling import compiled_only_in_full
 
 linear_model = pytest.importorskip("sklearn.linear_model")
 norm = np.linalg.norm
@@ -185,6 +186,7 @@ def test_coordinate_descent_fits_the_elastic_net_and_signs():
     assert_solves(solvers.coordinate_descent(empty, G, np.ones(9), tol=1e-10), np.r_[BEST, 0])
 
 
+@compiled_only_in_full
 def test_a_path_under_vmap_and_a_weights_gradient(backend):
     def program(weights):
         def solve(weight):
@@ -217,6 +219,7 @@ def rosenbrock(x):
     return lt.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
 
 
+@compiled_only_in_full
 def test_lbfgs_descends_rosenbrocks_valley(backend):
     result = solvers.lbfgs(rosenbrock, np.array([-1.2, 1, 0.5]), tol=1e-10, backend=backend)
     assert_solves(result, np.ones(3))
@@ -224,6 +227,7 @@ def test_lbfgs_descends_rosenbrocks_valley(backend):
 
 
 @pytest.mark.parametrize("scale", [1e-6, 1, 1e6])
+@pytest.mark.full
 def test_plain_functions_are_minimised_in_single_precision_and_any_units(scale):
     def misfit(x, a, b):
         return lt.sum((a @ x - b) ** 2) / 2
@@ -247,6 +251,7 @@ def test_logistic_regression_matches_scikit_learn():
     assert_solves(result, model.fit(A, B > 0).coef_[0])
 
 
+@pytest.mark.full
 def test_poisson_regression_matches_expectation_maximisation():
     a, counts, x = abs(A), np.round(9 * abs(B)), np.ones(8)
     for _ in range(20_000):
@@ -263,6 +268,7 @@ def denoised_signal(noisy, weight):
     return noisy - differences.T @ dual.x
 
 
+@compiled_only_in_full
 def test_total_variation_by_every_route(backend):
     f, g, expected = loss.LeastSquares(None, B), prox.TV(0.3, tol=1e-13), denoised_signal(B, 0.3)
     assert_solves(solvers.minimize(f + g, B, tol=1e-9, backend=backend), expected)
@@ -272,6 +278,7 @@ def test_total_variation_by_every_route(backend):
 
 
 @pytest.mark.parametrize("scale", [1e-6, 1e6])
+@pytest.mark.full
 def test_problems_without_a_smooth_term_find_their_own_units(scale):
     # Least absolute deviations under a constraint, and a projection by linear programming.
     identity = np.eye(20)

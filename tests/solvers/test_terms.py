@@ -1,5 +1,7 @@
 """Every term has the value of its formula, and a prox and a gradient that belong to that value."""
 
+import functools
+
 import numpy as np
 import pytest
 import scipy.special
@@ -8,6 +10,7 @@ from scipy import sparse
 import lazytensor as lt
 from lazytensor import loss, prox
 from tests.helpers import assert_close, assert_names_line, uniform
+from tests.solvers.sampling import compiled_only_in_full
 
 SHAPE, TAU = (4, 6), 0.7
 V, B, W = 2 * uniform(SHAPE), uniform(SHAPE, seed=1), abs(uniform(SHAPE, seed=2))
@@ -62,12 +65,17 @@ REAL = ANY | {
 COMPLEX = ANY | {"Fourier": (prox.L1(1) @ FFT, lambda x: abs(np.fft.fft2(x, norm="ortho")).sum())}
 
 
-def proxes(terms, v, backend):
+@functools.cache
+def program_for(backend):
     def program(terms, v):
         points = {name: g.prox(v, TAU) for name, g in terms.items()}
         return {name: (x, terms[name](x), terms[name](v)) for name, x in points.items()}
 
-    return lt.jit(program, backend=backend)({name: g for name, (g, _) in terms.items()}, v)
+    return lt.jit(program, backend=backend)
+
+
+def proxes(terms, v, backend):
+    return program_for(backend)({name: g for name, (g, _) in terms.items()}, v)
 
 
 def check_optimality(terms, v, backend):
@@ -115,6 +123,7 @@ def test_conjugates_meet_fenchel_and_young_with_equality():
             assert value == pytest.approx(np.vdot(x, y), abs=1e-12), name
 
 
+@compiled_only_in_full
 def test_losses_have_their_values_and_gradients(backend):
     a, x, labels = abs(uniform((24, 5))), abs(uniform(5, seed=1)), COUNTS.ravel() % 2
     b, counts = B.ravel(), COUNTS.ravel()
