@@ -6,7 +6,9 @@ import lazytensor as lt
 from lazytensor import Tensor
 from lazytensor.ode._methods import Field, Point, Trial, squared
 
-SAFETY, MOST_SHRINKAGE, MOST_GROWTH = 0.9, 0.2, 10.0
+# With the commoner 0.9, Tsit5 takes steps too long for its estimate, and more work for equal error.
+SAFETY = 0.8
+MOST_SHRINKAGE, MOST_GROWTH = 0.2, 10.0
 LEAST_LOG_ERROR = -9.2  # that is remembered: log(1e-4)
 STRETCH = 1.001  # a step grows by this much rather than leave a sliver before its target
 

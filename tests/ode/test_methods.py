@@ -42,11 +42,11 @@ def test_a_method_and_its_dense_output_have_their_orders(method):
 
 
 def test_rosenbrock23_estimates_its_error_with_the_time_derivative():
-    """With a wrong ∂f/∂t in its third stage, the answer is right but takes 2,400 steps."""
+    """With a wrong ∂f/∂t in its third stage, the answer is right but takes thousands of steps."""
     q = STIFF["prothero_robinson"]
     options = {"method": "rosenbrock23", "backend": "numpy", **q.tolerances(1e-3)}
     solution = lt.ode.solve(q.rhs, q.t_span, q.y0, q.p, **options)
-    assert solution.steps < 300
+    assert solution.steps < 600
     np.testing.assert_allclose(solution.y_end, q.y_end, atol=2e-3)
 
 
@@ -63,14 +63,9 @@ def error(q, y, exact):
 
 
 SAMPLE = "prothero_robinson", "lorenz"
-# Errors, in tolerances, where they are above both one and ten times SciPy's.
-EXCEPTIONS = {
-    # In the jumps, Tsit5's estimate for a long step is up to 30 times below the error it makes.
-    ("van_der_pol", 1e-3): 5,
-    ("mild_van_der_pol", 1e-3): 150,
-    # Ours is 1.1. Radau's changes twentyfold when the tolerance changes by one per cent.
-    ("oregonator", 1e-3): 1.5,
-}
+# The error, in tolerances, where it is above both one and ten times SciPy's. In the jumps of this
+# problem, Tsit5's estimate for a long step is several times below the error that it makes.
+EXCEPTIONS = {("van_der_pol", 1e-3): 3}
 
 
 @pytest.mark.parametrize(
