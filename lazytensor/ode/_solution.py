@@ -3,35 +3,16 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
+from lazytensor._language.status import NamedCode
 
-from lazytensor import Tensor
-from lazytensor.solvers import _result
-
-NAMES = "success", "event", "max_steps", "step_underflow", "non_finite"
-SUCCESS, EVENT, MAX_STEPS, STEP_UNDERFLOW, NON_FINITE = range(len(NAMES))
+SUCCESS, EVENT, MAX_STEPS, STEP_UNDERFLOW, NON_FINITE = range(5)
 RUNNING = -1
 
 
-class Status(_result.Status):
-    """Why a solve ended: a code for each member, which prints as its name and equals it."""
+class Status(NamedCode):
+    """Why a solve ended: a code for each member, which prints and compares as its name."""
 
-    def __eq__(self, other: object) -> Any:
-        if isinstance(other, str):
-            other = NAMES.index(other) if other in NAMES else len(NAMES)
-        return super().__eq__(other)
-
-    __hash__ = _result.Status.__hash__
-
-    def __len__(self) -> int:
-        return len(self._codes())
-
-    def __getitem__(self, member: Any) -> "Status":
-        return Status(self._codes()[member])
-
-    def __repr__(self) -> str:
-        is_lazy = isinstance(self.code, Tensor)
-        return super().__repr__() if is_lazy else str(np.array(NAMES)[self._codes()])
+    names = "success", "event", "max_steps", "step_underflow", "non_finite"
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from lazytensor._language import arrays
-from lazytensor._language.tensor import Tensor
+from lazytensor._language.status import NamedCode
 
-STATUS_NAMES = "converged", "max_iter", "diverged", "interrupted"
 CONVERGED, MAX_ITER, DIVERGED, INTERRUPTED = range(4)
 MEASURED_AT = "measured_at"  # in a history, the iterations that its metrics belong to
 
@@ -19,40 +18,10 @@ class ConvergenceWarning(RuntimeWarning):
     """A solver diverged, or reached `max_iter` before `tol`."""
 
 
-@dataclass(frozen=True, eq=False)
-class Status:
-    """An integer code, or one for each member of a vmap, that prints and compares as its name."""
+class Status(NamedCode):
+    """How a run ended: a code that prints and compares as its name."""
 
-    code: Any
-
-    def _codes(self) -> Any:
-        return self.code if isinstance(self.code, Tensor) else arrays.host_array(self.code)
-
-    def __eq__(self, other: object) -> Any:
-        if isinstance(other, str):
-            other = STATUS_NAMES.index(other) if other in STATUS_NAMES else -1
-        same = self._codes() == (other._codes() if isinstance(other, Status) else other)
-        return bool(same) if isinstance(same, np.bool) else same
-
-    def __ne__(self, other: object) -> Any:
-        return (self == other) ^ True
-
-    def __hash__(self) -> int:
-        return hash(str(self))
-
-    def __index__(self) -> int:
-        return int(self._codes())
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        return np.array(self._codes(), dtype)
-
-    def __getitem__(self, member: Any) -> Status:
-        return Status(self._codes()[member])
-
-    def __repr__(self) -> str:
-        if isinstance(self.code, Tensor):
-            return f"Status({self.code!r})"
-        return str(np.array(STATUS_NAMES)[self._codes()])
+    names = "converged", "max_iter", "diverged", "interrupted"
 
 
 @dataclass(frozen=True)

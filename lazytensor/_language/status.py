@@ -1,0 +1,52 @@
+"""The base of the solvers' and the integrators' statuses."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from lazytensor._language import arrays
+from lazytensor._language.tensor import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class NamedCode:
+    """An integer code, or one for each member of a vmap, that prints and compares as its name."""
+
+    names: ClassVar[tuple[str, ...]]
+    code: Any
+
+    def _codes(self) -> Any:
+        return self.code if isinstance(self.code, Tensor) else arrays.host_array(self.code)
+
+    def __eq__(self, other: object) -> Any:
+        if isinstance(other, str):
+            other = self.names.index(other) if other in self.names else len(self.names)
+        same = self._codes() == (other._codes() if isinstance(other, NamedCode) else other)
+        return bool(same) if isinstance(same, np.bool) else same
+
+    def __ne__(self, other: object) -> Any:
+        return (self == other) ^ True
+
+    def __hash__(self) -> int:
+        return hash(str(self))
+
+    def __index__(self) -> int:
+        return int(self._codes())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.array(self._codes(), dtype)
+
+    def __len__(self) -> int:
+        return len(self._codes())
+
+    def __bool__(self) -> bool:
+        return True  # a single code has no length to decide by
+
+    def __getitem__(self, member: Any) -> Self:
+        return type(self)(self._codes()[member])
+
+    def __repr__(self) -> str:
+        if isinstance(self.code, Tensor):
+            return f"Status({self.code!r})"
+        return str(np.array(self.names)[self._codes()])
