@@ -1,15 +1,11 @@
 """Times ensembles of ODEs beside Diffrax and numbalsoda, in float64 and at equal achieved error.
 
-    python -m benchmarks.ode [--backend cuda] [--size small]
-
 A tolerance means something else to each solver. So each gets the loosest, in steps of a quarter
 decade, at which it meets the sweep's target error; its timed answers are then checked again.
 """
 
-import argparse
 import functools
 import importlib.util
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -20,6 +16,13 @@ from benchmarks.harness import Comparison, Unavailable, best_times
 from benchmarks.ode_sweeps import Sweep, lorenz_sweep, robertson_sweep, van_der_pol_sweep
 from benchmarks.peers import ode_solvers
 from benchmarks.peers.ode_solvers import Solver
+from benchmarks.topics import Setting
+
+TITLE = "Ensembles of ODEs"
+ABOUT = (
+    "In float64, each solver at the loosest tolerance that meets the sweep's target error. "
+    "The ratio is to the time of the sweep's first row, and the target is the least that is wanted."
+)
 
 SMALL = 16  # members, where the command is only tried
 SCALING_MEMBERS = 2**10, 2**15, 2**20
@@ -73,41 +76,55 @@ def compare(name: str, sweep: Sweep, entrants: Sequence[Entrant], rounds: int) -
     return comparison
 
 
-def comparisons(backend: str, rounds: int, is_full: bool, peers: bool) -> Iterator[Comparison]:
+def comparisons(setting: Setting) -> Iterator[Comparison]:
+    backend = setting.backend
+
     def ours(method: str) -> Entrant:
         build = functools.partial(ode_solvers.lazytensor, method, backend)
         return Entrant(f"lazytensor {method}", build)
 
-    def diffrax(method: str) -> list[Entrant]:
-        build = functools.partial(
-            ode_solvers.diffrax, method, "gpu" if backend == "cuda" else "cpu"
-        )
-        return [Entrant(f"Diffrax {method}", build, "diffrax")] if peers else []
+    def diffrax(method: str) -> Entrant:
+        platform = "gpu" if backend == "cuda" else "cpu"
+        build = functools.partial(ode_solvers.diffrax, method, platform)
+        return Entrant(f"Diffrax {method}", build, "diffrax")
 
-    def members(count: int) -> int:
-        return count if is_full else SMALL
+    def race(name: str, sweep: Sweep, method: str, targets: dict[Entrant, float]) -> Comparison:
+        comparison = compare(name, sweep, [ours(method), *targets], setting.rounds)
+        return setting.judged(comparison, {rival.name: x for rival, x in targets.items()})
 
-    lsoda = [Entrant("numbalsoda", ode_solvers.numbalsoda, "numbalsoda")] if peers else []
-    mild = [ours("tsit5"), *diffrax("Tsit5")]
-    stiff = [ours("rodas5p"), *diffrax("Kvaerno5"), *lsoda]
-    mixed = [ours("auto"), ours("tsit5"), ours("rodas5p")]
-    costly = 2**15 if backend == "cuda" else 2**11  # fewer would leave a GPU idle
-    yield compare("Lorenz", lorenz_sweep(members(2**15)), mild, rounds)
-    yield compare("Robertson", robertson_sweep(members(costly)), stiff, rounds)
-    yield compare("van der Pol", van_der_pol_sweep(members(costly)), mixed, rounds)
-    yield compare("Lorenz gradient", lorenz_sweep(members(2**15), gradient=True), mild, rounds)
-    for count in SCALING_MEMBERS if is_full else [SMALL]:
+    yield race(
+        "Lorenz", lorenz_sweep(2**15 if setting.is_full else SMALL), "tsit5", {diffrax("Tsit5"): 30}
+    )
+    if not setting.is_full:
+        return
+    members = 2**15 if backend == "cuda" else 2**11  # fewer would leave a GPU idle
+    lsoda = Entrant("numbalsoda", ode_solvers.numbalsoda, "numbalsoda")
+    yield race(
+        "Robertson", robertson_sweep(members), "rodas5p", {diffrax("Kvaerno5"): 100, lsoda: 2}
+    )
+    yield race(
+        "van der Pol", van_der_pol_sweep(members), "auto", {ours("tsit5"): 1, ours("rodas5p"): 1}
+    )
+    yield race(
+        "Lorenz gradient", lorenz_sweep(2**15, gradient=True), "tsit5", {diffrax("Tsit5"): 10}
+    )
+    for count in SCALING_MEMBERS:
         sweep = lorenz_sweep(count)
-        point = compare(f"{SCALING} {count}", sweep, mild[:1], rounds)
+        point = race(f"{SCALING} {count}", sweep, "tsit5", {})
         if not point.lazytensor_failed:
             answers, parameters = ode_solvers.compiled("tsit5", backend, sweep)
             point.facts["peak_bytes"] = answers.explain(parameters, sweep.target).peak_bytes
         yield point
 
 
-def render(results: Sequence[Comparison]) -> str:
-    if not results:
-        return ""
+def _verdict(comparison: Comparison, rival: str) -> list[str]:
+    ratio = comparison.speedup(comparison.facts["subject"], rival)
+    target = comparison.facts.get("targets", {}).get(rival)
+    outcome = "" if not (ratio and target) else ", met" if ratio >= target else ", MISSED"
+    return [md.ratio(ratio), md.ratio(target) + outcome]
+
+
+def table(results: Sequence[Comparison]) -> str:
     points = [c for c in results if c.name.startswith(SCALING)]
     rows = [
         [
@@ -115,7 +132,7 @@ def render(results: Sequence[Comparison]) -> str:
             f"{c.facts[name]['rtol']:.1e}",
             f"{c.facts[name]['error']:.1e}",
             md.duration(c.seconds(name)),
-            md.ratio(c.speedup(c.facts["subject"], name)),
+            *_verdict(c, name),
         ]
         for c in results
         if c not in points
@@ -130,29 +147,9 @@ def render(results: Sequence[Comparison]) -> str:
         for c in points
         if c.times
     ]
-    return md.paragraphs(
-        "## Ensembles of ODEs",
-        "In float64, each solver at the loosest tolerance that meets the sweep's target error. "
-        "The ratio is to the sweep's first row.",
-        md.table(["Sweep and solver", "rtol", "Error", "Time per member", "Ratio"], rows),
+    scaling = md.paragraphs(
         "The Lorenz sweep at other sizes. Peak memory is from `explain()`.",
         md.table(["Members", "Time per member", "Memory per member"], sizes),
-        md.notes(results),
     )
-
-
-def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--backend", choices=["cpu", "cuda", "cuda-sim", "numpy"], default="cpu")
-    parser.add_argument("--size", choices=["full", "small"], default="full")
-    parser.add_argument("--no-peers", dest="peers", action="store_false")
-    options, results = parser.parse_args(arguments), []
-    for comparison in comparisons(options.backend, 3, options.size == "full", options.peers):
-        print(f"[ode] {comparison.name}", file=sys.stderr)
-        results.append(comparison)
-    print(render(results))
-    return int(any(c.lazytensor_failed for c in results))
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    header = "Sweep and solver", "rtol", "Error", "Time per member", "Ratio", "Target"
+    return md.paragraphs(md.table(header, rows), scaling if sizes else "")

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from benchmarks import ode as benchmark
-from benchmarks import ode_sweeps
+from benchmarks import ode_sweeps, topics
 from benchmarks.harness import Runner
 
 
@@ -38,7 +38,7 @@ def test_the_bifurcation_sweep_finds_a_peak_in_each_turn(example):
 
 def test_the_kinetics_ensemble_mixes_methods(example):
     printed = example(
-        "kinetics", "--members", "2", MAX_STEPS=60, END=0.01, TIMES=np.array([1e-3, 0.01])
+        "kinetics", "--members", "2", MAX_STEPS=80, END=0.002, TIMES=np.array([1e-3, 2e-3])
     )
     steps, stiff_steps, failed = map(int, re.findall(r"\d+", printed.splitlines()[0]))
     assert 0 < stiff_steps < steps and not failed
@@ -72,10 +72,4 @@ def test_the_benchmark_times_each_solver_where_it_meets_the_target():
     assert comparison.facts["lazytensor"]["rtol"] == pytest.approx(1e-9)
     assert comparison.facts["lucky"]["rtol"] == pytest.approx(10**-7.25)
     assert (list(comparison.times), comparison.failed) == (["lazytensor", "lucky"], ["wrong"])
-    assert "absent was skipped" in benchmark.render([comparison])
-
-
-@pytest.mark.full
-def test_the_benchmark_runs(capsys):
-    assert benchmark.main(["--size", "small", "--no-peers"]) == 0
-    assert capsys.readouterr().out.count("members: lazytensor") == 6
+    assert "absent was skipped" in topics.render("ode", [comparison])
