@@ -116,6 +116,10 @@ def run(method: Method, x0: Any, options: Options, tol: float = 1e-6) -> Result:
             f"Besides its own, every solver takes {', '.join(Options.__annotations__)}."
         )
     settings = _Settings(**{"tol": tol, **options})  # type: ignore[arg-type]
+    if getattr(settings.state, "method", None) not in (None, type(method).__name__):
+        raise ValueError(
+            f"{method.name} cannot continue the state of another method.\nPass its x as x0 instead."
+        )
     given = _leaves((method, x0, settings.state, settings.tol, settings.max_iter))
     if scope.current() or any(isinstance(leaf, Tensor) for leaf in given):
         return _run_traced(method, x0, settings)
@@ -158,7 +162,7 @@ class _Run:
         begin, self._advance = _programs(settings.backend)
         state = settings.state if isinstance(settings.state, State) else None
         self._history = {name: x.copy() for name, x in (state.history if state else {}).items()}
-        state = state and dataclasses.replace(state, history={})
+        state = state and dataclasses.replace(state, history={}, method=None)
         # Host arguments would be uploaded again for every slice.
         places = [place[0] for place in map(arrays.place_of, given) if place]
         backend = settings.backend or os.environ.get("LAZYTENSOR_BACKEND") or next(iter(places), "")
@@ -255,7 +259,9 @@ class _Run:
         reached = self._reached
         x, state = self._delivered((reached.last.x, reached.last.state), copied)
         history = {name: values.copy() for name, values in self._recorded().items()}
-        state = dataclasses.replace(state, history=dict(history))
+        state = dataclasses.replace(
+            state, history=dict(history), method=type(self._method).__name__
+        )
         return Result(x, Status(status), reached.iterations, history, state)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Unpack
 
+import lazytensor as lt
 from lazytensor._language.errors import public
 from lazytensor._language.tensor import Tensor
 from lazytensor._vectors import (
@@ -52,7 +53,7 @@ class GeneralizedForwardBackward(ProximalGradient):
 
         progress = self.watched(move.measured(old.progress), move, move.x)
         spread = root(total(squared_norm(point - old.x) for point in points) / n)
-        residual = ratio(spread / tau, move.scale(progress))
+        residual = lt.maximum(progress.residual, ratio(spread / tau, move.scale(progress)))
         return Iterate(move.x, z, progress._replace(residual=residual))
 
 

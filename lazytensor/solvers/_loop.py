@@ -125,7 +125,9 @@ def advance(
 
     Unless it `is_whole`, it may also end early at a convergence that was not confirmed.
     """
-    state = dataclasses.replace(state, carry=_with_weakness(state.carry, state.weak), history={})
+    state = dataclasses.replace(
+        state, carry=_with_weakness(state.carry, state.weak), history={}, method=None
+    )
     first = state.iterations
     with scope.tracing():
         models = _observed(method, state.carry, state.carry)

@@ -90,8 +90,20 @@ class PrimalDual(Method):
         coupling = tau * total(sigma * size**2 for sigma, size in zip(sigmas, norms, strict=True))
         # Beyond 4/3, some problem diverges (Banert, Upadhyaya and Giselsson, 2023).
         is_too_long = (coupling > 4 / 3) | (coupling <= 0)
+        if self.tau is not None and self.f._has("quadratic"):
+            is_too_long |= tau * self._least_smoothness(x) > 2
         fixed: Scales = lt.stop_gradient(scales._replace(is_too_long=is_too_long))
         return fixed
+
+    def _least_smoothness(self, x: Tensor) -> Tensor:
+        """A lower bound on the Lipschitz constant of a quadratic f, by power iteration."""
+
+        def power(_: Tensor, v: Tensor) -> Tensor:
+            product = self.f._hessian_product(v * quotient(1, norm(v)))
+            return _problem.as_gradient(product, x, self.real)
+
+        noise = lt.random.uniform(lt.random.key(0), x.shape, x.real.dtype, -1, 1)
+        return norm(lt.fori_loop(0, 20, power, noise.astype(x.dtype)))
 
     def _steps(self, scales: Scales, balance: Balance) -> tuple[Any, list[Any]]:
         """1 / tau exceeds Lf / 2 by the sum of sigma |L|^2, and a margin."""

@@ -123,7 +123,13 @@ class ProximalGradient(Method):
         size = norm(move.x)
         rounding = _problem.rounding_of(move.value, move.scale(progress), size)
         ceiling = move.value + lt.sum(products(d, move.gradient + d * (1 / tau))) + rounding
-        return progress._replace(ceiling=ceiling, is_too_long=move.value > progress.ceiling)
+        # A step so short that it is lost in the rounding of x proves nothing.
+        unseen = 0.1 * float(lt.finfo(size.dtype).eps) * ratio(size / tau, move.scale(progress))
+        return progress._replace(
+            residual=lt.maximum(progress.residual, lt.stop_gradient(unseen)),
+            ceiling=ceiling,
+            is_too_long=move.value > progress.ceiling,
+        )
 
     def observe(self, old: Any, new: Any) -> dict[str, Any]:
         return {"residual": new.progress.residual, "cost": new.progress.cost}

@@ -36,6 +36,7 @@ class State:
     # Which leaves of the carry are Python numbers. As arrays they would promote float32.
     weak: tuple[bool, ...] = field(metadata={"static": True})
     history: dict[str, Any] = field(default_factory=dict)
+    method: str | None = None  # the class that made the carry, if that is known
 
 
 @dataclass(frozen=True)

@@ -147,11 +147,18 @@ def test_a_long_step_diverges_even_if_it_cannot_overflow(solver, g):
     )
 
 
+def test_a_step_that_rounding_swallows_does_not_converge():
+    with pytest.warns(ConvergenceWarning, match="max_iter"):
+        assert solvers.fista(F, G, ZERO + 1, step=1e-20, max_iter=3).status == "max_iter"
+
+
 def test_long_primal_and_dual_steps_diverge():
     solve = functools.partial(solvers.primal_dual, None, G, loss.LeastSquares(None, B), A, ZERO)
     step = LIPSCHITZ**-0.5
     with pytest.warns(ConvergenceWarning, match="too long"):
         assert solve(tau=3 * step, sigma=3 * step).status == "diverged"
+    with pytest.warns(ConvergenceWarning, match="too long"):
+        solvers.primal_dual(F, prox.Box(-1, 1), G, None, ZERO, tau=3 / LIPSCHITZ, sigma=0.01)
     for steps in {"tau": step, "sigma": step}, {"tau": step}, {"sigma": step}:
         assert_solves(solve(**steps, tol=1e-10), BEST)
 
@@ -341,6 +348,7 @@ def test_metrics_match_scikit_image():
         (lambda: solvers.fista(F, G, ZERO, step=0), "step must be positive"),
         (lambda: solvers.fista(F, G, ZERO, restart="often"), "restart is 'often'"),
         (lambda: solvers.fista(F, G, B), r"LeastSquares takes an array of shape \(8,\)"),
+        (lambda: solvers.pogm(F, G, ZERO, state=solvers.fista(F, G, ZERO).state), "another method"),
         (lambda: solvers.fista(G, F, ZERO), "L1 is not smooth"),
         (lambda: solvers.fista(F, G @ A, ZERO), "no closed-form prox"),
         (lambda: solvers.fista(F, prox.NonNegative, ZERO), "g must be a term"),
