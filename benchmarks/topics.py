@@ -14,6 +14,7 @@ from benchmarks.harness import Comparison, Contender, Runner, compare
 from benchmarks.workloads import Arrays
 
 TOPICS = [
+    "transforms",
     "inverse",
     "ode",
 ]
@@ -67,7 +68,7 @@ def measure(topic: str, setting: Setting) -> Iterator[Comparison]:
         yield unfinished
 
 
-def _table(comparisons: Sequence[Comparison]) -> str:
+def speedups(comparisons: Sequence[Comparison]) -> str:
     rows = []
     for c in comparisons:
         targets = dict.fromkeys(name for name in c.times if name != "lazytensor")
@@ -85,5 +86,5 @@ def render(topic: str, comparisons: Sequence[Comparison], label: str = "") -> st
     if not comparisons:
         return ""
     module = _module(topic)
-    table = getattr(module, "table", _table)(comparisons)
+    table = getattr(module, "table", speedups)(comparisons)
     return md.paragraphs(f"## {module.TITLE}{label}", module.ABOUT, table, md.notes(comparisons))

@@ -113,3 +113,30 @@ def test_indices_are_64_bits_wide_only_for_huge_arrays(function):
     source = source_of(function, (65536, 65540))
     assert all("(i64)" in x for x in first_arrays_indices(source))
     assert not any(code.resources["STACK"] for code in machine_code(source, 80).values())
+
+
+def lorenz(_, y, rho):
+    return lt.stack([10 * (y[1] - y[0]), y[0] * (rho - y[2]) - y[1], y[0] * y[1] - 8 / 3 * y[2]])
+
+
+def robertson(_, y, rate):
+    decay, pairing, exchange = rate * y[0], 3e7 * y[1] ** 2, 1e4 * y[1] * y[2]
+    return lt.stack([exchange - decay, decay - pairing - exchange, pairing])
+
+
+@pytest.mark.parametrize("architecture", [pytest.param(75, marks=pytest.mark.full), 90])
+@pytest.mark.parametrize(
+    ("rhs", "method"),
+    [
+        (lorenz, "tsit5"),
+        (robertson, "rodas5p"),
+        pytest.param(robertson, "auto", marks=pytest.mark.full),
+    ],
+)
+def test_an_ensemble_is_one_kernel_that_keeps_each_member_in_registers(rhs, method, architecture):
+    def sweep(y0, p):
+        return lt.ode.ensemble(rhs, (0.0, 1.0), y0, p, over="p", method=method).y_end
+
+    (code,) = machine_code(source_of(sweep, (3,), (10**6,), dtype="float64"), architecture).values()
+    assert code.resources["STACK"] == code.resources["LOCAL"] == 0
+    assert not code.count(r"LDL|STL")
