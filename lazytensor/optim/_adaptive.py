@@ -7,7 +7,7 @@ from typing import Any
 
 import lazytensor as lt
 from lazytensor._vectors import products, real_like
-from lazytensor.optim._optimizer import Named, Optimizer, OptimizerState, each
+from lazytensor.optim._optimizer import Named, Optimizer, OptimizerState, each, flushed
 from lazytensor.optim._settings import settle
 
 
@@ -21,7 +21,11 @@ def _squares(grads: Any) -> Any:
 
 def _averaged(old: Any, new: Any, decay: Any) -> Any:
     """An exponential moving average."""
-    return each(lambda a, b: real_like(decay, a) * a + real_like(1 - decay, a) * b, old, new)
+
+    def blended(a: Any, b: Any) -> Any:
+        return flushed(real_like(decay, a) * a + real_like(1 - decay, a) * b)
+
+    return each(blended, old, new)
 
 
 def _scaled_descent(params: Any, direction: Any, squares: Any, rate: Any, eps: Any) -> Any:

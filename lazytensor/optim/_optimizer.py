@@ -43,6 +43,14 @@ def each(function: Callable[..., Any], params: Any, *others: Any) -> Any:
     return nests.unflatten(structure, map(function, leaves, *columns))
 
 
+def flushed(x: Any) -> Any:
+    """Zero for a subnormal number, on which some processors are a hundred times slower.
+
+    The decaying memory of a dead unit's gradient would otherwise stay at the smallest for good.
+    """
+    return lt.where(abs(x) < lt.finfo(x.dtype).smallest_normal, 0, x)
+
+
 def trainable(params: Any) -> Any:
     """`params` as tensors with fixed types."""
     leaves, structure = tensors_of(params)

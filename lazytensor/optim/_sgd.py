@@ -9,7 +9,7 @@ from typing import Any
 import lazytensor as lt
 from lazytensor._language.control import tensors_of
 from lazytensor._vectors import real_like
-from lazytensor.optim._optimizer import Named, Optimizer, OptimizerState, each
+from lazytensor.optim._optimizer import Named, Optimizer, OptimizerState, each, flushed
 from lazytensor.optim._settings import settle
 
 
@@ -41,7 +41,7 @@ class SGD(Optimizer):
         self, params: Any, grads: Any, rate: Any, state: OptimizerState
     ) -> tuple[Any, Named, Named]:
         def pushed(g: Any, v: Any) -> Any:
-            return real_like(self.momentum, v) * v + g
+            return flushed(real_like(self.momentum, v) * v + g)
 
         if not state.slots:
             return _descended(params, grads, rate), {}, {}

@@ -1,5 +1,7 @@
 """A small regression, and its training in NumPy alone, with the gradient derived by hand."""
 
+import functools
+
 import numpy as np
 
 import lazytensor as lt
@@ -45,8 +47,9 @@ def value_and_gradient(p, x, y):
     return np.mean(error**2), np.concatenate([part.ravel() for part in parts])
 
 
-def batches(epoch, seed=0):
-    key = lt.random.fold_in(lt.random.key(seed), epoch)
+@functools.cache
+def batches(epoch):
+    key = lt.random.fold_in(lt.random.key(0), epoch)
     order = lt.evaluate(lt.random.permutation(key, ROWS), backend="numpy")
     return [order[k : k + BATCH_SIZE] for k in range(0, ROWS, BATCH_SIZE)]
 

@@ -150,6 +150,16 @@ def test_clipping_survives_a_gradient_whose_square_overflows():
     assert_close(step(p, np.float32([3e30, 4e30])), np.float32([-3, -4]))
 
 
+def test_the_memory_of_a_gradient_decays_to_zero_and_not_to_a_subnormal():
+    def decayed(optimizer, p):
+        start = optimizer.update(p, p, optimizer.init(p))
+        return lt.fori_loop(0, 500, lambda _, c: optimizer.update(c[0], 0 * p, c[1]), start)[1]
+
+    for optimizer in optim.SGD(0.1, 0.8), optim.Adam(0.1, 0.8, 0.8):
+        state = lt.jit(decayed, backend="numpy")(optimizer, np.ones(2, np.float32))
+        assert np.max(list(state.slots.values())) == 0
+
+
 @pytest.mark.parametrize(
     "make, kind, message",
     [
