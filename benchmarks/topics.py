@@ -17,6 +17,7 @@ TOPICS = [
     "transforms",
     "inverse",
     "ode",
+    "training",
 ]
 
 

@@ -15,17 +15,30 @@ import numpy as np
 
 import lazytensor as lt
 from benchmarks import markdown as md
+from benchmarks import topics
 from benchmarks import training_agreement as agreement
 from benchmarks.harness import Comparison, Unavailable, best_times
 from benchmarks.peers import trainers
+from benchmarks.topics import Setting
 from benchmarks.training_tasks import Task, classifier, differential_equation, matrix_exponential
 
+TITLE = "Training"
+ABOUT = (
+    "Time per step of Adam. JAX and Diffrax have the loop inside `jit`, and PyTorch is eager. "
+    "Only lazytensor's time includes shuffling."
+)
 # Each task, with its arguments at the full and at the small size.
 TASKS = {
     "full-batch": (matrix_exponential, (10_000, 10_000, 200), (50, 50, 3)),
     "minibatch": (matrix_exponential, (10_000, 32, 10), (50, 32, 2)),
     "wide": (classifier, (10_000, 128, 2), (10, 8, 2, 12)),
-    "ode": (differential_equation, (200,), (2,)),
+    "ode": (differential_equation, (500,), (2,)),
+}
+TARGETS = {
+    "full-batch": {"JAX": 1.5, "PyTorch": 5},
+    "minibatch": {"JAX": 3, "PyTorch": None},
+    "wide": {"JAX": 1, "PyTorch": 1},
+    "ode": {"Diffrax": 10},
 }
 AGREEMENT = "agreement"
 NAMES = [*TASKS, AGREEMENT]
@@ -43,26 +56,26 @@ def _require(package: str) -> None:
         raise Unavailable(f"{package} is not installed")
 
 
-def compare(task: Task, peers: Sequence[str], backend: str, rounds: int) -> Comparison:
+def compare(task: Task, peers: Sequence[str], setting: Setting) -> Comparison:
     """Times are per step."""
     comparison, runners, losses = Comparison(task.name), {}, {}
     for name in "lazytensor", *peers:
         forms, package = ENTRANTS[name]
         try:
             _require(package)
-            for form, build in forms(task, backend).items():
+            for form, build in forms(task, setting.backend).items():
                 runner = build()
                 losses[name, form] = runner.fetch(runner.run())
                 runners[name, form] = runner
         except Exception as error:
             comparison.record_failure(name, error)
-    if (ours := losses.pop(("lazytensor", "fit"), None)) is not None:
+    if setting.check and (ours := losses.pop(("lazytensor", "fit"), None)) is not None:
         try:
             _check_losses(ours, losses, task.epochs)
         except AssertionError as error:
             comparison.record_failure("lazytensor", error)
             del runners["lazytensor", "fit"]
-    for (name, form), seconds in best_times(runners, rounds).items():
+    for (name, form), seconds in best_times(runners, setting.rounds).items():
         comparison.times.setdefault(name, {})[form] = seconds / task.steps
     return comparison
 
@@ -98,38 +111,24 @@ def load(name: str, is_full: bool) -> Task:
 
 
 def comparisons(
-    backend: str, rounds: int, is_full: bool, peers: bool, names: Sequence[str] = NAMES
+    setting: Setting, names: Sequence[str] = NAMES, peers: bool = True
 ) -> Iterator[Comparison]:
     for name in names:
         if name in TASKS:
-            rivals = ["Diffrax"] if name == "ode" else ["JAX", "PyTorch"]
-            yield compare(load(name, is_full), rivals if peers else [], backend, rounds)
-        elif peers:
-            yield check_agreement(backend, list(agreement.OPTIMIZERS) if is_full else ["Adam"])
+            targets = TARGETS[name] if peers else {}
+            comparison = compare(load(name, setting.is_full), list(targets), setting)
+            yield setting.judged(comparison, targets)
+        elif peers and setting.check:
+            optimizers = list(agreement.OPTIMIZERS) if setting.is_full else ["Adam"]
+            yield check_agreement(setting.backend, optimizers)
 
 
-def render(results: Sequence[Comparison]) -> str:
-    if not results:
-        return ""
-    timed = [c for c in results if c.name != AGREEMENT]
-    peers = [name for name in list(ENTRANTS)[1:] if any(name in c.times for c in timed)]
-    rows = [
-        [
-            c.name,
-            *(md.duration(c.seconds(name)) for name in ("lazytensor", *peers)),
-            *(md.ratio(c.speedup("lazytensor", name)) for name in peers),
-        ]
-        for c in timed
-    ]
-    gaps = [f"{name} {gap:.0e}" for c in results for name, gap in c.facts.items()]
+def table(results: Sequence[Comparison]) -> str:
+    gaps = [f"{k} {gap:.0e}" for c in results if c.name == AGREEMENT for k, gap in c.facts.items()]
     return md.paragraphs(
-        "## Training",
-        "Time per step of Adam, and lazytensor's speed-up. JAX and Diffrax have the loop inside "
-        "`jit`, and PyTorch is eager. Only lazytensor's time includes shuffling.",
-        md.table(["Task", "lazytensor", *peers, *(f"vs {name}" for name in peers)], rows),
+        topics._table([c for c in results if c.name != AGREEMENT]),
         "Relative difference from PyTorch in float64, of a convolutional network's gradient and of "
         f"the weights after 100 steps: {', '.join(gaps)}." * bool(gaps),
-        md.notes(results),
     )
 
 
@@ -148,10 +147,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         for task in (load(name, is_full) for name in names if name in TASKS):
             print(lt.solvers.explain(lt.optim.fit, **trainers.fit_arguments(task, options.backend)))
         return 0
-    for comparison in comparisons(options.backend, 3, is_full, options.peers, names):
+    for comparison in comparisons(Setting(options.backend, is_full, 3), names, options.peers):
         print(f"[training] {comparison.name}", file=sys.stderr)
         results.append(comparison)
-    print(render(results))
+    print(topics.render("training", results))
     return int(any(c.lazytensor_failed for c in results))
 
 
