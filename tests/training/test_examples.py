@@ -1,0 +1,47 @@
+"""The examples learn what they say they do, and draw it."""
+
+import importlib
+import re
+from pathlib import Path
+
+import pytest
+
+imread = pytest.importorskip("matplotlib.image").imread
+pytest.importorskip("sklearn")
+
+
+@pytest.fixture
+def run(monkeypatch, tmp_path, capsys):
+    def run(name, backend, *arguments):
+        monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
+        monkeypatch.setenv("LAZYTENSOR_BACKEND", backend)
+        importlib.import_module(name).main([*arguments, "--out", str(tmp_path)])
+        assert imread(tmp_path / f"{name}.png").std() > 0
+        return capsys.readouterr().out
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "how", [["numpy", "--epochs=6"], pytest.param(["cpu"], marks=pytest.mark.full)], ids=" ".join
+)
+def test_both_networks_read_96_percent_of_held_out_digits(how, run):
+    accuracies = re.findall(r"(\S+)% of held-out", run("digits", *how))
+    assert len(accuracies) == 2
+    assert min(map(float, accuracies)) >= 96
+
+
+def error_of_term(printed):
+    return float(re.search(r"within (\S+)%", printed)[1])
+
+
+def test_a_few_epochs_learn_most_of_the_missing_term(run):
+    assert error_of_term(run("missing_term", "numpy", "--epochs=30")) < 50
+
+
+@pytest.mark.full
+def test_the_differential_equation_recovers_the_missing_term(run):
+    printed = run("missing_term", "cpu")
+    coefficients = re.findall(r"dt = \S+ [xy] (\S+) x y ", printed)
+    assert list(map(float, coefficients)) == pytest.approx([-0.9, 0.8], rel=0.02)
+    assert error_of_term(printed) < 3
