@@ -34,7 +34,15 @@ from lazytensor._transforms.vmap import vmap
 if _typing.TYPE_CHECKING:
     from lazytensor import _compile as _compile
     from lazytensor import _ops as _ops
+    from lazytensor import dist as dist
+    from lazytensor import fft as fft
     from lazytensor import linalg as linalg
+    from lazytensor import linop as linop
+    from lazytensor import loss as loss
+    from lazytensor import ode as ode
+    from lazytensor import prox as prox
+    from lazytensor import random as random
+    from lazytensor import solvers as solvers
 
 __all__ = [
     "Tensor",
@@ -72,7 +80,19 @@ __all__ += _numpy_names.__all__
 
 __version__ = "0.1.0"
 
-_SUBMODULES = ("fft", "linalg", "linop", "loss", "nn", "ode", "optim", "prox", "random", "solvers")
+_SUBMODULES = (
+    "dist",
+    "fft",
+    "linalg",
+    "linop",
+    "loss",
+    "nn",
+    "ode",
+    "optim",
+    "prox",
+    "random",
+    "solvers",
+)
 
 
 def __getattr__(name: str) -> _typing.Any:

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from codegen.graph.node import Type
 from codegen.graph.origin import Origin
+from codegen.graph.sharding.messages import Message
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Plan:
     source: str
     # By name: "argument", "array" or "result", and the type as it is stored.
     arrays: Mapping[str, tuple[str, Type]] = field(default_factory=dict)
+    messages: tuple[Message, ...] = ()  # between ranks
 
 
 class Executable(Protocol):

@@ -43,6 +43,10 @@ class Routine(abc.ABC):
         """The results for a stack, if there is a better way than repeating shared operands."""
         return None
 
+    def leading_axes(self, operands: Sequence[Type]) -> int:
+        """How many first axes of its operands and results it only maps over, if it is sure."""
+        return 0
+
     def work(self, operands: Sequence[Type]) -> float:
         """Roughly the 64-byte vector instructions that it takes."""
         return sum(each.nbytes for each in operands) / 2
@@ -75,6 +79,9 @@ class Sort(Routine):
     name = "sort"
     is_harmless = True
     gives_order: bool
+
+    def leading_axes(self, operands: Sequence[Type]) -> int:
+        return len(operands[0].shape) - 1
 
     def run(self, xp: Any, *arrays: Any) -> Sequence[Any]:
         (x,) = arrays

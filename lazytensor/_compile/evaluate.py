@@ -43,9 +43,10 @@ def _compute(nodes: Sequence[Node], backend: str | None) -> list[Any]:
     placeholders = [prim.placeholder(node.type) for node in numbers]
     outputs = rewrite(nodes, known=dict(zip(numbers, placeholders, strict=True)))
     traced = Traced(placeholders, outputs, backend=backend)
+    key = traced.graph, traced.distributions, backend
     with _lock:
-        known = _programs.pop((traced.graph, backend), None) or traced.without_data()
-        _programs[traced.graph, backend] = known
+        known = _programs.pop(key, None) or traced.without_data()
+        _programs[key] = known
         if len(_programs) > MAX_PROGRAMS:
             del _programs[next(iter(_programs))]
     values = [np.asarray(prim.constant_value(node)) for node in numbers]

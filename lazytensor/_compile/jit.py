@@ -14,7 +14,14 @@ from codegen.backends import registry
 from lazytensor._compile import statistics
 from lazytensor._compile.explain import Explanation, Profile
 from lazytensor._compile.guard import Guard
-from lazytensor._compile.signature import HoldsTensors, Key, Selection, Signature, stand_in
+from lazytensor._compile.signature import (
+    HoldsTensors,
+    Key,
+    Selection,
+    Signature,
+    distribution_in,
+    stand_in,
+)
 from lazytensor._compile.traced import Traced
 from lazytensor._language import arrays, nests, scope
 from lazytensor._language.errors import locate_if_ours, public
@@ -136,6 +143,7 @@ class Jitted:
             backend=self._backend,
             fastmath=self._fastmath,
             donated=donated,
+            distributions=list(map(distribution_in, kinds)),
         )
         captures = [function, *(each.value for _, each in nests.walk(structure) if each)]
         captures += nests.classes(structure)

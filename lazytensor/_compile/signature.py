@@ -11,10 +11,12 @@ import numpy as np
 from codegen.graph.node import Node, Type
 from lazytensor._language import arrays, nests
 from lazytensor._language.scope import Scope
+from lazytensor._language.split import Distribution, distribution_of
 from lazytensor._language.tensor import Tensor
 
 Selection = int | str | Sequence[int | str]
-# A leaf's part of a key: (shape, dtype, transposed) for an array, a dtype for one of NumPy's
+# A leaf's part of a key: (shape, dtype, transposed) for an array, with its distribution if it has
+# one; a dtype for one of NumPy's
 # scalars, and the type of a Python number.
 Kind = Any
 Key = tuple[Any, ...]  # the structure of (args, kwargs), then each leaf's kind
@@ -113,11 +115,15 @@ class Signature:
 def stand_in(trace: Scope, kind: Kind) -> tuple[Node, Tensor]:
     """A placeholder for one leaf, and the tensor that the function sees."""
     if isinstance(kind, tuple):
-        shape, dtype, transposed = kind
+        shape, dtype, transposed, *_ = kind
         node = trace.argument(Type(shape, dtype))
         return node, Tensor(arrays.oriented(node, transposed), is_array=True)
     node = trace.argument(Type((), np.dtype(kind)))
     return node, Tensor(node, weak=isinstance(kind, type))
+
+
+def distribution_in(kind: Kind) -> Distribution | None:
+    return kind[3] if isinstance(kind, tuple) and len(kind) > 3 else None
 
 
 def _converted(value: Any) -> tuple[Any, Kind]:
@@ -135,7 +141,7 @@ def _converted(value: Any) -> tuple[Any, Kind]:
             "If it is a setting, name it in lt.jit(..., static=...)."
         )
     array, transposed = arrays.dense(value)
-    return array, (array.shape, array.dtype, transposed)
+    return array, (array.shape, array.dtype, transposed, *filter(None, [distribution_of(array)]))
 
 
 def _listed(selection: Selection) -> list[int | str]:

@@ -16,6 +16,7 @@ from codegen.options import Options
 from lazytensor._language import arrays
 from lazytensor._language.arrays import Place
 from lazytensor._language.sources import Data, Named
+from lazytensor._language.split import Distribution, distribution_of
 
 
 def _environment_reader(name: str) -> Callable[[], str | bytes | None]:
@@ -39,11 +40,14 @@ class Traced:
         backend: str | None,
         fastmath: bool = False,
         donated: frozenset[int] = frozenset(),
+        distributions: Sequence[Distribution | None] = (),
     ) -> None:
         bound = set(arguments)
         leaves = [n for n in toposort(outputs) if n.op == "input" and n not in bound]
         self.graph = Graph.closing([*arguments, *leaves], outputs)
         self.sources = [_data_of(leaf) for leaf in leaves]
+        held = (distribution_of(data.array) for data in self.sources)
+        self.distributions = (*(distributions or [None] * len(arguments)), *held)
         self._backend, self._fastmath, self._donated = backend, fastmath, donated
         self._executables: dict[tuple[Any, ...], tuple[Executable, Place | None]] = {}
 
@@ -64,7 +68,12 @@ class Traced:
                 target = place if place and place[0] == backend else arrays.current_place(backend)
                 device = arrays.device_at(target)
             options = Options.from_environment(self._fastmath, self._donated)
-            executable = registry.prepare(self.graph, backend, options, device)
+            if split := next(filter(None, self.distributions), None):
+                executable = split.ranks.prepare(
+                    self.graph, self.distributions, backend, options, device
+                )
+            else:
+                executable = registry.prepare(self.graph, backend, options, device)
             found = self._executables[named, place] = executable, target
         return found
 

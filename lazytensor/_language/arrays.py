@@ -11,6 +11,7 @@ from codegen.backends import registry
 from codegen.backends.cuda.device import Device
 from codegen.graph import primitives as prim
 from codegen.graph.node import DType, Node, Shape
+from lazytensor._language.split import Split
 
 DTYPES = frozenset(map(np.dtype, "?bhiqBHIQfdFD"))
 WEAK_DTYPES: dict[type, DType] = {kind: np.dtype(kind) for kind in (bool, int, float, complex)}
@@ -51,7 +52,7 @@ def is_array(value: Any) -> bool:
 def place_of(value: Any) -> Place | None:
     """The device that holds `value`, or None for the host."""
     if type(value) is np.ndarray or not hasattr(value, "__dlpack_device__"):
-        return None
+        return place_of(value.local) if isinstance(value, Split) else None
     kind, ordinal = value.__dlpack_device__()
     backend = _DEVICE_KINDS.get(int(kind))
     return (backend, int(ordinal)) if backend else None
@@ -88,7 +89,7 @@ def unwrapped(value: Any) -> Any:
 def host_array(value: Any) -> NDArray[Any]:
     """`value` as a plain NumPy array of a supported dtype, copied only if that needs it."""
     value = unwrapped(value)
-    if place := place_of(value):
+    if not isinstance(value, Split) and (place := place_of(value)):
         return download(value, place)
     array = np.asarray(value)
     return array.astype(check_dtype(array.dtype), copy=False)
@@ -112,6 +113,8 @@ def row_major(array: NDArray[Any]) -> NDArray[Any]:
 
 def dense(value: Any) -> tuple[Any, bool]:
     """An aligned C-contiguous array with `value`'s elements, and whether it is the transpose."""
+    if isinstance(value, Split):
+        return value, False
     if place := place_of(value):
         device = device_at(place)
         with device.activate():
@@ -146,6 +149,8 @@ def moved(array: Any, target: Place | None) -> Any:
     source = place_of(array)
     if source == target:
         return array
+    if isinstance(array, Split):
+        return array._mapped(lambda block: moved(block, target))
     array = download(array, source) if source else array
     return upload(array, device_at(target)) if target else array
 
@@ -156,6 +161,7 @@ def current_place(backend: str) -> Place:
 
 def overlap(a: Any, b: Any) -> bool:
     """Whether two arrays share memory. Those on a device must be dense."""
+    a, b = (x.local if isinstance(x, Split) else x for x in (a, b))
     place = place_of(a)
     if b is None or place != place_of(b):
         return False

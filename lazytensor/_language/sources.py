@@ -57,7 +57,7 @@ def data_node(value: Any, *, borrow: bool = False) -> Node:
     array, transposed = arrays.dense(value)
     if borrow:
         return arrays.oriented(Data(array).node, transposed)
-    if arrays.place_of(array):
+    if not isinstance(array, np.ndarray):
         return Data(array.copy(), is_snapshot=True).node
     if array.size == 1:
         return prim.reshape(prim.constant(array.reshape(()), array.dtype), array.shape)

@@ -1,0 +1,46 @@
+"""Turns a graph of whole arrays into one rank's graph of blocks and messages.
+
+Every rank does this for itself. Each decision rests on what all of them know, so they agree on the
+messages and their order, whatever their blocks hold.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from codegen.graph import primitives as prim
+from codegen.graph.node import BOOL, Graph
+from codegen.graph.optimise.control import carry_predicates, prune_results
+from codegen.graph.optimise.hoist import place_invariants
+from codegen.graph.optimise.sequential import inlined
+from codegen.graph.optimise.simplify import simplify
+from codegen.graph.resolve import replaced, without_derivative_rules
+from codegen.graph.sharding.blocks import Block
+from codegen.graph.sharding.layout import Layout, Layouts
+from codegen.graph.sharding.messages import Mailbox, Message, Transport
+from codegen.graph.sharding.values import Local, held
+
+
+class Sharded(NamedTuple):
+    graph: Graph  # with one more output, which stands for its messages
+    layouts: list[Layout | None]  # of the results; None for one that every rank has whole
+    messages: list[Message]
+
+
+def shard(graph: Graph, layouts: Sequence[Layout | None], transport: Transport) -> Sharded:
+    # What is dead or invariant is settled now, since no message is dropped or moved afterwards.
+    graph = replaced(without_derivative_rules(graph), ["call"], lambda x: inlined(x, must=False))
+    graph = place_invariants(prune_results(simplify(carry_predicates(graph))))
+    mailbox, known = Mailbox(transport), Layouts(filter(None, layouts))
+    pairs = list(zip(graph.params, layouts, strict=True))
+    params = [
+        prim.placeholder(layout.block(x.type, transport.rank) if layout else x.type)
+        for x, layout in pairs
+    ]
+    values = [
+        held(x.type, at, Local(own), mailbox) for (x, at), own in zip(pairs, params, strict=True)
+    ]
+    results = Block(mailbox, known).run(graph, values)
+    placed = [value.layout and known.usual(value.layout) for value in results]
+    outputs = [value.at(layout).node for value, layout in zip(results, placed, strict=True)]
+    outputs, messages = mailbox.send(outputs, prim.constant(True, BOOL))
+    return Sharded(Graph.closing(params, outputs), placed, messages)

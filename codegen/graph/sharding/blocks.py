@@ -1,0 +1,253 @@
+"""Shards one body of a program: its checks, calls and control flow, and by `Rules` the rest."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from codegen.graph import primitives as prim
+from codegen.graph.masking import dissolve
+from codegen.graph.node import BOOL, Graph, Node, Type, rewrite
+from codegen.graph.optimise.control import carry_predicates
+from codegen.graph.routine import Routine
+from codegen.graph.sharding.layout import Layout, Layouts
+from codegen.graph.sharding.messages import Builder, Mailbox, Message, Request, union
+from codegen.graph.sharding.rules import Rules, Values
+from codegen.graph.sharding.values import Local, Value, held, replicated
+
+Placed = Sequence[Layout | None]
+
+
+@dataclass(frozen=True)
+class SharedFailure(prim.Failure):
+    """Every rank raises it at the same point, so none is left waiting."""
+
+    def exception(self) -> Exception:
+        error = super().exception()
+        error.is_on_every_rank = True  # type: ignore[attr-defined]
+        return error
+
+
+@dataclass(frozen=True)
+class OnBlocks(Routine):
+    """A function of blocks, which may differ from rank to rank. Only sharding can run it."""
+
+    name = "function of each rank's block"
+    stacks = False
+    body: Graph
+    operands: tuple[Layout | None, ...]
+    results: tuple[Layout, ...]
+
+    def run(self, xp: Any, *arrays: Any) -> Sequence[Any]:
+        raise TypeError("A function of each rank's block needs a distributed array.")
+
+
+class _Outside:
+    """Lets a body read values from around it. What it asks of them is sent once, out there."""
+
+    def __init__(self, rank: int) -> None:
+        self._rank = rank
+        self.parts: list[Local] = []
+        self.params: list[Node] = []
+
+    def _entered(self, part: Local) -> Local:
+        self.parts.append(part)
+        self.params.append(prim.placeholder(part.node.type))
+        return Local(self.params[-1])
+
+    def value(self, outer: Value) -> Value:
+        if outer.layout is None:
+            return replicated(self._entered(outer.whole()), self._rank)
+        return Value(
+            outer.type,
+            outer.layout,
+            lambda *request: self._entered(outer.part(*request)),
+            weight=outer.weight,
+        )
+
+
+class Block:
+    def __init__(self, mailbox: Mailbox, layouts: Layouts) -> None:
+        self._mailbox, self._layouts, self._rules = mailbox, layouts, Rules(mailbox, layouts)
+        self._rank = mailbox.transport.rank
+
+    def run(self, graph: Graph, params: Values) -> Values:
+        return rewrite(graph.outputs, self._rule, dict(zip(graph.params, params, strict=True)))
+
+    def _rule(self, node: Node, xs: list[Any]) -> Any:
+        if node.op == "result":
+            return xs[0][node.attrs[0]]
+        if node.op == "check":
+            self._check(node, xs[1].whole())
+            return xs[0]
+        if node.op in ("loop", "cond"):
+            return self._loop(node, xs) if node.op == "loop" else self._cond(node, xs)
+        if node.has_results:
+            return self._map(node, xs) if node.op == "map" else self._call(node, xs)
+        return self._rules.apply(node, xs)
+
+    def _held(self, node: Node, layouts: Placed, results: Sequence[Node], needs: int) -> Values:
+        triples = zip(node.types, layouts, results, strict=False)
+        return [held(type, at, Local(own, needs), self._mailbox) for type, at, own in triples]
+
+    def _check(self, node: Node, ok: Local) -> None:
+        """The rank at fault says so, once all know that there is one."""
+        failure = SharedFailure(**vars(node.attrs[0]))
+        conditions = {failure: ok.node}
+        if own := self._rules.own_parts.get(node.inputs[1]):
+            places = f"On rank {self._rank}", "On another rank"
+            named = (
+                dataclasses.replace(failure, message=f"{x}: {failure.message}") for x in places
+            )
+            conditions = dict(zip(named, (own.node, ok.node), strict=True))
+
+        def build(token: Node, operands: Sequence[Node]) -> list[Node]:
+            for each, holds in zip(conditions, operands, strict=True):
+                token = prim.check(token, holds, each)
+            return [token]
+
+        operands = list(conditions.values())
+        self._mailbox.post(
+            Request("alone", ok.needs, operands, [], node.origin, label="check", build=build)
+        )
+
+    def _call(self, node: Node, xs: Values) -> Values:
+        routine: Routine = node.attrs[0].routine
+        layout = self._rules.common(xs) if any(x.layout for x in xs) else None
+        given: Placed = [None] * len(xs)
+        placed: Placed = [None] * len(node.types)
+        if isinstance(routine, OnBlocks):
+            given, placed = routine.operands, routine.results
+        elif (
+            layout
+            and node.op == "call"
+            and (leading := routine.leading_axes(node.attrs[0].operands))
+        ):
+            if layout.axis >= leading:  # it needs that axis whole, so another is split instead
+                length, old = node.shape[0], max(layout.length, 1)
+                layout = layout.moved(length, lambda bound: bound * length // old, axis=0)
+            given, placed = [layout] * len(xs), [layout] * len(node.types)
+        parts = list(map(Value.at, xs, given))
+        operands, needs = [x.node for x in parts], union(x.needs for x in parts)
+        types = [
+            at.block(x, self._rank) if at else x for x, at in zip(node.types, placed, strict=True)
+        ]
+        results: Sequence[Node]
+        if isinstance(routine, OnBlocks):
+            results = routine.body(operands)
+        elif not any(placed):
+            results = prim.results(node.with_inputs(operands))
+        elif any(type.size for type in types):
+            results = prim.call(routine, operands, types)
+        else:
+            results = [prim.full(type.shape, 0, type.dtype) for type in types]
+        return self._held(node, placed, results, needs)
+
+    def _map(self, node: Node, xs: Values) -> Values:
+        """Each rank takes its own members, unless it is a member's arrays that are split."""
+        body, mapped, count = node.attrs
+        split = [x for x, is_mapped in zip(xs, mapped, strict=True) if is_mapped and x.layout]
+        layout = self._rules.common(split) if split else None
+        if any(x.layout for x in xs) and (layout is None or layout.axis):
+            params = prim.fresh(node.inputs)
+            return self.run(
+                carry_predicates(Graph.closing(params, dissolve(body, params, mapped, count))), xs
+            )
+        parts = [
+            x.at(layout if is_mapped else None) for x, is_mapped in zip(xs, mapped, strict=True)
+        ]
+        own = len(layout.spans[self._rank]) if layout else count
+        operands = [x.node for x in parts]
+        results = (
+            prim.map_members(own, operands, mapped, body)
+            if own
+            else dissolve(body, operands, mapped, 0)
+        )
+        return self._held(node, [layout] * len(results), results, union(x.needs for x in parts))
+
+    def _inner(self) -> Block:
+        return Block(Mailbox(self._mailbox.transport), self._layouts)
+
+    def _placed(self, old: Layout | None, value: Value) -> Layout | None:
+        return old or (value.layout and self._layouts.usual(value.layout))
+
+    def _loop(self, node: Node, xs: Values) -> Values:
+        """A carry that starts the same on every rank is split if the body would split it."""
+        (body, predicate), end = node.attrs, 1 + len(node.types)
+        layouts: Placed = [None, *(self._placed(None, x) for x in xs[1:end])]
+        while True:
+            inner, outside = self._inner(), _Outside(self._rank)
+            pairs = list(zip(body.params, layouts, strict=False))
+            own = [
+                prim.placeholder(at.block(x.type, self._rank) if at else x.type) for x, at in pairs
+            ]
+            params = [
+                held(x.type, at, Local(p), inner._mailbox)
+                for (x, at), p in zip(pairs, own, strict=True)
+            ]
+            params += map(outside.value, xs[end:])
+            outputs = inner.run(body, params)
+            settled = [None, *map(self._placed, layouts[1:], outputs)]
+            if settled == layouts:
+                break
+            layouts = settled
+        carries = [x.at(at).node for x, at in zip(outputs, layouts[1:], strict=True)]
+        going = [x.whole().node for x in inner.run(predicate, params)] if predicate else []
+        token = prim.placeholder(Type((), BOOL))
+        carries, messages = inner._mailbox.send(carries, token)
+        every = [*own, token, *outside.params]
+        graphs = Graph.closing(every, carries), Graph.closing(every, going) if going else None
+
+        def build(token: Node, operands: Sequence[Node]) -> list[Node]:
+            *results, token = prim.loop([*operands[:end], token, *operands[end:]], *graphs)
+            return [token, *results]
+
+        parts = [*map(Value.at, xs, layouts), *outside.parts]
+        around = [each._replace(loops=(node.origin, *each.loops)) for each in messages]
+        return self._nested(node, layouts[1:], parts, build, around, bool(inner._mailbox.requests))
+
+    def _cond(self, node: Node, xs: Values) -> Values:
+        outside, inners = _Outside(self._rank), [self._inner(), self._inner()]
+        params = list(map(outside.value, xs[1:]))
+        sides = [
+            inner.run(branch, params) for inner, branch in zip(inners, node.bodies, strict=True)
+        ]
+        layouts = [self._placed(self._placed(None, a), b) for a, b in zip(*sides, strict=True)]
+        token = prim.placeholder(Type((), BOOL))
+        blocks = [[x.node for x in map(Value.at, side, layouts)] for side in sides]
+        sent = [
+            inner._mailbox.send(each, token) for inner, each in zip(inners, blocks, strict=True)
+        ]
+        graphs = [Graph.closing([token, *outside.params], outputs) for outputs, _ in sent]
+
+        def build(token: Node, operands: Sequence[Node]) -> list[Node]:
+            *results, token = prim.cond(operands[0], [token, *operands[1:]], *graphs)
+            return [token, *results]
+
+        costlier = max((messages for _, messages in sent), key=len)
+        communicates = any(inner._mailbox.requests for inner in inners)
+        return self._nested(
+            node, layouts, [xs[0].whole(), *outside.parts], build, costlier, communicates
+        )
+
+    def _nested(
+        self,
+        node: Node,
+        layouts: Placed,
+        parts: Sequence[Local],
+        build: Builder,
+        messages: Sequence[Message],
+        communicates: bool,
+    ) -> Values:
+        """One that communicates takes its turn among the messages."""
+        operands, needs = [x.node for x in parts], union(x.needs for x in parts)
+        _, *results = build(prim.constant(True, BOOL), operands)
+        if communicates:
+            results = prim.fresh(results)
+            request = Request(
+                "alone", needs, operands, results, node.origin, build=build, inner=messages
+            )
+            needs = self._mailbox.post(request)
+        return self._held(node, layouts, results, needs)

@@ -1,0 +1,213 @@
+"""Collects what a block of the program asks of other ranks, and packs it into few messages."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from codegen.graph import primitives as prim
+from codegen.graph.node import INDEX, DType, Node, Type, inheriting, toposort
+from codegen.graph.origin import Origin
+from codegen.graph.routine import Routine
+
+
+class Transport(Protocol):
+    """Arrays are vectors of `xp`, which is NumPy or CuPy."""
+
+    @property
+    def rank(self) -> int: ...
+    @property
+    def size(self) -> int: ...
+
+    def allreduce(self, xp: Any, values: Any) -> Any:
+        """The sum over all ranks, with the same bits on each."""
+
+    def exchange(
+        self, xp: Any, sent: Sequence[tuple[int, Any]], expected: Sequence[tuple[int, Type]]
+    ) -> Sequence[Any]:
+        """Sends to some ranks and receives from some, all at once."""
+
+
+@dataclass(frozen=True)
+class _Allreduce(Routine):
+    name = "allreduce"
+    transport: Transport
+
+    def run(self, xp: Any, *arrays: Any) -> Sequence[Any]:
+        return [self.transport.allreduce(xp, arrays[0])]
+
+
+@dataclass(frozen=True)
+class _Exchange(Routine):
+    name = "exchange"
+    transport: Transport
+    targets: tuple[int, ...]
+    expected: tuple[tuple[int, Type], ...]
+
+    def run(self, xp: Any, *arrays: Any) -> Sequence[Any]:
+        sent = list(zip(self.targets, arrays, strict=True))
+        return self.transport.exchange(xp, sent, self.expected)
+
+
+class Message(NamedTuple):
+    """One meeting of the ranks, as `explain` lists it."""
+
+    kind: str  # allreduce, halo exchange, redistribution or gather
+    nbytes: int  # that the busiest rank sends
+    origin: Origin
+    loops: tuple[Origin, ...] = ()  # around it, outermost first
+
+
+# From the token and the operands, to the next token and the results.
+Builder = Callable[[Node, Sequence[Node]], Sequence[Node]]
+
+
+@dataclass(eq=False)
+class Request:
+    kind: str  # "sum", "exchange", or "alone" for what is packed with nothing
+    needs: int  # a bit for each request that must come before
+    operands: Sequence[Node]
+    results: Sequence[Node]  # placeholders
+    origin: Origin
+    targets: Sequence[int] = ()  # of an exchange: a rank for each operand, and for each result
+    sources: Sequence[int] = ()
+    label: str = ""
+    sent_bytes: Sequence[int] = ()  # by each rank
+    build: Builder | None = None
+    inner: Sequence[Message] = ()
+    bit: int = field(init=False)
+
+
+def union(needs: Iterable[int]) -> int:
+    return functools.reduce(operator.or_, needs, 0)
+
+
+class Mailbox:
+    def __init__(self, transport: Transport) -> None:
+        self.transport = transport
+        self.requests: list[Request] = []
+
+    def post(self, request: Request) -> int:
+        """Gives what its results need."""
+        request.bit = 1 << len(self.requests)
+        self.requests.append(request)
+        return request.needs | request.bit
+
+    def _rounds(self) -> Iterator[list[Request]]:
+        """The longest chain goes first, and takes along whatever of its kind is ready."""
+        height: dict[Request, int] = {}
+        for k, request in reversed(list(enumerate(self.requests))):
+            later = (height[x] for x in self.requests[k + 1 :] if x.needs & request.bit)
+            height[request] = max(later, default=0) + 1
+        waiting, done = list(self.requests), 0
+        while waiting:
+            ready = [each for each in waiting if not each.needs & ~done]
+            first = max(ready, key=lambda each: (each.label == "check", height[each]))
+            batch = [first] if first.build else [x for x in ready if x.kind == first.kind]
+            yield batch
+            done |= union(each.bit for each in batch)
+            waiting = [each for each in waiting if not each.bit & done]
+
+    def send(self, outputs: Sequence[Node], token: Node) -> tuple[list[Node], list[Message]]:
+        """The outputs with every request in place, and then the last token."""
+        real: dict[Node, Node] = {}
+
+        def resolved(roots: Sequence[Node]) -> list[Node]:
+            for node in toposort(roots, real.__contains__):
+                if node not in real:
+                    with inheriting(node.origin):
+                        real[node] = node.with_inputs([real[x] for x in node.inputs])
+            return [real[root] for root in roots]
+
+        messages: list[Message] = []
+        for batch in self._rounds():
+            first, operands = batch[0], resolved([x for each in batch for x in each.operands])
+            with inheriting(first.origin):
+                if first.build:
+                    token, *results = first.build(token, operands)
+                    messages += first.inner
+                elif first.kind == "sum":
+                    token, *results = self._summed(token, operands, first.origin, messages)
+                else:
+                    token, *results = self._exchanged(token, operands, batch, messages)
+            real |= zip((x for each in batch for x in each.results), results, strict=True)
+        return [*resolved(outputs), token], messages
+
+    def _summed(
+        self, token: Node, terms: Sequence[Node], origin: Origin, messages: list[Message]
+    ) -> list[Node]:
+        """Floats travel as one vector and integers, if there are any, as another."""
+        reals = [prim.real_dtype(x.dtype) for x in terms if x.dtype.kind in "fc"]
+        floats = np.result_type(np.float32, *reals)
+        parts = [(x, part) for x in terms for part in _real_parts(x)]
+        keys = [INDEX if x.dtype.kind in "iu" else floats for _, x in parts]
+        sums: dict[DType, Iterator[Node]] = {}
+        for dtype, group in _grouped(
+            keys, (prim.cast(x, k) for (_, x), k in zip(parts, keys, strict=True))
+        ).items():
+            packed = _packed(group)
+            token, total = prim.effect(_Allreduce(self.transport), token, [packed], [packed.type])
+            sums[dtype] = _unpacked(total, group)
+            messages.append(Message("allreduce", packed.type.nbytes, origin))
+        found = iter(
+            [prim.cast(next(sums[k]), x.dtype) for (_, x), k in zip(parts, keys, strict=True)]
+        )
+        return [
+            token,
+            *(
+                prim.elementwise("complex", next(found), next(found))
+                if x.dtype.kind == "c"
+                else next(found)
+                for x in terms
+            ),
+        ]
+
+    def _exchanged(
+        self, token: Node, operands: Sequence[Node], batch: list[Request], messages: list[Message]
+    ) -> list[Node]:
+        """What goes to one rank in one dtype is one vector."""
+        targets = (rank for each in batch for rank in each.targets)
+        outgoing = _grouped(
+            [(r, x.dtype.str) for r, x in zip(targets, operands, strict=True)], operands
+        )
+        models = [x for each in batch for x in each.results]
+        sources = (rank for each in batch for rank in each.sources)
+        keys = [(r, x.dtype.str) for r, x in zip(sources, models, strict=True)]
+        incoming = _grouped(keys, models)
+        types = [Type((sum(x.size for x in xs),), xs[0].dtype) for xs in incoming.values()]
+        expected = tuple((rank, type) for (rank, _), type in zip(incoming, types, strict=True))
+        routine = _Exchange(self.transport, tuple(rank for rank, _ in outgoing), expected)
+        token, *vectors = prim.effect(routine, token, list(map(_packed, outgoing.values())), types)
+        pieces = dict(zip(incoming, map(_unpacked, vectors, incoming.values()), strict=True))
+        for label, group in _grouped([each.label for each in batch], batch).items():
+            busiest = max(map(sum, zip(*(each.sent_bytes for each in group), strict=True)))
+            messages.append(Message(label, busiest, group[0].origin))
+        return [token, *(next(pieces[key]) for key in keys)]
+
+
+def _real_parts(x: Node) -> list[Node]:
+    return [prim.elementwise(part, x) for part in ("real", "imag")] if x.dtype.kind == "c" else [x]
+
+
+def _grouped(keys: Sequence[Any], items: Iterable[Any]) -> dict[Any, list[Any]]:
+    groups = defaultdict(list)
+    for key, item in zip(keys, items, strict=True):
+        groups[key].append(item)
+    return dict(groups)
+
+
+def _packed(arrays: Sequence[Node]) -> Node:
+    return prim.concat([prim.reshape(x, (x.size,)) for x in arrays], 0)
+
+
+def _unpacked(vector: Node, models: Sequence[Node]) -> Iterator[Node]:
+    ends = itertools.pairwise(itertools.accumulate((x.size for x in models), initial=0))
+    for model, bounds in zip(models, ends, strict=True):
+        yield prim.reshape(prim.slice_axis(vector, 0, slice(*bounds)), model.shape)
