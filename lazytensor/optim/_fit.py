@@ -20,7 +20,7 @@ from lazytensor.optim._optimizer import (
     check_types,
     trainable,
 )
-from lazytensor.solvers._driver import Options, check_count, run
+from lazytensor.solvers._driver import Options, _Explain, check_count, run
 from lazytensor.solvers._loop import Method
 from lazytensor.solvers._result import Result, State
 
@@ -59,7 +59,7 @@ class _Epochs(Method):
 
     @property
     def rows(self) -> int:
-        return len(self.data[0])
+        return int(self.data[0].shape[0])
 
     def start(self, x0: Any) -> Training:
         params, seed = trainable(x0[0]), x0[1]
@@ -108,9 +108,9 @@ def _columns(data: Any) -> tuple[Any, ...]:
     for k, column in enumerate(data):
         if not arrays.is_array(column) or not getattr(column, "shape", ()):
             raise TypeError(
-                f"data[{k}] must be an array with a row for each sample, not a "
-                f"{type(column).__name__} without axes.\n"
-                "Convert a list with np.asarray, and let the loss capture what all rows share."
+                f"data[{k}] must be an array with a row for each sample, which this "
+                f"{type(column).__name__} is not.\n"
+                "Convert it to a dense array, or let the loss capture it if all rows share it."
             )
         if column.shape[0] != data[0].shape[0]:
             raise ValueError(
@@ -122,9 +122,12 @@ def _columns(data: Any) -> tuple[Any, ...]:
     return tuple(data)
 
 
-def _resumed(method: _Epochs, params: Any, state: State) -> State:
-    if not isinstance(state.carry, Training):
-        raise TypeError("state must be that of an earlier fit, not of a solver.")
+def _resumed(method: _Epochs, params: Any, state: Any) -> State:
+    if not isinstance(state, State) or not isinstance(state.carry, Training):
+        raise TypeError(
+            "state must be the `state` of an earlier fit.\n"
+            "Write state=result.state, or state=lt.optim.load(path).state."
+        )
     params = trainable(params)
     cure = "It belongs to another model. Start without it."
     check_types(state.carry.params, params, "params", cure)
@@ -186,10 +189,10 @@ def fit(
         metrics=metrics,
         every=every,
         progress=progress,
-        state=_resumed(method, params, state) if isinstance(state, State) else state,
+        state=state if isinstance(state, _Explain | None) else _resumed(method, params, state),
         backend=backend,
     )
-    start = params, seed if isinstance(seed, Tensor) else int(seed)
+    start = params, seed if isinstance(seed, Tensor) else np.uint64(seed)
     result: Any = run(method, start, options, tol=0.0)
     if isinstance(result, Result):  # and not the plan, which lt.solvers.explain asks for
         return FitResult(**vars(result))

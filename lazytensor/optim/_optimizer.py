@@ -137,7 +137,9 @@ class Optimizer:
             params = each(lambda p: self.prox.prox(p, real_like(rate, p)), params)
         elif self.prox is not None:
             # As a Python number, the rate suits parameters of any precision.
-            params = self.prox(params, Tensor(rate.astype("float64")._node, weak=True))
+            moved = self.prox(params, Tensor(rate.astype("float64")._node, weak=True))
+            ordered = leaves_like(params, moved, "prox returns")
+            params = nests.unflatten(tensors_of(params)[1], iter(ordered))
         return params, OptimizerState(state.steps + 1, slots, scalars)
 
     def _clipped(self, grads: Any) -> Any:

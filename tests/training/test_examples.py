@@ -23,7 +23,7 @@ def run(monkeypatch, tmp_path, capsys):
 
 
 @pytest.mark.parametrize(
-    "how", [["numpy", "--epochs=6"], pytest.param(["cpu"], marks=pytest.mark.full)], ids=" ".join
+    "how", [["numpy", "--epochs=5"], pytest.param(["cpu"], marks=pytest.mark.full)], ids=" ".join
 )
 def test_both_networks_read_96_percent_of_held_out_digits(how, run):
     accuracies = re.findall(r"(\S+)% of held-out", run("digits", *how))
@@ -36,7 +36,7 @@ def error_of_term(printed):
 
 
 def test_a_few_epochs_learn_most_of_the_missing_term(run):
-    assert error_of_term(run("missing_term", "numpy", "--epochs=30")) < 50
+    assert error_of_term(run("missing_term", "numpy", "--epochs=20")) < 50
 
 
 @pytest.mark.full

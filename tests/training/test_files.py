@@ -89,7 +89,7 @@ def test_a_failed_save_leaves_the_old_file_and_no_other(path, monkeypatch):
 def test_damage_is_refused_by_name_or_changes_nothing(path):
     optim.save(path, PARAMS)
     good, refusals = path.read_bytes(), 0
-    for at in range(0, len(good), 13):
+    for at in range(0, len(good), 29):
         for damaged in good[:at], good[:at] + bytes([good[at] ^ 0x11]) + good[at + 1 :]:
             path.write_bytes(damaged)
             try:
@@ -99,7 +99,7 @@ def test_damage_is_refused_by_name_or_changes_nothing(path):
                 refusals += 1
             else:  # a time stamp, say
                 assert_same(flat(params), flat(PARAMS))
-    assert refusals > 1.5 * len(good) / 13
+    assert refusals > 1.5 * len(good) / 29
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import pytest
 
 import lazytensor as lt
 from lazytensor import optim
+from tests.conftest import BACKENDS
 from tests.helpers import assert_close, assert_names_line, assert_same
 from tests.training import problem
 from tests.training.problem import DATA, PARAMS, fit, flat, make_data, make_params
@@ -31,6 +32,17 @@ def test_resuming_from_a_save_gives_the_same_bits(backend, tmp_path):
     assert_same(flat(rest.params), flat(whole.params))
     assert_same(rest.history["loss"], whole.history["loss"])
     assert rest.iterations == 5
+
+
+@pytest.mark.parametrize("backend", [name for name in BACKENDS if name.startswith("cuda")])
+def test_data_on_a_device_keeps_the_run_there(backend, tmp_path):
+    data = lt.to_device(DATA, backend)
+    first = fit(data=data, epochs=1, backend=backend)
+    optim.save(tmp_path / "run.npz", first)
+    for state in first.state, optim.load(tmp_path / "run.npz").state:
+        params = fit(data=data, state=state, epochs=1, backend=backend).params
+        assert type(params[0]["bias"]) is type(data[0])
+        assert_same(flat(lt.to_host(params)), flat(fit(epochs=2, backend=backend).params))
 
 
 def test_a_nan_in_the_data_leaves_the_first_parameters(backend):
@@ -148,7 +160,8 @@ def test_labels_out_of_range_are_refused_at_the_users_line(backend):
         ({"optimizer": optim.Adam}, TypeError, "optimizer must be"),
         ({"batch_size": 0}, ValueError, "batch_size must be at least 1"),
         ({"epochs": 1.5}, TypeError, "epochs must be an integer"),
-        ({"state": PARAMS}, TypeError, "state must be"),
+        ({"state": PARAMS}, TypeError, "state must be the `state` of an earlier fit"),
+        ({"optimizer": optim.SGD(1, prox=lambda p, rate: p[0])}, TypeError, "but prox returns"),
     ],
 )
 def test_bad_input_is_refused_by_name(options, kind, message):
