@@ -126,7 +126,7 @@ def comparisons(
 def table(results: Sequence[Comparison]) -> str:
     gaps = [f"{k} {gap:.0e}" for c in results if c.name == AGREEMENT for k, gap in c.facts.items()]
     return md.paragraphs(
-        topics._table([c for c in results if c.name != AGREEMENT]),
+        topics.speedups([c for c in results if c.name != AGREEMENT]),
         "Relative difference from PyTorch in float64, of a convolutional network's gradient and of "
         f"the weights after 100 steps: {', '.join(gaps)}." * bool(gaps),
     )
