@@ -67,6 +67,9 @@ class Fourier(Differentiable):
     def reference(self, *arrays: Any) -> Sequence[Any]:
         return [getattr(np.fft, f"{self.kind}n")(*arrays, self.lengths, self.axes, self.norm)]
 
+    def leading_axes(self, operands: Sequence[Type]) -> int:
+        return len(operands[0].shape) + min(self.axes)
+
     def work(self, operands: Sequence[Type]) -> float:
         return operands[0].nbytes * math.log2(2 * math.prod(self.lengths)) / 8
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from codegen.backends.executable import Plan
+from codegen.graph.sharding.messages import Message
 from lazytensor._compile.traced import Traced
 from lazytensor._language.arrays import Place
 from lazytensor._language.errors import public
@@ -76,6 +77,21 @@ class Explanation:
         return self._plan.host_syncs_per_iteration
 
     @property
+    def messages(self) -> tuple[Message, ...]:
+        """Those between ranks, in order, each with its `kind`, the `nbytes` that the busiest rank
+        sends, its `origin`, the `loops` around it, and whether it `is_per_iteration`.
+        """
+        return self._plan.messages
+
+    @property
+    def messages_per_iteration(self) -> int:
+        return sum(each.is_per_iteration for each in self.messages)
+
+    @property
+    def message_bytes_per_iteration(self) -> int:
+        return sum(each.nbytes for each in self.messages if each.is_per_iteration)
+
+    @property
     def source(self) -> str:
         """The generated code, as one translation unit."""
         return self._plan.source
@@ -108,9 +124,20 @@ class Explanation:
             f"{self.host_syncs_per_iteration:.3g} host syncs per iteration; peak memory {peak}."
         )
 
+    def _message_lines(self) -> Iterator[str]:
+        if not self.messages:
+            return
+        count, sent = self.messages_per_iteration, size_in_words(self.message_bytes_per_iteration)
+        yield f"Between ranks: {count} message{'s' * (count != 1)} and {sent} per iteration."
+        for each in sorted(self.messages, key=lambda each: not each.is_per_iteration):
+            when = ", in an inner loop" * (len(each.loops) > 1)
+            if not each.is_per_iteration:
+                when = ", in another loop" if each.loops else ", once"
+            yield f"  {each.kind} of {size_in_words(each.nbytes)} at {each.origin.short}{when}"
+
     def __str__(self) -> str:
         outline = (f"  {line}" for line in self._plan.outline)
-        return "\n".join([self._headline(), *outline, *self._plan.notes])
+        return "\n".join([self._headline(), *outline, *self._plan.notes, *self._message_lines()])
 
     __repr__ = __str__
 

@@ -12,11 +12,12 @@ from codegen.graph import primitives as prim
 from codegen.graph.node import Node, Type, rewrite
 from lazytensor._compile import statistics
 from lazytensor._compile.explain import Explanation, Profile
-from lazytensor._compile.residency import Shared, conformed
+from lazytensor._compile.residency import Shared, check_shareable, conformed
 from lazytensor._compile.traced import Traced
 from lazytensor._language import arrays, nests, promotion
 from lazytensor._language.errors import public
 from lazytensor._language.sources import Named
+from lazytensor._language.split import Distribution, distribution_of
 from lazytensor._language.tensor import Tensor
 
 Updates = Mapping[Any, Any] | Iterable[tuple[Any, Any]]
@@ -42,20 +43,25 @@ class Function:
         self._backend = backend
         # Without it, two calls could both start from the same state.
         self._lock = threading.Lock() if pairs else contextlib.nullcontext()
-        self._by_layout: dict[tuple[bool, ...], Traced] = {}
+        self._by_layout: dict[tuple[object, ...], Traced] = {}
         self._traced((False,) * len(self._inputs))  # finds unbound placeholders now
 
-    def _traced(self, transposed: tuple[bool, ...]) -> Traced:
-        if transposed not in self._by_layout:
+    def _traced(
+        self, transposed: tuple[bool, ...], distributions: tuple[Distribution | None, ...] = ()
+    ) -> Traced:
+        key = transposed, distributions if any(distributions) else ()
+        if key not in self._by_layout:
             stored = [
                 prim.placeholder(Type(node.shape[:: -1 if flip else 1], node.dtype))
                 for node, flip in zip(self._inputs, transposed, strict=True)
             ]
             seen = dict(zip(self._inputs, map(arrays.oriented, stored, transposed), strict=True))
             outputs = rewrite(self._outputs, known=seen)
-            self._by_layout[transposed] = Traced(stored, outputs, backend=self._backend)
+            self._by_layout[key] = Traced(
+                stored, outputs, backend=self._backend, distributions=distributions
+            )
             statistics.count_trace()
-        return self._by_layout[transposed]
+        return self._by_layout[key]
 
     def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Traced, list[Any]]:
         wanted = self._names[len(args) :]
@@ -78,7 +84,7 @@ class Function:
                 value, transposed = arrays.dense(conformed(value, node.type, f"The input {name!r}"))
             values.append(value)
             layout.append(transposed)
-        return self._traced(tuple(layout)), values
+        return self._traced(tuple(layout), tuple(map(distribution_of, values))), values
 
     @public
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -89,6 +95,8 @@ class Function:
             count = len(results) - len(self._updated)
             places = [place] * count + [target._place for target in self._updated]
             results = list(map(arrays.moved, results, places))
+            for value in results[count:]:
+                check_shareable(value)
             for target, value in zip(self._updated, results[count:], strict=True):
                 target._state.array = value
         return nests.unflatten(self._structure, iter(results))
@@ -100,7 +108,7 @@ class Function:
             traced, values = self._bind(args, kwargs)
         else:
             traced, values = self._traced((False,) * len(self._inputs)), []
-        return Explanation(traced.executable(traced.place(values))[0].plan())
+        return Explanation(traced.plan(traced.place(values)))
 
     @public
     def profile(self, *args: Any, **kwargs: Any) -> Profile:

@@ -84,7 +84,7 @@ class Jitted:
     def explain(self, *args: Any, **kwargs: Any) -> Explanation:
         """The plan for these arguments, without running it."""
         entry, _, place = self._concrete(args, kwargs)
-        return Explanation(entry.traced.executable(place)[0].plan())
+        return Explanation(entry.traced.plan(place))
 
     @public
     def profile(self, *args: Any, **kwargs: Any) -> Profile:

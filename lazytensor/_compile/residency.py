@@ -9,22 +9,32 @@ from numpy.typing import NDArray
 from codegen.backends import registry
 from codegen.graph.node import Node, Type
 from lazytensor._compile.evaluate import evaluate
-from lazytensor._language import arrays, nests
+from lazytensor._language import arrays, nests, scope
 from lazytensor._language.arrays import Place
 from lazytensor._language.errors import public
 from lazytensor._language.sources import State
+from lazytensor._language.split import Split
 from lazytensor._language.tensor import Tensor
 
 
 def _dense(data: Any) -> Any:
     if isinstance(data, Tensor):
         return evaluate(data)
-    if arrays.place_of(data):
+    if isinstance(data, Split) or arrays.place_of(data):
         return arrays.dense(data)[0]
     return arrays.row_major(arrays.host_array(data))
 
 
+def check_shareable(array: Any) -> None:
+    if isinstance(array, Split):
+        raise TypeError(
+            "A shared value cannot hold a distributed array.\n"
+            "Pass the array to the function, and return its next value."
+        )
+
+
 def _private_copy(array: Any, place: Place | None) -> Any:
+    check_shareable(array)
     return array.copy() if arrays.place_of(array) == place else arrays.moved(array, place)
 
 
@@ -33,15 +43,15 @@ def conformed(data: Any, type: Type, what: str) -> Any:
     is_python = not arrays.is_array(data)
     if is_python and not isinstance(data, int | float | complex | list | tuple | range):
         raise TypeError(f"{what} must be an array of {type}, not a {data.__class__.__name__}.")
-    on_device = arrays.place_of(data) is not None
-    array = _dense(data) if on_device or isinstance(data, Tensor) else arrays.host_array(data)
+    is_elsewhere = isinstance(data, Split) or arrays.place_of(data) is not None
+    array = _dense(data) if is_elsewhere or isinstance(data, Tensor) else arrays.host_array(data)
     if array.shape != type.shape:
         raise ValueError(f"{what} must have shape {type.shape}, not {array.shape}.")
     if array.dtype == type.dtype:
         return array
     if is_python and np.result_type(array.dtype.type(0).item(), type.dtype) == type.dtype:
         return np.asarray(data, type.dtype)
-    if on_device or not np.can_cast(array.dtype, type.dtype):
+    if is_elsewhere or not np.can_cast(array.dtype, type.dtype):
         raise TypeError(
             f"{what} must have dtype {type.dtype}, not {array.dtype}.\n"
             f"Convert it with .astype('{type.dtype}')."
@@ -117,11 +127,14 @@ def to_device(nest: Any, backend: str | None = None) -> Any:
 
 @public
 def to_host(nest: Any) -> Any:
-    """`nest` with its device arrays and tensors as NumPy arrays."""
+    """`nest` with its device arrays and tensors as NumPy arrays. Blocks stay on their ranks."""
 
     def download(leaf: Any) -> Any:
-        return (
-            arrays.host_array(leaf) if isinstance(leaf, Tensor) or arrays.place_of(leaf) else leaf
-        )
+        if isinstance(leaf, Tensor) and not scope.current():
+            leaf = evaluate(leaf)
+        if isinstance(leaf, Split):
+            return arrays.moved(leaf, None)
+        is_elsewhere = isinstance(leaf, Tensor) or arrays.place_of(leaf)
+        return arrays.host_array(leaf) if is_elsewhere else leaf
 
     return nests.map_leaves(download, nest)

@@ -4,14 +4,16 @@ with its data moved there and its results moved back.
 
 import copy
 import ctypes
+import dataclasses
 import functools
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from codegen.backends import registry
-from codegen.backends.executable import Executable
+from codegen.backends.executable import Executable, Plan
 from codegen.graph.node import Graph, Node, toposort
+from codegen.graph.sharding.listing import explicit_messages
 from codegen.options import Options
 from lazytensor._language import arrays
 from lazytensor._language.arrays import Place
@@ -76,6 +78,10 @@ class Traced:
                 executable = registry.prepare(self.graph, backend, options, device)
             found = self._executables[named, place] = executable, target
         return found
+
+    def plan(self, place: Place | None) -> Plan:
+        plan = self.executable(place)[0].plan()
+        return dataclasses.replace(plan, messages=(*plan.messages, *explicit_messages(self.graph)))
 
     def place(self, arguments: Sequence[Any]) -> Place | None:
         """The device that holds some of the data, if any does."""

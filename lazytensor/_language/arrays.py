@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ from numpy.typing import NDArray
 from codegen.backends import registry
 from codegen.backends.cuda.device import Device
 from codegen.graph import primitives as prim
-from codegen.graph.node import DType, Node, Shape
+from codegen.graph.node import DType, Node, Shape, Type
+from codegen.graph.routine import Invocation, Routine
 from lazytensor._language.split import Split
 
 DTYPES = frozenset(map(np.dtype, "?bhiqBHIQfdFD"))
@@ -155,12 +157,28 @@ def moved(array: Any, target: Place | None) -> Any:
     return upload(array, device_at(target)) if target else array
 
 
+def run_routine(
+    routine: Routine, operands: Sequence[Any], types: Sequence[Type], place: Place | None
+) -> Sequence[Any]:
+    """At once, with no program around it. Operands on a device must be dense."""
+    if place is None:
+        return routine.run(np, *operands)
+    device, operands = device_at(place), [moved(x, place) for x in operands]
+    invocation = Invocation(routine, tuple(Type(x.shape, x.dtype) for x in operands), (*types,))
+    with device.activate():
+        results = [device.empty(*type) for type in types]
+        device.call(invocation, [*map(device.address, (*operands, *results))])
+    return results
+
+
 def current_place(backend: str) -> Place:
     return backend, registry.open_device(backend).properties.ordinal
 
 
 def overlap(a: Any, b: Any) -> bool:
     """Whether two arrays share memory. Those on a device must be dense."""
+    if a is b and isinstance(a, Split):  # also on a rank whose block is empty
+        return True
     a, b = (x.local if isinstance(x, Split) else x for x in (a, b))
     place = place_of(a)
     if b is None or place != place_of(b):

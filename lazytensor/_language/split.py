@@ -32,8 +32,13 @@ class Distribution(NamedTuple):
 class Split:
     shape: Shape
     dtype: DType
-    local: Any  # dense
+    _local: Any
     _distribution: Distribution
+
+    @property
+    def local(self) -> Any:
+        """This rank's block, which is C-contiguous. Writing to it changes the array."""
+        return self._local
 
     def _with(self, local: Any) -> Self:
         """The same split, of other blocks."""

@@ -19,8 +19,8 @@ _MODULES = {
     "numpy.linalg": "lazytensor.linalg",
 }
 # These look only at shapes and dtypes.
-_INSPECTORS = {np.shape, np.ndim, np.size, np.iscomplexobj, np.isrealobj, np.common_type}
-_INSPECTORS |= {np.diag_indices_from, np.tril_indices_from, np.triu_indices_from, np.einsum_path}
+INSPECTORS = {np.shape, np.ndim, np.size, np.iscomplexobj, np.isrealobj, np.common_type}
+INSPECTORS |= {np.diag_indices_from, np.tril_indices_from, np.triu_indices_from, np.einsum_path}
 
 
 def _unsupported(name: str) -> NotImplementedError:
@@ -51,7 +51,7 @@ def _model(value: Any) -> Any:
 
 
 def function(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    if function in _INSPECTORS:
+    if function in INSPECTORS:
         return function(*map(_model, args), **{key: _model(x) for key, x in kwargs.items()})
     ours, name = _MODULES.get(function.__module__), function.__name__
     if ours is None or name not in (module := importlib.import_module(ours)).__all__:

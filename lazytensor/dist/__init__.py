@@ -1,5 +1,24 @@
 """Arrays that are split among MPI processes, which compiled functions take like any other."""
 
-from lazytensor.dist._array import DistributedArray, from_local, scatter
+import sys as _sys
 
-__all__ = ["DistributedArray", "from_local", "scatter"]
+from lazytensor.dist import _job
+from lazytensor.dist._array import DistributedArray
+from lazytensor.dist._collectives import allgather, allreduce, broadcast, exchange, rank, size
+from lazytensor.dist._creation import from_local, load, scatter
+
+__all__ = [
+    "DistributedArray",
+    "allgather",
+    "allreduce",
+    "broadcast",
+    "exchange",
+    "from_local",
+    "load",
+    "rank",
+    "scatter",
+    "size",
+]
+
+if "mpi4py.MPI" in _sys.modules:  # other ranks may be waiting for this one already
+    _job.mpi()

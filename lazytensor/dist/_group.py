@@ -1,51 +1,157 @@
-"""The ranks of one communicator, and the messages between them."""
+"""The ranks of one communicator: their links, and the handshake that keeps them in step."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+import builtins
+import functools
+import hashlib
+import struct
+import warnings
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-
+from codegen.backends.cpu import machine
 from codegen.backends.cuda.device import Device
 from codegen.backends.executable import Executable
-from codegen.graph.node import Graph, Type
+from codegen.backends.links import HostLink, StagedLink
+from codegen.errors import BackendUnavailableError
+from codegen.graph.node import Graph
+from codegen.graph.origin import user_line
+from codegen.graph.sharding.links import Link
 from codegen.options import Options
 from lazytensor._language.split import Distribution
+from lazytensor.dist import _job
 
-_groups: dict[int, Group] = {}
+T = TypeVar("T")
+
+_WORDS = struct.Struct("4q")
+_LEAVING = "is exiting"
+
+
+class _Stand(NamedTuple):
+    """Where a rank is, told only after a handshake has failed."""
+
+    action: str
+    detail: str
+    checksums: Sequence[tuple[str, int]]
+    line: str
+
+
+@functools.lru_cache(maxsize=1024)
+def _digest(action: str, detail: str) -> int:
+    digest = hashlib.blake2b(f"{action}\0{detail}".encode(), digest_size=8).digest()
+    return int.from_bytes(digest, "little", signed=True)
+
+
+@functools.cache
+def _attribute() -> int:
+    """A group is kept on its communicator, whose handle MPI may reuse once it is freed."""
+    return int(_job.mpi().Comm.Create_keyval())
 
 
 class Group:
     def __init__(self, comm: Any) -> None:
+        self.given = comm
         self.comm = comm.Dup()  # so that no message of the user's can meet one of ours
         self.rank: int = comm.Get_rank()
         self.size: int = comm.Get_size()
+        self.committed = _job.Committed(self.size)
+        self._links: dict[Device | None, Link] = {None: HostLink(self.comm)}
+        if self.size > 1:
+            _job.farewells.append(self._farewell)
+            self._share_cores()
 
     @classmethod
     def of(cls, comm: Any) -> Group:
-        from mpi4py import MPI
-
+        """The first call for a communicator is collective."""
+        MPI = _job.mpi()
         comm = MPI.COMM_WORLD if comm is None else comm
-        if comm.handle not in _groups:
-            _groups[comm.handle] = cls(comm)
-        return _groups[comm.handle]
+        if not isinstance(comm, MPI.Intracomm) or comm == MPI.COMM_NULL:
+            found = "a null or freed one" if comm == MPI.COMM_NULL else f"a {type(comm).__name__}"
+            raise TypeError(
+                f"comm must be an mpi4py intracommunicator, not {found}.\nNone means all ranks."
+            )
+        group: Group | None = comm.Get_attr(_attribute())
+        if group is None:
+            comm.Set_attr(_attribute(), group := cls(comm))
+        return group
 
-    def allreduce(self, xp: Any, values: Any) -> Any:
-        total = np.empty_like(values)
-        self.comm.Allreduce(np.ascontiguousarray(values), total)
-        return total
+    def _share_cores(self) -> None:
+        host, own = self.comm.Split_type(_job.mpi().COMM_TYPE_SHARED), machine.allowed_cores()
+        machine.share_cores(sum(bool(own & other) for other in host.allgather(own)))
+        host.Free()
 
-    def exchange(
-        self, xp: Any, sent: Sequence[tuple[int, Any]], expected: Sequence[tuple[int, Type]]
-    ) -> Sequence[Any]:
-        from mpi4py import MPI
+    def link(self, device: Device | None) -> Link:
+        if device is not None and device not in self._links:
+            try:
+                self._links[device] = device.connect(self.comm)
+            except BackendUnavailableError as error:
+                self._links[device] = StagedLink(self.comm)
+                if self.rank == 0 and self.size > 1:
+                    message = f"Messages between GPUs go through the host, which is slow. {error}"
+                    warnings.warn(message, RuntimeWarning, stacklevel=2)
+        return self._links[device]
 
-        arrays = [np.empty(*type) for _, type in expected]
-        pending = [self.comm.Irecv(x, rank) for x, (rank, _) in zip(arrays, expected, strict=True)]
-        pending += [self.comm.Isend(np.ascontiguousarray(x), rank) for rank, x in sent]
-        MPI.Request.Waitall(pending)
-        return arrays
+    def _offer(self, program: int, data: int) -> tuple[Any, Callable[[], bool]]:
+        """Words and their complements, ORed over the ranks, change unless all gave the same."""
+        own, found = _WORDS.pack(program, data, ~program, ~data), bytearray(_WORDS.size)
+        MPI = _job.mpi()
+        # It does not block, as a rank that leaves must offer this to all its groups at once.
+        request = self.comm.Iallreduce([own, MPI.INT64_T], [found, MPI.INT64_T], MPI.BOR)
+        return request, lambda: found == own
+
+    def agree(
+        self, action: str, detail: str = "", checksums: Sequence[tuple[str, int]] = ()
+    ) -> None:
+        """Raises on every rank, unless all are about to do the same with the same plain data.
+
+        `action` completes "rank 1 ...", `detail` is compared but not shown, and each checksum
+        comes with the name of its array.
+        """
+        if self.size == 1:
+            return
+        with self.committed:
+            request, agreed = self._offer(
+                _digest(action, detail), hash(tuple(value for _, value in checksums))
+            )
+            request.Wait()
+            if not agreed():
+                stands = self.comm.allgather(_Stand(action, detail, checksums, user_line().short))
+                if any(each.action == _LEAVING for each in stands):
+                    self.comm.Barrier()  # until the rank that leaves has said so, and ended the job
+                raise _job.shared(_disagreement(stands))
+
+    def _farewell(self) -> Callable[[], bool]:
+        request, agreed = self._offer(_digest(_LEAVING, ""), 0)
+
+        def is_answered() -> bool:
+            if not request.Test():
+                return False
+            if not agreed():
+                stands = self.comm.allgather(_Stand(_LEAVING, "", (), ""))
+                rank, stand = next(x for x in enumerate(stands) if x[1].action != _LEAVING)
+                _job.abort(f"{_LEAVING} while rank {rank} {stand.action} at {stand.line}")
+            return True
+
+        return is_answered
+
+    def each(self, action: str, work: Callable[[], T]) -> list[T]:
+        """Every rank's result of `work`. If it fails on one, that error is raised on all."""
+        result, failure, cause = None, None, None
+        try:
+            result = work()
+        except Exception as error:
+            kinds = (kind.__name__ for kind in type(error).__mro__ if kind.__module__ == "builtins")
+            failure, cause = (next(kinds), str(error)), error
+        self.agree(action)
+        with self.committed:
+            results, failures = zip(*self.comm.allgather((result, failure)), strict=True)
+        for rank, failure in enumerate(failures):
+            if failure:
+                place = "" if len(set(failures)) == 1 else f"On rank {rank}: "
+                raise _job.shared(_rebuilt(failure[0], place + failure[1])) from cause
+        return list(results)
 
     def prepare(
         self,
@@ -58,3 +164,38 @@ class Group:
         from lazytensor.dist._compiled import RankExecutable
 
         return RankExecutable(self, graph, distributions, backend, options, device)
+
+
+def _rebuilt(kind: str, message: str) -> Exception:
+    error: Exception = (ValueError if kind.startswith("Unicode") else getattr(builtins, kind))(
+        message
+    )
+    return error
+
+
+def odd_one_out(values: Sequence[Any]) -> tuple[int, int] | None:
+    """The first rank whose value is not the commonest, and the first whose value is."""
+    ((usual, count),) = Counter(values).most_common(1)
+    if count == len(values):
+        return None
+    return next(k for k, value in enumerate(values) if value != usual), values.index(usual)
+
+
+def _disagreement(stands: Sequence[_Stand]) -> Exception:
+    cure = "All ranks must make the same distributed calls, in one order and on the same types."
+    if pair := odd_one_out([each.action for each in stands]):
+        odd, usual = (f"rank {k} {stands[k].action} at {stands[k].line}" for k in pair)
+        return RuntimeError(f"The ranks disagree: {odd}, but {usual}.\n{cure}")
+    if pair := odd_one_out([each.detail for each in stands]):
+        return RuntimeError(
+            f"The ranks disagree: rank {pair[0]}, at {stands[pair[0]].line}, has another program "
+            f"than rank {pair[1]}, at {stands[pair[1]].line}.\n{cure} Static arguments and "
+            "captured numbers must be equal too."
+        )
+    columns = zip(*(each.checksums for each in stands), strict=True)
+    name, (odd_rank, usual_rank) = next((x[0][0], at) for x in columns if (at := odd_one_out(x)))
+    return ValueError(
+        f"The ranks disagree: {name} is not the same on rank {odd_rank} as on rank {usual_rank}.\n"
+        "Plain data must be equal on every rank. Seed it alike, share it with lt.dist.broadcast, "
+        "or join the ranks' parts with lt.dist.from_local."
+    )

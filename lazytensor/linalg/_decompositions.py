@@ -50,6 +50,9 @@ class _Decomposition(Differentiable):
         *results, ok = call(self, [a], [*types, Type(a.shape[:-2], BOOL)])
         return [provided(ok, x, self.failure) for x in results] if self.failure else results
 
+    def leading_axes(self, operands: Sequence[Type]) -> int:
+        return len(operands[-1].shape) - 2
+
     @abc.abstractmethod
     def types(self, a: Type) -> list[Type]: ...
 

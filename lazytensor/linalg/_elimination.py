@@ -32,6 +32,9 @@ class _OnColumns(Differentiable):
     @abc.abstractmethod
     def transpose(self) -> Self: ...
 
+    def leading_axes(self, operands: Sequence[Type]) -> int:
+        return len(operands[-1].shape) - 2
+
     def is_linear(self, varying: Sequence[bool]) -> bool:
         return not any(varying[:-1])
 
@@ -228,6 +231,9 @@ class LU(Differentiable):
         if not a.size:
             return a, zeros(a.shape[:-1], PIVOT)
         return call(self, [a], [a._node.type, Type(a.shape[:-1], PIVOT)])
+
+    def leading_axes(self, operands: Sequence[Type]) -> int:
+        return len(operands[-1].shape) - 2
 
     def run(self, xp: Any, *arrays: Any) -> Sequence[Any]:
         return _libraries.factor_lu(xp, *arrays)

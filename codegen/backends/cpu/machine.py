@@ -6,10 +6,13 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+from codegen.backends.launcher import local_ranks
 from codegen.backends.toolchain import processor
 
 MAX_THREADS = 256
 VECTOR_BYTES = LINE_BYTES = 64
+
+_sharers = 1
 
 
 def _read(path: str) -> str:
@@ -19,10 +22,12 @@ def _read(path: str) -> str:
         return ""
 
 
-def usable_cores() -> int:
-    """Those that the process may run on, within its cgroup's quota."""
+def allowed_cores() -> set[int]:
     has_affinity = hasattr(os, "sched_getaffinity")
-    cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
+    return os.sched_getaffinity(0) if has_affinity else set(range(os.cpu_count() or 1))
+
+
+def _within_quota(cores: int) -> int:
     legacy = [_read(f"/sys/fs/cgroup/cpu/cpu.cfs_{name}_us") for name in ("quota", "period")]
     quota, period = _read("/sys/fs/cgroup/cpu.max").split() or legacy
     if quota.isdigit() and period.isdigit():
@@ -30,11 +35,28 @@ def usable_cores() -> int:
     return cores
 
 
+def usable_cores() -> int:
+    """Those that the process may run on, within its cgroup's quota."""
+    return _within_quota(len(allowed_cores()))
+
+
+def share_cores(ranks: int) -> None:
+    """Records that so many ranks, this one included, may run on the same cores."""
+    global _sharers
+    _sharers = max(_sharers, ranks)
+
+
+def _own_cores() -> int:
+    """A rank's share. Cores that a launcher has bound it to alone are not divided again."""
+    of_host = _within_quota(os.cpu_count() or 1) // local_ranks().number
+    return max(min(of_host, len(allowed_cores()) // _sharers), 1)
+
+
 def thread_limit() -> int:
     chosen = os.environ.get("LAZYTENSOR_NUM_THREADS", "").strip()
     if chosen and not (chosen.isdecimal() and 1 <= int(chosen) <= MAX_THREADS):
         raise ValueError(f"LAZYTENSOR_NUM_THREADS is {chosen!r}, but takes 1 to {MAX_THREADS}.")
-    return int(chosen) if chosen else min(usable_cores(), MAX_THREADS)
+    return int(chosen) if chosen else min(_own_cores(), MAX_THREADS)
 
 
 @functools.cache

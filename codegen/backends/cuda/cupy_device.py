@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -12,7 +13,10 @@ from numpy.typing import NDArray
 
 from codegen.backends.cuda import nvrtc
 from codegen.backends.cuda.device import ALIGNMENT, DeviceArray, Gemm, Invocation, Properties
+from codegen.backends.cuda.nccl import NcclLink
+from codegen.backends.launcher import local_ranks
 from codegen.errors import BackendUnavailableError
+from codegen.graph.sharding.links import Link, on_device
 
 _DLPACK_CUDA = 2, 13  # kDLCUDA and kDLCUDAManaged
 _BLAS_PREFIX = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}
@@ -25,6 +29,7 @@ def open_device(ordinal: int | None = None) -> "CupyDevice":
     try:
         count = cupy.cuda.runtime.getDeviceCount()
         if ordinal is None:
+            _claim_own_gpu(count)
             ordinal = cupy.cuda.runtime.getDevice()
     except cupy.cuda.runtime.CUDARuntimeError as error:
         raise BackendUnavailableError(
@@ -38,6 +43,20 @@ def open_device(ordinal: int | None = None) -> "CupyDevice":
             "Choose one of those, or check CUDA_VISIBLE_DEVICES."
         )
     return _device(ordinal)
+
+
+@functools.cache
+def _claim_own_gpu(count: int) -> None:
+    """Ranks on one host take its GPUs in turn, unless the program has chosen one."""
+    runtime = _import_cupy().cuda.runtime
+    if count and (own := local_ranks().own % count) and runtime.getDevice() == 0:
+        runtime.setDevice(own)
+
+
+def _import_nccl() -> Any:
+    with warnings.catch_warnings(action="ignore"):  # its absence is reported once, by one rank
+        from cupy.cuda import nccl
+    return nccl
 
 
 def _import_cupy() -> Any:
@@ -220,7 +239,10 @@ class CupyDevice:
             memory = cupy.cuda.UnownedMemory(address, type.nbytes, None, self.ordinal)
             pointer = cupy.cuda.MemoryPointer(memory, 0) if type.size else None
             arrays.append(cupy.ndarray(*type, pointer))
-        invocation.run(cupy, arrays)
+        on_device(invocation, self).run(cupy, arrays)
+
+    def connect(self, comm: Any) -> Link:
+        return NcclLink(self._cupy, _import_nccl(), self.ordinal, comm)
 
     def _cublas(self) -> Any:
         try:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from codegen.graph.primitives import Gemm as Gemm
 from codegen.graph.routine import Invocation as Invocation
+from codegen.graph.sharding.links import Link
 
 ALIGNMENT = 16  # bytes that a 128-bit access needs
 
@@ -80,3 +81,9 @@ class Device(Protocol):
 
     def call(self, invocation: Invocation, addresses: Sequence[int]) -> None:
         """Runs a routine on the operands and results at these addresses. It cannot be captured."""
+
+    def connect(self, comm: Any) -> Link:
+        """NCCL among the devices of an mpi4py communicator's ranks, for the arrays of routines.
+
+        All the ranks call it, and either all or none get a BackendUnavailableError.
+        """

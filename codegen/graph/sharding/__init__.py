@@ -14,9 +14,11 @@ from codegen.graph.optimise.hoist import place_invariants
 from codegen.graph.optimise.sequential import inlined
 from codegen.graph.optimise.simplify import simplify
 from codegen.graph.resolve import replaced, without_derivative_rules
-from codegen.graph.sharding.blocks import Block
+from codegen.graph.sharding.blocks import Block, required_layouts
 from codegen.graph.sharding.layout import Layout, Layouts
-from codegen.graph.sharding.messages import Mailbox, Message, Transport
+from codegen.graph.sharding.links import Transport
+from codegen.graph.sharding.listing import main_loop, of_whole_program
+from codegen.graph.sharding.messages import Mailbox, Message
 from codegen.graph.sharding.values import Local, held
 
 
@@ -30,7 +32,7 @@ def shard(graph: Graph, layouts: Sequence[Layout | None], transport: Transport) 
     # What is dead or invariant is settled now, since no message is dropped or moved afterwards.
     graph = replaced(without_derivative_rules(graph), ["call"], lambda x: inlined(x, must=False))
     graph = place_invariants(prune_results(simplify(carry_predicates(graph))))
-    mailbox, known = Mailbox(transport), Layouts(filter(None, layouts))
+    mailbox, known = Mailbox(transport), Layouts([*filter(None, layouts), *required_layouts(graph)])
     pairs = list(zip(graph.params, layouts, strict=True))
     params = [
         prim.placeholder(layout.block(x.type, transport.rank) if layout else x.type)
@@ -39,8 +41,8 @@ def shard(graph: Graph, layouts: Sequence[Layout | None], transport: Transport) 
     values = [
         held(x.type, at, Local(own), mailbox) for (x, at), own in zip(pairs, params, strict=True)
     ]
-    results = Block(mailbox, known).run(graph, values)
+    results = Block(mailbox, known, main_loop(graph)).run(graph, values)
     placed = [value.layout and known.usual(value.layout) for value in results]
     outputs = [value.at(layout).node for value, layout in zip(results, placed, strict=True)]
     outputs, messages = mailbox.send(outputs, prim.constant(True, BOOL))
-    return Sharded(Graph.closing(params, outputs), placed, messages)
+    return Sharded(Graph.closing(params, outputs), placed, of_whole_program(graph, messages))

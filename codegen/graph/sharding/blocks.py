@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from codegen.graph import primitives as prim
 from codegen.graph.masking import dissolve
-from codegen.graph.node import BOOL, Graph, Node, Type, rewrite
+from codegen.graph.node import BOOL, Graph, Node, Type, nested_nodes, rewrite
 from codegen.graph.optimise.control import carry_predicates
 from codegen.graph.routine import Routine
 from codegen.graph.sharding.layout import Layout, Layouts
+from codegen.graph.sharding.listing import inside
 from codegen.graph.sharding.messages import Builder, Mailbox, Message, Request, union
 from codegen.graph.sharding.rules import Rules, Values
 from codegen.graph.sharding.values import Local, Value, held, replicated
@@ -44,6 +45,12 @@ class OnBlocks(Routine):
         raise TypeError("A function of each rank's block needs a distributed array.")
 
 
+def required_layouts(graph: Graph) -> Iterator[Layout]:
+    for node in nested_nodes(graph.outputs):
+        if node.op == "call" and isinstance(routine := node.attrs[0].routine, OnBlocks):
+            yield from filter(None, (*routine.results, *routine.operands))
+
+
 class _Outside:
     """Lets a body read values from around it. What it asks of them is sent once, out there."""
 
@@ -69,9 +76,9 @@ class _Outside:
 
 
 class Block:
-    def __init__(self, mailbox: Mailbox, layouts: Layouts) -> None:
+    def __init__(self, mailbox: Mailbox, layouts: Layouts, main_loop: Node | None) -> None:
         self._mailbox, self._layouts, self._rules = mailbox, layouts, Rules(mailbox, layouts)
-        self._rank = mailbox.transport.rank
+        self._rank, self._main_loop = mailbox.transport.rank, main_loop
 
     def run(self, graph: Graph, params: Values) -> Values:
         return rewrite(graph.outputs, self._rule, dict(zip(graph.params, params, strict=True)))
@@ -168,7 +175,7 @@ class Block:
         return self._held(node, [layout] * len(results), results, union(x.needs for x in parts))
 
     def _inner(self) -> Block:
-        return Block(Mailbox(self._mailbox.transport), self._layouts)
+        return Block(Mailbox(self._mailbox.transport), self._layouts, self._main_loop)
 
     def _placed(self, old: Layout | None, value: Value) -> Layout | None:
         return old or (value.layout and self._layouts.usual(value.layout))
@@ -205,7 +212,7 @@ class Block:
             return [token, *results]
 
         parts = [*map(Value.at, xs, layouts), *outside.parts]
-        around = [each._replace(loops=(node.origin, *each.loops)) for each in messages]
+        around = [inside(node, self._main_loop, each) for each in messages]
         return self._nested(node, layouts[1:], parts, build, around, bool(inner._mailbox.requests))
 
     def _cond(self, node: Node, xs: Values) -> Values:

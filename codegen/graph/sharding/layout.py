@@ -48,12 +48,14 @@ class Layouts:
 
     def __init__(self, given: Iterable[Layout]) -> None:
         self._known: dict[int, Layout] = {}
+        self._borders: set[tuple[int, ...]] = set()
         for layout in given:
+            self._borders.add(layout.bounds)
             self._known.setdefault(layout.length, layout)
 
     def usual(self, layout: Layout) -> Layout:
         """An argument's borders if it is as long, or nearly, as a stencil's interior is."""
-        if any(layout.bounds == each.bounds for each in self._known.values()):
+        if layout.bounds in self._borders:
             return layout
         length = layout.length
         nearest = self._known[min(self._known, key=lambda n: abs(n - length))]

@@ -8,61 +8,48 @@ import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from codegen.graph import primitives as prim
 from codegen.graph.node import INDEX, DType, Node, Type, inheriting, toposort
 from codegen.graph.origin import Origin
-from codegen.graph.routine import Routine
-
-
-class Transport(Protocol):
-    """Arrays are vectors of `xp`, which is NumPy or CuPy."""
-
-    @property
-    def rank(self) -> int: ...
-    @property
-    def size(self) -> int: ...
-
-    def allreduce(self, xp: Any, values: Any) -> Any:
-        """The sum over all ranks, with the same bits on each."""
-
-    def exchange(
-        self, xp: Any, sent: Sequence[tuple[int, Any]], expected: Sequence[tuple[int, Type]]
-    ) -> Sequence[Any]:
-        """Sends to some ranks and receives from some, all at once."""
+from codegen.graph.sharding.links import Collective, Transport, as_bytes
 
 
 @dataclass(frozen=True)
-class _Allreduce(Routine):
+class _Allreduce(Collective):
     name = "allreduce"
-    transport: Transport
 
     def run(self, xp: Any, *arrays: Any) -> Sequence[Any]:
-        return [self.transport.allreduce(xp, arrays[0])]
+        own = arrays[0].ravel()
+        total = xp.empty_like(own)
+        self.link.allreduce(own, total, "sum")
+        return [total]
 
 
 @dataclass(frozen=True)
-class _Exchange(Routine):
+class _Exchange(Collective):
     name = "exchange"
-    transport: Transport
     targets: tuple[int, ...]
     expected: tuple[tuple[int, Type], ...]
 
     def run(self, xp: Any, *arrays: Any) -> Sequence[Any]:
-        sent = list(zip(self.targets, arrays, strict=True))
-        return self.transport.exchange(xp, sent, self.expected)
+        received = [(rank, xp.empty(*type)) for rank, type in self.expected]
+        sent = [(rank, as_bytes(x)) for rank, x in zip(self.targets, arrays, strict=True)]
+        self.link.exchange(sent, [(rank, as_bytes(x)) for rank, x in received])
+        return [x for _, x in received]
 
 
 class Message(NamedTuple):
     """One meeting of the ranks, as `explain` lists it."""
 
-    kind: str  # allreduce, halo exchange, redistribution or gather
+    kind: str  # allreduce, halo exchange, redistribution, gather, or an explicit call's name
     nbytes: int  # that the busiest rank sends
     origin: Origin
     loops: tuple[Origin, ...] = ()  # around it, outermost first
+    is_per_iteration: bool = False
 
 
 # From the token and the operands, to the next token and the results.

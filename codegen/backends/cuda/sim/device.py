@@ -19,8 +19,11 @@ from numpy.typing import NDArray
 
 from codegen.backends.cuda.device import DeviceArray, Gemm, Invocation, Properties
 from codegen.backends.cuda.sim.kernel import Kernel, KernelFault, load
+from codegen.backends.cuda.sim.link import SimLink
 from codegen.backends.cuda.sim.memory import Allocation, Memory
+from codegen.errors import BackendUnavailableError
 from codegen.graph.node import Type
+from codegen.graph.sharding.links import Link, on_device
 
 _DLPACK_EXTENSION = 12  # kDLExtDev
 _BLOCKS_PER_MULTIPROCESSOR = 2
@@ -122,6 +125,8 @@ class SimDevice:
         self.capacity = 4 << 30  # bytes
         self.time_limit = 120.0  # processor seconds for one kernel
         self.portable = False  # whether kernels loaded from now on switch fibers by ucontext
+        self.has_nccl = True
+        self.nccl_calls: Counter[str] = Counter()
         self.counters = Counters()
         self._memory = Memory()
         self._capture = _Capture()
@@ -267,7 +272,12 @@ class SimDevice:
             places = enumerate(zip(addresses, invocation.types, strict=True))
             arrays = [self._view(address, type, name, k) for k, (address, type) in places]
             self.counters.library_calls += 1
-        invocation.run(np, arrays)
+        on_device(invocation, self).run(np, arrays)
+
+    def connect(self, comm: Any) -> Link:
+        if not all(comm.allgather(self.has_nccl)):
+            raise BackendUnavailableError("The simulator's NCCL is turned off.")
+        return SimLink(comm, self.nccl_calls)
 
     def _view(self, address: int, type: Type, user: str, index: int) -> NDArray[Any]:
         if not type.size:

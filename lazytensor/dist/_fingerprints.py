@@ -1,0 +1,60 @@
+"""Short stand-ins for a program and for its plain arrays, which ranks compare."""
+
+import hashlib
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from codegen.graph import primitives as prim
+from codegen.graph.node import Graph, Type
+from codegen.graph.routine import Invocation, Routine
+from codegen.graph.sharding.links import as_bytes
+from lazytensor._language import arrays
+
+SMALL_BYTES = 1 << 15
+_SAMPLES = 1024
+_SUMS = Type((2,), np.dtype(np.uint64))
+
+
+def of_graph(graph: Graph) -> str:
+    """Its structure and constants, without the lines that it came from."""
+    numbers = {node: k for k, node in enumerate(graph.nodes())}
+    rows = [(x.op, x.types, [*map(numbers.get, x.inputs)], _plain(x.attrs)) for x in numbers]
+    text = repr((rows, [*map(numbers.get, graph.outputs)]))
+    return hashlib.blake2b(text.encode(), digest_size=16).hexdigest()
+
+
+def _plain(attribute: Any) -> Any:
+    if isinstance(attribute, Graph):
+        return of_graph(attribute)
+    if isinstance(attribute, Invocation):  # a function of each rank's block is the rank's own
+        return attribute.routine.name
+    if isinstance(attribute, prim.Failure):
+        return attribute.kind.__name__
+    return list(map(_plain, attribute)) if isinstance(attribute, tuple) else attribute
+
+
+@dataclass(frozen=True)
+class _Sums(Routine):
+    """One of all the words, which runs at the memory's speed, and one that heeds their order."""
+
+    name = "checksum"
+
+    def run(self, xp: Any, *given: Any) -> Sequence[Any]:
+        data = as_bytes(given[0])
+        words = data.view(f"u{min(data.size & -data.size, 8)}")
+        sample = words[:: words.size // _SAMPLES | 1].astype(np.uint64)
+        weighted = sample * xp.arange(1, 2 * sample.size, 2, dtype=np.uint64)
+        return [xp.stack([words.sum(dtype=np.uint64), weighted.sum()])]
+
+
+def of_array(array: Any) -> int:
+    """The same on the host and on a device. The array is dense."""
+    place = arrays.place_of(array)
+    if array.nbytes <= SMALL_BYTES:
+        return zlib.crc32(arrays.moved(array, None) if place else array)
+    (sums,) = arrays.run_routine(_Sums(), [array], [_SUMS], place)
+    return zlib.crc32(arrays.moved(sums, None))
