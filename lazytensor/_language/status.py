@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from lazytensor._language import arrays
+from lazytensor._language.split import Split
 from lazytensor._language.tensor import Tensor
 
 
@@ -17,7 +18,7 @@ class NamedCode:
     code: Any
 
     def _codes(self) -> Any:
-        return self.code if isinstance(self.code, Tensor) else arrays.host_array(self.code)
+        return self.code if isinstance(self.code, Tensor | Split) else arrays.host_array(self.code)
 
     def __eq__(self, other: object) -> Any:
         if isinstance(other, str):
@@ -47,6 +48,8 @@ class NamedCode:
         return type(self)(self._codes()[member])
 
     def __repr__(self) -> str:
+        if isinstance(self.code, Split):  # one rank alone may print it
+            return f"Status(on this rank: {type(self)(self.code.local)!r})"
         if isinstance(self.code, Tensor):
             return f"Status({self.code!r})"
         return str(np.array(self.names)[self._codes()])

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Collection
-from typing import Any
+from typing import Any, cast
 
 from codegen.graph.node import Shape
 from lazytensor._language import arrays
@@ -13,6 +13,7 @@ from lazytensor._language.promotion import (
     holds_tensor,
     is_array_like,
 )
+from lazytensor._language.split import Split
 from lazytensor._language.tensor import Tensor
 
 
@@ -22,7 +23,13 @@ def held(value: Any, name: str) -> Any:
         return as_tensor(value)
     if not is_array_like(value):
         raise TypeError(f"{name} must be an array, not a {type(value).__name__}.")
-    return arrays.dense(value)[0] if arrays.place_of(value) else arrays.host_array(value)
+    stays = isinstance(value, Split) or arrays.place_of(value)
+    return arrays.dense(value)[0] if stays else arrays.host_array(value)
+
+
+def gathered(array: Any) -> Any:
+    """All of an array on the host, also of one that is split among ranks."""
+    return arrays.host_array(cast(Any, array).gather() if isinstance(array, Split) else array)
 
 
 def checked_shape(shape: Any) -> Shape:

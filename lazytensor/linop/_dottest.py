@@ -6,6 +6,7 @@ import numpy as np
 
 from lazytensor._language import arrays
 from lazytensor._language.errors import public
+from lazytensor.linop._arguments import gathered
 from lazytensor.linop._foreign import aslinearoperator
 
 _TRIALS = 3
@@ -31,7 +32,7 @@ def dottest(operator: Any, dtype: Any = None, *, tol: float | None = None, seed:
 
     def agrees() -> bool:
         x, y = noise(operator.input_shape), noise(operator.output_shape)
-        ax, ahy = (arrays.host_array(z).astype(complex) for z in (operator @ x, operator.H @ y))
+        ax, ahy = (gathered(z).astype(complex) for z in (operator @ x, operator.H @ y))
         typical = np.linalg.norm(ax) + np.linalg.norm(ahy)
         return bool(abs(np.vdot(y, ax) - np.vdot(ahy, x)) <= tol * typical)
 

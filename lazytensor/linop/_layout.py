@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 import lazytensor as lt
-from lazytensor._language import arrays
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_axes, as_axis
 from lazytensor._language.tensor import Tensor
-from lazytensor.linop._arguments import checked_shape, held, one_of
+from lazytensor.linop._arguments import checked_shape, gathered, held, one_of
 from lazytensor.linop._base import STATIC, Bound, LinearOperator, nest
 from lazytensor.linop._boundaries import PAD_MODES, extended, folded
 from lazytensor.linop._matrices import broadcasts
@@ -167,7 +166,7 @@ class Restriction(LinearOperator):
                 view = (*shape[:at], math.prod(shape[at:]))
             if indices.shape != (wanted := shape[at:] if axis is None else (shape[at],)):
                 raise ValueError(f"The mask has shape {indices.shape}, but must have {wanted}.")
-            indices = np.flatnonzero(arrays.host_array(indices))
+            indices = np.flatnonzero(gathered(indices))
         elif indices.dtype.kind not in "iu":
             raise TypeError(f"The indices must be integers or a Boolean mask, not {indices.dtype}.")
         if not indices.size:

@@ -14,6 +14,7 @@ import numpy as np
 
 import lazytensor as lt
 from lazytensor._language import arrays, nests, promotion
+from lazytensor._language.split import Split
 from lazytensor.ode._events import Event
 from lazytensor.ode._methods import METHODS
 from lazytensor.ode._problem import Member, Rhs, Settings, Tolerances
@@ -30,14 +31,14 @@ def _array(value: Any) -> Any:
 
 
 def _on_host(value: Any) -> Any:
-    """The numbers in `value`, or None if they are on a device or not computed yet."""
-    if value is None or isinstance(value, lt.Tensor) or arrays.place_of(value):
+    """The numbers in `value`, or None if they are on a device, split, or not computed yet."""
+    if value is None or isinstance(value, lt.Tensor | Split) or arrays.place_of(value):
         return None
     return np.asarray(arrays.unwrapped(value))
 
 
 def _downloaded(value: Any) -> Any:
-    is_array = arrays.is_array(value) and not isinstance(value, lt.Tensor)
+    is_array = arrays.is_array(value) and not isinstance(value, lt.Tensor | Split)
     return arrays.host_array(value) if is_array else value
 
 
@@ -149,6 +150,11 @@ def names(over: str | Sequence[str]) -> tuple[str, ...]:
     return listed
 
 
+@lt.jit
+def _sorted(times: Any) -> Any:
+    return lt.sort(times)
+
+
 def member(given: Member, over: tuple[str, ...]) -> Member:
     y0, p = _array(given.y0), given.p
     if not (arrays.is_array(y0) or isinstance(y0, int | float | complex)):
@@ -159,7 +165,7 @@ def member(given: Member, over: tuple[str, ...]) -> Member:
     t_eval = _times("t_eval", given.t_eval, "t_eval" in over)
     _check_samples(t_eval, None if "t_span" in over else t_span, _precision(y0))
     if (stops := _times("stops", given.stops, "stops" in over)) is not None:
-        stops = np.sort(_downloaded(stops))
+        stops = _sorted(stops) if isinstance(stops, Split) else np.sort(_downloaded(stops))
     return Member(t_span, y0, p, t_eval, stops)
 
 

@@ -1,13 +1,14 @@
 """Checks a term's parameters when it is made, and fits them to the array that it meets."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 import lazytensor as lt
 from lazytensor._language import arrays, promotion
 from lazytensor._language.promotion import as_tensor
+from lazytensor._language.split import Split
 from lazytensor._language.tensor import Tensor
 from lazytensor.linop._arguments import held
 from lazytensor.linop._arithmetic import matched
@@ -22,9 +23,12 @@ def required(value: Any, name: str, test: Callable[[Any], Any], demand: str) -> 
     if isinstance(value, Tensor):
         passes = lt.all(test(value))._node
         return Tensor(promotion.checked(value._node, passes, ValueError, f"{name} {demand}."))
-    values = arrays.host_array(value)
-    if not np.all(passes := test(values)):
-        raise ValueError(f"{name} {demand}, but has the value {values[~passes].flat[0]}.")
+    values = arrays.host_array(value.local if isinstance(value, Split) else value)
+    faults = values[~test(values)][:1]
+    if isinstance(value, Split):  # all ranks raise, or none
+        faults = lt.dist.from_local(faults, comm=cast(Any, value).comm).gather()
+    if faults.size:
+        raise ValueError(f"{name} {demand}, but has the value {faults[0]}.")
     return value
 
 

@@ -23,9 +23,11 @@ from lazytensor._compile.explain import Explanation
 from lazytensor._compile.jit import Jitted
 from lazytensor._language import arrays, nests, scope
 from lazytensor._language.errors import public
+from lazytensor._language.split import Split
 from lazytensor._language.tensor import Tensor
 from lazytensor.solvers import _loop, _report
 from lazytensor.solvers._loop import Method, Slice
+from lazytensor.solvers._ranks import Agreement
 from lazytensor.solvers._result import (
     DIVERGED,
     INTERRUPTED,
@@ -95,9 +97,10 @@ def check_count(name: str, value: Any, least: int) -> None:
 
 
 @functools.cache
-def _programs(backend: str | None) -> tuple[Jitted, Jitted]:
+def _programs(backend: str | None) -> tuple[Jitted, Jitted, Jitted]:
     return (
         lt.jit(_loop.begin, backend=backend),
+        lt.jit(_loop.begin_split, backend=backend),
         lt.jit(_loop.advance, backend=backend, static=("room", "is_whole")),
     )
 
@@ -133,7 +136,7 @@ def _run_traced(method: Method, x0: Any, settings: _Settings) -> Result:
             f"On tensors, {method.name} is part of one compiled program, so it cannot have a "
             "callback, metrics or a progress bar.\nRead result.history, or call it on arrays."
         )
-    begin, advance = _programs(settings.backend)
+    begin, _, advance = _programs(settings.backend)
     count, tol = settings.max_iter, lt.asarray(settings.tol)
     room = SLICE_ROOM if isinstance(count, Tensor) else max(int(count), 1)
     state = settings.state
@@ -159,7 +162,7 @@ class _Reached:
 
 class _Run:
     def __init__(self, method: Method, x0: Any, settings: _Settings, given: list[Any]) -> None:
-        begin, self._advance = _programs(settings.backend)
+        begin, begin_split, self._advance = _programs(settings.backend)
         state = settings.state if isinstance(settings.state, State) else None
         self._history = {name: x.copy() for name, x in (state.history if state else {}).items()}
         state = state and dataclasses.replace(state, history={}, method=None)
@@ -170,6 +173,8 @@ class _Run:
         if backend in registry.DEVICE_BACKENDS:
             method, x0, state = lt.to_device((method, x0, state), backend)
         self._method, self._settings, self._tol = method, settings, float(settings.tol)
+        if not state and any(isinstance(leaf, Split) for leaf in given):
+            state = begin_split(method, x0, 0)
         self._initial: State = state or begin(method, x0)
 
     def finish(self) -> Any:
@@ -178,19 +183,21 @@ class _Run:
             return self._advance.explain(method, self._initial, 1, self._tol, SLICE_ROOM)
         first = _number(self._initial.iterations)
         end = first + int(settings.max_iter)
-        bar = _report.ProgressBar(method.name, end - first, settings.progress)
+        agreement = Agreement(method.ranks() or self._ranks_of_data())
+        bar = _report.ProgressBar(method.name, end - first, settings.progress and agreement.speaks)
         lengths = {name: len(x) for name, x in self._history.items()}
         # An empty slice compiles the loop, and leaves something for Ctrl-C to return.
         self._slice(self._initial, first, 0, lengths)
         del self._initial
-        try:
-            interrupted = self._iterate(first, end, bar)
-        except KeyboardInterrupt:
-            interrupted = True
+        interrupted = True
+        with agreement.interruptible():
+            interrupted = self._iterate(first, end, bar, agreement)
         reached = self._reached
         status = INTERRUPTED if interrupted and reached.status == MAX_ITER else reached.status
         result = self._result(status, copied=False)
         bar.draw(reached.iterations - first, result.history, ending=str(result.status))
+        if not agreement.speaks:
+            return result
         state = reached.last.state
         if status == DIVERGED:
             _report.warn_of_divergence(method, _number(state.fault), reached.iterations)
@@ -198,21 +205,30 @@ class _Run:
             _report.warn_of_limit(method, reached.iterations, _number(state.residual), self._tol)
         return result
 
-    def _iterate(self, first: int, end: int, bar: _report.ProgressBar) -> bool:
-        """Runs until it ends, and says whether the callback stopped it."""
-        settings, pace = self._settings, 1
+    def _ranks_of_data(self) -> Any:
+        """The program is asked, since a step may have captured the distributed arrays."""
+        arguments = self._method, self._initial, 0, self._tol, SLICE_ROOM
+        distributions = self._advance._concrete(arguments, {})[0].traced.distributions
+        return next((each.ranks for each in distributions if each), None)
+
+    def _iterate(
+        self, first: int, end: int, bar: _report.ProgressBar, agreement: Agreement
+    ) -> bool:
+        """Runs until it ends, and says whether a callback or another rank stopped it."""
+        settings, pace, stops = self._settings, 1, False
         is_watched = bool(settings.callback or settings.metrics)
         while (reached := self._reached).status == MAX_ITER and reached.iterations < end:
             count = min(pace, end - reached.iterations, SLICE_ROOM)
             if is_watched:
                 count = min(count, settings.every - reached.iterations % settings.every)
+            if not (count := agreement.least(0 if stops else count)):
+                return True
             began = time.perf_counter()
             self._slice(reached.last.state, reached.iterations, count, reached.lengths)
             pace = max(1, int(count * SLICE_SECONDS / (time.perf_counter() - began)))
             bar.draw(self._reached.iterations - first, self._recorded())
-            if is_watched and self._reached.iterations % settings.every == 0 and self._watch():
-                return True
-        return False
+            stops = is_watched and self._reached.iterations % settings.every == 0 and self._watch()
+        return not agreement.least(0 if stops else 1)
 
     def _slice(self, state: State, first: int, count: int, lengths: dict[str, int]) -> None:
         last = self._advance(self._method, state, count, self._tol, SLICE_ROOM)

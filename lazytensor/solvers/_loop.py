@@ -53,6 +53,10 @@ class Method:
         """Whether to undo a step that leaves NaN or infinity, at the price of two passes."""
         return False
 
+    def ranks(self) -> Any:
+        """The group that it sends messages to by itself, and not through distributed arrays."""
+        return None
+
 
 class Slice(NamedTuple):
     state: State
@@ -61,7 +65,7 @@ class Slice(NamedTuple):
     history: dict[str, Any]
 
 
-def _everywhere(test: Any, nest: Any) -> Any:
+def everywhere(test: Any, nest: Any) -> Any:
     verdict: Any = True
     for leaf in tensors_of(nest)[0]:
         if leaf.dtype.kind in "fc":
@@ -92,6 +96,13 @@ def begin(method: Method, x0: Any) -> State:
     return State(nests.unflatten(structure, settled), zero, unknown, unknown, zero, weak)
 
 
+def begin_split(method: Method, x0: Any, zero: Any) -> State:
+    """`begin`, for distributed data. A loop of `zero` iterations splits the carry as the run will,
+    so that no rank holds all of an unknown that starts as zeros.
+    """
+    return advance(method, begin(method, x0), zero, 0.0, 1).state
+
+
 def _observed(method: Method, old: Any, new: Any) -> dict[str, Tensor]:
     seen = {name: lt.stop_gradient(as_tensor(x)) for name, x in method.observe(old, new).items()}
     for name in ("residual", "cost"):
@@ -108,9 +119,9 @@ def _next(method: Method, state: State) -> tuple[State, dict[str, Tensor]]:
     new = method.step(nests.map_leaves(Tensor._detached, old))  # a step may write to its carry
     seen = _observed(method, old, new)
     residual = lt.astype(seen["residual"], "float64") if "residual" in seen else state.residual
-    is_sound = _everywhere(lambda x: ~lt.isnan(x), (residual, seen.get("cost")))
+    is_sound = everywhere(lambda x: ~lt.isnan(x), (residual, seen.get("cost")))
     if method.keeps_finite():
-        is_sound &= _everywhere(lt.isfinite, (new, seen.get("cost")))
+        is_sound &= everywhere(lt.isfinite, (new, seen.get("cost")))
         new = lt.cond(is_sound, lambda: new, lambda: old)
     grew = residual > method.growth * lt.maximum(state.reference, 1)
     fault = lt.select([~is_sound, method.fault(new), grew], [NOT_FINITE, OWN_FAULT, GREW], 0)
@@ -166,6 +177,6 @@ def advance(
         state, history = attempt((state, blank))
     x = method.solution(state.carry)
     # The residual and the cost need not read all of x, and a method may have neither.
-    fault = lt.where(_everywhere(lambda x: ~lt.isnan(x), x), state.fault, NOT_FINITE)
+    fault = lt.where(everywhere(lambda x: ~lt.isnan(x), x), state.fault, NOT_FINITE)
     status = lt.select([fault != 0, converged(state)], [DIVERGED, CONVERGED], MAX_ITER)
     return Slice(dataclasses.replace(state, fault=fault), x, status, history)
