@@ -13,6 +13,7 @@ import lazytensor as lt
 from lazytensor._language import arrays
 from lazytensor._language.errors import public
 from lazytensor._language.tensor import Tensor
+from lazytensor.linop._arguments import one_of
 from lazytensor.optim._optimizer import (
     Optimizer,
     OptimizerState,
@@ -45,7 +46,7 @@ class FitResult(Result):
 
 
 @dataclass(frozen=True)
-class _Epochs(Method):
+class Epochs(Method):
     name: ClassVar[str] = "fit"
     advice: ClassVar[str] = (
         "The result has the parameters from before that epoch. Check the data for NaN and "
@@ -71,7 +72,7 @@ class _Epochs(Method):
         if self.batch_size == self.rows:  # a mean does not depend on the order
             carry = self._learn(carry, self.data, lt.arange(self.rows))
         else:
-            order = lt.random.permutation(lt.random.fold_in(carry.key, carry.epochs), self.rows)
+            order = self._order(carry)
             whole = self.rows - self.rows % self.batch_size
             batches = order[:whole].reshape(-1, self.batch_size)
             carry, _ = lt.scan(lambda c, rows: (self._learn_rows(c, rows), None), carry, batches)
@@ -79,9 +80,15 @@ class _Epochs(Method):
                 carry = self._learn_rows(carry, order[whole:])
         return carry._replace(epochs=carry.epochs + 1)
 
-    def _learn_rows(self, carry: Training, rows: Tensor) -> Training:
+    def _order(self, carry: Training) -> Tensor:
+        return lt.random.permutation(lt.random.fold_in(carry.key, carry.epochs), self.rows)
+
+    def _batch(self, rows: Tensor) -> list[Tensor]:
         # The rows are in range, and "clip" spares each step the test of that.
-        return self._learn(carry, [lt.take(x, rows, axis=0, mode="clip") for x in self.data], rows)
+        return [lt.take(x, rows, axis=0, mode="clip") for x in self.data]
+
+    def _learn_rows(self, carry: Training, rows: Tensor) -> Training:
+        return self._learn(carry, self._batch(rows), rows)
 
     def _learn(self, carry: Training, batch: Sequence[Any], rows: Tensor) -> Training:
         params, state = carry.params, carry.optimizer
@@ -122,7 +129,18 @@ def _columns(data: Any) -> tuple[Any, ...]:
     return tuple(data)
 
 
-def _resumed(method: _Epochs, params: Any, state: Any) -> State:
+def _check_averaging(comm: Any, period: Any, average: Any) -> None:
+    check_count("average_every", period, least=1)
+    if one_of(("parameters", "gradients"), average, "average") == "gradients" and period > 1:
+        raise ValueError(
+            f"Gradients are averaged at every step, so average_every cannot be {period}.\n"
+            'Leave it out, or use average="parameters".'
+        )
+    if comm is None and (period > 1 or average == "gradients"):
+        raise ValueError("There are no ranks to average over.\nPass comm=MPI.COMM_WORLD too.")
+
+
+def _resumed(method: Epochs, params: Any, state: Any) -> State:
     if not isinstance(state, State) or not isinstance(state.carry, Training):
         raise TypeError(
             "state must be the `state` of an earlier fit.\n"
@@ -146,6 +164,9 @@ def fit(
     epochs: Any,
     batch_size: int | None = None,
     seed: Any = 0,
+    comm: Any = None,
+    average_every: int = 1,
+    average: str = "parameters",
     callback: Callable[[FitResult], Any] | None = None,
     metrics: Mapping[str, Callable[[Any], Any]] | None = None,
     every: int = 1,
@@ -163,6 +184,11 @@ def fit(
         data: Arrays with a row for each sample.
         batch_size: By default, all rows. An epoch's last batch takes those that are left.
         seed: Decides the order of the rows, which changes with each epoch.
+        comm: An mpi4py communicator. Then `data` and `batch_size` are this rank's. All ranks start
+            from rank 0's `params`, and one with fewer batches than another goes round its rows
+            again. The result has the ranks' average, weighted by their numbers of rows.
+        average_every: How many steps the ranks take by themselves between averages.
+        average: "parameters", or "gradients" to average those at every step.
         callback: Gets a copy of the result so far every `every` epochs. True stops the run.
         metrics: Functions of the parameters, whose values join the history every `every` epochs.
         progress: Draws a bar on standard error.
@@ -182,7 +208,12 @@ def fit(
     rows = columns[0].shape[0]
     if batch_size is not None:
         check_count("batch_size", batch_size, least=1)
-    method = _Epochs(loss, columns, optimizer, int(min(batch_size or rows, rows)))
+    method = Epochs(loss, columns, optimizer, int(min(batch_size or rows, rows)))
+    _check_averaging(comm, average_every, average)
+    if comm is not None:
+        from lazytensor.dist._training import SharedEpochs
+
+        method = SharedEpochs.of(method, comm, epochs, int(average_every), average)
     options = Options(
         max_iter=epochs,
         callback=(lambda result: callback(FitResult(**vars(result)))) if callback else None,
