@@ -18,6 +18,7 @@ TOPICS = [
     "inverse",
     "ode",
     "training",
+    "distributed",
 ]
 
 

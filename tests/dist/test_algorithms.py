@@ -1,0 +1,91 @@
+"""Solvers, operators, training and their examples on real ranks. A job runs many checks."""
+
+import re
+
+import pytest
+
+from tests.dist.algorithms import operators, solvers, training
+from tests.dist.launch import ROOT, on_ranks
+
+SAMPLE = [solvers.solves_a_stencil, operators.equal_their_matrices, training.follows_local_sgd]
+COMPILED = [solvers.solves_in_one_program]
+QUICK = [
+    solvers.solves_the_rest,
+    solvers.splits_an_ensemble,
+    solvers.sends_the_fewest_messages,
+    solvers.refuses_on_every_rank,
+    solvers.stops_together,
+    operators.know_their_bounds,
+    operators.are_differentiable,
+    operators.refuse_what_does_not_fit,
+    training.matches_one_large_batch,
+    training.takes_equally_many_steps,
+    training.diverges_together,
+    training.refuses_what_cannot_work,
+]
+THOROUGH = [
+    solvers.solves_rarer_ones,
+    operators.pass_the_dot_test,
+    operators.serve_the_solvers,
+    operators.hold_any_operator,
+    training.averages_gradients,
+]
+
+
+def run_checks(*names):
+    known = {check.__name__: check for check in SAMPLE + COMPILED + QUICK + THOROUGH}
+    for name in names:
+        known[name]()
+
+
+def job(ranks, backend, checks):
+    names = [check.__name__ for check in checks]
+    return on_ranks(ranks, run_checks, *names, env={"LAZYTENSOR_BACKEND": backend})
+
+
+def test_two_ranks_agree_with_one_process():
+    output = job(2, "numpy", SAMPLE + QUICK)
+    assert output.count("  max_iter") == 1  # the bar of rank 0 alone
+
+
+@pytest.fixture
+def compiling(backend):
+    if backend == "numpy":
+        pytest.skip("other jobs cover it")
+    return backend
+
+
+def test_compiled_operators_agree(compiling):
+    job(2, compiling, [operators.equal_their_matrices])
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_other_numbers_of_ranks_agree_too(ranks):
+    job(ranks, "numpy", SAMPLE + QUICK + THOROUGH)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("ranks", [1, 2, 3])
+def test_compiled_solvers_agree(ranks, compiling):
+    driven = [solvers.solves_a_stencil, training.follows_local_sgd]
+    job(ranks, compiling, driven if ranks == 2 else COMPILED)
+
+
+def example(name, *args, backend="numpy"):
+    script = ROOT / "examples" / f"distributed_{name}.py"
+    return on_ranks(2, script, *args, env={"LAZYTENSOR_BACKEND": backend})
+
+
+@pytest.mark.full
+def test_the_examples_find_their_answers():
+    assert "The peak is 0.0736" in example("poisson", "--side", 33)
+    assert re.search(r"converged .* error of 0\.\d%", example("stack"))
+
+
+@pytest.mark.full
+def test_digits_are_as_accurate_on_an_eighth_of_the_messages():
+    pytest.importorskip("sklearn")
+    found = re.findall(r"([\d.]+)% of held-out digits, (\d+) averages", example("digits"))
+    (often, many), (seldom, few) = ((float(a), int(b)) for a, b in found)
+    assert min(often, seldom) > 96 and seldom > often - 1 and many == 8 * few
