@@ -1,6 +1,7 @@
 """What the free variables of a graph stand for."""
 
 import weakref
+import zlib
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -48,7 +49,8 @@ class State(Data):
         return super().at(place)
 
 
-# One snapshot serves `A` and `A.T`, so that the compiler sees one matrix.
+# One snapshot serves `A` and `A.T`, so that the compiler sees one matrix. They are found by
+# content, not by address, since all ranks of a job must trace the same graph.
 _snapshots: weakref.WeakValueDictionary[Any, Data] = weakref.WeakValueDictionary()
 
 
@@ -61,7 +63,7 @@ def data_node(value: Any, *, borrow: bool = False) -> Node:
         return Data(array.copy(), is_snapshot=True).node
     if array.size == 1:
         return prim.reshape(prim.constant(array.reshape(()), array.dtype), array.shape)
-    key = array.ctypes.data, array.shape, array.dtype
+    key = zlib.crc32(array), array.shape, array.dtype
     data = _snapshots.get(key)
     if data is None or not np.array_equal(_bits(data.array), _bits(array)):
         data = _snapshots[key] = Data(array.copy(), is_snapshot=True)

@@ -156,6 +156,29 @@ class Cublas:
         c[...] = matrices(given.alpha, 1, 1, 1, 0) * (a @ b) + matrices(given.beta, 1, 1, 1, 0) * c
 
 
+class Nccl:
+    """CuPy's module needs the real library too, so it is likewise held to its binary."""
+
+    available = True
+
+    def __init__(self, log):
+        self.log = log
+
+    def __getattr__(self, name):
+        code = binary("cupy_backends.cuda.libs.nccl")
+        if name.startswith("NCCL_"):
+            assert b"%b\0" % name.encode() in code
+            return name
+        text = re.search(rb"(?<=[\0.])%b\([^)]*\)" % name.encode(), code)[0].decode()
+
+        def call(*arguments):
+            signature = parse_signature(re.sub(r"\(self, ", "(", text))
+            self.log.append((name, signature.bind(*arguments).arguments))
+            return {"get_unique_id": b"name", "NcclCommunicator": self}.get(name)
+
+        return call
+
+
 class Rig:
     def __init__(self):
         self.log, self.blas = [], Cublas()
@@ -365,6 +388,62 @@ def test_gemm_handles_what_cublas_cannot(rig, device):
     rig.fail("cublas", ImportError())
     with pytest.raises(BackendUnavailableError, match=r"need cuBLAS.*pip install"):
         gemm(3, 4)
+
+
+def connect(rig, device, monkeypatch, other=(True, "another GPU")):
+    """As rank 0 of two."""
+    rig.results["Device"] = lambda ordinal: rig.held(cupy.cuda.Device, pci_bus_id="0:1")
+    monkeypatch.setattr(cupy_device, "_import_nccl", lambda: Nccl(rig.log))
+    comm = SimpleNamespace(rank=0, size=2, bcast=lambda x: x, allgather=lambda x: [x, other or x])
+    return device.connect(comm)
+
+
+def test_nccl_runs_on_the_current_stream(rig, device, monkeypatch):
+    def vector(address, dtype):
+        return SimpleNamespace(data=SimpleNamespace(ptr=address), size=3, dtype=np.dtype(dtype))
+
+    def calls():
+        made = [each for each in rig.log if each[0] != "get_current_stream"]
+        rig.log.clear()
+        return made
+
+    link = connect(rig, device, monkeypatch)
+    assert calls()[-1] == ("NcclCommunicator", {"ndev": 2, "commId": b"name", "rank": 0})
+    both = {"sendbuf": 16, "recvbuf": 32, "count": 3, "stream": 9}
+    for dtype, fold in ("float32", "sum"), ("float64", "max"), ("int64", "min"), ("uint64", "sum"):
+        link.allreduce(vector(16, dtype), vector(32, dtype), fold)
+        kind = {"datatype": f"NCCL_{dtype.upper()}", "op": f"NCCL_{fold.upper()}"}
+        assert calls() == [("allReduce", both | kind)]
+    a, b = vector(16, "uint8"), vector(32, "uint8")
+    link.allgather(a, b)
+    link.broadcast(a, 1)
+    link.exchange([(1, a)], [(0, b)])
+    common = {"count": 3, "datatype": "NCCL_UINT8", "stream": 9}
+    assert calls() == [
+        ("allGather", both | common),
+        ("broadcast", {"sendbuff": 16, "recvbuff": 16, "root": 1} | common),
+        ("groupStart", {}),
+        ("send", {"sendbuf": 16, "peer": 1} | common),
+        ("recv", {"recvbuf": 32, "peer": 0} | common),
+        ("groupEnd", {}),
+    ]
+
+
+def test_nccl_is_refused_where_it_cannot_work(rig, device, monkeypatch):
+    assert isinstance(cupy_device._import_nccl().available, bool)
+    with pytest.raises(BackendUnavailableError, match=r"Rank 1 cannot load NCCL.*pip install"):
+        connect(rig, device, monkeypatch, (False, "another GPU"))
+    with pytest.raises(BackendUnavailableError, match="share a GPU"):
+        connect(rig, device, monkeypatch, None)
+
+
+@pytest.mark.parametrize(("rank", "current", "chosen"), [(3, 0, [1]), (2, 0, []), (2, 1, [])])
+def test_ranks_take_the_gpus_in_turn(rig, monkeypatch, rank, current, chosen):
+    monkeypatch.setenv("MPI_LOCALRANKID", str(rank))
+    monkeypatch.setenv("MPI_LOCALNRANKS", "4")
+    rig.results["getDevice"] = lambda: current
+    cupy_device._claim_own_gpu.__wrapped__(2)
+    assert [given["device"] for name, given in rig.log if name == "setDevice"] == chosen
 
 
 def test_missing_cupy_says_what_to_install(monkeypatch):

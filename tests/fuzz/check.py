@@ -43,6 +43,18 @@ def _call(function, program, settings, backend):
     return results
 
 
+def compare_result(name, actual, wanted, zero_signs):
+    try:
+        if name.startswith(DIFFERENCED):
+            assert_close(actual, wanted, double=1e-6, floor=1.0)
+        elif name.startswith(ROUNDED):
+            assert_close(actual, wanted, single=1e-4, double=1e-11, floor=1.0)
+        else:
+            assert_same(actual, wanted, zero_signs=zero_signs)
+    except AssertionError as error:
+        raise Mismatch(f"{name}: {error}") from None
+
+
 def _compare(program, settings, backend):
     expected, zero_signs = program.expected()
     body = program.function()
@@ -50,15 +62,7 @@ def _compare(program, settings, backend):
     function = lt.jit(lambda *arguments: body(LAZY, *arguments), backend=backend, donate=donate)
     first, second = (_call(function, program, settings, backend) for _ in range(2))
     for name, actual, again, wanted in zip(program.outputs, first, second, expected, strict=True):
-        try:
-            if name.startswith(DIFFERENCED):
-                assert_close(actual, wanted, double=1e-6, floor=1.0)
-            elif name.startswith(ROUNDED):
-                assert_close(actual, wanted, single=1e-4, double=1e-11, floor=1.0)
-            else:
-                assert_same(actual, wanted, zero_signs=zero_signs)
-        except AssertionError as error:
-            raise Mismatch(f"{name}: {error}") from None
+        compare_result(name, actual, wanted, zero_signs)
         if actual.tobytes() != again.tobytes():
             raise Mismatch(f"{name}: a second call gave other bits")
 

@@ -53,6 +53,10 @@ class Layouts:
             self._borders.add(layout.bounds)
             self._known.setdefault(layout.length, layout)
 
+    def unshifted(self, layout: Layout) -> Layout:
+        """A roll's rows are fetched before they are computed on, or the result would move too."""
+        return self.usual(layout) if layout.length in self._known else layout
+
     def usual(self, layout: Layout) -> Layout:
         """An argument's borders if it is as long, or nearly, as a stencil's interior is."""
         if layout.bounds in self._borders:

@@ -45,7 +45,7 @@ class Rules:
     def apply(self, node: Node, xs: Values) -> Value:
         if any(x.layout for x in xs):
             if node.op in ELEMENTWISE:
-                layout = self.common(xs)
+                layout = self.layouts.unshifted(self.common(xs))
                 return self.computed(node, layout, [x.at(layout) for x in xs])
             if node.op == "concat" or (node.op in prim.VIEWS and node.op != "dynamic_slice"):
                 return viewed(node, xs, self.rank)
