@@ -39,7 +39,9 @@ if _typing.TYPE_CHECKING:
     from lazytensor import linalg as linalg
     from lazytensor import linop as linop
     from lazytensor import loss as loss
+    from lazytensor import nn as nn
     from lazytensor import ode as ode
+    from lazytensor import optim as optim
     from lazytensor import prox as prox
     from lazytensor import random as random
     from lazytensor import solvers as solvers

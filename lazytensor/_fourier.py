@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import scipy.fft
 
+from codegen import threads
 from codegen.backends.cpu.machine import thread_limit
 from codegen.graph import primitives as prim
 from codegen.graph.node import Type
@@ -42,7 +43,7 @@ class Fourier(Differentiable):
             return Tensor(prim.full(tuple(shape), 0, dtype))
         return call(self, [x], [Type(tuple(shape), dtype)])[0]
 
-    @functools.cached_property
+    @threads.lazy
     def _on_host(self) -> functools.partial[Any]:
         if len(self.axes) == 1:  # these have less to check at each call
             function = getattr(scipy.fft, self.kind)

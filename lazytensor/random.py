@@ -231,8 +231,13 @@ def _taken(values: Tensor | None, indices: Tensor, axis: Any) -> Tensor:
 
 
 def _shuffled(key: Any, count: int) -> Tensor:
-    order: Tensor = lt.argsort(bits(key, count, np.uint64), stable=True)
-    return order
+    numbers, low = bits(key, count, np.uint64), max(count - 1, 0).bit_length()
+    order: Tensor
+    if low > 20:  # too few random bits would be left to keep ties rare
+        order = lt.argsort(numbers, stable=True)
+    else:  # positions ride in the low bits, since sorting takes a quarter of an argsort's time
+        order = lt.sort(numbers >> low << low | lt.arange(count, dtype=np.uint64)) & (2**low - 1)
+    return order.astype(np.int64)
 
 
 @public

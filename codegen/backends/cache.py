@@ -4,66 +4,102 @@ Entries appear by atomic rename, so processes share the folder without a lock.
 """
 
 import atexit
+import contextlib
 import functools
 import hashlib
 import os
 import shutil
+import stat
 import tempfile
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+
+DEFAULT_MEGABYTES = 500
 
 counts: Counter[str] = Counter()  # "traces", "compiles" and "disk_hits" of programs in this process
+_room: dict[Path, int] = {}  # the bytes that may be added to a folder before it is measured again
 
 
 def folder() -> Path:
     if chosen := os.environ.get("LAZYTENSOR_CACHE_DIR"):
-        return Path(chosen).expanduser().absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lazytensor"
+        return Path(os.path.expanduser(chosen)).absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "lazytensor")
 
 
-def entries() -> list[Path]:
+def limit() -> int:
+    """In bytes."""
+    chosen = os.environ.get("LAZYTENSOR_CACHE_MB", "").strip() or str(DEFAULT_MEGABYTES)
+    if not chosen.isdecimal():
+        raise ValueError(f"LAZYTENSOR_CACHE_MB is {chosen!r}, but takes a whole number.")
+    return int(chosen) * 10**6
+
+
+def entries(within: Path | None = None) -> list[Path]:
     """The cache's own files. The folder is the user's choice and may hold others."""
-    return sorted(folder().glob("lt-" + "[0-9a-f]" * 32 + ".*"))
+    return sorted((within or folder()).glob("lt-" + "[0-9a-f]" * 32 + ".*"))
 
 
 def fetch(
-    key: Iterable[str], suffix: str, build: Callable[[Path], None], *, counted: bool = True
-) -> Path:
-    """The cached file for `key`, made by `build(path)` if it is missing or damaged."""
-    name = "lt-" + hashlib.sha256("\0".join(key).encode()).hexdigest()[:32] + suffix
+    key: Iterable[str],
+    suffix: str,
+    build: Callable[[Path], None],
+    load: Callable[[Path], T],
+    *,
+    counted: bool = True,
+) -> T:
+    """Loads the cached file for `key`, made by `build(path)` if it is missing or damaged."""
+    name = "lt-" + hashlib.sha256("\0".join(key).encode(errors="replace")).hexdigest()[:32] + suffix
     path = _trusted(folder()) / name
-    hit = _is_intact(path)
-    if not hit:
-        with tempfile.TemporaryDirectory(prefix="lazytensor-") as scratch:
-            built = Path(scratch) / name
-            build(built)
-            binary = built.read_bytes()
-        try:
-            _publish(path, binary)
-        except OSError as error:
-            path = _stand_in(path.parent, error.strerror or "it cannot be written") / name
-            _publish(path, binary)
+    cached = _read_intact(path)
+    binary = cached or _built(build, name)
     if counted:
-        counts["disk_hits" if hit else "compiles"] += 1
-    return path
+        counts["disk_hits" if cached else "compiles"] += 1
+    try:
+        if not cached:
+            _publish(path, binary)
+        return load(path)
+    except OSError as error:  # the folder is read-only, full, or mounted `noexec`
+        path = _stand_in(path.parent, error.strerror or "code cannot be loaded from it") / name
+        _publish(path, binary)
+        return load(path)
 
 
-def _checksum_path(path: Path) -> Path:
-    return path.with_suffix(".sha256")
+def _built(build: Callable[[Path], None], name: str) -> bytes:
+    with tempfile.TemporaryDirectory(prefix="lazytensor-") as scratch:
+        build(Path(scratch, name))
+        return Path(scratch, name).read_bytes()
 
 
-def _is_intact(path: Path) -> bool:
+def _checksum(path: Path, binary: bytes) -> tuple[Path, bytes]:
+    """It covers the name, so that no entry can pass for another."""
+    return path.with_suffix(".sha256"), hashlib.sha256(path.name.encode() + binary).digest()
+
+
+def _read_intact(path: Path) -> bytes | None:
     # Loading a truncated library would kill the process.
     try:
-        return hashlib.sha256(path.read_bytes()).digest() == _checksum_path(path).read_bytes()
+        if not _is_private(path.stat()):
+            return None
+        binary = path.read_bytes()
+        place, checksum = _checksum(path, binary)
+        if place.read_bytes() != checksum:
+            return None
     except OSError:
-        return False
+        return None
+    with contextlib.suppress(OSError):
+        for file in path, place:
+            os.utime(file)
+    return binary
 
 
 def _publish(path: Path, binary: bytes) -> None:
-    for target, data in (path, binary), (_checksum_path(path), hashlib.sha256(binary).digest()):
+    _make_room(path.parent, len(binary))
+    for target, data in (path, binary), _checksum(path, binary):
         handle, partial = tempfile.mkstemp(prefix=path.name, dir=path.parent)
         try:
             with open(handle, "wb") as file:
@@ -73,16 +109,50 @@ def _publish(path: Path, binary: bytes) -> None:
             Path(partial).unlink(missing_ok=True)
 
 
+def _make_room(within: Path, nbytes: int) -> None:
+    """Removes what has gone unused for longest, and with it whatever a killed process left."""
+    most = limit()
+    if _room.get(within, -1) < nbytes:
+        # Other processes add files too, so the folder is measured after each small share.
+        _room[within] = most // 32 + nbytes
+        files = []
+        for file in entries(within):
+            with contextlib.suppress(OSError):
+                status = file.stat()
+                files.append((status.st_mtime_ns, status.st_size, file))
+        excess = sum(size for _, size, _ in files) + _room[within] - most
+        for _, size, file in sorted(files):
+            if excess <= 0:
+                break
+            with contextlib.suppress(OSError):
+                file.unlink()
+            excess -= size
+    _room[within] -= nbytes
+
+
+def _is_private(status: os.stat_result) -> bool:
+    return not hasattr(os, "getuid") or (
+        status.st_uid == os.getuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+    )
+
+
+def _lets_anyone_rename(parent: Path) -> bool:
+    mode = parent.stat().st_mode
+    return os.name == "posix" and bool(mode & stat.S_IWOTH) and not mode & stat.S_ISVTX
+
+
 def _trusted(chosen: Path) -> Path:
     """`chosen` if only its user can put code there, else a private stand-in."""
     try:
         chosen.mkdir(mode=0o700, parents=True, exist_ok=True)
-        status = chosen.stat()
+        real = chosen.resolve()
+        if not _is_private(real.stat()):
+            return _stand_in(chosen, "other users can write to it")
+        if any(map(_lets_anyone_rename, real.parents)):
+            return _stand_in(chosen, "other users can replace it")
     except OSError as error:
         return _stand_in(chosen, error.strerror or "it cannot be created")
-    if hasattr(os, "getuid") and (status.st_uid != os.getuid() or status.st_mode & 0o022):
-        return _stand_in(chosen, "other users can write to it")
-    return chosen
+    return real
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """Finds the host's C or C++ compiler, and turns source into a loaded, cached library."""
 
+import _ctypes
 import ctypes
 import functools
 import importlib.util
@@ -8,6 +9,7 @@ import platform
 import shlex
 import shutil
 import subprocess
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,6 +51,8 @@ class Compiler:
         *,
         counted: bool = True,
     ) -> ctypes.CDLL:
+        """A program is `counted`; the runtime's own libraries are not, and stay loaded."""
+
         def build(library: Path) -> None:
             unit = library.with_name("unit.c" if self.language == "c" else "unit.cc")
             unit.write_text(source, encoding="utf-8")
@@ -68,7 +72,17 @@ class Compiler:
                 )
 
         key = source, self.identity, *flags, *gcc_flags, processor()
-        return ctypes.CDLL(str(cache.fetch(key, ".so", build, counted=counted)))
+        return cache.fetch(
+            key, ".so", build, lambda path: _open(path, not counted), counted=counted
+        )
+
+
+def _open(path: Path, stays: bool) -> ctypes.CDLL:
+    """Unless it `stays`, the library is unmapped with its last reference, as ctypes' are not."""
+    library = ctypes.CDLL(str(path))
+    if not stays and (close := getattr(_ctypes, "dlclose", None)):
+        weakref.finalize(library, close, library._handle).atexit = False
+    return library
 
 
 def find_compiler(language: Language = "c") -> Compiler:

@@ -7,9 +7,8 @@ recurses along a graph, and every order comes from traversal, never from address
 from __future__ import annotations
 
 import contextlib
-import functools
 import math
-import threading
+import operator
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
@@ -18,6 +17,7 @@ from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
+from codegen import threads
 from codegen.graph.origin import Origin, user_line
 
 Shape = tuple[int, ...]
@@ -62,11 +62,15 @@ class Node:
         with _interning:
             node = _interned.get(key)
             if node is None:
-                node = _interned[key] = super().__new__(cls)
+                node = super().__new__(cls)
                 node.op, node.inputs, node.attrs, node.types = key
                 node.bodies = [attr for attr in attrs if isinstance(attr, Graph)]
                 node.origin = _inherited_origin.get() or user_line()
+                _interned[key] = node
         return node
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.getitem, (_Table((self,)), 0)
 
     @property
     def type(self) -> Type:
@@ -99,7 +103,7 @@ class Node:
 
 
 _interned: weakref.WeakValueDictionary[Any, Node] = weakref.WeakValueDictionary()
-_interning = threading.RLock()
+_interning = threads.Lock()
 _inherited_origin: ContextVar[Origin | None] = ContextVar("origin", default=None)
 
 
@@ -120,10 +124,13 @@ class Graph:
         """Inlines the function."""
         return rewrite(self.outputs, known=dict(zip(self.params, arguments, strict=True)))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _graph_of, (_Table((*self.params, *self.outputs)), len(self.params))
+
     def nodes(self) -> list[Node]:
         return list(self._order)
 
-    @functools.cached_property
+    @threads.lazy
     def _order(self) -> list[Node]:
         return toposort(self.outputs)
 
@@ -131,10 +138,33 @@ class Graph:
         """Also in its bodies."""
         return not self._ops.isdisjoint(ops)
 
-    @functools.cached_property
+    @threads.lazy
     def _ops(self) -> set[str]:
         inner = (body._ops for node in self._order for body in node.bodies)
         return {node.op for node in self._order}.union(*inner)
+
+
+class _Table(NamedTuple):
+    """Pickles as a flat list of nodes, however deep they are, and unpickles as `roots`."""
+
+    roots: tuple[Node, ...]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        rank = {node: k for k, node in enumerate(toposort(self.roots))}
+        rows = [(x.op, [rank[y] for y in x.inputs], x.attrs, x.types, x.origin) for x in rank]
+        return _from_rows, (rows, [rank[root] for root in self.roots])
+
+
+def _from_rows(rows: Sequence[Any], roots: Sequence[int]) -> tuple[Node, ...]:
+    nodes: list[Node] = []
+    for op, inputs, attrs, types, origin in rows:
+        with inheriting(origin):
+            nodes.append(Node(op, [nodes[k] for k in inputs], attrs, types))
+    return tuple(nodes[k] for k in roots)
+
+
+def _graph_of(nodes: tuple[Node, ...], params: int) -> Graph:
+    return Graph(nodes[:params], nodes[params:])
 
 
 class HasInputs(Protocol):

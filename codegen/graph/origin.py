@@ -27,10 +27,15 @@ class Origin(NamedTuple):
 
     @property
     def short(self) -> str:
-        return f"{os.path.basename(self.file)}:{self.line}"
+        return _printable(f"{os.path.basename(self.file)}:{self.line}")
 
     def __str__(self) -> str:
-        return f"  {self.short}    {linecache.getline(self.file, self.line).strip()}".rstrip()
+        code = _printable(linecache.getline(self.file, self.line).strip())
+        return f"  {self.short}    {code}".rstrip()
+
+
+def _printable(text: str) -> str:
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -7,13 +7,13 @@ so both sides of a choice may be computed, and no expression needs to know under
 from __future__ import annotations
 
 import itertools
-import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from codegen import threads
 from codegen.graph.elementwise import ELEMENTWISE
 from codegen.graph.node import BOOL, INDEX, DType, toposort
 from codegen.schedule import index as ix
@@ -56,11 +56,12 @@ class Expr:
         with _interning:
             expr = _interned.get(key)
             if expr is None:
-                expr = _interned[key] = super().__new__(cls)
+                expr = super().__new__(cls)
                 expr.op, expr.dtype, expr.operands, expr.payload, expr.index = key
                 expr.inputs = expr.operands + variables(index)
                 expr.axes = frozenset().union(*(x.axes for x in inputs), *map(Index.axes, index))
                 expr.axes -= {ix.ENTRY} if op == "segment" else set()
+                _interned[key] = expr
         return expr
 
     @property
@@ -83,7 +84,7 @@ class Segment(NamedTuple):
 
 
 _interned: weakref.WeakValueDictionary[Any, Expr] = weakref.WeakValueDictionary()
-_interning = threading.RLock()
+_interning = threads.Lock()
 
 
 def constant(value: Any, dtype: DType) -> Expr:

@@ -6,12 +6,12 @@ so step sizes and stopping tests need no kernel, and all members take the same b
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, NamedTuple, TypeGuard
 
+from codegen import threads
 from codegen.graph.node import Shape
 from codegen.graph.origin import Origin
 from codegen.graph.primitives import Failure, Gemm
@@ -47,17 +47,17 @@ class Sweep:
     def values(self) -> list[Expr]:
         return [write.value for write in self.writes]
 
-    @functools.cached_property
+    @threads.lazy
     def loads(self) -> list[Expr]:
         positions = (x for write in self.writes for x in ex.variables(write.index))
         return ex.loads([*self.values, *positions])
 
-    @functools.cached_property
+    @threads.lazy
     def width(self) -> int:
         """The bytes of its widest element in memory."""
         return max(x.dtype.itemsize for x in (*self.values, *(x for x in self.loads if x.axes)))
 
-    @functools.cached_property
+    @threads.lazy
     def work(self) -> float:
         """Roughly the 64-byte vector instructions that it takes."""
         per_element = ex.cost(self.values) + len(self.writes)
@@ -78,7 +78,7 @@ class Sweep:
 class Product(Sweep):
     """Sums A[0, 1] * B[1, 2] over axis 1, or A[0, 1] * B[0, 2] over axis 0, and no more."""
 
-    @functools.cached_property
+    @threads.lazy
     def work(self) -> float:
         return math.prod(self.box) * self.width / 64
 
@@ -99,7 +99,7 @@ class Ordered(Sweep):
     def values(self) -> list[Expr]:
         return [self.writes[0].value, self.inside, *self.positions]
 
-    @functools.cached_property
+    @threads.lazy
     def work(self) -> float:
         return math.prod(self.box) * (ex.cost(self.values) / 2 + 2)
 
@@ -182,7 +182,7 @@ class Members(Kernel):
     def rows(self) -> int:
         return self.workers
 
-    @functools.cached_property
+    @threads.lazy
     def work(self) -> float:
         """For one iteration of each member."""
         own = (x.work + 16 if isinstance(x, Kernel) else 0.25 for x in walk(self.statements))
@@ -320,7 +320,7 @@ class Memory:
     fresh: tuple[Buffer, ...]  # have an array each, as they may end up holding a result
     rotation: Mapping[Buffer, frozenset[Buffer]]  # for a swapped slot, all that share its memory
 
-    @functools.cached_property
+    @threads.lazy
     def _overlaps(self) -> dict[Buffer, set[Buffer]]:
         found = {slot: {slot} for slot in self.offsets}
         unfinished: list[Buffer] = []
@@ -346,11 +346,11 @@ class Program:
     team: int
     prefix: str = ""  # of its names, if it is printed inside another
 
-    @functools.cached_property
+    @threads.lazy
     def slots(self) -> list[Buffer]:
         return [*self.arguments, *self.memory.fresh, *self.memory.offsets]
 
-    @functools.cached_property
+    @threads.lazy
     def passes(self) -> dict[Kernel | Call, str]:
         """Every pass over arrays, with its name."""
         found = (each for each in walk(self.body) if isinstance(each, Kernel | Call))
@@ -361,7 +361,7 @@ class Program:
         calls = (each.what for each in self.passes if isinstance(each, Call))
         return [what for what in calls if isinstance(what, Gemm)]
 
-    @functools.cached_property
+    @threads.lazy
     def failures(self) -> list[Failure]:
         return failures_in(self.body)
 

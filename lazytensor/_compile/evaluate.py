@@ -1,12 +1,12 @@
 """Computes tensors that were built outside any trace."""
 
-import threading
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from codegen import threads
 from codegen.backends import registry
 from codegen.graph import primitives as prim
 from codegen.graph.node import Node, rewrite, toposort
@@ -20,7 +20,7 @@ from lazytensor._language.tensor import Tensor
 MAX_PROGRAMS = 32  # each may hold an arena
 
 _programs: dict[Any, Traced] = {}
-_lock = threading.Lock()
+_lock = threads.Lock()
 
 
 def _sources(nodes: Sequence[Node]) -> list[Any]:

@@ -1,12 +1,12 @@
 """`lt.function`: compiles a graph of placeholders and shared values, as Theano does."""
 
 import contextlib
-import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from codegen import threads
 from codegen.backends import registry
 from codegen.graph import primitives as prim
 from codegen.graph.node import Node, Type, rewrite
@@ -42,9 +42,12 @@ class Function:
             raise ValueError("A shared value is updated twice.")
         self._backend = backend
         # Without it, two calls could both start from the same state.
-        self._lock = threading.Lock() if pairs else contextlib.nullcontext()
+        self._lock = threads.Lock() if pairs else contextlib.nullcontext()
         self._by_layout: dict[tuple[object, ...], Traced] = {}
         self._traced((False,) * len(self._inputs))  # finds unbound placeholders now
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_by_layout": {}}
 
     def _traced(
         self, transposed: tuple[bool, ...], distributions: tuple[Distribution | None, ...] = ()

@@ -27,7 +27,7 @@ class Guard:
     """
 
     def __init__(self, roots: Iterable[Any]) -> None:
-        self._bindings: list[tuple[Callable[[], Any], Any]] = []
+        self._bindings: list[tuple[Callable[[], Any], Any, str]] = []  # reader, value, name
         self._contents: list[tuple[Any, Any]] = []
         self._names: set[str] = {"__call__"}
         self._members: list[tuple[type, str]] = []  # that no function has named so far
@@ -46,7 +46,7 @@ class Guard:
         for owner, name in members:
             if name in self._names:
                 read = functools.partial(vars(owner).get, name, _UNBOUND)
-                self._bindings.append((read, read()))
+                self._bindings.append((read, read(), f"{owner.__name__}.{name}"))
                 yield read()
             else:
                 self._members.append((owner, name))
@@ -58,21 +58,22 @@ class Guard:
         elif isinstance(value, types.FunctionType):
             file = value.__code__.co_filename
             is_users = is_root or not (file.startswith(_INSTALLED) or is_library(file))
-            readers = [functools.partial(_read_cell, cell) for cell in value.__closure__ or ()]
+            cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
+            readers = [(name, functools.partial(_read_cell, cell)) for name, cell in cells]
             if is_users:
                 names = dict.fromkeys(_names(value.__code__))
                 self._names.update(names)
                 spaces = [value.__globals__]
                 spaces += [vars(m) for m in map(spaces[0].get, names) if _is_users_module(m)]
                 readers += [
-                    functools.partial(space.get, name, _UNBOUND)
+                    (name, functools.partial(space.get, name, _UNBOUND))
                     for space in spaces
                     for name in names
                     if name in space
                 ]
                 yield from value.__defaults__ or ()
-            for read in readers:
-                self._bindings.append((read, read()))
+            for name, read in readers:
+                self._bindings.append((read, read(), name))
                 yield read()
         elif isinstance(value, functools.partial):
             yield from (value.func, *value.args, *value.keywords.values())
@@ -93,10 +94,18 @@ class Guard:
             yield type(value)
 
     def holds(self) -> bool:
-        for read, value in self._bindings:
+        for read, value, _ in self._bindings:
             if (now := read()) is not value and not _same_number(now, value):
                 return False
         return not self._contents or all(_contents(x) == before for x, before in self._contents)
+
+    def changed_name(self) -> str:
+        """Of what has been rebound or written to, once the guard no longer holds."""
+        written = {id(x) for x, before in self._contents if _contents(x) != before}
+        for read, value, name in self._bindings:
+            if id(value) in written or not (read() is value or _same_number(read(), value)):
+                return name
+        return "a default argument"
 
 
 def _is_small_array(value: Any) -> bool:

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import functools
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, overload
 
 import numpy as np
 
+from codegen import threads
 from codegen.backends import registry
-from lazytensor._compile import statistics
+from lazytensor._compile import advice, pickling, statistics
 from lazytensor._compile.explain import Explanation, Profile
 from lazytensor._compile.guard import Guard
 from lazytensor._compile.signature import (
@@ -54,8 +54,10 @@ class Jitted:
         functools.update_wrapper(self, fn, updated=())
         self._signature = Signature(fn, static, donate)
         self._backend, self._fastmath = backend, fastmath
+        self._definition = fn, backend, static, donate, fastmath
+        self._retraces = advice.Retraces(self._signature)
         self._specialisations: dict[Key, _Specialisation] = {}
-        self._tracing = threading.RLock()
+        self._tracing = threads.Lock()
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else _Bound(self, instance)
@@ -120,6 +122,7 @@ class Jitted:
             with self._tracing:
                 entry = self._specialisations.get(key)
                 if entry is None or not entry.guard.holds():
+                    self._retraces.note(key, entry.guard if entry else None)
                     entry = self._trace(key)
         place = None if on_host and not entry.traced.sources else entry.traced.place(values)
         return entry, values, place
@@ -175,8 +178,21 @@ class Jitted:
                 f"have no effect.\n{cure}"
             )
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restored, (self._named, *self._definition[1:])
+
+    @threads.lazy
+    def _named(self) -> Callable[..., Any]:
+        return pickling.named_through(self, "_named", self._definition[0])
+
     def __repr__(self) -> str:
         return f"<lazytensor.jit of {self._signature.name}>"
+
+
+def _restored(fn: Callable[..., Any], *options: Any) -> Jitted:
+    """The decorated function itself if it could be imported, since it keeps its programs."""
+    owner = pickling.owner_of(fn, "_named")
+    return owner if isinstance(owner, Jitted) else Jitted(fn, *options)
 
 
 class _Bound:

@@ -16,8 +16,7 @@ from lazytensor._language.tensor import Tensor
 
 Selection = int | str | Sequence[int | str]
 # A leaf's part of a key: (shape, dtype, transposed) for an array, with its distribution if it has
-# one; a dtype for one of NumPy's
-# scalars, and the type of a Python number.
+# one; a dtype for one of NumPy's scalars, and the type of a Python number.
 Kind = Any
 Key = tuple[Any, ...]  # the structure of (args, kwargs), then each leaf's kind
 
@@ -102,14 +101,22 @@ class Signature:
         owners = (owner for owner, _ in self._leaves(structure))
         return frozenset(k for k, owner in enumerate(owners) if owner in self._donate)
 
+    def describe(self, key: Key) -> dict[str, Kind | nests.Static]:
+        """What selects the program, by the path of each leaf and static value."""
+        kinds = iter(key[1:])
+        return {path: static or next(kinds) for _, path, static in self._walk(key[0])}
+
     def _leaves(self, structure: Any) -> Iterator[tuple[int | str, str]]:
         """For each leaf: its argument's position or keyword, and its path."""
+        return ((owner, path) for owner, path, static in self._walk(structure) if not static)
+
+    def _walk(self, structure: Any) -> Iterator[tuple[int | str, str, nests.Static | None]]:
         (_, _, positional), (_, keywords, named) = structure[2]
         names = dict(enumerate(self._positional)) | {-1: "self"}
         for k, part in enumerate(positional, -bool(self._owner)):
-            yield from ((k, path) for path in nests.leaf_paths(part, names.get(k, f"args[{k}]")))
+            yield from ((k, *each) for each in nests.walk(part, names.get(k, f"args[{k}]")))
         for name, part in zip(keywords, named, strict=True):
-            yield from ((name, path) for path in nests.leaf_paths(part, name))
+            yield from ((name, *each) for each in nests.walk(part, name))
 
 
 def stand_in(trace: Scope, kind: Kind) -> tuple[Node, Tensor]:

@@ -12,10 +12,11 @@ from typing import Any
 
 from codegen.backends import registry
 from codegen.backends.executable import Executable, Plan
-from codegen.graph.node import Graph, Node, toposort
+from codegen.graph.node import Graph, Node, nested_nodes, toposort
 from codegen.graph.sharding.listing import explicit_messages
 from codegen.options import Options
-from lazytensor._language import arrays
+from lazytensor._compile import advice
+from lazytensor._language import arrays, limits
 from lazytensor._language.arrays import Place
 from lazytensor._language.sources import Data, Named
 from lazytensor._language.split import Distribution, distribution_of
@@ -44,6 +45,10 @@ class Traced:
         donated: frozenset[int] = frozenset(),
         distributions: Sequence[Distribution | None] = (),
     ) -> None:
+        nodes = list(nested_nodes(outputs))
+        limits.check_operations(len(nodes))
+        limits.check_loops(outputs)
+        advice.note_unrolling(nodes)
         bound = set(arguments)
         leaves = [n for n in toposort(outputs) if n.op == "input" and n not in bound]
         self.graph = Graph.closing([*arguments, *leaves], outputs)

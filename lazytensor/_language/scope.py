@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -10,8 +11,8 @@ from dataclasses import dataclass, field
 from codegen.graph import primitives as prim
 from codegen.graph.node import BOOL, Graph, Node, Type, toposort
 from codegen.graph.origin import user_line
+from lazytensor._language import limits
 
-MAX_DEPTH = 64  # the compiler recurses into bodies, and must stay within Python's stack
 _NO_EFFECT = prim.constant(True, BOOL)
 
 
@@ -24,6 +25,8 @@ class Scope:
     # The token of the last effect in this trace, if it has had any.
     effects: list[Node] = field(default_factory=list)
     first_token: Node | None = None  # by default, the last one from outside
+    # Numbers the tensors of the outermost trace, so that an endless Python loop is refused.
+    tensors: Iterator[int] = field(default_factory=itertools.count)
 
     def begin_effects(self, token: Node | None) -> None:
         self.first_token = token or _NO_EFFECT
@@ -56,14 +59,16 @@ _current: ContextVar[Scope | None] = ContextVar("scope", default=None)
 current = _current.get
 
 
+def home_of_new_tensor() -> Scope | None:
+    if scope := current():
+        limits.check_operations(next(scope.tensors))
+    return scope
+
+
 @contextlib.contextmanager
 def tracing() -> Iterator[Scope]:
-    scope = Scope(current())
-    if scope.depth > MAX_DEPTH:
-        raise RecursionError(
-            f"Loops and branches are nested more than {MAX_DEPTH} deep.\n"
-            "For a long chain of cases, use lt.where or a balanced tree of lt.cond."
-        )
+    scope = Scope(parent, tensors=parent.tensors) if (parent := current()) else Scope(None)
+    limits.check_nesting(scope.depth)
     token = _current.set(scope)
     try:
         yield scope

@@ -35,6 +35,9 @@ class Data:
             self.copies[place] = arrays.moved(self.array, place)
         return self.copies[place]
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"copies": {}}
+
     @property
     def node(self) -> Node:
         return prim.placeholder(Type(self.array.shape, self.array.dtype), self)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 import lazytensor as lt  # operations are looked up on use, as they need this class
 from codegen.graph.node import DType, Node, Shape
 from codegen.graph.origin import user_line, with_origin
-from lazytensor._language import scope, views
+from lazytensor._language import limits, scope, views
 from lazytensor._language.errors import public
 
 _BRANCH = "Use lt.cond or lt.where to branch, or lt.while_loop to stop a loop."
@@ -77,10 +77,11 @@ class Tensor:
     def __init__(self, node: Node, *, weak: bool = False, is_array: bool = False) -> None:
         if not isinstance(node, Node):
             raise TypeError("Make a tensor with lt.asarray(data) or lt.tensor(name, shape).")
+        limits.check_rank(node.shape)
         self._value = node
         self._weak = weak  # a Python number, which adapts to the dtype of what it meets
         self._scalar = not node.shape and not is_array  # immutable, like NumPy's scalars
-        self._home = scope.current()
+        self._home = scope.home_of_new_tensor()
         self._first: Node | None = node  # NumPy would lay it out like this value; None is row-major
         self._root: Tensor | None = None  # for a view: what it shows, and how
         self._chain: views.Chain | None = None

@@ -39,14 +39,14 @@ def layers(x, weights):
 
 @pytest.mark.parametrize("target", ["cpu", "cuda-sim"])
 def test_kernels_library_calls_and_arrays_are_told_apart(target):
-    drawing = lt.jit(layers, backend=target).explain(np.ones((300, 200)), np.eye(200)).draw()
+    drawing = lt.jit(layers, backend=target).explain(np.ones((900, 800)), np.eye(800)).draw()
     found = boxes(drawing)
     (product,) = [box for box in found if box[0] == "library call"]
     (kernel,) = [box for box in found if box[0] == "kernel" and ": tanh" in box[1]]
     assert "return lt.tanh(x @ weights)" in kernel[1] and "in the loop" in kernel[1]
     assert product[2][1] < kernel[2][1]
     arguments = [text for kind, text, _ in found if kind == "argument"]
-    assert arguments == ["a0 float64[300, 200]", "a1 float64[200, 200]"]
+    assert arguments == ["a0 float64[900, 800]", "a1 float64[800, 800]"]
     assert [kind for kind, *_ in found].count("result") == 1
     assert_apart(drawing)
 

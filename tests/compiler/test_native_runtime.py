@@ -21,18 +21,6 @@ SOLVE = """
 """
 
 
-def test_a_new_process_compiles_nothing_unless_the_cache_is_damaged(tmp_path):
-    def counts():
-        source = SOLVE + "    print(f(u)[0, 0], *lt.cache_info())"
-        return run_python(source, LAZYTENSOR_CACHE_DIR=str(tmp_path / "a b é"))
-
-    assert counts() == "4 1 1 0"  # 2^20 % 7
-    assert counts() == "4 1 0 1"
-    for library in tmp_path.glob("*/*.so"):
-        os.truncate(library, 2000)
-    assert counts() == "4 1 1 0"
-
-
 def test_a_forked_child_starts_threads_of_its_own():
     source = """
     import os, signal

@@ -140,7 +140,7 @@ def test_integers_and_booleans_have_their_frequencies():
 
 
 def test_every_order_is_as_likely():
-    orders = drawn(lambda key: [random.permutation(k, 3) for k in random.split(key, 120)])
+    orders = drawn(lambda key: lt.vmap(lambda k: random.permutation(k, 3))(random.split(key, 120)))
     counts = Counter(map(tuple, orders))
     assert set(counts) == set(itertools.permutations(range(3)))
     assert stats.chisquare(list(counts.values())).pvalue > UNLIKELY

@@ -75,7 +75,11 @@ def _block(size: int) -> NDArray[np.uint8]:
             if block.size == size:
                 return block
             _unused.append(block)
-    return np.empty(size, np.uint8)
+    try:
+        return np.empty(size, np.uint8)
+    except MemoryError:
+        _unused.clear()
+        return np.empty(size, np.uint8)
 
 
 def allocator(type: Type, offset: int) -> Callable[[], NDArray[Any]]:

@@ -1,13 +1,15 @@
-"""What this host offers: cores, caches and vector registers."""
+"""What this host offers: cores, caches, vector registers and memory."""
 
 import functools
 import math
 import os
+import re
 from pathlib import Path
 from typing import NamedTuple
 
 from codegen.backends.launcher import local_ranks
 from codegen.backends.toolchain import processor
+from codegen.errors import out_of_memory
 
 MAX_THREADS = 256
 VECTOR_BYTES = LINE_BYTES = 64
@@ -82,3 +84,19 @@ class Registers(NamedTuple):
 def registers() -> Registers:
     """Those for vectors. Arm's 32 of 16 bytes count as 16 pairs."""
     return Registers(32, 64) if "avx512f" in processor() else Registers(16, 32)
+
+
+def memory_bytes() -> float:
+    """Memory and swap space, within the cgroup's limit."""
+    sizes = dict(re.findall(r"(\w+):\s+(\d+) kB", _read("/proc/meminfo")))
+    if "MemTotal" not in sizes:
+        return math.inf
+    caps = map(_read, ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"))
+    memory = min([1024 * int(sizes["MemTotal"]), *(int(cap) for cap in caps if cap.isdigit())])
+    return memory + 1024 * int(sizes.get("SwapTotal", 0))
+
+
+def check_memory(nbytes: int) -> None:
+    """Linux grants more memory than it has, and kills the process that then uses it."""
+    if nbytes > (available := memory_bytes()):
+        raise out_of_memory(nbytes, f"the machine has {available / 1e9:,.2f} GB")

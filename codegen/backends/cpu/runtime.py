@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from codegen import threads
 from codegen.backends import planning
 from codegen.backends.cpu import machine, native
 from codegen.backends.cpu.blocks import address, allocator, view
@@ -22,6 +23,7 @@ from codegen.backends.executable import Plan
 from codegen.backends.toolchain import Compiler, find_compiler
 from codegen.emit import control
 from codegen.emit.control import FUEL, HEADER, RESUME, STATUS
+from codegen.errors import out_of_memory
 from codegen.graph.node import Graph, Type
 from codegen.graph.routine import Invocation
 from codegen.options import Options
@@ -44,7 +46,7 @@ class CpuExecutable:
     def _build(self, unit: Unit) -> _Binary:
         return _Binary(self.program, unit, self._types, self._compiler, self._options)
 
-    @functools.cached_property
+    @threads.lazy
     def _binary(self) -> _Binary:
         return self._build(self._unit)
 
@@ -92,10 +94,12 @@ class _Binary:
         compiler: Compiler,
         options: Options,
     ) -> None:
-        library = compiler.load(
+        self._nbytes = program.memory.arena_bytes + sum(b.nbytes for b in program.memory.fresh)
+        machine.check_memory(self._nbytes)
+        self._library = library = compiler.load(
             unit.source, native.flags(options.fastmath), native.gcc_flags(unit.source)
         )
-        entry = ctypes.cast(library.lt_run, ctypes.c_void_p).value or 0
+        entry = ctypes.addressof(ctypes.c_char.in_dll(library, "lt_run"))
         job = [entry, program.team, machine.usable_cores(), not options.stress]
         self._launch = functools.partial(native.launcher(compiler), (ctypes.c_ssize_t * 4)(*job))
         self._pace = planning.Pace(0 if options.stress else FIRST_FUEL)
@@ -119,12 +123,15 @@ class _Binary:
 
     def run(self, arguments: Sequence[Any], state: Any = None, times: Any = None) -> list[Any]:
         """Each call has its own state and memory, so any number may be in progress."""
-        arrays = [*arguments, *map(operator.call, self._fresh)]
+        try:
+            arrays = [*arguments, *map(operator.call, self._fresh)]
+            arena = self._arena() if self._arena else None
+        except MemoryError:
+            raise out_of_memory(self._nbytes, "that much is not free") from None
         if self._movable:
             self._move_badly_placed(arrays)
         pointers, pooled, pace = [*map(address, arrays)], self._offsets, self._pace
-        if self._arena:
-            arena = self._arena()
+        if arena is not None:
             pooled = [*map(address(arena).__add__, pooled)]
         state = self._state() if state is None else state
         self._fill(state, 0, 0, 0, pace.fuel, *pointers, *pooled, *self._blas)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -10,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from codegen import threads
 from codegen.backends import planning
 from codegen.backends.cuda import launches, steps
 from codegen.backends.cuda.device import Device, DeviceArray, Gemm
@@ -58,7 +58,7 @@ class Launches(Form):
         calls = (self.needs_state(step) for step in body if isinstance(step, Call))
         return sum(calls) + sum(isinstance(step, HostLoop | HostIf) for step in body)
 
-    @functools.cached_property
+    @threads.lazy
     def grid_limits(self) -> dict[str, int]:
         resident = self.device.resident_blocks
         return {name: WAVES * resident(kernel, THREADS) for name, kernel in self.kernels.items()}

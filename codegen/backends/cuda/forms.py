@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import abc
-import functools
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from codegen import threads
 from codegen.backends import planning
 from codegen.backends.cuda import persistent
 from codegen.backends.cuda.device import Device, DeviceArray, Properties
@@ -77,7 +77,7 @@ class Form(abc.ABC):
     def __init__(self, program: Program, options: Options, device: Device, counted: bool) -> None:
         self.program, self.options, self.device, self._counted = program, options, device, counted
 
-    @functools.cached_property
+    @threads.lazy
     def kernels(self) -> dict[str, Any]:
         fastmath = self.options.fastmath
         loaded = self.device.load(self.source, self.names, fastmath=fastmath, counted=self._counted)

@@ -33,7 +33,8 @@ def compile_cubin(source: str, architecture: int, *, fastmath: bool, counted: bo
     def build(cubin: Path) -> None:
         cubin.write_bytes(_compile(source, options))
 
-    return cache.fetch((source, f"nvrtc {version()}", *options), ".cubin", build, counted=counted)
+    key = source, f"nvrtc {version()}", *options
+    return cache.fetch(key, ".cubin", build, lambda path: path, counted=counted)
 
 
 def version() -> tuple[int, int]:

@@ -1,6 +1,5 @@
 """Runs the NumPy source of a Graph."""
 
-import functools
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -9,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from codegen import threads
 from codegen.backends.executable import Pass, Plan
 from codegen.backends.numpy.emit import HEADER, emit
 from codegen.graph.node import Graph, Node
@@ -21,7 +21,7 @@ class NumpyExecutable:
     def __init__(self, graph: Graph) -> None:
         self._printed = emit(as_array_code(graph))
 
-    @functools.cached_property
+    @threads.lazy
     def _program(self) -> Callable[..., list[Any]]:
         namespace: dict[str, Any] = {}
         exec(compile(self._printed.source, _FILE, "exec"), namespace)

@@ -17,6 +17,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
+from codegen import threads
 from codegen.backends.cuda.device import DeviceArray, Gemm, Invocation, Properties
 from codegen.backends.cuda.sim.kernel import Kernel, KernelFault, load
 from codegen.backends.cuda.sim.link import SimLink
@@ -87,8 +88,18 @@ class SimArray:
     def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
         raise TypeError("Implicit conversion to a NumPy array is not allowed. Use `.get()`.")
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _uploaded, (self.get(),)
+
     def __repr__(self) -> str:
         return f"SimArray(shape={self.shape}, dtype={self.dtype})"
+
+
+def _uploaded(values: NDArray[Any]) -> SimArray:
+    device = open_device()
+    array = device.empty(values.shape, values.dtype)
+    device.upload(array, values)
+    return array
 
 
 @dataclass(frozen=True)
@@ -109,7 +120,7 @@ class _Capture(threading.local):
 
 
 # The scheduler's state and the signal handlers belong to the process, not to one device.
-_lock = threading.RLock()
+_lock = threads.Lock()
 
 
 class SimDevice:
