@@ -23,7 +23,8 @@ TITLE = "Many processes"
 ABOUT = (
     "Time per iteration on two MPI ranks of one thread each, on one host. A speed-up of 0.8 over "
     "one process with two threads means 1.25 times its time. The least-squares problems are dense, "
-    "in double precision and split by rows, and the solvers' set-up and monitoring are included."
+    "in double precision and split by rows, and the solvers' set-up and monitoring are included. "
+    "pylops-mpi always runs on the host."
 )
 THREADS, PEER = "one process, two threads", "pylops-mpi"
 # Rows, columns, iterations, and the least speed-up over the peer.
@@ -34,6 +35,8 @@ LOOPBACK = ["-launcher", "fork", "-hosts", "127.0.0.1", "-localhost", "127.0.0.1
 SHARED_MEMORY = {"UCX_TLS": "self,sm"} | dict.fromkeys(
     ["UCX_NET_DEVICES", "FI_TCP_IFACE", "FI_SOCKETS_IFACE"], "lo"
 )
+# Importing the peer fails where CuPy has no GPU.
+PEER_ON_HOST = dict.fromkeys(["CUPY_PYLOPS", "JAX_PYLOPS", "NCCL_PYLOPS_MPI"], "0")
 
 
 def comparisons(setting: Setting) -> Iterator[Comparison]:
@@ -54,14 +57,14 @@ def _job(mpiexec: str, setting: Setting, ranks: int) -> list[Comparison]:
     job = subprocess.run(
         [mpiexec, *LOOPBACK, "-n", str(ranks), *program],
         cwd=Path(__file__).parents[1],
-        env=os.environ | SHARED_MEMORY | dict.fromkeys(counts, str(2 // ranks)),
+        env=os.environ | SHARED_MEMORY | PEER_ON_HOST | dict.fromkeys(counts, str(2 // ranks)),
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
         timeout=600,
     )
     if job.returncode:
-        errors = [line for line in job.stderr.splitlines() if "Error" in line]
+        errors = [line for line in job.stderr.splitlines() if "Error: " in line]
         raise RuntimeError("\n".join([*errors[-1:], job.stderr]))
     return [Comparison(**each) for each in json.loads(job.stdout.splitlines()[-1])]
 

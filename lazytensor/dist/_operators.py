@@ -19,6 +19,7 @@ from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_tensor
 from lazytensor._language.split import Split
 from lazytensor._language.tensor import Tensor
+from lazytensor.dist import _job
 from lazytensor.dist._array import DistributedArray
 from lazytensor.dist._blockwise import Blockwise, row_each
 from lazytensor.dist._group import Group
@@ -189,10 +190,11 @@ class VStack(_Blocks):
         shapes = [each.input_shape for each in self._share(own, comm, joins_inputs=False)]
         for rank, shape in enumerate(shapes):
             if shape != shapes[0]:
-                raise ValueError(
+                message = (
                     f"The operator of rank {rank} takes the shape {shape}, but that of rank 0 "
                     f"takes {shapes[0]}.\nFor inputs of each rank's own, use lt.dist.BlockDiagonal."
                 )
+                raise _job.shared(ValueError(message))
 
     def _forward(self, x: Tensor) -> Tensor:
         return self._applied(x, None, self.layouts[0], adjoint=False)

@@ -13,6 +13,7 @@ from lazytensor._language.control import tensors_of
 from lazytensor._language.split import Split
 from lazytensor._language.tensor import Tensor
 from lazytensor._vectors import real_like
+from lazytensor.dist import _job
 from lazytensor.dist._group import Group
 from lazytensor.linop._base import STATIC
 from lazytensor.optim._fit import Epochs, Training
@@ -45,10 +46,11 @@ class SharedEpochs(Epochs):
         rows, counts, chosen = zip(*parts, strict=True)
         for rank, theirs in enumerate(chosen):
             if theirs != chosen[0]:
-                raise ValueError(
+                message = (
                     f"Rank {rank} trains with {theirs}, but rank 0 with {chosen[0]}.\n"
                     "These must be the same on all ranks."
                 )
+                raise _job.shared(ValueError(message))
         shared = own.rows / sum(rows), group, max(counts), period, average == "gradients"
         return cls(own.loss, own.data, own.optimizer, own.batch_size, *shared)
 

@@ -60,9 +60,13 @@ def test_compiled_operators_agree(compiling):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("ranks", [1, 3])
-def test_other_numbers_of_ranks_agree_too(ranks):
-    job(ranks, "numpy", SAMPLE + QUICK + THOROUGH)
+def test_one_rank_agrees_too():
+    job(1, "numpy", [*SAMPLE, solvers.solves_the_rest, solvers.stops_together])
+
+
+@pytest.mark.full
+def test_three_ranks_agree_although_one_has_nothing():
+    job(3, "numpy", SAMPLE + QUICK + THOROUGH)
 
 
 @pytest.mark.full

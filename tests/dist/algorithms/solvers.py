@@ -52,6 +52,15 @@ def by_columns(split):
     return lt.solvers.lsqr, split(MATRIX, 1), DATA
 
 
+def split_variables(split):
+    f, A = lt.loss.LeastSquares(None, split(IMAGE)), lt.linop.Gradient(IMAGE.shape)
+    return lt.solvers.admm, f, lt.prox.L1(0.3), A, split(IMAGE)
+
+
+def coordinates(split):
+    return lasso(split, lt.solvers.coordinate_descent)
+
+
 def matches(problem, iterations=6):
     options = {"max_iter": iterations, "tol": 0}
     (solver, *plain), (_, *split) = problem(lambda x, axis=0: x), problem(uneven)
@@ -96,13 +105,11 @@ def solves_in_one_program():
 
 
 def solves_rarer_ones():
-    for problem in weighted_box, logistic, by_columns:
+    for problem in weighted_box, logistic, by_columns, split_variables, coordinates:
         matches(problem, 4)
 
 
 def sends_the_fewest_messages():
-    if lt.dist.size() == 1:
-        return
     assert messages(stencil_cg) == {"allreduce": 2, "halo exchange": 1}
     assert messages(lasso) == {"allreduce": 1}
 
@@ -120,7 +127,7 @@ def splits_an_ensemble():
     assert solution.y_end.sizes == spans.sizes
     close(whole(solution.y_end)[:, 0], np.exp(-rates * ends), 1e-7)
     assert whole(solution.status == "success").tolist() == [True] * 5
-    assert "success" in repr(solution.status)
+    assert repr(solution.status).count("success") == len(spans.local)
 
 
 def refuses_on_every_rank():
