@@ -2,7 +2,10 @@
 
 import re
 
+import numpy as np
 import pytest
+from scipy.integrate import solve_ivp
+from scipy.optimize import brentq
 
 from tests.dist.algorithms import operators, solvers, training
 from tests.dist.launch import ROOT, on_ranks
@@ -76,15 +79,27 @@ def test_compiled_solvers_agree(ranks, compiling):
     job(ranks, compiling, driven if ranks == 2 else COMPILED)
 
 
-def example(name, *args, backend="numpy"):
+def example(name, *args):
     script = ROOT / "examples" / f"distributed_{name}.py"
-    return on_ranks(2, script, *args, env={"LAZYTENSOR_BACKEND": backend})
+    return on_ranks(2, script, *args, env={"LAZYTENSOR_BACKEND": "numpy"})
 
 
 @pytest.mark.full
 def test_the_examples_find_their_answers():
     assert "The peak is 0.0736" in example("poisson", "--side", 33)
     assert re.search(r"converged .* error of 0\.\d%", example("stack"))
+
+
+@pytest.mark.full
+def test_the_ensemble_example_finds_the_critical_damping():
+    def overshoot(damping):
+        def pendulum(t, y):
+            return y[1], -damping * y[1] - np.sin(y[0])
+
+        return solve_ivp(pendulum, (0, 20), [0, 3], rtol=1e-8).y[0, -1] - np.pi
+
+    share = (brentq(overshoot, 0.05, 1, xtol=1e-5) - 0.05) / 0.95
+    assert float(example("ensemble").split("%")[0]) == pytest.approx(100 * share, abs=0.1)
 
 
 @pytest.mark.full
