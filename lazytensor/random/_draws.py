@@ -1,10 +1,4 @@
-"""Random numbers as pure functions of a key, with the interface of `jax.random`.
-
-Element `i` of a draw is a hash of the key and `i`, made of integer operations. So it fuses with
-whatever reads it, and is the same on every back end and for any number of threads.
-
-A key is a uint32 array of shape (2,). Use each once: draw from it, split it, or fold into it.
-"""
+"""Keys, the Threefry hash that turns one into bits, and the distributions made of those."""
 
 import math
 import operator
@@ -18,20 +12,6 @@ from lazytensor._language import arrays, promotion
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_axis, as_operand, as_shape, as_tensor
 from lazytensor._language.tensor import Tensor
-
-__all__ = [
-    "bernoulli",
-    "bits",
-    "choice",
-    "exponential",
-    "fold_in",
-    "key",
-    "normal",
-    "permutation",
-    "randint",
-    "split",
-    "uniform",
-]
 
 _Words = tuple[Tensor, Tensor]  # the high and low halves of 64 bits
 

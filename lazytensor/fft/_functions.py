@@ -1,4 +1,4 @@
-"""Discrete Fourier transforms, under the names of `numpy.fft`. Single precision stays single."""
+"""The functions of `numpy.fft`: they pad or crop, and call the Fourier routine."""
 
 import operator
 from typing import Any
@@ -14,27 +14,6 @@ from lazytensor._ops.creation import arange
 from lazytensor._ops.elementwise import where
 from lazytensor._ops.joining import roll
 from lazytensor._ops.padding import pad
-
-__all__ = [
-    "fft",
-    "fft2",
-    "fftfreq",
-    "fftn",
-    "fftshift",
-    "hfft",
-    "ifft",
-    "ifft2",
-    "ifftn",
-    "ifftshift",
-    "ihfft",
-    "irfft",
-    "irfft2",
-    "irfftn",
-    "rfft",
-    "rfft2",
-    "rfftfreq",
-    "rfftn",
-]
 
 
 def _norm(norm: str | None) -> str:

@@ -1,8 +1,4 @@
-"""Smooth terms. Each has a value `f(x)` and a gradient `f.grad(x)`.
-
-A loss compares `A @ x` with data, and sums over it. `A` is an operator, a dense or sparse matrix,
-or None for the identity. Where `A` is orthogonal, all but the logistic loss have a prox as well.
-"""
+"""Each loss is a misfit to data, composed with an operator. `Smooth` is any other function."""
 
 import math
 from collections.abc import Callable
@@ -19,8 +15,6 @@ from lazytensor.prox._algebra import Composed
 from lazytensor.prox._parameters import fitted, non_negative, require_real, required, single
 from lazytensor.prox._shrinkage import clipped
 from lazytensor.prox._term import Term
-
-__all__ = ["Huber", "LeastSquares", "Logistic", "Poisson", "Smooth"]
 
 
 @nest
