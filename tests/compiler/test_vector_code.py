@@ -31,6 +31,8 @@ PROGRAMS = {
     ),
     "stencil edges": lambda a: lt.sum(a * (lt.pad(a[:, 1:], ((0, 0), (0, 1))) + lt.roll(a, 1, 1))),
     "colour": lambda a: a.reshape(-1, 3) / lt.linalg.norm(a.reshape(-1, 3), axis=1, keepdims=True),
+    "choices in a row": lambda a: lt.sum(a - lt.clip(a, -a[0, 0], a[0, 0]) + lt.sign(a + 1)),
+    "stored mask": lambda a: lt.sum(a * lt.asarray(np.indices(a.shape)[1] % 3 == 0)),
     "angles": lambda a: lt.sin(a) + lt.cos(2 * a),
 }
 

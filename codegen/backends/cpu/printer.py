@@ -42,6 +42,18 @@ def is_vectorised(expr: Expr) -> bool:
     return is_instruction or math_name(text[1:].partition("(")[0], dtype).startswith("lt_")
 
 
+def _as_choice(expr: Expr) -> str | None:
+    """A blend's arguments. As `?:`, two of these in a row may become branches that stay."""
+    if expr.op == "cast" and expr.inputs[0].dtype == BOOL:
+        return "{0}, 1, 0"
+    return {
+        "where": "{0}, {1}, {2}",
+        "maximum": "({0} > {1}) | ({0} != {0}), {0}, {1}",
+        "minimum": "({0} < {1}) | ({0} != {0}), {0}, {1}",
+        "sign": "{0} > 0, 1, lt_blend_{T}({0} < 0, -1, {0} + ({T})0)",
+    }.get(expr.op)
+
+
 class CpuPrinter(Printer):
     is_in_lanes = False  # so that even what depends on no axis is vector code
     lane_axis: int | None = None  # of the vector loop that is open
@@ -49,12 +61,14 @@ class CpuPrinter(Printer):
     def text(self, expr: Expr) -> str:
         if expr.op == "load" and any(ex.guards(expr)):
             return self._guarded_load(expr)
-        if expr.op != "where" or not (expr.axes or self.is_in_lanes):
+        if not (expr.axes or self.is_in_lanes):
             return super().text(expr)
-        condition, yes, no = (self.names[each] for each in expr.inputs)
-        kind = value_type(expr.dtype)
-        if expr.dtype.kind == "f":
-            return f"lt_blend_{kind}({condition}, {yes}, {no})"
+        kind, operands = value_type(expr.dtype), [self.names[each] for each in expr.operands]
+        if expr.dtype.kind == "f" and (choice := _as_choice(expr)):
+            return f"lt_blend_{kind}({choice.format(*operands, T=kind)})"
+        if expr.op != "where":
+            return super().text(expr)
+        condition, yes, no = operands
         if expr.dtype.kind == "b":
             return f"({condition} & {yes}) | (!{condition} & {no})"
         return f"{no} ^ (({yes} ^ {no}) & -({kind}){condition})"
