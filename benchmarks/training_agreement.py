@@ -10,7 +10,11 @@ TOLERANCE = 1e-8
 OPTIMIZERS = {
     "SGD": (lt.optim.SGD(0.1), "SGD", {}),
     "momentum": (lt.optim.SGD(0.02, 0.9), "SGD", {"momentum": 0.9}),
-    "Nesterov": (lt.optim.SGD(0.02, 0.9, True), "SGD", {"momentum": 0.9, "nesterov": True}),
+    "Nesterov": (
+        lt.optim.SGD(0.02, 0.9, nesterov=True),
+        "SGD",
+        {"momentum": 0.9, "nesterov": True},
+    ),
     "AdaGrad": (lt.optim.AdaGrad(0.05), "Adagrad", {}),
     "RMSProp": (lt.optim.RMSProp(0.003), "RMSprop", {}),
     "Adam": (lt.optim.Adam(0.01), "Adam", {}),

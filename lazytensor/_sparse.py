@@ -72,7 +72,7 @@ class SparseMatrix:
     __array_priority__ = 10.1  # so that an array on the left defers
 
     @classmethod
-    def of(cls, matrix: Any) -> SparseMatrix:
+    def _of(cls, matrix: Any) -> SparseMatrix:
         """Over the arrays of a CSR or CSC matrix, uncopied. Other formats are converted."""
         if matrix.ndim != 2:
             raise ValueError(f"A sparse operand must have two axes, not shape {matrix.shape}.")
@@ -81,7 +81,7 @@ class SparseMatrix:
         count, (m, n) = a.nnz, a.shape  # the arrays may have room to spare
         return cls(a.data[:count], a.indices[:count], a.indptr, (int(m), int(n)), a.format, flavour)
 
-    def restored(self) -> Any:
+    def _restored(self) -> Any:
         """SciPy's or CuPy's matrix, if these are their arrays and make one."""
         parts = self.data, self.indices, self.indptr
         homes = {type(part).__module__ if hasattr(part, "flags") else "" for part in parts}
@@ -213,7 +213,7 @@ def _scalar(value: Any) -> Tensor:
 
 def _operand(matrix: Any) -> SparseMatrix:
     """A captured matrix is put into rows now, as those multiply fastest."""
-    return matrix if isinstance(matrix, SparseMatrix) else SparseMatrix.of(matrix.tocsr())
+    return matrix if isinstance(matrix, SparseMatrix) else SparseMatrix._of(matrix.tocsr())
 
 
 def matmul(a: Any, b: Any) -> Tensor:

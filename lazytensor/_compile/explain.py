@@ -157,7 +157,7 @@ class Profile:
     kernels: tuple[KernelTime, ...]
 
     @classmethod
-    def measure(cls, traced: Traced, arguments: Sequence[Any], place: Place | None) -> Profile:
+    def _measure(cls, traced: Traced, arguments: Sequence[Any], place: Place | None) -> Profile:
         executable, target = traced.executable(place)
         timings = executable.profile(traced.operands(arguments, target))
         kernels = []

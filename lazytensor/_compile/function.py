@@ -117,7 +117,7 @@ class Function:
     def profile(self, *args: Any, **kwargs: Any) -> Profile:
         """Runs the function without its updates, and gives each kernel's time and bandwidth."""
         traced, values = self._bind(args, kwargs)
-        return Profile.measure(traced, values, traced.place(values))
+        return Profile._measure(traced, values, traced.place(values))
 
 
 def _placeholder(value: Any) -> Node:

@@ -93,7 +93,7 @@ class Jitted:
         """Runs the function, and gives each kernel's time and achieved bandwidth."""
         entry, values, place = self._concrete(args, kwargs)
         values = [x.copy() if k in entry.donated else x for k, x in enumerate(values)]
-        return Profile.measure(entry.traced, values, place)
+        return Profile._measure(entry.traced, values, place)
 
     def _concrete(
         self, args: Any, kwargs: Any

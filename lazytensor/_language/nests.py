@@ -91,7 +91,7 @@ def flatten(nest: Any, leaves: list[Any], static_booleans: bool = True) -> Struc
     elif callable(nest):
         return Static, Static(nest), ()
     elif _sparse.is_foreign(nest):
-        return flatten(_sparse.SparseMatrix.of(nest), leaves)
+        return flatten(_sparse.SparseMatrix._of(nest), leaves)
     else:
         leaves.append(nest)
         return None
@@ -162,7 +162,7 @@ def unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
     instance = object.__new__(kind)
     for name, child in zip(labels, children, strict=True):
         object.__setattr__(instance, name, child)
-    return instance.restored() if kind is _sparse.SparseMatrix else instance
+    return instance._restored() if kind is _sparse.SparseMatrix else instance
 
 
 def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:

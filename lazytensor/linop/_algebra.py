@@ -19,15 +19,15 @@ from lazytensor.linop._base import Bound, LinearOperator, nest
 
 @nest
 class Combination(LinearOperator):
-    parts: tuple[LinearOperator, ...]
+    _parts: tuple[LinearOperator, ...]
 
     @property
     def _is_complex(self) -> bool:
-        return any(part._is_complex for part in self.parts) or super()._is_complex
+        return any(part._is_complex for part in self._parts) or super()._is_complex
 
     def _bounds(self) -> list[Any]:
         """Every part's, or none if one has none."""
-        bounds = [part._bound() for part in self.parts]
+        bounds = [part._bound() for part in self._parts]
         return [] if any(bound is None for bound in bounds) else bounds
 
 
@@ -36,46 +36,46 @@ class _Isometric(Combination):
     """Of one operator, whose singular values it keeps."""
 
     def _bound(self) -> Bound:
-        return self.parts[0]._bound()
+        return self._parts[0]._bound()
 
     @property
     def _bound_is_exact(self) -> bool:
-        return self.parts[0]._bound_is_exact
+        return self._parts[0]._bound_is_exact
 
     @property
     def is_orthogonal(self) -> bool:
-        return self.parts[0].is_orthogonal
+        return self._parts[0].is_orthogonal
 
 
 @nest
 class Adjoint(_Isometric):
     def __init__(self, operator: LinearOperator) -> None:
-        self._define(operator.output_shape, operator.input_shape, parts=(operator,))
+        self._define(operator.output_shape, operator.input_shape, _parts=(operator,))
 
     def _forward(self, x: Tensor) -> Tensor:
-        return self.parts[0]._adjoint(x)
+        return self._parts[0]._adjoint(x)
 
     def _adjoint(self, y: Tensor) -> Tensor:
-        return self.parts[0]._forward(y)
+        return self._parts[0]._forward(y)
 
     def _broadcast(self, shape: Shape) -> LinearOperator:
-        return self.parts[0]._broadcast(shape).H
+        return self._parts[0]._broadcast(shape).H
 
     @property
     def H(self) -> LinearOperator:
-        return self.parts[0]
+        return self._parts[0]
 
 
 @nest
 class Conjugate(_Isometric):
     def __init__(self, operator: LinearOperator) -> None:
-        self._define(operator.input_shape, operator.output_shape, parts=(operator,))
+        self._define(operator.input_shape, operator.output_shape, _parts=(operator,))
 
     def _forward(self, x: Tensor) -> Tensor:
-        return self.parts[0]._forward(x.conj()).conj()
+        return self._parts[0]._forward(x.conj()).conj()
 
     def _adjoint(self, y: Tensor) -> Tensor:
-        return self.parts[0]._adjoint(y.conj()).conj()
+        return self._parts[0]._adjoint(y.conj()).conj()
 
 
 @nest
@@ -90,14 +90,14 @@ class Product(Combination):
                 f"{outer!r} cannot follow {inner!r}: it takes shape {taken}, not {given}.\n"
                 "If only the arrangement differs, put lt.linop.Reshape between them."
             )
-        self._define(inner.input_shape, outer.output_shape, parts=(outer, inner))
+        self._define(inner.input_shape, outer.output_shape, _parts=(outer, inner))
 
     def _forward(self, x: Tensor) -> Tensor:
-        outer, inner = self.parts
+        outer, inner = self._parts
         return outer._forward(inner._forward(x).reshape(outer.input_shape))
 
     def _adjoint(self, y: Tensor) -> Tensor:
-        outer, inner = self.parts
+        outer, inner = self._parts
         return inner._adjoint(outer._adjoint(y).reshape(inner.output_shape))
 
     def _bound(self) -> Bound:
@@ -105,12 +105,12 @@ class Product(Combination):
 
     @property
     def _bound_is_exact(self) -> bool:
-        exact = all(part._bound_is_exact for part in self.parts)
-        return exact and any(part.is_orthogonal for part in self.parts)
+        exact = all(part._bound_is_exact for part in self._parts)
+        return exact and any(part.is_orthogonal for part in self._parts)
 
     @property
     def is_orthogonal(self) -> bool:
-        return all(part.is_orthogonal for part in self.parts)
+        return all(part.is_orthogonal for part in self._parts)
 
 
 @nest
@@ -118,13 +118,13 @@ class Sum(Combination):
     def __init__(self, a: LinearOperator, b: LinearOperator) -> None:
         if (a.input_shape, a.output_shape) != (b.input_shape, b.output_shape):
             raise ValueError(f"{a!r} and {b!r} cannot be added, as their shapes differ.")
-        self._define(a.input_shape, a.output_shape, parts=(a, b))
+        self._define(a.input_shape, a.output_shape, _parts=(a, b))
 
     def _forward(self, x: Tensor) -> Tensor:
-        return total(part._forward(x) for part in self.parts)
+        return total(part._forward(x) for part in self._parts)
 
     def _adjoint(self, y: Tensor) -> Tensor:
-        return total(part._adjoint(y) for part in self.parts)
+        return total(part._adjoint(y) for part in self._parts)
 
     def _bound(self) -> Bound:
         return total(bounds) if (bounds := self._bounds()) else None
@@ -145,20 +145,20 @@ class Scaled(Combination):
 
     def __init__(self, operator: LinearOperator, factor: Any) -> None:
         shapes = operator.input_shape, operator.output_shape
-        self._define(*shapes, parts=(operator,), factor=scalar(factor))
+        self._define(*shapes, _parts=(operator,), factor=scalar(factor))
 
     def _forward(self, x: Tensor) -> Tensor:
-        return times(self.factor, self.parts[0]._forward(x))
+        return times(self.factor, self._parts[0]._forward(x))
 
     def _adjoint(self, y: Tensor) -> Tensor:
-        return times(self.factor.conjugate(), self.parts[0]._adjoint(y))
+        return times(self.factor.conjugate(), self._parts[0]._adjoint(y))
 
     def _broadcast(self, shape: Shape) -> LinearOperator:
-        return Scaled(self.parts[0]._broadcast(shape), self.factor)
+        return Scaled(self._parts[0]._broadcast(shape), self.factor)
 
     def _bound(self) -> Bound:
         return magnitudes(self.factor) * bounds[0] if (bounds := self._bounds()) else None
 
     @property
     def _bound_is_exact(self) -> bool:
-        return self.parts[0]._bound_is_exact
+        return self._parts[0]._bound_is_exact

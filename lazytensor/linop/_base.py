@@ -170,7 +170,7 @@ class LinearOperator:
         return linop._algebra.Scaled(self, -1.0)
 
     @public
-    def norm(self, tol: float = 1e-4, max_iter: int = 1000) -> Any:
+    def norm(self, *, tol: float = 1e-4, max_iter: int = 1000) -> Any:
         """The spectral norm: in closed form where one is known, and else by power iteration.
 
         That stops when its relative error seems below `tol`. In a trace, the result is a tensor.

@@ -80,7 +80,7 @@ class Convolution(LinearOperator):
             factorised now, and so is not held by reference.
     """
 
-    kernels: tuple[Any, ...]  # applied in turn
+    _kernels: tuple[Any, ...]  # applied in turn
     axes: tuple[int, ...] = field(metadata=STATIC)
     boundary: str = field(metadata=STATIC)
     method: str = field(metadata=STATIC)
@@ -115,7 +115,7 @@ class Convolution(LinearOperator):
                 "Leave the method to be chosen, or compose a Convolution for each axis."
             )
         kernels = factors if method == "separable" else (kernel,)
-        self._define(shape, shape, kernels=kernels, axes=axes, boundary=boundary, method=method)
+        self._define(shape, shape, _kernels=kernels, axes=axes, boundary=boundary, method=method)
 
     def _aligned(self, kernel: Any, x: Tensor) -> Tensor:
         """With the rank and the precision of `x`."""
@@ -137,13 +137,13 @@ class Convolution(LinearOperator):
         return self._valid(x, kernel)
 
     def _forward(self, x: Tensor) -> Tensor:
-        for each in self.kernels:
+        for each in self._kernels:
             kernel = self._aligned(each, x)
             x = self._convolved(x, kernel, [k // 2 for k in kernel.shape])
         return x
 
     def _adjoint(self, y: Tensor) -> Tensor:
-        for each in self.kernels:
+        for each in self._kernels:
             kernel = lt.flip(self._aligned(each, y)).conj()
             if self.boundary != "reflect":
                 y = self._convolved(y, kernel, [(k - 1) // 2 for k in kernel.shape])
@@ -158,7 +158,7 @@ class Convolution(LinearOperator):
         if self.boundary == "reflect":
             return None
         bound: Any = 1.0
-        for kernel in self.kernels:
+        for kernel in self._kernels:
             sizes = list(zip((self.input_shape[k] for k in self.axes), kernel.shape, strict=True))
             # Rounding up to whole periods keeps the frequencies of a period among those tried.
             periodic = self.boundary == "periodic"
@@ -170,5 +170,5 @@ class Convolution(LinearOperator):
     @property
     def _bound_is_exact(self) -> bool:
         lengths = [self.input_shape[k] for k in self.axes]
-        fits = all(np.all(np.less_equal(kernel.shape, lengths)) for kernel in self.kernels)
+        fits = all(np.all(np.less_equal(kernel.shape, lengths)) for kernel in self._kernels)
         return self.boundary == "periodic" and fits

@@ -70,7 +70,7 @@ def _squared_norm(n: int, boundary: str, order: int) -> float:
 
 @nest
 class _Differences(LinearOperator):
-    steps: tuple[tuple[int, float], ...] = field(metadata=STATIC)  # each axis, and its spacing
+    _steps: tuple[tuple[int, float], ...] = field(metadata=STATIC)  # each axis, and its spacing
     boundary: str = field(metadata=STATIC)
 
     def _settings(self, shape: tuple[int, ...], axes: Any, spacing: Any, boundary: str) -> Any:
@@ -80,11 +80,11 @@ class _Differences(LinearOperator):
                 f"spacing is {spacing}, but must be one positive number, or one for each axis."
             )
         steps = tuple(zip(axes, np.broadcast_to(spacings, len(axes)).tolist(), strict=True))
-        return {"steps": steps, "boundary": one_of(PAD_MODES, boundary, "boundary")}
+        return {"_steps": steps, "boundary": one_of(PAD_MODES, boundary, "boundary")}
 
     def _eigenvalue(self, order: int) -> float:
         shape = self.input_shape
-        return sum(_squared_norm(shape[k], self.boundary, order) / h**2 for k, h in self.steps)
+        return sum(_squared_norm(shape[k], self.boundary, order) / h**2 for k, h in self._steps)
 
     @property
     def _bound_is_exact(self) -> bool:
@@ -104,15 +104,15 @@ class Gradient(_Differences):
     ) -> None:
         shape = checked_shape(shape)
         settings = self._settings(shape, axes, spacing, boundary)
-        self._define(shape, (len(settings["steps"]), *shape), **settings)
+        self._define(shape, (len(settings["_steps"]), *shape), **settings)
 
     def _forward(self, x: Tensor) -> Tensor:
-        return lt.stack([_scaled(_forward(x, k, self.boundary), 1 / h) for k, h in self.steps])
+        return lt.stack([_scaled(_forward(x, k, self.boundary), 1 / h) for k, h in self._steps])
 
     def _adjoint(self, y: Tensor) -> Tensor:
         return total(
             _scaled(_forward_adjoint(part, k, self.boundary), 1 / h)
-            for part, (k, h) in zip(y, self.steps, strict=True)
+            for part, (k, h) in zip(y, self._steps, strict=True)
         )
 
     def _bound(self) -> Bound:
@@ -131,7 +131,7 @@ class Laplacian(_Differences):
         self._define(shape, shape, **self._settings(shape, axes, spacing, boundary))
 
     def _forward(self, x: Tensor) -> Tensor:
-        return total(_scaled(_second(x, k, self.boundary), h**-2) for k, h in self.steps)
+        return total(_scaled(_second(x, k, self.boundary), h**-2) for k, h in self._steps)
 
     def _adjoint(self, y: Tensor) -> Tensor:
         return self._forward(y)
@@ -154,8 +154,8 @@ class Derivative(_Differences):
         self,
         shape: Any,
         axis: int = -1,
-        kind: str = "forward",
         *,
+        kind: str = "forward",
         spacing: float = 1.0,
         boundary: str = "reflect",
     ) -> None:
@@ -164,11 +164,11 @@ class Derivative(_Differences):
         self._define(shape, shape, kind=one_of(_FIRST, kind, "kind"), **settings)
 
     def _forward(self, x: Tensor) -> Tensor:
-        ((axis, spacing),) = self.steps
+        ((axis, spacing),) = self._steps
         return _scaled(_FIRST[self.kind](x, axis, self.boundary), 1 / spacing)
 
     def _bound(self) -> Bound:
-        return 1 / self.steps[0][1] if self.kind == "centered" else math.sqrt(self._eigenvalue(1))
+        return 1 / self._steps[0][1] if self.kind == "centered" else math.sqrt(self._eigenvalue(1))
 
     @property
     def _bound_is_exact(self) -> bool:

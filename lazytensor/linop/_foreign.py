@@ -103,7 +103,9 @@ def _from_op(operator: Any, shape: Shape | None, dtype: Any) -> Wrapped:
 
 
 @public
-def aslinearoperator(operator: Any, input_shape: Any = None, dtype: Any = None) -> LinearOperator:
+def aslinearoperator(
+    operator: Any, input_shape: Any = None, *, dtype: Any = None
+) -> LinearOperator:
     """One of our operators for a dense or sparse matrix, or for another library's operator.
 
     An object with `matvec` and `rmatvec` (SciPy, PyLops) or `op` and `adj_op` (ModOpt) is called

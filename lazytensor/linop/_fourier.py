@@ -30,7 +30,7 @@ class FFT(LinearOperator):
 
     axes: tuple[int, ...] = field(metadata=STATIC)
     centered: bool = field(metadata=STATIC)
-    scaling: str = field(metadata=STATIC)
+    _scaling: str = field(metadata=STATIC)
 
     @public
     def __init__(
@@ -38,7 +38,7 @@ class FFT(LinearOperator):
     ) -> None:
         shape, scaling = checked_shape(shape), one_of(OPPOSITE_NORM, norm, "norm")
         axes = checked_axes(axes, shape)
-        self._define(shape, shape, axes=axes, centered=bool(centered), scaling=scaling)
+        self._define(shape, shape, axes=axes, centered=bool(centered), _scaling=scaling)
 
     def _transformed(self, x: Tensor, transform: Any, norm: str) -> Tensor:
         # On an axis of even length, each shift is an alternating sign on the other side, which
@@ -49,14 +49,14 @@ class FFT(LinearOperator):
         return _alternated(lt.fft.fftshift(y, odd), even, sum(x.shape[k] // 2 for k in even))
 
     def _forward(self, x: Tensor) -> Tensor:
-        return self._transformed(x, lt.fft.fftn, self.scaling)
+        return self._transformed(x, lt.fft.fftn, self._scaling)
 
     def _adjoint(self, y: Tensor) -> Tensor:
-        return self._transformed(y, lt.fft.ifftn, OPPOSITE_NORM[self.scaling])
+        return self._transformed(y, lt.fft.ifftn, OPPOSITE_NORM[self._scaling])
 
     def _bound(self) -> Bound:
         root = math.sqrt(math.prod(self.input_shape[k] for k in self.axes))
-        return {"ortho": 1.0, "backward": root, "forward": 1 / root}[self.scaling]
+        return {"ortho": 1.0, "backward": root, "forward": 1 / root}[self._scaling]
 
     @property
     def _bound_is_exact(self) -> bool:
@@ -68,4 +68,4 @@ class FFT(LinearOperator):
 
     @property
     def is_orthogonal(self) -> bool:
-        return self.scaling == "ortho"
+        return self._scaling == "ortho"

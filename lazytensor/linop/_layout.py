@@ -99,7 +99,7 @@ class Pad(LinearOperator):
     boundary: str = field(metadata=STATIC)
 
     @public
-    def __init__(self, shape: Any, widths: Any, boundary: str = "zero") -> None:
+    def __init__(self, shape: Any, widths: Any, *, boundary: str = "zero") -> None:
         shape, boundary = checked_shape(shape), one_of(PAD_MODES, boundary, "boundary")
         widths = _margins(widths, len(shape))
         larger = tuple(n + sum(pair) for n, pair in zip(shape, widths, strict=True))
@@ -153,7 +153,7 @@ class Restriction(LinearOperator):
     """
 
     indices: Any
-    view: tuple[int, ...] = field(metadata=STATIC)  # the input, with the indexed axes merged
+    _view: tuple[int, ...] = field(metadata=STATIC)  # the input, with the indexed axes merged
     axis: int = field(metadata=STATIC)
 
     @public
@@ -177,20 +177,20 @@ class Restriction(LinearOperator):
                 f"The indices run from {indices.min()} to {indices.max()}, for {n} elements."
             )
         picked = checked_shape((*view[:at], *indices.shape, *view[at + 1 :]))
-        self._define(shape, picked, indices=indices, view=view, axis=at)
+        self._define(shape, picked, indices=indices, _view=view, axis=at)
 
     @property
     def _key(self) -> tuple[Any, ...]:
         return *[slice(None)] * self.axis, self.indices
 
     def _forward(self, x: Tensor) -> Tensor:
-        return x.reshape(self.view)[self._key]
+        return x.reshape(self._view)[self._key]
 
     def _adjoint(self, y: Tensor) -> Tensor:
-        return lt.zeros(self.view, y.dtype).at[self._key].add(y).reshape(self.input_shape)
+        return lt.zeros(self._view, y.dtype).at[self._key].add(y).reshape(self.input_shape)
 
     def _bound(self) -> Bound:
-        return lt.sqrt(lt.max(lt.zeros(self.view[self.axis]).at[self.indices].add(1.0)))
+        return lt.sqrt(lt.max(lt.zeros(self._view[self.axis]).at[self.indices].add(1.0)))
 
     @property
     def _bound_is_exact(self) -> bool:

@@ -76,9 +76,9 @@ class NUFFT(LinearOperator):
         eps: The relative error, in the 2-norm, for a typical image. Single precision reaches 1e-6.
     """
 
-    indices: tuple[Any, ...]
-    weights: tuple[Any, ...]
-    width: int = field(metadata=STATIC)
+    _indices: tuple[Any, ...]
+    _weights: tuple[Any, ...]
+    _width: int = field(metadata=STATIC)
 
     @public
     def __init__(self, points: Any, shape: Any, eps: float = 1e-6) -> None:
@@ -102,7 +102,9 @@ class NUFFT(LinearOperator):
         lengths = tuple(_grid_length(n, width) for n in shape[-rank:])
         dtype = "float64" if eps < _FINEST_IN_SINGLE else "float32"
         indices, weights = _footprints(points, lengths, width, dtype)
-        self._define(shape, (*shape[:-rank], count), indices=indices, weights=weights, width=width)
+        self._define(
+            shape, (*shape[:-rank], count), _indices=indices, _weights=weights, _width=width
+        )
 
     @property
     def _is_complex(self) -> bool:
@@ -114,15 +116,15 @@ class NUFFT(LinearOperator):
 
     def _corrected(self, x: Tensor) -> Tensor:
         for axis in self._axes:
-            factors = _correction(x.shape[axis], self.width)
+            factors = _correction(x.shape[axis], self._width)
             x = times(factors.reshape(-1, *[1] * (x.ndim - axis - 1)), x)
         return x
 
     def _stencil(self, like: Tensor) -> tuple[list[Node], list[Tensor]]:
         """Each axis's cells and weights, laid out as (point, *footprint), and then the batch."""
-        shape = self.output_shape[-1], *[self.width] * len(self.indices)
+        shape = self.output_shape[-1], *[self._width] * len(self._indices)
         indices, factors = [], []
-        for k, (index, weight) in enumerate(zip(self.indices, self.weights, strict=True), 1):
+        for k, (index, weight) in enumerate(zip(self._indices, self._weights, strict=True), 1):
             own = [n if j in (0, k) else 1 for j, n in enumerate(shape)]
             indices.append(lt.broadcast_to(index.reshape(own), shape)._node)
             factors.append(matched(weight, like).reshape(*own, 1))
@@ -132,7 +134,7 @@ class NUFFT(LinearOperator):
         grid = self._corrected(x)
         for axis in self._axes:  # one at a time, so that no line of zeros is transformed
             n = x.shape[axis]
-            gap = _grid_length(n, self.width) - n
+            gap = _grid_length(n, self._width) - n
             rising = padded(along(grid, axis, n // 2, None), axis, 0, gap)
             grid = lt.fft.fft(lt.concat([rising, along(grid, axis, n // 2)], axis), axis=axis)
         return self._interpolated(grid)
@@ -147,7 +149,7 @@ class NUFFT(LinearOperator):
 
     def _interpolated(self, grid: Tensor) -> Tensor:
         """The cells are in range by construction, so the primitive spares a check of each."""
-        rank = len(self.indices)
+        rank = len(self._indices)
         table = lt.moveaxis(
             lt.stack([grid.real, grid.imag]).reshape(-1, *grid.shape[-rank:]), 0, -1
         )
@@ -158,8 +160,8 @@ class NUFFT(LinearOperator):
 
     def _spread(self, y: Tensor) -> Tensor:
         """The adjoint of `_interpolated`."""
-        rank, count = len(self.indices), y.shape[-1]
-        *rows, length = (_grid_length(n, self.width) for n in self.input_shape[-rank:])
+        rank, count = len(self._indices), y.shape[-1]
+        *rows, length = (_grid_length(n, self._width) for n in self.input_shape[-rank:])
         samples = lt.stack([y.real, y.imag]).reshape(-1, count).T
         indices, factors = self._stencil(y)
         values = functools.reduce(lt.multiply, factors) * samples.reshape(count, *[1] * rank, -1)

@@ -69,13 +69,13 @@ class VStack(_Line):
     def __init__(self, operators: Iterable[Any]) -> None:
         parts = _operators(operators)
         shape = _shared_shape([part.input_shape for part in parts], "input")
-        self._define(shape, _joined_shape([part.output_shape for part in parts]), parts=parts)
+        self._define(shape, _joined_shape([part.output_shape for part in parts]), _parts=parts)
 
     def _forward(self, x: Tensor) -> Tensor:
-        return _joined([part._forward(x) for part in self.parts])
+        return _joined([part._forward(x) for part in self._parts])
 
     def _adjoint(self, y: Tensor) -> Tensor:
-        return total(_applied([part.H for part in self.parts], y))
+        return total(_applied([part.H for part in self._parts], y))
 
 
 @nest
@@ -86,13 +86,13 @@ class HStack(_Line):
     def __init__(self, operators: Iterable[Any]) -> None:
         parts = _operators(operators)
         shape = _shared_shape([part.output_shape for part in parts], "output")
-        self._define(_joined_shape([part.input_shape for part in parts]), shape, parts=parts)
+        self._define(_joined_shape([part.input_shape for part in parts]), shape, _parts=parts)
 
     def _forward(self, x: Tensor) -> Tensor:
-        return total(_applied(self.parts, x))
+        return total(_applied(self._parts, x))
 
     def _adjoint(self, y: Tensor) -> Tensor:
-        return _joined([part._adjoint(y) for part in self.parts])
+        return _joined([part._adjoint(y) for part in self._parts])
 
 
 @nest
@@ -103,21 +103,21 @@ class BlockDiagonal(Combination):
     def __init__(self, operators: Iterable[Any]) -> None:
         parts = _operators(operators)
         inputs, outputs = [p.input_shape for p in parts], [p.output_shape for p in parts]
-        self._define(_joined_shape(inputs), _joined_shape(outputs), parts=parts)
+        self._define(_joined_shape(inputs), _joined_shape(outputs), _parts=parts)
 
     def _forward(self, x: Tensor) -> Tensor:
-        return _joined(_applied(self.parts, x))
+        return _joined(_applied(self._parts, x))
 
     def _adjoint(self, y: Tensor) -> Tensor:
-        return _joined(_applied([part.H for part in self.parts], y))
+        return _joined(_applied([part.H for part in self._parts], y))
 
     def _bound(self) -> Bound:
         return functools.reduce(lt.maximum, bounds) if (bounds := self._bounds()) else None
 
     @property
     def _bound_is_exact(self) -> bool:
-        return all(part._bound_is_exact for part in self.parts)
+        return all(part._bound_is_exact for part in self._parts)
 
     @property
     def is_orthogonal(self) -> bool:
-        return all(part.is_orthogonal for part in self.parts)
+        return all(part.is_orthogonal for part in self._parts)

@@ -102,11 +102,11 @@ class Wavelet(LinearOperator):
     coefficients may have a larger shape, and `W.inverse` differs from `W.H`.
     """
 
-    bank: Bank = field(metadata=STATIC)
-    dual: Bank = field(metadata=STATIC)
+    _bank: Bank = field(metadata=STATIC)
+    _dual: Bank = field(metadata=STATIC)
     level: int = field(metadata=STATIC)
     axes: Axes = field(metadata=STATIC)
-    boundary: str = field(metadata=STATIC)  # of the sample that makes an odd length even
+    _boundary: str = field(metadata=STATIC)  # of the sample that makes an odd length even
 
     @public
     def __init__(self, shape: Any, name: Any, level: int, axes: Any = None) -> None:
@@ -114,20 +114,20 @@ class Wavelet(LinearOperator):
         axes = tuple(sorted(checked_axes(axes, shape)))
         level = checked_level(level, shape, axes)
         bank, dual = _banks(name)
-        settings = {"level": level, "axes": axes, "boundary": "reflect"}
+        settings = {"level": level, "axes": axes, "_boundary": "reflect"}
         packed = tuple(_packed(n, level) if k in axes else n for k, n in enumerate(shape))
-        self._define(shape, packed, bank=bank, dual=dual, **settings)
+        self._define(shape, packed, _bank=bank, _dual=dual, **settings)
 
     @property
     def inverse(self) -> LinearOperator:
         """The reconstruction from coefficients, `pywt.waverecn`, for any filter and size."""
         transform = object.__new__(Wavelet)
-        vars(transform).update(vars(self), bank=self.dual, dual=self.bank, boundary="zero")
+        vars(transform).update(vars(self), _bank=self._dual, _dual=self._bank, _boundary="zero")
         return transform.H
 
     @property
     def is_orthogonal(self) -> bool:
-        return self.input_shape == self.output_shape and _is_orthonormal(self.bank)
+        return self.input_shape == self.output_shape and _is_orthonormal(self._bank)
 
     def _forward(self, x: Tensor) -> Tensor:
         return self._on_reals(self._analysed, x)
@@ -151,8 +151,8 @@ class Wavelet(LinearOperator):
             return x
         bands = [x]
         for axis in axes:
-            even = [extended(band, axis, 0, x.shape[axis] % 2, self.boundary) for band in bands]
-            bands = [half for band in even for half in _split(band, axis, self.bank)]
+            even = [extended(band, axis, 0, x.shape[axis] % 2, self._boundary) for band in bands]
+            bands = [half for band in even for half in _split(band, axis, self._bank)]
         bands[0] = self._analysed(bands[0], axes, level - 1)
         for axis in reversed(axes):
             bands = [_beside(*pair, axis, bands[0].shape[axis]) for pair in _pairs(bands)]
@@ -172,8 +172,8 @@ class Wavelet(LinearOperator):
             bands[1:] = [along(band, axis, (n + 1) // 2) for band in bands[1:]]
         bands[0] = self._synthesised(bands[0], axes, level - 1)
         for axis, n in zip(axes[::-1], lengths[::-1], strict=True):
-            merged = [_merge(pair, axis, self.bank) for pair in _pairs(bands)]
-            bands = [folded(band, axis, 0, n % 2, self.boundary) for band in merged]
+            merged = [_merge(pair, axis, self._bank) for pair in _pairs(bands)]
+            bands = [folded(band, axis, 0, n % 2, self._boundary) for band in merged]
         return bands[0]
 
     def _length(self, axis: int, level: int) -> int:

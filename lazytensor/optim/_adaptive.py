@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import lazytensor as lt
@@ -39,6 +39,7 @@ def _scaled_descent(params: Any, direction: Any, squares: Any, rate: Any, eps: A
 class AdaGrad(Optimizer):
     """Divides by the root of the sum of all squared gradients: Duchi, Hazan and Singer (2011)."""
 
+    _: KW_ONLY
     eps: Any = 1e-10
 
     def _settle(self) -> None:
@@ -59,6 +60,7 @@ class RMSProp(Optimizer):
     """Divides by the root of a moving mean of squared gradients: Tieleman and Hinton (2012)."""
 
     decay: Any = 0.99
+    _: KW_ONLY
     eps: Any = 1e-8
 
     def _settle(self) -> None:
@@ -81,6 +83,7 @@ class Adam(Optimizer):
 
     beta1: Any = 0.9
     beta2: Any = 0.999
+    _: KW_ONLY
     eps: Any = 1e-8
 
     def _settle(self) -> None:
@@ -111,6 +114,7 @@ class Adam(Optimizer):
 class AdamW(Adam):
     """Adam that also shrinks the parameters at each step: Loshchilov and Hutter (2019)."""
 
+    _: KW_ONLY
     weight_decay: Any = 0.01
 
     def _settle(self) -> None:

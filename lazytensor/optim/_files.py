@@ -171,7 +171,7 @@ def _nest(entries: Entries, prefix: str, structure: nests.Structure) -> Any:
 
 
 @public
-def load(path: str | os.PathLike[str], like: Any = None) -> Saved:
+def load(path: str | os.PathLike[str], *, like: Any = None) -> Saved:
     """The `params` in a file of `save`, as NumPy arrays, and the `state` to resume `fit` from.
 
     Args:

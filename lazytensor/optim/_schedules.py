@@ -1,7 +1,7 @@
 """Rates as functions of the number of steps taken so far. Their numbers are run-time values."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import lazytensor as lt
@@ -15,6 +15,7 @@ class CosineDecay:
 
     rate: Any
     steps: Any
+    _: KW_ONLY
     final: Any = 0.0
     warmup: Any = 0
 

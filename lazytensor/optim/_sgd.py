@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import lazytensor as lt
@@ -25,6 +25,7 @@ class SGD(Optimizer):
     """
 
     momentum: Any = 0.0
+    _: KW_ONLY
     nesterov: bool = False
 
     def _settle(self) -> None:

@@ -18,8 +18,8 @@ class Custom(Term):
     Without a value, as for a denoiser, it adds nothing to a solver's history of costs.
     """
 
-    map: Callable[..., Any]
-    function: Callable[..., Any] | None
+    _map: Callable[..., Any]
+    _function: Callable[..., Any] | None
     args: tuple[Any, ...]
 
     @public
@@ -32,18 +32,18 @@ class Custom(Term):
     ) -> None:
         if not callable(prox) or not (value is None or callable(value)):
             raise TypeError("Custom takes the functions prox(x, tau) and, optionally, value(x).")
-        self._define(map=prox, function=value, args=tuple(args))
+        self._define(_map=prox, _function=value, args=tuple(args))
 
     def _value(self, x: Tensor) -> Any:
-        if self.function is None:
+        if self._function is None:
             raise TypeError("This Custom term was given no `value`.")
-        return real_like(self.function(x.copy(), *self.args), x)
+        return real_like(self._function(x.copy(), *self.args), x)
 
     def _cost(self, x: Tensor) -> Any:
-        return real_like(0, x) if self.function is None else self._value(x)
+        return real_like(0, x) if self._function is None else self._value(x)
 
     def _prox(self, v: Tensor, tau: Any) -> Any:
-        x = lt.asarray(self.map(v.copy(), tau, *self.args))
+        x = lt.asarray(self._map(v.copy(), tau, *self.args))
         if x.shape != v.shape:
             raise ValueError(f"Custom's prox took shape {v.shape}, but gave {x.shape}.")
         return x.astype(v.dtype, casting="same_kind")

@@ -97,25 +97,25 @@ class Ridge(_Weighted):
 class ElasticNet(Term):
     """`L1(l1) + Ridge(l2)`, as one proximal term."""
 
-    l1: L1
-    ridge: Ridge
+    _l1: L1
+    _ridge: Ridge
 
     @public
     def __init__(self, l1: Any, l2: Any) -> None:
         l1, l2 = non_negative(l1, "ElasticNet's l1"), non_negative(l2, "ElasticNet's l2")
-        self._define(l1=L1(l1), ridge=Ridge(l2))
+        self._define(_l1=L1(l1), _ridge=Ridge(l2))
 
     def _has(self, trait: str) -> bool:
-        return self.l1._has(trait)
+        return self._l1._has(trait)
 
     def _value(self, x: Tensor) -> Any:
-        return self.l1._value(x) + self.ridge._value(x)
+        return self._l1._value(x) + self._ridge._value(x)
 
     def _prox(self, v: Tensor, tau: Any) -> Any:
-        return self.ridge._prox(self.l1._prox(v, tau), tau)
+        return self._ridge._prox(self._l1._prox(v, tau), tau)
 
     def _conjugate_value(self, y: Tensor) -> Any:
-        return self.ridge._conjugate_value(self.l1._prox(y, 1))
+        return self._ridge._conjugate_value(self._l1._prox(y, 1))
 
 
 @nest

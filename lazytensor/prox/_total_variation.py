@@ -25,7 +25,7 @@ class TV(Term):
     steps. `minimize` and `primal_dual` split the term instead, and need neither.
     """
 
-    norm: L21
+    _norm: L21
     axes: tuple[int, ...] | None = field(metadata=STATIC)
     tol: Any
     max_iter: Any
@@ -35,7 +35,7 @@ class TV(Term):
         self, weight: Any = 1.0, axes: Any = None, *, tol: Any = 1e-7, max_iter: int = 2000
     ) -> None:
         self._define(
-            norm=L21(non_negative(weight, "TV's weight")),
+            _norm=L21(non_negative(weight, "TV's weight")),
             axes=None if axes is None else as_integers(axes),
             tol=single(tol, "TV's tol"),
             max_iter=single(max_iter, "TV's max_iter", strict=True),
@@ -45,14 +45,14 @@ class TV(Term):
         return trait == "convex"
 
     def _blocks(self, shape: Shape) -> list[Block]:
-        return [(self.norm, lt.linop.Gradient(shape, self.axes))]
+        return [(self._norm, lt.linop.Gradient(shape, self.axes))]
 
     def _value(self, x: Tensor) -> Any:
-        return self.norm._value(lt.linop.Gradient(x.shape, self.axes) @ x)
+        return self._norm._value(lt.linop.Gradient(x.shape, self.axes) @ x)
 
     def _prox(self, v: Tensor, tau: Any) -> Any:
         """Fast gradient projection on the dual: Beck and Teboulle (2009), section IV."""
-        D, norm = lt.linop.Gradient(v.shape, self.axes), L21(tau * self.norm.weight)
+        D, norm = lt.linop.Gradient(v.shape, self.axes), L21(tau * self._norm.weight)
         step = 1 / (4 * D.output_shape[0])
 
         def ascend(_: Tensor, state: tuple[Any, ...]) -> tuple[Any, ...]:

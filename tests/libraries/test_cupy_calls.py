@@ -158,7 +158,7 @@ def test_a_cupy_sparse_matrix_is_an_operand(name):
     inspect.signature(kind).bind((host.data, host.indices, host.indptr), shape=host.shape)
     a = object.__new__(kind)
     vars(a).update(data=host.data, indices=host.indices, indptr=host.indptr, _shape=host.shape)
-    assert np.shares_memory(SparseMatrix.of(a).data, host.data)
+    assert np.shares_memory(SparseMatrix._of(a).data, host.data)
     x = random(4)
     assert_close(lt.jit(lambda a, x: a @ x, backend="numpy")(a, x), host @ x)
     if name == "csr_matrix":  # converting another format, like CuPy's own `@`, needs cuSPARSE
