@@ -24,9 +24,9 @@ from lazytensor._language.split import Distribution
 from lazytensor.dist import _job
 
 T = TypeVar("T")
+Answer = Callable[[], tuple[bool, int]]  # whether all agree, and a rank that leaves or else -1
 
-_WORDS = struct.Struct("4q")
-_LEAVING = "is exiting"
+_WORDS = struct.Struct("5q")
 
 
 class _Stand(NamedTuple):
@@ -93,13 +93,15 @@ class Group:
                     warnings.warn(message, RuntimeWarning, stacklevel=2)
         return self._links[device]
 
-    def _offer(self, program: int, data: int) -> tuple[Any, Callable[[], bool]]:
-        """Words and their complements, ORed over the ranks, change unless all gave the same."""
-        own, found = _WORDS.pack(program, data, ~program, ~data), bytearray(_WORDS.size)
+    def _offer(self, program: int, data: int, leaver: int = -1) -> tuple[Any, Answer]:
+        """The maxima of words and of their complements are the own ones only if all are equal.
+
+        It does not block, as a rank that leaves must offer this to all its groups at once.
+        """
+        own, found = _WORDS.pack(program, data, ~program, ~data, leaver), bytearray(_WORDS.size)
         MPI = _job.mpi()
-        # It does not block, as a rank that leaves must offer this to all its groups at once.
-        request = self.comm.Iallreduce([own, MPI.INT64_T], [found, MPI.INT64_T], MPI.BOR)
-        return request, lambda: found == own
+        request = self.comm.Iallreduce([own, MPI.INT64_T], [found, MPI.INT64_T], MPI.MAX)
+        return request, lambda: (found[:-8] == own[:-8], _WORDS.unpack(found)[-1])
 
     def agree(
         self, action: str, detail: str = "", checksums: Sequence[tuple[str, int]] = ()
@@ -112,29 +114,22 @@ class Group:
         if self.size == 1:
             return
         with self.committed:
-            request, agreed = self._offer(
-                _digest(action, detail), hash(tuple(value for _, value in checksums))
-            )
+            data = hash(tuple(value for _, value in checksums))
+            request, answer = self._offer(_digest(action, detail), data)
             request.Wait()
-            if not agreed():
-                stands = self.comm.allgather(_Stand(action, detail, checksums, user_line().short))
-                if any(each.action == _LEAVING for each in stands):
-                    self.comm.Barrier()  # until the rank that leaves has said so, and ended the job
-                raise _job.shared(_disagreement(stands))
+            is_agreed, leaver = answer()
+            if is_agreed:
+                return
+            own = _Stand(action, detail, checksums, user_line().short)
+            if leaver >= 0:
+                waiter = _job.mpi().COMM_WORLD.rank
+                _job.abort(f"is exiting while rank {waiter} {action} at {own.line}", leaver)
+            raise _job.shared(_disagreement(self.comm.allgather(own)))
 
     def _farewell(self) -> Callable[[], bool]:
-        request, agreed = self._offer(_digest(_LEAVING, ""), 0)
-
-        def is_answered() -> bool:
-            if not request.Test():
-                return False
-            if not agreed():
-                stands = self.comm.allgather(_Stand(_LEAVING, "", (), ""))
-                rank, stand = next(x for x in enumerate(stands) if x[1].action != _LEAVING)
-                _job.abort(f"{_LEAVING} while rank {rank} {stand.action} at {stand.line}")
-            return True
-
-        return is_answered
+        """Unless all are leaving, it is never done: a rank that stays ends the job."""
+        request, answer = self._offer(_digest("leaves", ""), 0, _job.mpi().COMM_WORLD.rank)
+        return lambda: request.Test() and answer()[0]
 
     def each(self, action: str, work: Callable[[], T]) -> list[T]:
         """Every rank's result of `work`. If it fails on one, that error is raised on all."""

@@ -73,10 +73,11 @@ def is_shared(error: BaseException) -> bool:
     return getattr(error, "is_on_every_rank", False)
 
 
-def abort(what: str) -> NoReturn:
+def abort(what: str, rank: int | None = None) -> NoReturn:
     world = mpi().COMM_WORLD
+    rank = world.rank if rank is None else rank
     with contextlib.suppress(OSError, ValueError):  # a closed stream must not save the job
-        sys.stderr.write(f"lazytensor is ending the job, because rank {world.rank} {what}.\n")
+        sys.stderr.write(f"lazytensor is ending the job, because rank {rank} {what}.\n")
         sys.stderr.flush()
         sys.stdout.flush()
     time.sleep(0.2)  # a launcher drops the output that it has not yet passed on

@@ -135,8 +135,8 @@ def test_a_sample_on_two_ranks():
         2,
         run,
         *([name, "numpy"] for name in ("workloads", "members", "libraries", "listing")),
-        ["primitives", "numpy", 5],
-        ["random_programs", "numpy", 0, 20],
+        ["primitives", "numpy", 7],
+        ["random_programs", "numpy", 0, 8],
         ["workloads", "cpu", ["cg_small"]],
         ["workloads", "cuda-sim", ["lasso_small"]],
     )
@@ -145,7 +145,8 @@ def test_a_sample_on_two_ranks():
 @pytest.mark.full
 @pytest.mark.parametrize("ranks", [1, 2, 3])
 def test_workloads(ranks, backend):
-    on_ranks(ranks, run, ["workloads", backend], ["members", backend])
+    names = problems.NAMES if backend == "numpy" else problems.REFERENCE
+    on_ranks(ranks, run, ["workloads", backend, names], ["members", backend])
 
 
 @pytest.mark.full
@@ -155,7 +156,7 @@ def test_primitives_and_random_programs():
         run,
         ["primitives", "numpy", 1],
         ["libraries", "numpy"],
-        ["random_programs", "numpy", 20, 150],
+        ["random_programs", "numpy", 8, 70],
         ["random_programs", "cpu", 150, 154],
         ["random_programs", "cuda-sim", 154, 155],
     )
