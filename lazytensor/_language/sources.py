@@ -66,7 +66,7 @@ def data_node(value: Any, *, borrow: bool = False) -> Node:
         return Data(array.copy(), is_snapshot=True).node
     if array.size == 1:
         return prim.reshape(prim.constant(array.reshape(()), array.dtype), array.shape)
-    key = zlib.crc32(array), array.shape, array.dtype
+    key = zlib.crc32(array.data), array.shape, array.dtype
     data = _snapshots.get(key)
     if data is None or not np.array_equal(_bits(data.array), _bits(array)):
         data = _snapshots[key] = Data(array.copy(), is_snapshot=True)

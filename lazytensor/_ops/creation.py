@@ -12,6 +12,7 @@ from lazytensor._language import arrays, promotion
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_operand, as_shape, as_tensor, convert
 from lazytensor._language.sources import Named, data_node
+from lazytensor._language.split import Split
 from lazytensor._language.tensor import Tensor, check_device
 from lazytensor._ops.elementwise import astype, where
 
@@ -43,7 +44,7 @@ def asarray(
         if not arrays.place_of(data):
             data = arrays.borrowed(data, dtype)
         node = data_node(data, borrow=True)
-    elif dtype is None or isinstance(data, Tensor | np.ndarray) or arrays.place_of(data):
+    elif dtype is None or isinstance(data, Tensor | np.ndarray | Split) or arrays.place_of(data):
         source = as_tensor(data)
         node = source._node if dtype is None else convert(source, dtype)
     elif promotion.holds_tensor(data):

@@ -12,6 +12,7 @@ from codegen.graph.node import INDEX, Node, Shape
 from codegen.graph.primitives import elementwise as op
 from lazytensor._language import arrays, promotion
 from lazytensor._language.promotion import as_node, as_operand, as_tensor
+from lazytensor._language.split import Split
 from lazytensor._language.tensor import Tensor
 
 
@@ -162,7 +163,7 @@ def _item(item: Any) -> Any:
         item = as_operand(item)
     if item is None or item is ... or type(item) in (int, slice):
         return item
-    if promotion.holds_tensor(item) or arrays.place_of(item):
+    if promotion.holds_tensor(item) or isinstance(item, Split) or arrays.place_of(item):
         item = as_tensor(item)
     elif not isinstance(item, Tensor):
         if not promotion.is_array_like(item) and hasattr(item, "__index__"):

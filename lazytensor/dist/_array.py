@@ -158,6 +158,9 @@ class DistributedArray(Split, NDArrayOperatorsMixin):
     def __iter__(self) -> Iterator[Any]:
         return (self[k] for k in range(len(self)))
 
+    def __contains__(self, value: Any) -> bool:
+        return bool(np.any(self == value))
+
     @public
     def __setitem__(self, key: Any, value: Any) -> None:
         self._change(_eager.assigned, key, value)

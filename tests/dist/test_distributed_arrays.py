@@ -28,7 +28,15 @@ EXPRESSIONS = [
     lambda a, z: (a[3, 2], a[-1], a[::-2, 1:], a[np.array([6, 0, 6])], a[..., None], z[2:2]),
     lambda a, z: (np.roll(a, 2, 0), np.concatenate([a, A]), a.reshape(5, 7), a.cumsum(0)),
     lambda a, z: (np.fft.fft(z), np.sort(a, axis=0), np.zeros_like(a), np.full_like(a, 2.5)),
-    lambda a, z: (np.shape(a), np.ndim(z), len(a), a.size, a.nbytes, np.iscomplexobj(z)),
+    lambda a, z: (
+        np.shape(a),
+        np.ndim(z),
+        len(a),
+        a.size,
+        a.nbytes,
+        np.iscomplexobj(z),
+        A[6, 0] in a,
+    ),
 ]
 
 
@@ -79,6 +87,8 @@ def computing():
     assert_close((z.norm(), a.norm(np.inf)), (np.linalg.norm(Z), np.linalg.norm(A, np.inf)))
     assert_close(float(lt.sum(lt.sin(a))), np.sin(A).sum())
     assert_close(lt.to_host(lt.sin(a)).gather(), np.sin(A))
+
+    assert_same(lt.evaluate(lt.asarray(a, "f4")).gather(), A.astype("f4"))
 
     traces = lt.cache_info().traces
     assert_same([(a * 0.5)[k, 0] for k in range(7)], list(A[:, 0] * 0.5))

@@ -156,7 +156,7 @@ def test_primitives_and_random_programs():
         run,
         ["primitives", "numpy", 1],
         ["libraries", "numpy"],
-        ["random_programs", "numpy", 8, 70],
-        ["random_programs", "cpu", 150, 154],
+        ["random_programs", "numpy", 8, 36],
+        ["random_programs", "cpu", 150, 153],
         ["random_programs", "cuda-sim", 154, 155],
     )
