@@ -38,6 +38,11 @@ class Unavailable(Exception):
     """A contender cannot run here, through no fault of its own."""
 
 
+def require(package: str) -> None:
+    if importlib.util.find_spec(package) is None:
+        raise Unavailable(f"{package} is not installed")
+
+
 @dataclass
 class Comparison:
     name: str
@@ -81,8 +86,7 @@ def compare(
     runners = {}
     for contender in contenders:
         try:
-            if importlib.util.find_spec(contender.package) is None:
-                raise Unavailable(f"{contender.package} is not installed")
+            require(contender.package)
             forms = contender.forms(problem)
         except Exception as error:
             comparison.record_failure(contender.name, error)

@@ -5,14 +5,13 @@ decade, at which it meets the sweep's target error; its timed answers are then c
 """
 
 import functools
-import importlib.util
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from benchmarks import markdown as md
-from benchmarks.harness import Comparison, Unavailable, best_times
+from benchmarks.harness import Comparison, best_times, require
 from benchmarks.ode_sweeps import Sweep, lorenz_sweep, robertson_sweep, van_der_pol_sweep
 from benchmarks.peers import ode_solvers
 from benchmarks.peers.ode_solvers import Solver
@@ -57,8 +56,7 @@ def compare(name: str, sweep: Sweep, entrants: Sequence[Entrant], rounds: int) -
     few = sweep._replace(parameters=sweep.parameters[judged])
     for entrant in entrants:
         try:
-            if importlib.util.find_spec(entrant.package) is None:
-                raise Unavailable(f"{entrant.package} is not installed")
+            require(entrant.package)
             rtol = _tolerance(entrant.build(few), few, exact)
             runner = entrant.build(sweep)(rtol)
             answers = runner.fetch(runner.run())

@@ -7,7 +7,6 @@ All start from the same weights and see the same batches, so their losses must a
 
 import argparse
 import functools
-import importlib.util
 import sys
 from collections.abc import Iterator, Sequence
 
@@ -17,7 +16,7 @@ import lazytensor as lt
 from benchmarks import markdown as md
 from benchmarks import topics
 from benchmarks import training_agreement as agreement
-from benchmarks.harness import Comparison, Unavailable, best_times
+from benchmarks.harness import Comparison, Unavailable, best_times, require
 from benchmarks.peers import trainers
 from benchmarks.topics import Setting
 from benchmarks.training_tasks import Task, classifier, differential_equation, matrix_exponential
@@ -51,18 +50,13 @@ ENTRANTS = {
 LOSS_TOLERANCE = 0.01  # hundreds of steps amplify rounding, and ODE solvers choose their own steps
 
 
-def _require(package: str) -> None:
-    if importlib.util.find_spec(package) is None:
-        raise Unavailable(f"{package} is not installed")
-
-
 def compare(task: Task, peers: Sequence[str], setting: Setting) -> Comparison:
     """Times are per step."""
     comparison, runners, losses = Comparison(task.name), {}, {}
     for name in "lazytensor", *peers:
         forms, package = ENTRANTS[name]
         try:
-            _require(package)
+            require(package)
             for form, build in forms(task, setting.backend).items():
                 runner = build()
                 losses[name, form] = runner.fetch(runner.run())
@@ -93,7 +87,7 @@ def check_agreement(backend: str, optimizers: Sequence[str]) -> Comparison:
     checks = {"gradient": agreement.of_gradient}
     checks |= {name: functools.partial(agreement.of_steps, name) for name in optimizers}
     try:
-        _require("torch")
+        require("torch")
         for name, check in checks.items():
             gap = comparison.facts[name] = check(backend)
             if not gap <= agreement.TOLERANCE:

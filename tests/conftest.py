@@ -1,5 +1,8 @@
+import importlib
 import os
+import sys
 import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -21,6 +24,14 @@ def _backends():
 BACKENDS = _backends()
 
 
+def sampled_on(sampled):
+    """Every back end as a parameter. Only `--full` runs the others, as compiling takes time."""
+    return [pytest.param(name, marks=[pytest.mark.full] * (name != sampled)) for name in BACKENDS]
+
+
+compiled_only_in_full = pytest.mark.parametrize("backend", sampled_on("numpy"))
+
+
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="run the whole matrix, not a sample")
 
@@ -40,3 +51,50 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture(params=BACKENDS)
 def backend(request):
     return request.param
+
+
+@pytest.fixture
+def default_backend(backend, monkeypatch):
+    """For what takes no `backend=`, such as `A @ x`."""
+    monkeypatch.setenv("LAZYTENSOR_BACKEND", backend)
+    return backend
+
+
+@pytest.fixture
+def uncompiled(monkeypatch):
+    """For what no back end has a part in."""
+    monkeypatch.setenv("LAZYTENSOR_BACKEND", "numpy")
+
+
+@pytest.fixture
+def import_example(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "examples")
+    return importlib.import_module
+
+
+@pytest.fixture
+def run_example(import_example, monkeypatch, tmp_path, capsys):
+    """Runs one into `tmp_path`, with some of its constants changed, and gives what it printed."""
+
+    def run(name, *arguments, **constants):
+        module = import_example(name)
+        for constant, value in constants.items():
+            monkeypatch.setattr(module, constant, value)
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments), "--out", str(tmp_path)])
+        module.main()
+        return capsys.readouterr().out
+
+    return run
+
+
+@pytest.fixture
+def example(run_example, tmp_path):
+    """`run_example`, for one that must also draw a picture under its own name."""
+    imread = pytest.importorskip("matplotlib.image").imread
+
+    def run(name, *arguments, **constants):
+        printed = run_example(name, *arguments, **constants)
+        assert imread(tmp_path / f"{name}.png").std() > 0
+        return printed
+
+    return run

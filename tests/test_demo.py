@@ -1,9 +1,6 @@
 """The demo solves its problems, and takes a user's picture or says why it cannot."""
 
-import importlib
 import re
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,23 +13,12 @@ RAMP = np.linspace(0, 255, 35).astype(np.uint8).reshape(5, 7)
 
 
 @pytest.fixture
-def demo(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parent.parent / "examples")
-    return importlib.import_module("demo")
+def demo(import_example):
+    return import_example("demo")
 
 
-@pytest.fixture
-def run_demo(demo, monkeypatch, tmp_path):
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["demo.py", *map(str, arguments), "--out", str(tmp_path)])
-        demo.main()
-
-    return run
-
-
-def test_demo_denoises_and_matches_scikit_learn(run_demo, demo, tmp_path, capsys):
-    run_demo()
-    printed = capsys.readouterr().out
+def test_demo_denoises_and_matches_scikit_learn(run_example, demo, tmp_path):
+    printed = run_example("demo")
     before, after = map(float, re.search(r"PSNR: (\S+) dB .*, (\S+) dB", printed).groups())
     ours, theirs = map(float, re.findall(r"Objective: (\S+)", printed))
     steps = [int(count) for count in re.findall(r"for (\d+) iterations", printed)]
@@ -78,9 +64,9 @@ def test_a_large_picture_is_shrunk_with_a_note(demo, tmp_path, capsys):
 
 
 @pytest.mark.parametrize("name", ["missing.png", "text.png", "cut.png", "."])
-def test_a_bad_file_is_named_in_one_line(run_demo, name, tmp_path):
+def test_a_bad_file_is_named_in_one_line(run_example, name, tmp_path):
     (tmp_path / "text.png").write_text("not a picture")
     Image.fromarray(RAMP).save(tmp_path / "cut.png")
     (tmp_path / "cut.png").write_bytes((tmp_path / "cut.png").read_bytes()[:50])
     with pytest.raises(SystemExit, match=f"cannot read {re.escape(str(tmp_path / name))} as"):
-        run_demo(tmp_path / name)
+        run_example("demo", tmp_path / name)

@@ -95,7 +95,7 @@ def layout():
     yield "take", linop.Restriction((3, 4), picks, 1), lambda x: x[:, picks]
     yield "flat take", linop.Restriction((3, 4), picks), lambda x: x.take(picks)
     for boundary, mode in NUMPY_PAD.items():
-        pad = linop.Pad((3, 4), widths := ((7, 2), (0, 5)), boundary)
+        pad = linop.Pad((3, 4), widths := ((7, 2), (0, 5)), boundary=boundary)
         yield f"{boundary} pad", pad, lambda x, mode=mode: np.pad(x, widths, mode)
 
 
@@ -112,7 +112,7 @@ def differences():
             lambda x, b=b: scipy.ndimage.laplace(x, mode=NDIMAGE[b]) / 4,
         )
         for kind, taps in ("backward", [-1, 1, 0]), ("centered", [-0.5, 0, 0.5]):
-            derivative = linop.Derivative((5, 2), 0, kind, boundary=b)
+            derivative = linop.Derivative((5, 2), 0, kind=kind, boundary=b)
             yield f"{b} {kind}", derivative, lambda x, b=b, taps=taps: correlated(x, taps, 0, b)
 
 

@@ -75,7 +75,7 @@ def test_operators_are_mapped_and_differentiated(backend):
 def test_power_iteration_runs_in_a_trace_and_has_the_derivative_of_the_norm(backend):
     a = noise((5, 4))
     u, s, vt = np.linalg.svd(a)
-    norm = lt.jit(lt.value_and_grad(lambda a: linop.Matrix(a).norm(1e-14)), backend=backend)
+    norm = lt.jit(lt.value_and_grad(lambda a: linop.Matrix(a).norm(tol=1e-14)), backend=backend)
     assert_close(norm(a), (s[0], np.outer(u[:, 0], vt[0])), double=1e-6)
 
 

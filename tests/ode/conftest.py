@@ -1,6 +1,4 @@
-import pytest
-
-from tests.conftest import BACKENDS
+from tests.conftest import sampled_on
 
 FIXTURES = {"each_backend": "numpy", "cpu_first": "cpu", "simulator_first": "cuda-sim"}
 
@@ -9,5 +7,4 @@ def pytest_generate_tests(metafunc):
     """A solver takes seconds to compile, so the sample runs each test on one back end."""
     for name, sampled in FIXTURES.items():
         if name in metafunc.fixturenames:
-            marks = {each: () if each == sampled else pytest.mark.full for each in BACKENDS}
-            metafunc.parametrize(name, [pytest.param(x, marks=marks[x]) for x in BACKENDS])
+            metafunc.parametrize(name, sampled_on(sampled))

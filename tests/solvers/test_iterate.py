@@ -9,8 +9,8 @@ import pytest
 
 import lazytensor as lt
 from lazytensor.solvers import ConvergenceWarning, iterate
+from tests.conftest import compiled_only_in_full
 from tests.helpers import assert_close, assert_same
-from tests.solvers.sampling import compiled_only_in_full
 
 TARGET = np.arange(1, 6, dtype=np.float32)
 ZEROS = np.zeros(5, np.float32)

@@ -8,8 +8,8 @@ from scipy.sparse import linalg
 import lazytensor as lt
 from lazytensor import solvers
 from lazytensor.solvers import ConvergenceWarning
+from tests.conftest import compiled_only_in_full
 from tests.helpers import assert_close, uniform
-from tests.solvers.sampling import compiled_only_in_full
 
 norm = np.linalg.norm
 TALL = uniform((14, 6)) + 1j * uniform((14, 6), seed=1)

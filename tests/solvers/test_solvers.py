@@ -12,8 +12,8 @@ from scipy import sparse
 import lazytensor as lt
 from lazytensor import loss, prox, solvers
 from lazytensor.solvers import ConvergenceWarning
+from tests.conftest import compiled_only_in_full
 from tests.helpers import assert_close, assert_same, uniform
-from tests.solvers.sampling import compiled_only_in_full
 
 linear_model = pytest.importorskip("sklearn.linear_model")
 norm = np.linalg.norm
@@ -56,9 +56,8 @@ METHODS = {
 
 
 @pytest.fixture(autouse=True)
-def quick_and_strict(monkeypatch):
+def quick_and_strict(uncompiled):
     """Unless a test names another back end, nothing is compiled. An unexpected warning fails."""
-    monkeypatch.setenv("LAZYTENSOR_BACKEND", "numpy")
     with warnings.catch_warnings(action="error", category=ConvergenceWarning):
         yield
 

@@ -9,8 +9,8 @@ from scipy import sparse
 
 import lazytensor as lt
 from lazytensor import loss, prox
+from tests.conftest import compiled_only_in_full
 from tests.helpers import assert_close, assert_names_line, uniform
-from tests.solvers.sampling import compiled_only_in_full
 
 SHAPE, TAU = (4, 6), 0.7
 V, B, W = 2 * uniform(SHAPE), uniform(SHAPE, seed=1), abs(uniform(SHAPE, seed=2))
@@ -145,8 +145,7 @@ def test_losses_have_their_values_and_gradients(backend):
         assert_close([value, gradient], [formula(x), np.array(differences)], double=1e-8)
 
 
-def test_reweighting_divides_each_weight(monkeypatch):
-    monkeypatch.setenv("LAZYTENSOR_BACKEND", "numpy")
+def test_reweighting_divides_each_weight(uncompiled):
     size, groups = abs(np.fft.fft2(Z, norm="ortho")), norm(V, axis=0)
     assert_close((prox.L1(W) @ FFT).reweighted(Z, 0.5)(Z), np.sum(W * size / (1 + 2 * size)))
     assert_close(prox.L21(3).reweighted(V, 0.5)(V), np.sum(3 * groups / (1 + 2 * groups)))
@@ -189,8 +188,7 @@ def test_nothing_is_lost_at_zero_or_hidden_at_nan():
         (lambda: loss.Poisson(None, B), "count cannot be negative"),
     ],
 )
-def test_mistakes_are_refused_by_name(mistake, message, monkeypatch):
-    monkeypatch.setenv("LAZYTENSOR_BACKEND", "numpy")
+def test_mistakes_are_refused_by_name(mistake, message, uncompiled):
     with pytest.raises((TypeError, ValueError), match=f"(?s){message}"):
         mistake()
 

@@ -69,8 +69,7 @@ def test_gradients_of_dense_and_convolutional_networks(backend):
         (nn.Conv(2, 1, (2, 2, 3), padding="valid"), (3, 2, 4), [(0, 0)] * 3),
     ],
 )
-def test_convolution_strides_and_pads(layer, space, margins, monkeypatch):
-    monkeypatch.setenv("LAZYTENSOR_BACKEND", "numpy")
+def test_convolution_strides_and_pads(layer, space, margins, uncompiled):
     params = {name: p + 0.5 for name, p in layer.init(0, "float64").items()}
     x = uniform((2, *space, 2))
     assert_close(layer(params, x), correlate(params, x, layer.stride, margins))
@@ -118,8 +117,7 @@ def test_initializers_have_their_variances():
         assert np.mean(weights**2) == pytest.approx(variance, rel=0.03)
 
 
-def test_each_seed_and_layer_has_weights_of_its_own(monkeypatch):
-    monkeypatch.setenv("LAZYTENSOR_BACKEND", "numpy")
+def test_each_seed_and_layer_has_weights_of_its_own(uncompiled):
     model = nn.Sequential(nn.MLP([3, 3, 3]), nn.tanh, nn.Dense(3, 3))
     weights = [p["weights"] for inner, last in map(model.init, (0, 1)) for p in (*inner, last)]
     assert np.unique(weights).size == 6 * 9
@@ -141,7 +139,6 @@ def test_each_seed_and_layer_has_weights_of_its_own(monkeypatch):
         (lambda: float(nn.binary_cross_entropy([0.0], [-1])), ValueError, "from 0 to 1"),
     ],
 )
-def test_mistakes_are_named(call, kind, message, monkeypatch):
-    monkeypatch.setenv("LAZYTENSOR_BACKEND", "numpy")
+def test_mistakes_are_named(call, kind, message, uncompiled):
     with pytest.raises(kind, match=message):
         call()

@@ -86,8 +86,7 @@ def test_100_steps_agree_with_numpy_everywhere(name, backend):
     check_steps(name, backend)
 
 
-def test_update_serves_a_loop_of_ones_own(monkeypatch):
-    monkeypatch.setenv("LAZYTENSOR_BACKEND", "numpy")
+def test_update_serves_a_loop_of_ones_own(uncompiled):
     optimizer, gradient = optim.Adam(0.01), lt.jit(lt.grad(problem.loss))
     params, state, expected, memory = PARAMS, optimizer.init(PARAMS), flat(PARAMS), {}
     for t in 1, 2, 3:

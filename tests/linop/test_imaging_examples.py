@@ -1,9 +1,6 @@
 """The imaging examples and benchmarks, run small."""
 
-import importlib
 import re
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,20 +14,8 @@ for package in "matplotlib", "skimage":
 pytestmark = pytest.mark.usefixtures("uncompiled")
 
 
-@pytest.fixture
-def run(monkeypatch, tmp_path, capsys):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
-
-    def printed(name, *arguments):
-        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments), "--out", str(tmp_path)])
-        importlib.import_module(name).main()
-        return capsys.readouterr().out
-
-    return printed
-
-
-def test_compressed_sensing_beats_the_adjoint(run, tmp_path):
-    printed = run("mri", "--size", 36)
+def test_compressed_sensing_beats_the_adjoint(run_example, tmp_path):
+    printed = run_example("mri", "--size", 36)
     scores = re.findall(r"PSNR: (\S+) dB .*, (\S+) dB", printed)
     assert len(scores) == printed.count("converged") == 2
     assert all(float(after) > float(before) + 1 for before, after in scores)
@@ -39,10 +24,10 @@ def test_compressed_sensing_beats_the_adjoint(run, tmp_path):
 
 
 @pytest.mark.full
-def test_measured_k_space_may_have_any_size_and_scale(run, tmp_path):
+def test_measured_k_space_may_have_any_size_and_scale(run_example, tmp_path):
     coils = np.pad(np.ones((2, 11, 12)), ((0, 0), (6, 6), (7, 7))) * [[[1e-6]], [[2e-6j]]]
     np.save(tmp_path / "scan.npy", centered_fft(coils, (1, 2)))
-    assert "converged" in run("mri", "--kspace", tmp_path / "scan.npy")
+    assert "converged" in run_example("mri", "--kspace", tmp_path / "scan.npy")
     assert np.asarray(Image.open(tmp_path / "mri_measured.png")).std() > 0
 
 
@@ -51,22 +36,22 @@ def deconvolution_scores(printed):
     return np.array(re.findall(r": (\S+) dB, and (\S+)%", printed), float)
 
 
-def test_deconvolution_sharpens(run, tmp_path):
-    observed, sparse, reweighted = deconvolution_scores(run("deconvolution", "--size", 32))
+def test_deconvolution_sharpens(run_example, tmp_path):
+    observed, sparse, reweighted = deconvolution_scores(run_example("deconvolution", "--size", 32))
     assert min(sparse[0], reweighted[0]) > observed[0] + 2
     assert np.asarray(Image.open(tmp_path / "deconvolution.png")).std() > 0
 
 
 @pytest.mark.full
-def test_reweighting_restores_light_to_point_sources(run, tmp_path):
+def test_reweighting_restores_light_to_point_sources(run_example, tmp_path):
     stars = np.zeros((32, 32), np.uint8)
     stars[6::10, 5::7] = 250
     Image.fromarray(stars).save(path := tmp_path / "stars.png")
-    observed, sparse, reweighted = deconvolution_scores(run("deconvolution", path))
+    observed, sparse, reweighted = deconvolution_scores(run_example("deconvolution", path))
     assert np.all((observed < sparse) & (sparse < reweighted))
 
 
-def test_unusable_files_are_refused(run, tmp_path):
+def test_unusable_files_are_refused(run_example, tmp_path):
     np.save(real := tmp_path / "real.npy", np.ones((2, 32, 32)))
     Image.new("L", (20, 20)).save(blank := tmp_path / "blank.png")
     for message, arguments in {
@@ -77,7 +62,7 @@ def test_unusable_files_are_refused(run, tmp_path):
         "nothing brighter": ("deconvolution", blank),
     }.items():
         with pytest.raises(SystemExit, match=message):
-            run(*arguments)
+            run_example(*arguments)
 
 
 @pytest.mark.full

@@ -1,8 +1,6 @@
 """The examples and the benchmark run, at a small size, and find what they should."""
 
-import importlib
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,23 +9,7 @@ from benchmarks import ode as benchmark
 from benchmarks import ode_sweeps, topics
 from benchmarks.harness import Runner
 
-
-@pytest.fixture
-def example(monkeypatch, tmp_path, capsys):
-    """Runs an example with some of its constants changed, and gives what it printed."""
-    pyplot = pytest.importorskip("matplotlib.pyplot")
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
-    monkeypatch.setenv("LAZYTENSOR_BACKEND", "numpy")
-
-    def run(name, *arguments, **constants):
-        module = importlib.import_module(name)
-        for constant, value in constants.items():
-            monkeypatch.setattr(module, constant, value)
-        module.main([*arguments, "--out", str(tmp_path)])
-        assert pyplot.imread(tmp_path / f"{name}.png").std() > 0
-        return capsys.readouterr().out
-
-    return run
+pytestmark = pytest.mark.usefixtures("uncompiled")
 
 
 def test_the_bifurcation_sweep_finds_a_peak_in_each_turn(example):

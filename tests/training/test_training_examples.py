@@ -1,25 +1,19 @@
 """The examples learn what they say they do, and draw it."""
 
-import importlib
 import re
-from pathlib import Path
 
 import pytest
 
-imread = pytest.importorskip("matplotlib.image").imread
 pytest.importorskip("sklearn")
 
 
 @pytest.fixture
-def run(monkeypatch, tmp_path, capsys):
-    def run(name, backend, *arguments):
-        monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
+def run(example, monkeypatch):
+    def on(name, backend, *arguments):
         monkeypatch.setenv("LAZYTENSOR_BACKEND", backend)
-        importlib.import_module(name).main([*arguments, "--out", str(tmp_path)])
-        assert imread(tmp_path / f"{name}.png").std() > 0
-        return capsys.readouterr().out
+        return example(name, *arguments)
 
-    return run
+    return on
 
 
 @pytest.mark.parametrize(
