@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-full lint bench gpu-check
+.PHONY: demo test test-full lint docs bench gpu-check
 
 demo: $(VENV)/has-examples
 	$(BIN)/python examples/demo.py $(if $(IMAGE),"$$IMAGE")
@@ -19,6 +19,11 @@ lint: $(VENV)/has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Only the pages and examples that are marked `full`, as `make test` runs the others.
+docs: $(VENV)/has-docs $(VENV)/has-test
+	$(BIN)/mkdocs build --strict
+	$(BIN)/python -m pytest -q -n 2 --full -m full -k "test_docs or example or test_digits"
 
 bench: $(VENV)/has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
