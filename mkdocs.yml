@@ -71,10 +71,10 @@ plugins:
             docstring_options: { warn_missing_types: false, warn_unknown_params: false }
             docstring_section_style: list
             filters: ["!^_"]
-            inherited_members: false
-            merge_init_into_class: true
+            line_length: 88
             separate_signature: true
             show_bases: false
+            show_labels: false
             show_root_full_path: false
             show_root_heading: true
             show_source: false

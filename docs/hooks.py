@@ -15,6 +15,8 @@ import lazytensor as lt
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 NUMPYS = {"lazytensor": np, "lazytensor.fft": np.fft, "lazytensor.linalg": np.linalg}
+# Their constructors are private.
+RETURNED = {"DistributedArray", "FitResult", "LinearOperator", "Result", "Solution", "Tensor"}
 
 
 def _public_names(module: str, *, in_numpy: bool) -> list[str]:
@@ -27,7 +29,7 @@ def _entry(module: str, name: str) -> str:
     value = getattr(importlib.import_module(module), name)
     if module != "lazytensor" and value is getattr(lt, name, None):
         return f"## `{name}`\n\nThe same as `lt.{name}`.\n"
-    return f"::: {module}.{name}\n"
+    return f"::: {module}.{name}\n    options: {{merge_init_into_class: {name not in RETURNED}}}\n"
 
 
 def _entries(match: re.Match[str]) -> str:

@@ -54,6 +54,7 @@ class Explanation:
 
     @property
     def backend(self) -> str:
+        """The name of the back end that the plan is for."""
         return self._plan.backend
 
     @property
@@ -85,10 +86,12 @@ class Explanation:
 
     @property
     def messages_per_iteration(self) -> int:
+        """How many of `messages` each iteration sends."""
         return sum(each.is_per_iteration for each in self.messages)
 
     @property
     def message_bytes_per_iteration(self) -> int:
+        """The sum of their `nbytes`."""
         return sum(each.nbytes for each in self.messages if each.is_per_iteration)
 
     @property
@@ -152,7 +155,11 @@ class KernelTime(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Profile:
-    """The measured time of each kernel in one call."""
+    """The measured time of each kernel in one call.
+
+    Each of `kernels` has a `name`, a `summary`, its `calls`, their `seconds` and their
+    `bytes_per_second`.
+    """
 
     kernels: tuple[KernelTime, ...]
 

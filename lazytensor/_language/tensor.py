@@ -70,6 +70,7 @@ class Tensor:
     """A deferred array with a static shape and dtype.
 
     Make one with `lt.tensor`, `lt.asarray` or `lt.shared`, or receive one in a traced function.
+    It has the operators, indexing and most attributes and methods of a NumPy array.
     """
 
     __slots__ = ("_chain", "_first", "_home", "_root", "_scalar", "_value", "_weak", "_writes")

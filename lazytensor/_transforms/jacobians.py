@@ -70,9 +70,8 @@ def jacobian(
 ) -> Function:
     """A function that gives the Jacobian of `fun`, with the output's axes before the input's.
 
-    It takes forward mode unless there are more inputs than outputs, or a custom rule.
-    A complex argument needs the
-    promise that `fun` is `holomorphic`, and then the result is the complex derivative.
+    It takes forward mode unless there are more inputs than outputs, or a custom rule. A complex
+    argument needs the promise that `fun` is `holomorphic`, and gets the complex derivative.
     """
 
     @functools.wraps(fun, updated=())

@@ -61,6 +61,9 @@ class DistributedArray(Split, NDArrayOperatorsMixin):
 
     Make one with `scatter`, `from_local` or `load`. Shapes, indices and reductions are global, and
     all ranks must make each call together. Results are new arrays, never views.
+
+    `local` is this rank's block, and `comm` the communicator. NumPy's operators, functions and
+    most of its methods work on the whole.
     """
 
     def __init__(self, local: Any, group: Group, layout: Layout) -> None:

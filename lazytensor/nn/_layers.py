@@ -28,6 +28,7 @@ class Layer:
         raise NotImplementedError
 
     def apply(self, params: Any, x: Any) -> Any:
+        """The output for the tensor `x`."""
         raise NotImplementedError
 
     @public

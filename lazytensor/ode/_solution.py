@@ -20,13 +20,16 @@ class Solution:
     """In an ensemble, every field has a leading member axis. What was not asked for is None.
 
     Attributes:
-        y_end, t_end: The last sound state and its time, however the solve ended.
+        y_end: The last sound state, however the solve ended.
+        t_end: The time of that state.
         success: Whether it reached the end of its span, or a terminal event.
         status: "success", "event", "max_steps", "step_underflow" or "non_finite".
-        steps, rejected: How many steps were accepted, and how many not.
+        steps: How many steps were accepted.
+        rejected: How many were not.
         stiff_steps: How many of the accepted steps a stiff method took.
         ys: The state at each time of `t_eval`, or NaN where the solve never came.
-        t_events, y_events: Times and states, by event and then by occurrence; NaN after the last.
+        t_events: Times, by event and then by occurrence; NaN after the last.
+        y_events: The states at those times.
         event_counts: How often each event fired, which may be more than were kept.
     """
 

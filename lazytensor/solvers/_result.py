@@ -41,7 +41,15 @@ class State:
 
 @dataclass(frozen=True)
 class Result:
-    """The solution `x`, how the run ended, and a `history` of arrays by name."""
+    """What a solver returns.
+
+    Attributes:
+        x: The solution, or the latest iterate.
+        status: Equal to "converged", "max_iter", "diverged" or "interrupted".
+        iterations: How many were run, counting those of a run that this one continues.
+        history: Arrays by name, such as "cost", "residual" and each metric.
+        state: Pass it as `state=` to continue.
+    """
 
     x: Any
     status: Status
