@@ -1,5 +1,6 @@
 """Finds what depends on some of a graph's parameters, result by result, also through bodies."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 from codegen.graph.node import Graph, Node, toposort
@@ -84,3 +85,12 @@ class Dependence:
             if following == current:
                 return current
             current = following
+
+
+def results_read(graph: Graph) -> dict[Node, list[int]]:
+    """For each node that has several results, the positions of those that the graph reads."""
+    used: dict[Node, list[int]] = defaultdict(list)
+    for node in graph.nodes():
+        if node.op == "result":
+            used[node.inputs[0]].append(node.attrs[0])
+    return used

@@ -157,6 +157,10 @@ def slice_axis(x: Node, axis: int, part: slice) -> Node:
     return strided_slice(x, starts, steps, tuple(map(len, spans)))
 
 
+def flip(x: Node, axis: int) -> Node:
+    return slice_axis(x, axis, slice(None, None, -1))
+
+
 def viewed(x: Node) -> Node:
     """The array of which `x` is a view that is fixed at compilation; otherwise `x`."""
     while x.op in VIEWS and x.op != "dynamic_slice":

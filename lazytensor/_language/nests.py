@@ -165,6 +165,12 @@ def unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
     return instance._restored() if kind is _sparse.SparseMatrix else instance
 
 
+def leaves_of(nest: Any) -> list[Any]:
+    leaves: list[Any] = []
+    flatten(nest, leaves)
+    return leaves
+
+
 def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
     leaves: list[Any] = []
     return unflatten(flatten(nest, leaves), map(function, leaves))

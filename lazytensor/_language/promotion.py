@@ -54,6 +54,12 @@ def as_node(value: Any) -> Node:
     return as_tensor(value)._node
 
 
+def inexact(a: Any) -> Tensor:
+    """Integers and Booleans become float64."""
+    x = Tensor(as_node(a))
+    return x if x.dtype.kind in "fc" else x.astype(np.float64)
+
+
 def holds_tensor(value: Any) -> bool:
     if not isinstance(value, list | tuple):
         return False
@@ -131,9 +137,13 @@ def broadcast_together(nodes: Sequence[Node]) -> list[Node]:
     return [prim.broadcast(node, shape) for node in nodes]
 
 
+def broadcasts(small: Shape, large: Shape) -> bool:
+    sizes = zip(reversed(small), reversed(large), strict=False)
+    return len(small) <= len(large) and all(m in (1, n) for m, n in sizes)
+
+
 def broadcast_into(node: Node, shape: Shape) -> Node:
-    sizes = zip(reversed(node.shape), reversed(shape), strict=False)
-    if len(node.shape) > len(shape) or any(old not in (1, new) for old, new in sizes):
+    if not broadcasts(node.shape, shape):
         raise ValueError(f"Could not broadcast an array of shape {node.shape} into shape {shape}.")
     return prim.broadcast(node, shape)
 

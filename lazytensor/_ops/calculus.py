@@ -7,7 +7,7 @@ import numpy as np
 from codegen.graph import primitives as prim
 from lazytensor._language import promotion
 from lazytensor._language.errors import public
-from lazytensor._language.promotion import as_axes, as_axis, as_node, as_tensor
+from lazytensor._language.promotion import as_axes, as_axis, as_node, as_tensor, inexact
 from lazytensor._language.tensor import Tensor
 from lazytensor._ops import reductions
 from lazytensor._ops.creation import arange, zeros_like
@@ -16,7 +16,6 @@ from lazytensor._ops.joining import concat, diff
 from lazytensor._ops.padding import pad
 from lazytensor._ops.scans import cumsum
 from lazytensor._ops.sorting import argsort, searchsorted
-from lazytensor._ops.special import inexact
 
 _SHORT_KERNEL = 16  # taps, which are unrolled into shifted slices
 _SINC_SERIES = [1.0, -1 / 6, 1 / 120, -1 / 5040, 1 / 362880, -1 / 39916800][::-1]

@@ -53,7 +53,7 @@ class Window:
         starts = []
         for axis, span in enumerate(self.spans):
             if isinstance(span, range) and span.step < 0:
-                span, value = span[::-1], prim.slice_axis(value, axis, slice(None, None, -1))
+                span, value = span[::-1], prim.flip(value, axis)
             starts.append(span.start if isinstance(span, Run) else prim.constant(span.start, INDEX))
         return prim.update(x, value, starts, [abs(span.step) for span in self.ranges])
 

@@ -50,10 +50,6 @@ def _end(x: Node, axis: int, count: int, at_end: bool) -> Node:
     return prim.slice_axis(x, axis, slice(-count, None) if at_end else slice(count))
 
 
-def _flipped(x: Node, axis: int) -> Node:
-    return prim.slice_axis(x, axis, slice(None, None, -1))
-
-
 def _periodic(x: Node, axis: int, width: int, mode: str, at_end: bool) -> Node:
     """A margin, cut from the period of the extension."""
     n = x.shape[axis]
@@ -69,14 +65,14 @@ def _periodic(x: Node, axis: int, width: int, mode: str, at_end: bool) -> Node:
 
 def _odd(x: Node, axis: int, width: int, mode: str, at_end: bool) -> Node:
     """A margin of images, each the one before it turned about its outermost point."""
-    image, skipped = x if at_end else _flipped(x, axis), int(mode == "reflect")
+    image, skipped = x if at_end else prim.flip(x, axis), int(mode == "reflect")
     pieces = []
     for _ in range(math.ceil(width / (x.shape[axis] - skipped))):
-        turned = 2 * Tensor(_end(image, axis, 1, True)) - Tensor(_flipped(image, axis))
+        turned = 2 * Tensor(_end(image, axis, 1, True)) - Tensor(prim.flip(image, axis))
         image = convert(turned, x.dtype)
         pieces.append(prim.slice_axis(image, axis, slice(skipped, None)))
     margin = _end(prim.concat(pieces, axis), axis, width, False)
-    return margin if at_end else _flipped(margin, axis)
+    return margin if at_end else prim.flip(margin, axis)
 
 
 def _statistic(x: Node, axis: int, mode: str, length: Any, at_end: bool) -> Node:
@@ -100,7 +96,7 @@ def _margin(x: Node, axis: int, width: int, mode: str, option: Any, at_end: bool
     if mode == "linear_ramp":
         inner = Tensor(edge).squeeze(axis)
         ramp = linspace(option, inner, width, endpoint=False, dtype=x.dtype, axis=axis)._node
-        return _flipped(ramp, axis) if at_end else ramp
+        return prim.flip(ramp, axis) if at_end else ramp
     if mode == "edge" or x.shape[axis] == 1:
         return prim.broadcast(edge, shape)
     return (_odd if option == "odd" else _periodic)(x, axis, width, mode, at_end)

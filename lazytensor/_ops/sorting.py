@@ -54,7 +54,7 @@ def _lines(a: Any, axis: Any, kind: Any, order: Any) -> tuple[Node, int]:
 
 
 def _reversed(x: Node) -> Node:
-    return prim.slice_axis(x, len(x.shape) - 1, slice(None, None, -1))
+    return prim.flip(x, len(x.shape) - 1)
 
 
 @public

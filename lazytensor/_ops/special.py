@@ -7,7 +7,7 @@ import numpy as np
 
 from codegen.graph import primitives as prim
 from lazytensor._language.errors import public
-from lazytensor._language.promotion import as_node, as_operand, common_dtype, convert
+from lazytensor._language.promotion import as_operand, common_dtype, convert, inexact
 from lazytensor._language.tensor import Tensor
 from lazytensor._ops import reductions
 from lazytensor._ops.elementwise import (
@@ -24,12 +24,6 @@ from lazytensor._ops.elementwise import (
     where,
 )
 from lazytensor._ops.shapes import broadcast_arrays
-
-
-def inexact(a: Any) -> Tensor:
-    """Integers and Booleans become float64."""
-    x = Tensor(as_node(a))
-    return x if x.dtype.kind in "fc" else x.astype(np.float64)
 
 
 def _peak(x: Tensor, axis: Any) -> Tensor:

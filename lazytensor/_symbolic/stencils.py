@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lazytensor._language.errors import public
-from lazytensor._language.promotion import as_axis, as_tensor
+from lazytensor._language.promotion import as_axis, as_tensor, inexact
 from lazytensor._language.tensor import Tensor
 from lazytensor._ops.joining import concat
 from lazytensor._ops.padding import pad
@@ -54,8 +54,7 @@ def finite_difference(
         boundary: "one-sided" keeps the accuracy up to the edges, "periodic" wraps around, and
             "valid" leaves out the points whose stencil does not fit.
     """
-    x, step = as_tensor(u), as_tensor(spacing)
-    x = x if x.dtype.kind in "fc" else x.astype(np.float64)
+    x, step = inexact(u), as_tensor(spacing)
     axis, order, accuracy = as_axis(axis, x.ndim), operator.index(order), operator.index(accuracy)
     if order < 1 or accuracy < 1:
         raise ValueError(f"order and accuracy must be at least 1, not {order} and {accuracy}.")

@@ -55,15 +55,13 @@ def trace(function: Callable[[Any], Any], nest: Any, *others: Any) -> Traced:
 
 
 def is_eager(*nest: Any) -> bool:
-    leaves: list[Any] = []
-    nests.flatten(nest, leaves)
+    leaves = nests.leaves_of(nest)
     return scope.current() is None and not any(isinstance(leaf, Tensor) for leaf in leaves)
 
 
 def delivered(nest: Any, eager: bool) -> Any:
     """Arrays in give arrays out, unless a captured placeholder has no value yet."""
-    leaves: list[Any] = []
-    nests.flatten(nest, leaves)
+    leaves = nests.leaves_of(nest)
     nodes = toposort(as_tensor(leaf)._node for leaf in leaves) if eager else ()
     is_known = not any(x.op == "input" and isinstance(x.attrs[0], Named) for x in nodes)
     return evaluate(nest) if eager and is_known else nest

@@ -19,16 +19,12 @@ def _zeros(model: Node, axis: int, length: int) -> Node:
     return prim.full((*model.shape[:axis], length, *model.shape[axis + 1 :]), 0, model.dtype)
 
 
-def _flipped(x: Node, axis: int) -> Node:
-    return prim.slice_axis(x, axis, slice(None, None, -1))
-
-
 def _slice(node: Node, ct: Node, _: int) -> Node:
     """Padding, which is a gather and so fuses."""
     for axis, (start, step) in enumerate(zip(*node.attrs, strict=True)):
         count, length = node.shape[axis], node.inputs[0].shape[axis]
         if step < 0:
-            ct, start, step = _flipped(ct, axis), start + (count - 1) * step, -step
+            ct, start, step = prim.flip(ct, axis), start + (count - 1) * step, -step
         if step > 1:
             before, after = ct.shape[:axis], ct.shape[axis + 1 :]
             ct = prim.reshape(ct, (*before, count, 1, *after))
@@ -116,7 +112,7 @@ def _cast(node: Node, ct: Node, _: int) -> Node:
 
 def _cumulate(node: Node, ct: Node, _: int) -> Node:
     axis = node.attrs[1]
-    return _flipped(prim.cumulate("add", _flipped(ct, axis), axis), axis)
+    return prim.flip(prim.cumulate("add", prim.flip(ct, axis), axis), axis)
 
 
 def _inverse(order: tuple[int, ...]) -> list[int]:

@@ -6,16 +6,11 @@ import numpy as np
 
 from codegen.graph import primitives as prim
 from codegen.graph.node import DType
-from lazytensor._language.promotion import as_node, checked
+from lazytensor._language.promotion import checked, inexact
 from lazytensor._language.tensor import Tensor
 from lazytensor._ops.creation import eye, tril, triu
 from lazytensor._ops.elementwise import where
 from lazytensor._ops.matrices import diagonal
-
-
-def inexact(value: Any) -> Tensor:
-    x = Tensor(as_node(value))
-    return x if x.dtype.kind in "fc" else x.astype("float64")
 
 
 def as_matrices(value: Any) -> Tensor:

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from lazytensor._language.errors import public
-from lazytensor._language.promotion import as_axes
+from lazytensor._language.promotion import as_axes, inexact
 from lazytensor._language.tensor import Tensor
 from lazytensor._ops import elementwise, reductions
 from lazytensor._ops.shapes import expand_dims, moveaxis
-from lazytensor.linalg._matrices import as_matrices, as_square, inexact
+from lazytensor.linalg._matrices import as_matrices, as_square
 from lazytensor.linalg._spectra import svdvals
 from lazytensor.linalg._systems import identity_like, solve_unchecked
 

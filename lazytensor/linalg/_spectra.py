@@ -9,7 +9,7 @@ import numpy as np
 from codegen.graph.node import Node
 from lazytensor._language.errors import public
 from lazytensor._language.library import Differentiable, Partials, Tensors, call
-from lazytensor._language.promotion import as_tensor
+from lazytensor._language.promotion import as_tensor, inexact
 from lazytensor._language.tensor import Tensor
 from lazytensor._ops import reductions
 from lazytensor._ops.creation import zeros
@@ -21,7 +21,6 @@ from lazytensor.linalg._matrices import (
     as_square,
     held,
     hermitian_from,
-    inexact,
     provided,
     real_dtype,
 )

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lazytensor._language.errors import public
-from lazytensor._language.promotion import as_axes, as_node, common_shape
+from lazytensor._language.promotion import as_axes, as_node, common_shape, inexact
 from lazytensor._language.tensor import Tensor
 from lazytensor._ops import elementwise
 from lazytensor._ops.creation import arange, eye
@@ -16,7 +16,7 @@ from lazytensor._ops.elementwise import where
 from lazytensor._ops.shapes import broadcast_to, moveaxis
 from lazytensor.linalg._decompositions import Cholesky
 from lazytensor.linalg._elimination import LU, PIVOT, Solve, SolveLU, Triangular
-from lazytensor.linalg._matrices import as_square, diagonals, held, inexact, provided
+from lazytensor.linalg._matrices import as_square, diagonals, held, provided
 
 _SINGULAR = "The matrix is singular.\nlt.linalg.lstsq and lt.linalg.pinv take such matrices."
 _TRANSPOSITIONS = {0: "N", 1: "T", 2: "C", "N": "N", "T": "T", "C": "C"}

@@ -7,7 +7,7 @@ import numpy as np
 
 import lazytensor as lt
 from codegen.graph import primitives as prim
-from lazytensor._language.promotion import as_tensor
+from lazytensor._language.promotion import as_tensor, inexact
 from lazytensor._language.tensor import Tensor
 
 
@@ -18,8 +18,7 @@ def matched(coefficients: Any, x: Tensor) -> Tensor:
 
 
 def magnitudes(coefficients: Any) -> Tensor:
-    values = as_tensor(coefficients)
-    return lt.abs(values if values.dtype.kind in "fc" else values.astype(float))
+    return lt.abs(inexact(coefficients))
 
 
 def from_parts(real: Tensor, imaginary: Tensor) -> Tensor:

@@ -87,8 +87,7 @@ class LinearOperator:
         return self
 
     def _held_dtypes(self) -> list[DType]:
-        leaves: list[Any] = []
-        nests.flatten(self, leaves)
+        leaves = nests.leaves_of(self)
         numbers = [as_tensor(x) if isinstance(x, int | float | complex) else x for x in leaves]
         weak = {"c": np.dtype("F")}
         return [

@@ -8,12 +8,11 @@ import numpy as np
 
 import lazytensor as lt
 from lazytensor._language.errors import public
-from lazytensor._language.promotion import as_axes, as_axis
+from lazytensor._language.promotion import as_axes, as_axis, broadcasts
 from lazytensor._language.tensor import Tensor
 from lazytensor.linop._arguments import checked_shape, gathered, held, one_of
 from lazytensor.linop._base import STATIC, Bound, LinearOperator, nest
 from lazytensor.linop._boundaries import PAD_MODES, extended, folded
-from lazytensor.linop._matrices import broadcasts
 
 
 @nest

@@ -6,6 +6,7 @@ from typing import Any
 import lazytensor as lt
 from codegen.graph.node import Shape
 from lazytensor._language.errors import public
+from lazytensor._language.promotion import broadcasts
 from lazytensor._language.tensor import Tensor
 from lazytensor._sparse import is_sparse
 from lazytensor.linop._arguments import checked_shape, held
@@ -16,11 +17,6 @@ from lazytensor.linop._arithmetic import (
     times,
 )
 from lazytensor.linop._base import Bound, LinearOperator, nest
-
-
-def broadcasts(small: Shape, large: Shape) -> bool:
-    sizes = zip(reversed(small), reversed(large), strict=False)
-    return len(small) <= len(large) and all(m in (1, n) for m, n in sizes)
 
 
 @nest

@@ -5,8 +5,8 @@ from typing import Any
 
 import lazytensor as lt
 from lazytensor._language.errors import public
+from lazytensor._language.promotion import inexact
 from lazytensor._language.tensor import Tensor
-from lazytensor._ops.special import inexact
 
 sigmoid, tanh = lt.sigmoid, lt.tanh
 

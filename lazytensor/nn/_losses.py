@@ -5,9 +5,8 @@ from typing import Any
 import lazytensor as lt
 from lazytensor._language import promotion
 from lazytensor._language.errors import public
-from lazytensor._language.promotion import as_tensor
+from lazytensor._language.promotion import as_tensor, inexact
 from lazytensor._language.tensor import Tensor
-from lazytensor._ops.special import inexact
 from lazytensor._vectors import products
 from lazytensor.nn._activations import softplus
 

@@ -67,9 +67,7 @@ def _tolerance(name: str, value: Any, state: tuple[int, ...]) -> Any:
     if value is None:
         raise TypeError(f"{name} must be a number, not None.\nFor fixed steps, give dt.")
     value = _real(name, value, lambda x: x >= 0, "zero or more")
-    shape = _shape(value)
-    pairs = zip(shape[::-1], state[::-1], strict=False)
-    if len(shape) > len(state) or any(n not in (1, m) for n, m in pairs):
+    if not promotion.broadcasts(shape := _shape(value), state):
         raise ValueError(f"{name} has the shape {shape}, which does not fit a state of {state}.")
     return value
 

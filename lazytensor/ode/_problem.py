@@ -26,11 +26,8 @@ class Member(NamedTuple):
         """The state decides the precision, for the times too."""
         y0 = lt.asarray(self.y0)
         y0 = y0 if y0.dtype.kind in "fc" else y0.astype(np.float64)
-        t_span, t_eval, stops = (
-            _as_real((*self.t_span,), y0),
-            *_as_real((self.t_eval, self.stops), y0),
-        )
-        return Member(t_span, y0, self.p, t_eval, stops)
+        t_eval, stops = _as_real((self.t_eval, self.stops), y0)
+        return Member(_as_real(self.t_span, y0), y0, self.p, t_eval, stops)
 
 
 class Tolerances(NamedTuple):

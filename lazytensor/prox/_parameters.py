@@ -7,12 +7,11 @@ import numpy as np
 
 import lazytensor as lt
 from lazytensor._language import arrays, promotion
-from lazytensor._language.promotion import as_tensor
+from lazytensor._language.promotion import as_tensor, broadcasts
 from lazytensor._language.split import Split
 from lazytensor._language.tensor import Tensor
 from lazytensor.linop._arguments import held
 from lazytensor.linop._arithmetic import matched
-from lazytensor.linop._matrices import broadcasts
 
 
 def required(value: Any, name: str, test: Callable[[Any], Any], demand: str) -> Any:

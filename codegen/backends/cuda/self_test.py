@@ -22,7 +22,7 @@ def _loop() -> Case:
     start = np.arange(_SIZE)
     counter, x = prim.placeholder(Type((), INDEX)), prim.placeholder(Type(start.shape, INDEX))
     total = prim.broadcast(prim.reduce("add", x, [0]), x.shape)
-    mirrored = prim.slice_axis(x, 0, slice(None, None, -1))
+    mirrored = prim.flip(x, 0)
     body = Graph.closing([counter, x], [prim.elementwise("add", mirrored, total)])
     expected = start
     for _ in range(_ITERATIONS):

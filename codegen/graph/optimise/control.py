@@ -1,10 +1,10 @@
 """Normal forms for loops, branches and checks."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 from codegen.graph import primitives as prim
+from codegen.graph.dependence import results_read
 from codegen.graph.node import (
     BOOL,
     INDEX,
@@ -86,10 +86,7 @@ def prune_results(graph: Graph) -> Graph:
     """Drops the results that nothing reads, the carries that never change, and unread operands."""
     if not graph.contains("loop", "cond"):
         return graph
-    used: dict[Node, list[int]] = defaultdict(list)
-    for node in graph.nodes():
-        if node.op == "result":
-            used[node.inputs[0]].append(node.attrs[0])
+    used = results_read(graph)
 
     def rule(node: Node, inputs: list[Any]) -> Any:
         if node.op == "result" and not isinstance(inputs[0], Node):

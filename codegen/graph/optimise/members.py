@@ -5,13 +5,12 @@ A member that runs by itself takes only its own steps, and keeps its state in re
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from codegen.graph import primitives as prim
-from codegen.graph.dependence import Dependence
+from codegen.graph.dependence import Dependence, results_read
 from codegen.graph.elementwise import ELEMENTWISE
 from codegen.graph.masking import dissolve
 from codegen.graph.node import BOOL, Graph, Node, map_bodies, nested_nodes, rewrite, toposort
@@ -33,10 +32,7 @@ def resolve_maps(graph: Graph, member_bytes: int) -> Graph:
     """`member_bytes` is the largest array that a member may compute by itself."""
     if not graph.contains("map"):
         return graph
-    used: dict[Node, list[int]] = defaultdict(list)
-    for node in graph.nodes():
-        if node.op == "result":
-            used[node.inputs[0]].append(node.attrs[0])
+    used = results_read(graph)
 
     def rule(node: Node, inputs: list[Any]) -> Any:
         if node.op == "result" and not isinstance(inputs[0], Node):
