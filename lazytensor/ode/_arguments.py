@@ -74,7 +74,14 @@ def _tolerance(name: str, value: Any, state: tuple[int, ...]) -> Any:
 
 def _span(t_span: Any, is_mapped: bool) -> tuple[Any, Any]:
     is_pair = isinstance(t_span, tuple if is_mapped else tuple | list) and len(t_span) == 2
-    if not is_pair or any(isinstance(end, tuple | list) for end in t_span):
+    if is_pair and is_mapped:
+        if all(isinstance(end, tuple | list) and len(end) == 2 for end in t_span):
+            raise ValueError(
+                f"t_span is {t_span}, which could be two spans, or the starts and the ends.\n"
+                "Pass spans in a list, and starts and ends as arrays."
+            )
+        t_span = tuple(map(_array, t_span))
+    elif not is_pair or any(isinstance(end, tuple | list) for end in t_span):
         t_span = _downloaded(_array(t_span))
         is_pair = _shape(t_span)[is_mapped:] == (2,)
         t_span = (t_span[..., 0], t_span[..., 1]) if is_pair else ()

@@ -43,7 +43,10 @@ class _State(NamedTuple):
 
 
 class Integration:
-    def __init__(self, settings: Settings, member: Member) -> None:
+    def __init__(self, settings: Settings, given: Member) -> None:
+        member = given.typed()
+        settings = settings.typed(member.y0)
+        self._is_empty = lt.equal(*given.t_span)  # rounding may make other spans look so
         self._settings, self._member, self._method = settings, member, METHODS[settings.method]
         t0, t1 = member.t_span
         self._direction = lt.where(t1 < t0, -1, lt.ones_like(t0))
@@ -89,19 +92,26 @@ class Integration:
         leg = Leg.after(self._stops, zero, t0, t1) if self._stops else None
         f = self._field(leg)
         has_slope, slope = _first_slope(f, t0, y0)
-        point = Point(t0, y0, slope)
+
+        def tangent(t: Tensor) -> Tensor:
+            """`y0`, with the derivative by a time that is at the start."""
+            is_start = has_slope & (t == t0)
+            return y0 + lt.where(is_start, t - t0, 0) * lt.where(is_start, slope, 0)
+
+        point = Point(lt.where(t0 == t1, t1, t0), tangent(t1), slope)
         is_sound = lt.all(lt.isfinite(y0)) & lt.isfinite(t0) & ~lt.isnan(t1)
         status = lt.where(has_slope, zero + RUNNING, NON_FINITE)
+        status = lt.where(self._is_empty, SUCCESS, lt.where(t0 == t1, STEP_UNDERFLOW, status))
         return _State(
             point,
             pace=self._control.begin(f, point, (leg.target if leg else t1) - t0),
-            status=lt.where(is_sound, lt.where(t0 == t1, SUCCESS, status), NON_FINITE),
+            status=lt.where(is_sound, status, NON_FINITE),
             steps=zero,
             attempts=zero,
             stiff_steps=zero,
             regime=Regime(lt.zeros((), bool), zero) if self._method.switches else None,
             leg=leg,
-            samples=Samples.begin(self._t_eval, t0, y0) if self._t_eval else None,
+            samples=Samples.begin(self._t_eval, t0, tangent) if self._t_eval else None,
             logs=tuple(Log.empty(self._settings.max_events, t0, y0) for _ in self._settings.events),
         )
 

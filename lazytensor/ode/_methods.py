@@ -77,13 +77,17 @@ def _runge_kutta(tableau: ExplicitTableau, f: Field, start: Point, h: Tensor) ->
 class _Linearised:
     """The derivatives of `f` at a point, for solving (shift - J) x = b.
 
-    A complex state counts as twice as many reals, as `f` need not be holomorphic.
+    A complex state counts as twice as many reals, as `f` need not be holomorphic. A
+    derivative that does not exist, as of a root or a norm at zero, is left out: an infinite one
+    would make every solution zero, the error estimate included.
     """
 
     def __init__(self, f: Field, at: Point, shift: Tensor) -> None:
         self._model = at.y
-        self.by_time = lt.jvp(lambda t: f(t, at.y), (at.t,), (lt.ones_like(at.t),))[1]
-        self._jacobian = lt.jacobian(lambda x: _packed(f(at.t, self._unpacked(x))))(_packed(at.y))
+        by_time = lt.jvp(lambda t: f(t, at.y), (at.t,), (lt.ones_like(at.t),))[1]
+        by_state = lt.jacobian(lambda x: _packed(f(at.t, self._unpacked(x))))(_packed(at.y))
+        self.by_time, self._jacobian = (lt.where(lt.isfinite(d), d, 0) for d in (by_time, by_state))
+        self._is_exact = lt.all(lt.isfinite(by_state), axis=1) & lt.isfinite(_packed(by_time))
         is_diagonal = lt.eye(len(self._jacobian), dtype=bool)
         self._factors = lt.linalg.lu_factor(lt.where(is_diagonal, shift, 0) - self._jacobian)
 
@@ -94,6 +98,10 @@ class _Linearised:
 
     def solve(self, b: Tensor) -> Tensor:
         return self._unpacked(lt.linalg.lu_solve(self._factors, _packed(b)))
+
+    def error(self, estimate: Tensor, euler: Tensor) -> Tensor:
+        """Without its derivatives a state is accurate to first order only, like Euler's method."""
+        return self._unpacked(lt.where(self._is_exact, _packed(estimate), _packed(euler)))
 
     def spectral_radius(self, seed: Tensor) -> Tensor:
         """By the power method, as a norm of J would depend on the units of the states.
@@ -124,7 +132,9 @@ def _rodas(tableau: RodasTableau, f: Field, start: Point, h: Tensor) -> Trial:
         b = f(t + c * h, point) + inverse * _combined(coupling, u)
         u.append(linear.solve(b + d * drift if d else b))
     end, bulge = point + u[-1], tuple(_combined(row, u) for row in tableau.dense)
-    return Trial(end, f(t + h, end), u[-1], bulge, linear.spectral_radius(u[-1]) * y, y)
+    slope = f(t + h, end)
+    error = linear.error(u[-1], h * (slope - start.slope))
+    return Trial(end, slope, error, bulge, linear.spectral_radius(u[-1]) * y, y)
 
 
 def _rosenbrock23(f: Field, start: Point, h: Tensor) -> Trial:
@@ -139,7 +149,8 @@ def _rosenbrock23(f: Field, start: Point, h: Tensor) -> Trial:
     end = y + h * k2
     f2 = f(t + h, end)
     k3 = shift * linear.solve(f2 - e32 * (k2 - f1) - 2 * (k1 - f0) + drift)
-    error, bulge = h / 6 * (k1 - 2 * k2 + k3), h / (1 - 2 * d) * (k1 - k2)
+    error = linear.error(h / 6 * (k1 - 2 * k2 + k3), h * (f2 - f0))
+    bulge = h / (1 - 2 * d) * (k1 - k2)
     return Trial(end, f2, error, (bulge,), linear.spectral_radius(error) * y, y)
 
 

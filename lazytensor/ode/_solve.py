@@ -15,8 +15,6 @@ from lazytensor.ode._solution import Solution
 
 
 def _integrate(settings: Settings, given: Member, over: tuple[str, ...]) -> Solution:
-    given = given.typed()
-    settings = settings.typed(given.y0)
     if not over:
         return Integration(settings, given).run()
     leaves: list[Any] = []

@@ -31,7 +31,6 @@ class Regime(NamedTuple):
         fastest = squared_gain(trial.image, trial.probe)
         own = squared_gain(trial.slope - start.slope, trial.y - start.y)
         is_apart = (fastest > NEGLIGIBLE**2) & (fastest > SEPARATION**2 * own)
-        # False for NaN, so that a point without a Jacobian is left to the explicit method.
         looks_stiff = is_apart | (fastest > NEAR_INSTABILITY**2)
         dissent = lt.where(looks_stiff == self.is_stiff, 0, self.dissent + 1)
         switches = dissent >= lt.where(self.is_stiff, STEPS_TO_EXPLICIT, STEPS_TO_STIFF)

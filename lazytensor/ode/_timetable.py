@@ -39,11 +39,10 @@ class Samples(NamedTuple):
     ys: Tensor
 
     @staticmethod
-    def begin(table: Timetable, t: Tensor, y: Tensor) -> "Samples":
-        empty = Samples(
-            lt.zeros((), "int32"), lt.full((len(table.times), *y.shape), lt.nan, y.dtype)
-        )
-        return empty.extended(table, t, t, lambda _: y)
+    def begin(table: Timetable, t: Tensor, state: Callable[[Tensor], Tensor]) -> "Samples":
+        y = state(t)
+        blank = lt.full((len(table.times), *y.shape), lt.nan, y.dtype)
+        return Samples(lt.zeros((), "int32"), blank).extended(table, t, t, state)
 
     def extended(
         self, table: Timetable, since: Tensor, until: Tensor, state: Callable[[Tensor], Tensor]

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.special import dawsn
 
 import lazytensor as lt
 from lazytensor.ode import Event
@@ -142,3 +143,28 @@ def test_the_unit_of_time_does_not_matter(unit):
         lambda t, y, k: [-k * y[0], k * y[0]], (0, unit), [1, 0], 1 / unit, **options
     )
     np.testing.assert_allclose(solution.y_end, [np.exp(-1), 1 - np.exp(-1)], rtol=1e-6)
+
+
+def test_a_span_that_single_precision_cannot_resolve_is_no_success(each_backend):
+    ends, y0 = [1.7e9 + 10, 1.7e9, 1.7e9], np.float32([0, 1])
+    options = {"over": "t_span", "method": "tsit5", "backend": each_backend}
+    solution = lt.ode.ensemble(rotation, (1.7e9, ends), y0, **options)
+    assert list(solution.status) == ["step_underflow", "success", "success"]
+
+
+def test_two_pairs_are_refused_as_spans_because_they_read_two_ways():
+    with pytest.raises(ValueError, match="could be two spans"):
+        lt.ode.ensemble(rotation, ([0, 0], [1, 2]), [0, 1], over="t_span")
+
+
+@pytest.mark.parametrize("method", ["rodas5p", "rosenbrock23"])
+def test_stiff_methods_leave_a_point_without_derivatives(method, each_backend):
+    def rough(t, y, p):
+        return [1 - np.sqrt(y[0]), np.sqrt(t) - y[1], 1 - y[2] * lt.linalg.norm(y[2:])]
+
+    solution = lt.ode.solve(
+        rough, (0, 1), np.zeros(3), rtol=1e-4, method=method, backend=each_backend
+    )
+    root = np.sqrt(solution.y_end[0])
+    reached = [-2 * (root + np.log(1 - root)), *solution.y_end[1:]]
+    np.testing.assert_allclose(reached, [1, 1 - dawsn(1), np.tanh(1)], rtol=2e-3)

@@ -127,3 +127,14 @@ def test_a_gradient_passes_through_the_switch_to_a_stiff_method(backend):
     expected = [(with_scipy(x + d) - with_scipy(x - d)) / 2e-3 for d in 1e-3 * np.eye(3)]
     assert stiff_steps > 0
     np.testing.assert_allclose(gradient, expected, rtol=1e-4)
+
+
+def test_times_at_the_start_have_derivatives_too(each_backend):
+    def reached(times):
+        solution = lt.ode.solve(
+            lambda t, y, p: -3 * y, times[:2], 1.0, t_eval=times[2:], method="tsit5"
+        )
+        return solution.y_end + 10 * solution.ys[0] + 100 * solution.t_end
+
+    gradient = lt.jit(lt.grad(reached), backend=each_backend)(np.ones(3))
+    np.testing.assert_allclose(gradient, [33, 97, -30])
