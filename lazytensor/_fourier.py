@@ -1,4 +1,4 @@
-"""The Fourier transform as a library call: SciPy's on the host, and CuPy's on a GPU."""
+"""The Fourier transform as a library call: SciPy's or the CPU back end's, and CuPy's on a GPU."""
 
 import functools
 import math
@@ -13,6 +13,7 @@ from codegen import threads
 from codegen.backends.cpu.machine import thread_limit
 from codegen.graph import primitives as prim
 from codegen.graph.node import Type
+from codegen.graph.routine import FourierTransform
 from lazytensor._language.library import Differentiable, Partials, Tensors, call
 from lazytensor._language.tensor import Tensor
 from lazytensor._ops.elementwise import where
@@ -67,6 +68,12 @@ class Fourier(Differentiable):
 
     def reference(self, *arrays: Any) -> Sequence[Any]:
         return [getattr(np.fft, f"{self.kind}n")(*arrays, self.lengths, self.axes, self.norm)]
+
+    def as_fourier_transform(self) -> FourierTransform:
+        is_inverse = self.kind.startswith("i")
+        power = 0.5 if self.norm == "ortho" else is_inverse == (self.norm == "backward")
+        scale = 1 / math.prod(self.lengths) ** power
+        return FourierTransform(self.axes, self.lengths, is_inverse, scale)
 
     def leading_axes(self, operands: Sequence[Type]) -> int:
         return len(operands[0].shape) + min(self.axes)

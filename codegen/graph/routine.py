@@ -12,6 +12,15 @@ import numpy as np
 from codegen.graph.node import Node, Type
 
 
+class FourierTransform(NamedTuple):
+    """A real signal's spectrum may be halved along the last of `axes`."""
+
+    axes: tuple[int, ...]
+    lengths: tuple[int, ...]
+    is_inverse: bool
+    scale: float
+
+
 class Routine(abc.ABC):
     """Equal routines compute the same, so a subclass is usually a frozen dataclass.
 
@@ -41,6 +50,10 @@ class Routine(abc.ABC):
 
     def batched(self, operands: Sequence[Node], mapped: Sequence[bool]) -> Sequence[Node] | None:
         """The results for a stack, if there is a better way than repeating shared operands."""
+        return None
+
+    def as_fourier_transform(self) -> FourierTransform | None:
+        """For a back end that has its own."""
         return None
 
     def leading_axes(self, operands: Sequence[Type]) -> int:

@@ -2,7 +2,15 @@ import numpy as np
 import pytest
 
 import lazytensor as lt
-from tests.helpers import assert_close, assert_like_numpy, assert_names_line, uniform
+from tests.helpers import (
+    assert_close,
+    assert_like_numpy,
+    assert_names_line,
+    assert_same,
+    compiled,
+    eager,
+    uniform,
+)
 
 NORMS = None, "ortho", "forward"
 
@@ -79,3 +87,45 @@ def test_what_numpy_refuses_is_refused(kind, call):
     with pytest.raises(kind) as caught:
         call(lt.fft, lt.ones((2, 3)))
     assert_names_line(caught.value, call)
+
+
+def along_every_axis(xp, x, z):
+    fft, results = xp.fft, []
+    for axis in range(x.ndim):
+        results += [fft.fft(z, axis=axis), fft.ifft(x, axis=axis, norm="ortho")]
+        pair = (axis + 1) % 3, axis
+        results += [
+            fft.rfft2(x, axes=pair, norm="forward"),
+            fft.irfft2(z, [x.shape[k] for k in pair], pair),
+        ]
+    return *results, fft.ifftn(z), fft.rfftn(x, axes=(2, 0)), fft.irfftn(z, x.shape, (0, 1, 2))
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [
+        ((23, 18, 70), "f4"),
+        ((37, 11, 64), "f8"),
+        *(
+            pytest.param(shape, dtype, marks=pytest.mark.full)
+            for shape in ((1, 256, 256), (35, 2, 961), (17, 8192, 2), (180, 230, 3), (49, 40, 1))
+            for dtype in ("f4", "f8")
+        ),
+    ],
+)
+def test_many_lines_agree_with_numpy_on_any_number_of_threads(shape, dtype, monkeypatch):
+    x, z = signals(dtype, shape)
+    results = []
+    for threads in "1", "3":
+        monkeypatch.setenv("LAZYTENSOR_NUM_THREADS", threads)
+        results.append(compiled("cpu", along_every_axis, x, z))
+    assert_same(*results)
+    assert_close(results[0], eager(along_every_axis, x, z), single=1e-6, double=2e-15)
+
+
+def test_a_line_is_not_harmed_by_its_neighbours():
+    _, z = signals("f4", (40, 24))
+    z[3, 5], z[4] = np.nan, z[4] * 1e30
+    actual, expected = compiled("cpu", lambda xp, z: xp.fft.fft(z), z), np.fft.fft(z)
+    assert np.isnan(actual[3]).all()
+    assert_close([*actual[:3], *actual[4:]], [*expected[:3], *expected[4:]])

@@ -6,6 +6,7 @@ import platform
 from collections.abc import Callable
 from importlib import resources
 
+from codegen.backends.cpu import machine
 from codegen.backends.cpu.emit import PRELUDE
 from codegen.backends.toolchain import Compiler
 from codegen.emit.text import header
@@ -43,7 +44,16 @@ def flags(fastmath: bool) -> list[str]:
 _launcher: list[Callable[..., bool]] = []
 
 
-def launcher(compiler: Compiler) -> Callable[..., bool]:
+def launcher(
+    compiler: Compiler, library: ctypes.CDLL, team: int, may_shrink: bool = True
+) -> Callable[..., bool]:
+    """Runs the library's `lt_run` on a state. The caller keeps the library loaded."""
+    entry = ctypes.addressof(ctypes.c_char.in_dll(library, "lt_run"))
+    job = (ctypes.c_ssize_t * 4)(entry, team, machine.usable_cores(), may_shrink)
+    return functools.partial(_pool(compiler), job)
+
+
+def _pool(compiler: Compiler) -> Callable[..., bool]:
     """`lt_launch` of the process's one pool."""
     if not _launcher:
         pool = resources.files(__package__).joinpath("pool.c").read_text(encoding="utf-8")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 import operator
 import struct
 import time
@@ -70,14 +69,24 @@ class CpuExecutable:
 
 
 class _HostCall:
-    def __init__(self, statement: Call, program: Program) -> None:
+    def __init__(self, statement: Call, program: Program, compiler: Compiler) -> None:
         assert isinstance(statement.what, Invocation)
         self.statement, self._invocation = statement, statement.what
         cells = (len(HEADER) + program.slots.index(each.slot) for each in statement.arrays)
         self._places = list(zip(cells, statement.what.types, strict=True))
+        self._plan = None
+        if transform := statement.what.routine.as_fourier_transform():
+            from codegen.backends.cpu import fourier
+
+            source, target = statement.what.types
+            if fourier.suits(transform, source, target):
+                self._plan = fourier.Plan(transform, source, target, compiler)
 
     def run(self, state: Any, views: dict[tuple[int, Type], Any]) -> None:
         """`views` lasts as long as the memory does, which saves making them in every iteration."""
+        if self._plan:
+            self._plan(*(state[cell] for cell, _ in self._places))
+            return
         keys = [(state[cell], type) for cell, type in self._places]
         for key in keys:
             if key not in views:
@@ -99,9 +108,7 @@ class _Binary:
         self._library = library = compiler.load(
             unit.source, native.flags(options.fastmath), native.gcc_flags(unit.source)
         )
-        entry = ctypes.addressof(ctypes.c_char.in_dll(library, "lt_run"))
-        job = [entry, program.team, machine.usable_cores(), not options.stress]
-        self._launch = functools.partial(native.launcher(compiler), (ctypes.c_ssize_t * 4)(*job))
+        self._launch = native.launcher(compiler, library, program.team, not options.stress)
         self._pace = planning.Pace(0 if options.stress else FIRST_FUEL)
         self._failures, self._results = program.failures, planning.Results(program, types)
         self._fresh = [allocator(t, stagger(k)) for k, t in enumerate(self._results.fresh_types)]
@@ -115,7 +122,7 @@ class _Binary:
         self._fill = struct.Struct(f"{self.filled}q").pack_into
         numbered = enumerate(control.pauses(program), 1)
         self._calls = {
-            k: _HostCall(each, program) for k, each in numbered if isinstance(each, Call)
+            k: _HostCall(each, program, compiler) for k, each in numbered if isinstance(each, Call)
         }
         has_loop = any(traffic.outer_loops(program.body))
         sizes = {k: program.arguments[k].nbytes for k in sorted(options.donated) if has_loop}
