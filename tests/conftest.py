@@ -1,5 +1,6 @@
 import importlib
 import os
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -37,6 +38,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # A shell starts background jobs with Ctrl-C ignored, and tests of endless loops rely on it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if "LAZYTENSOR_CACHE_DIR" not in os.environ:
         folder = tempfile.TemporaryDirectory(prefix="lazytensor-tests-")
         config.add_cleanup(folder.cleanup)
