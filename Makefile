@@ -23,7 +23,8 @@ lint: $(VENV)/has-lint
 # Only the pages and examples that are marked `full`, as `make test` runs the others.
 docs: $(VENV)/has-docs $(VENV)/has-test
 	$(BIN)/mkdocs build --strict
-	$(BIN)/python -m pytest -q -n 2 --full -m full -k "test_docs or example or test_digits"
+	$(BIN)/python -m pytest -q -n 2 --full -m full -k "test_docs or example or test_digits" \
+		tests/test_docs.py tests/*/test_*examples.py tests/dist/test_algorithms.py
 
 bench: $(VENV)/has-bench
 	$(BIN)/python -m benchmarks $(ARGS)

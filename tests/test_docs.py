@@ -59,8 +59,9 @@ def test_the_readme_links_to_every_guide():
 
 
 def test_every_example_is_listed_and_has_a_test():
-    sources = (file.read_text(encoding="utf-8") for file in ROOT.glob("tests/**/test_*.py"))
-    tests = "".join(source for source in sources if '/ "examples"' in source)
+    patterns = "test_demo.py", "*/test_*examples.py", "dist/test_algorithms.py"
+    files = (file for pattern in patterns for file in (ROOT / "tests").glob(pattern))
+    tests = "".join(file.read_text(encoding="utf-8") for file in files)
     for script in (ROOT / "examples").glob("*.py"):
         if "__main__" in script.read_text(encoding="utf-8"):
             assert f"examples/{script.name}" in TEXTS["docs/examples.md"]
