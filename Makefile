@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-full lint docs bench gpu-check
+.PHONY: demo test test-full lint docs fuzz bench gpu-check
 
 demo: $(VENV)/has-examples
 	$(BIN)/python examples/demo.py $(if $(IMAGE),"$$IMAGE")
@@ -25,6 +25,9 @@ docs: $(VENV)/has-docs $(VENV)/has-test
 	$(BIN)/mkdocs build --strict
 	$(BIN)/python -m pytest -q -n 2 --full -m full -k "test_docs or example or test_digits" \
 		tests/test_docs.py tests/*/test_*examples.py tests/dist/test_algorithms.py
+
+fuzz: $(VENV)/has-test
+	$(BIN)/python -m tests.fuzz --seconds $(or $(SECONDS),1800) $(ARGS)
 
 bench: $(VENV)/has-bench
 	$(BIN)/python -m benchmarks $(ARGS)

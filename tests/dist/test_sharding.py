@@ -9,7 +9,7 @@ import lazytensor as lt
 from benchmarks import problems
 from tests.dist.launch import on_ranks
 from tests.dist.on_each_rank import gathered, kinds_per_iteration, split_at_random
-from tests.fuzz.check import compare_result
+from tests.fuzz.check import compare_result, is_fair_refusal
 from tests.fuzz.generate import generate
 from tests.fuzz.lazy import LAZY
 from tests.helpers import assert_close
@@ -67,7 +67,7 @@ def random_program(backend, seed):
         for name, found, wanted in zip(program.outputs, gathered(results), expected, strict=True):
             compare_result(name, found, wanted, zero_signs=False)
     except Exception as error:
-        if "depends on the array's memory layout" not in str(error):
+        if not is_fair_refusal(error):
             error.add_note(f"Seed {seed}, with {arguments}:\n{program.source}")
             raise
 

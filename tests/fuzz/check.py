@@ -67,6 +67,11 @@ def _compare(program, settings, backend):
             raise Mismatch(f"{name}: a second call gave other bits")
 
 
+def is_fair_refusal(error):
+    """A write through a reshape may be refused."""
+    return "depends on the array's memory layout" in str(error)
+
+
 def check(program, settings, backend):
     """The fault that `program` shows in this process, or None. Changes the environment."""
     for name in _VARIABLES:
@@ -81,8 +86,8 @@ def check(program, settings, backend):
     except Mismatch as error:
         return Fault("mismatch", str(error))
     except Exception as error:
-        if "depends on the array's memory layout" in str(error):
-            return None  # a write through a reshape may be refused
+        if is_fair_refusal(error):
+            return None
         frame = traceback.extract_tb(error.__traceback__)[-1]
         kind = f"{type(error).__name__} in {frame.name}"
         return Fault(kind, "".join(traceback.format_exception(error, limit=-6)))

@@ -13,7 +13,9 @@ from unittest import mock
 import lazytensor as lt
 from codegen.backends.cpu import native
 from codegen.backends.cpu.runtime import CpuExecutable
+from tests.fuzz.check import is_fair_refusal
 from tests.fuzz.generate import generate
+from tests.fuzz.lazy import LAZY
 
 SANITIZERS = {"thread": "-fsanitize=thread", "address": "-fsanitize=address,undefined"}
 
@@ -90,5 +92,10 @@ def report(sanitizer, function, *arguments, edit=lambda source: source):
 def report_on_seed(sanitizer, seed):
     program = generate(seed)
     body = program.function()
-    function = lt.jit(lambda *arguments: body(lt, *arguments), backend="cpu")
-    return report(sanitizer, function, *program.values())
+    function = lt.jit(lambda *arguments: body(LAZY, *arguments), backend="cpu")
+    try:
+        return report(sanitizer, function, *program.values())
+    except ValueError as error:
+        if not is_fair_refusal(error):
+            raise
+        return None
