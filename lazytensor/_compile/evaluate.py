@@ -14,7 +14,7 @@ from lazytensor._compile.traced import Traced
 from lazytensor._language import arrays, nests, scope
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_tensor
-from lazytensor._language.sources import Data, Named, State
+from lazytensor._language.sources import Computed, Named, State
 from lazytensor._language.tensor import Tensor
 
 MAX_PROGRAMS = 32  # each may hold an arena
@@ -65,7 +65,7 @@ def _values(tensors: Sequence[Tensor], backend: str | None) -> list[Any]:
     for tensor, node in zip(tensors, nodes, strict=True):
         is_fixed = not any(isinstance(source, State) for source in _sources([node]))
         if is_fixed and node.op not in ("input", "const"):
-            tensor._value = Data(values[node], is_snapshot=True).node
+            tensor._value = Computed(values[node], node).node
     return [values[node] for node in nodes]
 
 

@@ -43,6 +43,22 @@ class Data:
         return prim.placeholder(Type(self.array.shape, self.array.dtype), self)
 
 
+_computed: weakref.WeakSet[Node] = weakref.WeakSet()
+
+
+def is_cut(node: Node) -> bool:
+    """Whether a tensor of this value has been computed, and so parted from its graph."""
+    return node in _computed or (node.op == "input" and isinstance(node.attrs[0], Computed))
+
+
+class Computed(Data):
+    """The value of a tensor, which takes the place of the graph that led to it."""
+
+    def __init__(self, array: Any, replaced: Node) -> None:
+        super().__init__(array, is_snapshot=True)
+        _computed.add(replaced)
+
+
 class State(Data):
     """The contents of an `lt.shared`, which are None once freed."""
 

@@ -14,7 +14,7 @@ from codegen.graph.node import Node, toposort
 from lazytensor._language import arrays, nests, promotion
 from lazytensor._language.control import tensors_of
 from lazytensor._language.errors import public
-from lazytensor._language.sources import Data
+from lazytensor._language.sources import Data, State, is_cut
 from lazytensor._language.tensor import Tensor
 from lazytensor._transforms import linearity
 from lazytensor._transforms.activity import Maybe, or_zeros
@@ -149,10 +149,27 @@ def _symbolic_gradient(cost: Tensor, wrt: Any) -> Any:
             "This tensor is a constant, which cannot be told from equal ones in the cost.\n"
             "Make it with lt.tensor or lt.shared, or differentiate a function: lt.grad(f)(x)."
         )
+    _refuse_if_cut(cost._node, sources)
     found = pull_back([cost._node], [_seed(cost)], sources)
     return nests.unflatten(
         structure, iter(as_tensors([x and conjugated(x) for x in found], leaves))
     )
+
+
+def _refuse_if_cut(cost: Node, sources: Sequence[Node]) -> None:
+    """Only what is made of plain data is ever replaced by its value."""
+
+    def is_plain_data(node: Node) -> bool:
+        leaves = (x.attrs[0] for x in toposort([node]) if x.op == "input")
+        return all(isinstance(leaf, Data) and not isinstance(leaf, State) for leaf in leaves)
+
+    stops = set(sources)
+    between = (x for x in toposort([cost], stops.__contains__) if x not in stops)
+    if any(map(is_plain_data, sources)) and any(map(is_cut, between)):
+        raise ValueError(
+            "Part of the cost has been computed, and no longer records what it was made from.\n"
+            "Call lt.grad before reading any value, or differentiate a function: lt.grad(f)(x)."
+        )
 
 
 @public

@@ -254,3 +254,22 @@ def test_a_rule_that_is_not_linear_serves_reverse_mode_alone():
     assert lt.jacobian(lambda x: 3 * clipped(x))(1.0) == 1
     with pytest.raises(NotImplementedError, match="not plainly linear"):
         lt.jvp(clipped, (1.0,), (3.0,))
+
+
+@pytest.mark.parametrize(("read", "wrt"), [(2, 0), (1, 0), (1, 1), (2, 1)])
+def test_a_gradient_by_data_is_refused_once_the_way_to_it_has_been_computed(read, wrt):
+    x = lt.asarray(np.arange(3.0))
+    y = 2 * x
+    tensors = x, y, lt.sum(y * y)
+    before = lt.grad(tensors[2], tensors[wrt])
+    lt.evaluate(tensors[read], backend="numpy")
+    assert_close(lt.evaluate(before, backend="numpy"), (8, 4)[wrt] * np.arange(3.0))
+    with pytest.raises(ValueError, match="has been computed"):
+        lt.grad(tensors[2], tensors[wrt])
+
+
+def test_computed_values_may_be_constants_or_the_point_of_a_gradient():
+    y, w = 2 * lt.asarray(np.arange(3.0)), lt.shared(np.ones(3))
+    lt.evaluate(y, backend="numpy")
+    gradients = lt.grad(lt.sum(y * w), w), lt.grad(lt.sum(y * y), y)
+    assert_close(lt.evaluate(gradients, backend="numpy"), [2 * np.arange(3.0), 4 * np.arange(3.0)])
