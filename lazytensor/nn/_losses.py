@@ -7,8 +7,9 @@ from lazytensor._language import promotion
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_tensor, inexact
 from lazytensor._language.tensor import Tensor
-from lazytensor._vectors import products
+from lazytensor._vectors import products, real_like
 from lazytensor.nn._activations import softplus
+from lazytensor.prox._parameters import non_negative
 
 
 def _error(predictions: Any, targets: Any) -> Any:
@@ -43,6 +44,7 @@ def mean_absolute_error(predictions: Any, targets: Any) -> Tensor:
 def huber(predictions: Any, targets: Any, delta: Any = 1.0) -> Tensor:
     """Half the squared error up to `delta`, and linear beyond."""
     size = abs(_error(predictions, targets))
+    delta = real_like(non_negative(delta, "delta", strict=True), size)
     return lt.mean(lt.where(size <= delta, size * size / 2, delta * (size - delta / 2)))
 
 
@@ -81,4 +83,6 @@ def binary_cross_entropy(logits: Any, labels: Any) -> Tensor:
         raise ValueError(f"The labels have shape {labels.shape}, but the logits {scores.shape}.")
     message = "The labels must be from 0 to 1.\nFor labels of -1 and 1, pass `labels > 0`."
     chances = _within(labels, 1, message).astype(scores.dtype)
-    return lt.mean(softplus(scores) - chances * scores)
+    # By symmetry, so that a confident and correct logit does not cancel against its softplus.
+    negative = lt.where(scores > 0, -scores, scores)
+    return lt.mean(softplus(negative) - lt.where(scores > 0, 1 - chances, chances) * negative)

@@ -93,7 +93,7 @@ class Integration:
         f = self._field(leg)
         has_slope, slope = _first_slope(f, t0, y0)
 
-        def tangent(t: Tensor) -> Tensor:
+        def tangent(t: Tensor) -> Any:
             """`y0`, with the derivative by a time that is at the start."""
             is_start = has_slope & (t == t0)
             return y0 + lt.where(is_start, t - t0, 0) * lt.where(is_start, slope, 0)

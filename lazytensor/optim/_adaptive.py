@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import lazytensor as lt
-from lazytensor._vectors import products, real_like
+from lazytensor._vectors import products, real_like, root
 from lazytensor.optim._optimizer import Named, Optimizer, OptimizerState, each, flushed
 from lazytensor.optim._settings import settle
 
@@ -30,7 +30,7 @@ def _averaged(old: Any, new: Any, decay: Any) -> Any:
 
 def _scaled_descent(params: Any, direction: Any, squares: Any, rate: Any, eps: Any) -> Any:
     def moved(p: Any, d: Any, s: Any) -> Any:
-        return p - real_like(rate, p) * d / (lt.sqrt(s) + real_like(eps, p))
+        return p - real_like(rate, p) * d / (root(s) + real_like(eps, p))
 
     return each(moved, params, direction, squares)
 
@@ -102,9 +102,9 @@ class Adam(Optimizer):
         # 1 - beta**steps is the same average of ones, which needs no power and never underflows.
         first = _averaged(state.scalars["correction1"], 1.0, self.beta1)
         second = _averaged(state.scalars["correction2"], 1.0, self.beta2)
-        root = lt.sqrt(second)  # correcting the scalars leaves one division for each element
+        gain = lt.sqrt(second)  # correcting the scalars leaves one division for each element
         return (
-            _scaled_descent(params, mean, square, rate * root / first, self.eps * root),
+            _scaled_descent(params, mean, square, rate * gain / first, self.eps * gain),
             {"mean": mean, "mean_square": square},
             {"correction1": first, "correction2": second},
         )

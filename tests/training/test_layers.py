@@ -142,3 +142,16 @@ def test_each_seed_and_layer_has_weights_of_its_own(uncompiled):
 def test_mistakes_are_named(call, kind, message, uncompiled):
     with pytest.raises(kind, match=message):
         call()
+
+
+def test_a_confident_logit_keeps_its_small_loss(backend):
+    losses = lt.jit(lt.vmap(nn.binary_cross_entropy), backend=backend)
+    logits = np.float32([20, -20, 0])
+    assert_close(
+        losses(logits, np.array([1, 0, 1])) / np.logaddexp(0, -abs(logits)), np.ones(3, "f")
+    )
+
+
+def test_huber_refuses_a_negative_delta():
+    with pytest.raises(ValueError, match="delta must be positive"):
+        nn.huber(np.ones(2), np.zeros(2), -1)

@@ -175,3 +175,18 @@ def test_the_memory_of_a_gradient_decays_to_zero_and_not_to_a_subnormal():
 def test_bad_settings_are_refused_by_name(make, kind, message):
     with pytest.raises(kind, match=message):
         make()
+
+
+def test_a_rate_has_a_derivative_although_a_parameter_is_unused():
+    def trained(rate):
+        optimizer, data = lt.optim.AdaGrad(rate), (np.ones(3),)
+        fitted = lt.optim.fit(
+            lambda w, x: lt.mean(w[0] ** 2 * x), np.ones(2), data, optimizer, epochs=2
+        )
+        return fitted.params.sum()
+
+    def by_hand(rate):
+        return 2 - rate - rate * (1 - rate) / np.sqrt(1 + (1 - rate) ** 2)
+
+    slope = lt.jit(lt.grad(trained), backend="numpy")(0.1)
+    assert slope == pytest.approx(by_hand(0.1 + 1e-20j).imag / 1e-20)
