@@ -11,6 +11,7 @@ from lazytensor._language.promotion import as_tensor
 from lazytensor._language.tensor import Tensor
 from lazytensor.linop._arguments import checked_shape
 from lazytensor.linop._arithmetic import (
+    by_parts,
     matched,
 )
 from lazytensor.linop._base import STATIC, LinearOperator, nest
@@ -40,12 +41,20 @@ class Function(LinearOperator):
         self._define(shape, result.shape, function=function, adjoint=adjoint, args=args, **settings)
 
     def _forward(self, x: Tensor) -> Tensor:
-        return matched(self.function(x.copy(), *self.args), x)  # it may write to its argument
+        return self._linear(self.function, x)
 
     def _adjoint(self, y: Tensor) -> Tensor:
         if self.adjoint:
-            return matched(self.adjoint(y.copy(), *self.args), y)
+            return self._linear(self.adjoint, y)
         return super()._adjoint(y)
+
+    def _linear(self, function: Callable[..., Any], x: Tensor) -> Tensor:
+        """A real function gets real arrays, as it may use `rfft`, or `.real` after `ifft`."""
+
+        def call(x: Tensor) -> Tensor:
+            return matched(function(x.copy(), *self.args), x)  # it may write to its argument
+
+        return call(x) if self.gives_complex else by_parts(call, x)
 
     @property
     def _is_complex(self) -> bool:

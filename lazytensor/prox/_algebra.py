@@ -113,6 +113,9 @@ class Scaled(Term):
         x, cost = self.term._prox_and_cost(v, self._times(tau))
         return x, self._times(cost)
 
+    def _conjugate_value(self, y: Tensor) -> Any:
+        return self._times(self.term._conjugate_value(y / real_like(self.factor, y)))
+
     def _blocks(self, shape: Shape) -> list[Block]:
         return [(h._scaled(self.factor), L) for h, L in self.term._blocks(shape)]
 

@@ -144,6 +144,11 @@ class Term:
 
     __rmul__ = __mul__
 
+    @public
+    def __truediv__(self, divisor: Any) -> Term:
+        term: Term = self * (1 / non_negative(divisor, "A term's divisor", strict=True))
+        return term
+
     def _scaled(self, factor: Any) -> Term:
         return lazytensor.prox._algebra.Scaled(self, factor)
 
