@@ -32,8 +32,8 @@ def root(square: Any) -> Tensor:
 
 
 def ratio(a: Any, b: Any) -> Tensor:
-    """a / b, where 0 / 0 is 0: a residual that vanishes has converged on any scale."""
-    return lt.divide(a, lt.where((a == 0) & (b == 0), 1, b))
+    """A residual on the scale b. On a scale of zero it is 1, or 0 if it vanishes too."""
+    return lt.divide(a, lt.where(b == 0, lt.where(a == 0, 1, a), b))
 
 
 def quotient(a: Any, b: Any) -> Tensor:

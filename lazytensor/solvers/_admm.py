@@ -18,6 +18,7 @@ from lazytensor._vectors import (
     squared_norm,
 )
 from lazytensor.linop._arguments import held
+from lazytensor.linop._arithmetic import times
 from lazytensor.linop._base import LinearOperator
 from lazytensor.prox._algebra import applied, applied_back
 from lazytensor.prox._parameters import floating
@@ -25,6 +26,7 @@ from lazytensor.prox._term import Term, as_term
 from lazytensor.solvers import _problem
 from lazytensor.solvers._balance import Balance
 from lazytensor.solvers._driver import Options, run
+from lazytensor.solvers._krylov import reciprocal
 from lazytensor.solvers._loop import Method
 from lazytensor.solvers._result import Result
 
@@ -111,7 +113,8 @@ class Admm(Method):
         def conjugate_gradient(state: tuple[Any, ...]) -> tuple[Any, ...]:
             x, r, p, rr, k = state
             q = hessian(p)
-            alpha = quotient(rr, inner(p, q))
+            unit = reciprocal(rr)
+            alpha = quotient(unit * rr, inner(times(unit, p), q))
             r = r - alpha * q
             return x + alpha * p, r, r + quotient(squared_norm(r), rr) * p, squared_norm(r), k + 1
 

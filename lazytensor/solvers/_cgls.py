@@ -15,9 +15,10 @@ from lazytensor._vectors import (
     root,
     squared_norm,
 )
+from lazytensor.linop._arithmetic import times
 from lazytensor.prox._parameters import single
 from lazytensor.solvers._driver import Options, run
-from lazytensor.solvers._krylov import TOLERANCE, Krylov
+from lazytensor.solvers._krylov import TOLERANCE, Krylov, reciprocal
 from lazytensor.solvers._result import Result
 
 
@@ -47,7 +48,7 @@ class Cgls(Krylov):
         return Iterate(x, r, p, inner(p, s), gamma, scale, ratio(root(gamma), scale), cost)
 
     def restart(self, x: Tensor, scale: Any) -> Iterate:
-        return self._turned(x, self.data(x) - self.forward(x), scale, None)
+        return self._turned(x, self.remainder(x), scale, None)
 
     def step(self, old: Iterate) -> Iterate:
         """Björck (1996), algorithm 7.4.1.
@@ -56,7 +57,9 @@ class Cgls(Krylov):
         from diverging once it has converged.
         """
         q, shift = self.forward(old.p), real_like(self.damp, old.x) ** 2
-        alpha = quotient(old.slope, squared_norm(q) + shift * squared_norm(old.p))
+        unit = reciprocal(old.slope)
+        curvature = inner(times(unit, q), q) + shift * inner(times(unit, old.p), old.p)
+        alpha = quotient(unit * old.slope, curvature)
         return self._turned(old.x + alpha * old.p, old.r - alpha * q, old.scale, old)
 
 

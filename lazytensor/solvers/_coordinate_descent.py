@@ -42,6 +42,7 @@ class Iterate(NamedTuple):
 @dataclass(frozen=True)
 class CoordinateDescent(Method):
     name: ClassVar[str] = "coordinate_descent"
+    confirms: ClassVar[bool] = True
 
     columns: Any  # of A, each contiguous
     b: Any
@@ -52,7 +53,7 @@ class CoordinateDescent(Method):
         columns, b, unknown = matched(self.columns, x), matched(self.b, x), real_like(lt.inf, x)
         if x.shape != columns.shape[:1]:
             raise ValueError(f"x0 has shape {x.shape}, but A has {len(columns)} columns.")
-        scale = norm(_problem.as_gradient(columns.conj() @ b, x, real=False))
+        scale = _problem.data_norm(_problem.as_gradient(columns.conj() @ b, x, real=False))
         # The coefficient of an empty column meets only g, and any step will do for it.
         curvatures = lt.sum(products(columns, columns), axis=1)
         curvatures = lt.where(
@@ -76,10 +77,19 @@ class CoordinateDescent(Method):
             return x.at[j].set(best), r
 
         x, r = lt.fori_loop(0, len(columns), update, (old.x, old.r))
-        scale = _problem.positive_or(old.scale, norm(old.curvatures * x))
-        residual = ratio(norm(old.curvatures * (x - old.x)), scale)
-        cost = squared_norm(r) / 2 + self.g._cost(x)
-        return Iterate(x, r, old.curvatures, old.scale, residual, cost)
+        new = old._replace(x=x, r=r, cost=squared_norm(r) / 2 + self.g._cost(x))
+        return new._replace(residual=_relative(old.curvatures * (x - old.x), new))
+
+    def confirmed(self, carry: Iterate) -> Iterate:
+        """r keeps the rounding of every earlier iterate, which after a far start is large."""
+        columns = matched(self.columns, carry.x)
+        r = matched(self.b, carry.x) - carry.x @ columns
+        drift = _relative(columns.conj() @ (r - carry.r), carry)
+        return carry._replace(r=r, residual=lt.maximum(carry.residual, drift))
+
+
+def _relative(gradient: Tensor, at: Iterate) -> Tensor:
+    return ratio(norm(gradient), _problem.positive_or(at.scale, norm(at.curvatures * at.x)))
 
 
 @lt.jit

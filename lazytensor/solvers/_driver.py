@@ -181,6 +181,8 @@ class _Run:
         method, settings = self._method, self._settings
         if isinstance(settings.state, _Explain):
             return self._advance.explain(method, self._initial, 1, self._tol, SLICE_ROOM)
+        if settings.state and self._tol and _number(self._initial.residual) <= self._tol:
+            self._initial = self._reopened_if_stale(self._initial)
         first = _number(self._initial.iterations)
         end = first + int(settings.max_iter)
         agreement = Agreement(method.ranks() or self._ranks_of_data())
@@ -204,6 +206,13 @@ class _Run:
         elif status == MAX_ITER and self._tol > 0:
             _report.warn_of_limit(method, reached.iterations, _number(state.residual), self._tol)
         return result
+
+    def _reopened_if_stale(self, state: State) -> State:
+        """A state that has converged would otherwise pass for the solution of any other problem."""
+        trial = self._advance(self._method, state, 1, 0.0, SLICE_ROOM).state
+        if _number(trial.residual) <= 100 * self._tol:  # a residual need not fall at every step
+            return state
+        return dataclasses.replace(state, residual=trial.residual)
 
     def _ranks_of_data(self) -> Any:
         """The program is asked, since a step may have captured the distributed arrays."""

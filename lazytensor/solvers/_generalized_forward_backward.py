@@ -49,7 +49,7 @@ class GeneralizedForwardBackward(ProximalGradient):
             strict=True,
         )
         z = tuple(z + (point - old.x) for z, point in zip(old.z, points, strict=True))
-        move = Move(old.x, value, gradient, total(z) / n, total(penalties))
+        move = Move(old.x, value, gradient, total(z) / n, total(penalties), self.f)
 
         progress = self.watched(move.measured(old.progress), move, move.x)
         spread = root(total(squared_norm(point - old.x) for point in points) / n)

@@ -8,17 +8,20 @@ from typing import Any, ClassVar
 
 import lazytensor as lt
 from lazytensor._language.tensor import Tensor
-from lazytensor._vectors import (
-    norm,
-)
 from lazytensor.linop._arguments import held
-from lazytensor.linop._arithmetic import matched
+from lazytensor.linop._arithmetic import matched, times
 from lazytensor.linop._base import LinearOperator
 from lazytensor.prox._algebra import applied, applied_back
 from lazytensor.prox._parameters import floating
 from lazytensor.solvers._loop import Method
+from lazytensor.solvers._problem import data_norm
 
 TOLERANCE = 1e-5
+
+
+def reciprocal(slope: Tensor) -> Any:
+    """A unit for the curvature along a line, which in the data's own would overflow float32."""
+    return lt.stop_gradient(1 / lt.maximum(abs(slope), lt.finfo(slope.dtype).tiny))
 
 
 @dataclass(frozen=True)
@@ -49,12 +52,30 @@ class Krylov(Method):
             x0 = lt.zeros(self.A.shape[1] if is_flat else self.A.input_shape, dtype)
         x = floating(x0)
         x = x.astype(lt.result_type(x, dtype))
-        scale = lt.stop_gradient(self.scale(self.data(x)))
+        x = times(1 / self.unit(x), x)
+        scale = lt.stop_gradient(self.scale(times(1 / self.unit(x), self.data(x))))
         # With a scale of zero the solution is zero, and nothing short of it would converge.
         return self.restart(lt.where(scale == 0, 0, x), scale)
 
     def data(self, x: Tensor) -> Tensor:
         return matched(self.b, x).astype(x.dtype).reshape(self.A.output_shape)
+
+    def unit(self, x: Tensor) -> Tensor:
+        """That of the carry, so that no square underflows. A power of two rounds nothing."""
+        peak = lt.max(abs(lt.stop_gradient(self.data(x))))
+        peak = lt.where(peak >= lt.finfo(x.dtype).tiny, peak, 1)
+        return lt.exp2(lt.floor(lt.log2(peak)))
+
+    def remainder(self, x: Tensor) -> Tensor:
+        """b - Ax, in the carry's unit."""
+        return times(1 / self.unit(x), self.data(x)) - self.forward(x)
+
+    def observe(self, old: Any, new: Any) -> dict[str, Any]:
+        unit = self.unit(new.x)
+        return {"residual": new.residual, "cost": new.cost * unit * unit}
+
+    def solution(self, carry: Any) -> Tensor:
+        return times(self.unit(carry.x), carry.x)
 
     def forward(self, x: Tensor) -> Tensor:
         return applied(self.A, x, self.name)
@@ -63,7 +84,7 @@ class Krylov(Method):
         return applied_back(self.A, y, x.shape)
 
     def scale(self, b: Tensor) -> Tensor:
-        return norm(self.A._adjoint(b))
+        return data_norm(self.A._adjoint(b))
 
     def restart(self, x: Tensor, scale: Any) -> Any:
         """A carry whose residual is computed from `x` itself."""

@@ -120,7 +120,7 @@ class Lbfgs(Method):
         rho = lt.where(learns, old.rho.at[i].set(quotient(1, inner(s, y))), 0)
         gamma = _problem.positive_or(quotient(inner(s, y), squared_norm(y)), old.gamma)
 
-        scale = _problem.positive_or(old.scale, norm(point.x) / gamma)
+        scale = _problem.residual_scale(self.f, old.scale, norm(point.x), gamma)
         residual = ratio(norm(point.gradient), scale)
         is_stuck = ~found & lt.all(old.rho == 0) & (residual > lt.finfo(s.dtype).eps ** 0.5)
         rings = old.s.at[i].set(s), old.y.at[i].set(y), rho

@@ -52,7 +52,7 @@ class Lsqr(Krylov):
         return beta, u * quotient(1, beta), below * quotient(1, beta), alpha, v * quotient(1, alpha)
 
     def restart(self, x: Tensor, scale: Any) -> Iterate:
-        r, below = self.data(x) - self.forward(x), -real_like(self.damp, x) * x
+        r, below = self.remainder(x), -real_like(self.damp, x) * x
         beta, u, below, alpha, v = self._bidiagonalised(r, below, lt.zeros_like(x))
         residual = ratio(alpha * beta, scale)
         return Iterate(x, u, below, v, v, alpha, alpha, beta, scale, residual, beta**2 / 2)

@@ -61,7 +61,7 @@ class Pogm(ProximalGradient):
         sigma = lt.where(inner(composite, old.composite) < 0, _DAMPING * old.sigma, old.sigma)
         t, sigma = lt.where(restarts, 1, t), lt.where(restarts, 1, sigma)
 
-        move = Move(old.x, value, gradient, x, penalty)
+        move = Move(old.x, value, gradient, x, penalty, self.f)
         progress = self.watched(move.measured(old.progress), move, x)
         # The two parts of the composite gradient are taken at points that must have met too.
         residual = lt.maximum(progress.residual, ratio(norm(composite), move.scale(progress)))

@@ -3,11 +3,14 @@
 from typing import Any
 
 import lazytensor as lt
+from lazytensor._language import promotion
 from lazytensor._language.tensor import Tensor
 from lazytensor._vectors import norm, real_like
 from lazytensor.linop._base import nest
 from lazytensor.prox._parameters import single
 from lazytensor.prox._term import Term, as_term
+
+_STEEPEST = 10  # a quadratic needs 1, and the rest is room for rounding
 
 
 @nest
@@ -66,10 +69,35 @@ def prox_and_cost(g: Term, v: Tensor, tau: Any) -> tuple[Tensor, Tensor]:
     return x, cost
 
 
+def data_norm(typical: Tensor) -> Tensor:
+    """The norm of a vector in the data's units. It raises where residuals could not be measured."""
+    size, peak = norm(typical), lt.max(abs(lt.stop_gradient(typical)))
+    is_faint = (peak > 0) & (peak < 100 * lt.finfo(size.dtype).tiny ** 0.5)
+    is_measurable = ~is_faint & (lt.isfinite(size) | ~lt.isfinite(peak))
+    message = (
+        f"The problem's scale is beyond {size.dtype}: its squares would underflow or overflow.\n"
+        "Choose units in which the operator and the data are nearer to 1."
+    )
+    return Tensor(promotion.checked(size._node, is_measurable._node, ValueError, message))
+
+
 def gradient_scale(f: Term, x: Tensor) -> Any:
     """|grad f(0)|, or 0 if that is not a finite number."""
-    size = norm(f._typical_gradient(lt.zeros_like(x)))
+    measure = data_norm if f._has("convex") else norm  # a user's function may just be flat at zero
+    size = measure(f._typical_gradient(lt.zeros_like(x)))
     return lt.stop_gradient(lt.where(lt.isfinite(size), size, 0))
+
+
+def residual_scale(f: Term, typical: Any, size: Any, tau: Any) -> Any:
+    """The `typical` gradient, or else one that a step of `tau` turns into a move of `size`.
+
+    A gradient with no Lipschitz constant may be huge at zero, as is that of log(x + 1e-12), and
+    any other would pass for small beside it.
+    """
+    scale = positive_or(typical, size / tau)
+    if f._has("lipschitz"):
+        return scale
+    return lt.minimum(scale, positive_or(_STEEPEST * size / tau, scale))
 
 
 def lipschitz(f: Term, x: Tensor) -> Any:

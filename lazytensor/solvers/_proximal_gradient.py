@@ -85,7 +85,7 @@ class ProximalGradient(Method):
             tau, failed = lt.stop_gradient(self._search(y, value, gradient, before))
             before = before._replace(tau=tau, is_too_long=failed)
         x, penalty = _problem.prox_and_cost(self.g, y - tau * gradient, tau)
-        move = Move(y, value, gradient, x, penalty)
+        move = Move(y, value, gradient, x, penalty, self.f)
         return move, move.measured(before)
 
     def _search(self, y: Tensor, value: Tensor, gradient: Tensor, before: Progress) -> Any:
@@ -146,9 +146,10 @@ class Move(NamedTuple):
     gradient: Tensor
     x: Tensor
     penalty: Tensor
+    f: Term
 
-    def scale(self, progress: Progress) -> Tensor:
-        return _problem.positive_or(progress.scale, norm(self.x) / progress.tau)
+    def scale(self, progress: Progress) -> Any:
+        return _problem.residual_scale(self.f, progress.scale, norm(self.x), progress.tau)
 
     def measured(self, progress: Progress) -> Progress:
         """The cost is the model that the step minimised, which needs no further evaluation of f."""
