@@ -21,10 +21,10 @@ from codegen.graph import primitives as prim
 from codegen.graph.node import DType, Node
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_node, as_tensor, is_array_like
+from lazytensor._language.records import STATIC
 from lazytensor._language.tensor import Tensor
 
 _LIBRARIES = {"numpy": "scipy.sparse", "cupy": "cupyx.scipy.sparse"}
-_STATIC = {"static": True}
 
 
 def _library_of(value: Any) -> Any:
@@ -64,9 +64,9 @@ class SparseMatrix:
     data: Any
     indices: Any
     indptr: Any
-    shape: tuple[int, int] = field(metadata=_STATIC)
-    format: str = field(metadata=_STATIC)  # "csr" or "csc"
-    flavour: str = field(metadata=_STATIC)  # "array" or "matrix", as the class's name ends
+    shape: tuple[int, int] = field(metadata=STATIC)
+    format: str = field(metadata=STATIC)  # "csr" or "csc"
+    _flavour: str = field(metadata=STATIC)  # "array" or "matrix", as the class's name ends
 
     ndim = 2
     __array_priority__ = 10.1  # so that an array on the left defers
@@ -87,7 +87,7 @@ class SparseMatrix:
         homes = {type(part).__module__ if hasattr(part, "flags") else "" for part in parts}
         if len(homes) > 1 or (library := _LIBRARIES.get(homes.pop())) is None:
             return self
-        kind = getattr(importlib.import_module(library), f"{self.format}_{self.flavour}")
+        kind = getattr(importlib.import_module(library), f"{self.format}_{self._flavour}")
         # A nest's leaves may have been replaced by anything.
         with contextlib.suppress(TypeError, ValueError):
             if (matrix := kind(parts, shape=self.shape)).nnz == self.nnz:

@@ -1,8 +1,12 @@
 """Tensors of any shape as vectors of a real inner-product space, for solvers and their terms."""
 
+from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 import lazytensor as lt
+from lazytensor._language.promotion import as_tensor
 from lazytensor._language.tensor import Tensor
 
 
@@ -45,3 +49,15 @@ def quotient(a: Any, b: Any) -> Tensor:
 def real_like(value: Any, model: Any) -> Tensor:
     """A real number in the precision of `model`, which it must not promote."""
     return lt.astype(lt.asarray(value), lt.finfo(model.dtype).dtype)
+
+
+def matched(coefficients: Any, x: Tensor) -> Tensor:
+    """`coefficients` in the precision of `x`."""
+    values, real = as_tensor(coefficients), np.finfo(x.dtype).dtype
+    return values.astype(np.result_type(real, 1j) if values.dtype.kind == "c" else real)
+
+
+def total(terms: Iterable[Tensor]) -> Tensor:
+    """The sum, without `sum`'s leading zero, which the compiler may not drop."""
+    first, *rest = terms
+    return sum(rest, first)

@@ -6,7 +6,9 @@ to do. `public` adds where, also to what NumPy raised on our behalf.
 
 import functools
 import re
+import sys
 import traceback
+import warnings
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
@@ -38,6 +40,14 @@ def locate_if_ours(error: Exception) -> None:
     frames = traceback.walk_tb(error.__traceback__)
     if all(is_library(frame.f_code.co_filename) for frame, _ in frames):
         located(error, user_line())
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """At the user's line, however deep in the library it is called."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and is_library(frame.f_code.co_filename):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
 
 
 def public(function: Callable[P, R]) -> Callable[P, R]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from lazytensor._arguments import one_of
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_axis, as_tensor, inexact
 from lazytensor._language.tensor import Tensor
@@ -58,8 +59,7 @@ def finite_difference(
     axis, order, accuracy = as_axis(axis, x.ndim), operator.index(order), operator.index(accuracy)
     if order < 1 or accuracy < 1:
         raise ValueError(f"order and accuracy must be at least 1, not {order} and {accuracy}.")
-    if boundary not in _BOUNDARIES:
-        raise ValueError(f"boundary is {boundary!r}, but must be one of {_BOUNDARIES}.")
+    one_of(_BOUNDARIES, boundary, "boundary")
     if step.shape or step.dtype.kind not in "iuf":
         raise TypeError(f"spacing must be one real number, not a {step._value.type}.")
     radius = (order + 1) // 2 + (accuracy + 1) // 2 - 1

@@ -17,13 +17,14 @@ from codegen.graph.sharding.layout import Layout
 from lazytensor._language import arrays, nests, scope
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_tensor
+from lazytensor._language.records import STATIC, nest
 from lazytensor._language.split import Split
 from lazytensor._language.tensor import Tensor
 from lazytensor.dist import _job
 from lazytensor.dist._array import DistributedArray
 from lazytensor.dist._blockwise import Blockwise, row_each
 from lazytensor.dist._group import Group
-from lazytensor.linop._base import STATIC, Bound, LinearOperator, nest
+from lazytensor.linop._base import Bound, LinearOperator
 
 _Slot = tuple[str, int]  # a dtype, and which of an operator's arrays of that dtype
 
@@ -92,16 +93,16 @@ def _flattened(own: LinearOperator) -> tuple[nests.Structure, dict[_Leaf, Any]]:
 @nest
 class _Blocks(LinearOperator):
     # Empty arrays, split as the results are. Sharding follows the layouts of the first arguments.
-    guides: tuple[Any, ...]
+    _guides: tuple[Any, ...]
     # The arrays of all ranks' operators end to end, so that a program sees them as split.
-    vectors: tuple[Any, ...]
-    functions: tuple[Any, ...]  # of the own operator, so that jit notices what they capture
-    structure: nests.Structure = field(metadata=STATIC)
-    leaves: tuple[tuple[int, _Leaf], ...] = field(metadata=STATIC)  # each with its vector
-    layouts: tuple[Layout, ...] = field(metadata=STATIC)  # of the guides, then of the vectors
-    rank: int = field(metadata=STATIC)
-    coefficients: DType = field(metadata=STATIC)
-    has_bound: bool = field(metadata=STATIC)
+    _vectors: tuple[Any, ...]
+    _functions: tuple[Any, ...]  # of the own operator, so that jit notices what they capture
+    _structure: nests.Structure = field(metadata=STATIC)
+    _leaves: tuple[tuple[int, _Leaf], ...] = field(metadata=STATIC)  # each with its vector
+    _layouts: tuple[Layout, ...] = field(metadata=STATIC)  # of the guides, then of the vectors
+    _rank: int = field(metadata=STATIC)
+    _coefficients: DType = field(metadata=STATIC)
+    _has_bound: bool = field(metadata=STATIC)
 
     def _share(self, own: Any, comm: Any, joins_inputs: bool) -> list[_Facts]:
         own, group = lt.linop.aslinearoperator(own), Group.of(comm)
@@ -117,18 +118,18 @@ class _Blocks(LinearOperator):
         self._define(
             input_shape if joins_inputs else own.input_shape,
             output_shape,
-            guides=tuple(
+            _guides=tuple(
                 DistributedArray(np.empty((len(at.spans[group.rank]), 0), "f"), group, at)
                 for at in sides
             ),
-            vectors=tuple(map(DistributedArray, blocks.values(), [group] * len(slots), layouts)),
-            functions=tuple(x.value for _, x in nests.walk(structure) if x and callable(x.value)),
-            structure=structure,
-            leaves=tuple((slots.index(leaf.slot), leaf) for leaf in flat),
-            layouts=(*sides, *layouts),
-            rank=group.rank,
-            coefficients=np.result_type(*(each.dtype for each in facts)),
-            has_bound=all(each.has_bound for each in facts),
+            _vectors=tuple(map(DistributedArray, blocks.values(), [group] * len(slots), layouts)),
+            _functions=tuple(x.value for _, x in nests.walk(structure) if x and callable(x.value)),
+            _structure=structure,
+            _leaves=tuple((slots.index(leaf.slot), leaf) for leaf in flat),
+            _layouts=(*sides, *layouts),
+            _rank=group.rank,
+            _coefficients=np.result_type(*(each.dtype for each in facts)),
+            _has_bound=all(each.has_bound for each in facts),
         )
         return facts
 
@@ -142,20 +143,22 @@ class _Blocks(LinearOperator):
         """`function(own, *blocks)`, on every rank."""
 
         def local(*blocks: Tensor) -> list[Tensor]:
-            vectors = blocks[len(self.guides) :]
-            leaves = (leaf.restored(vectors[k]) for k, leaf in self.leaves)
-            return [function(nests.unflatten(self.structure, leaves), *blocks[len(self.layouts) :])]
+            vectors = blocks[len(self._guides) :]
+            leaves = (leaf.restored(vectors[k]) for k, leaf in self._leaves)
+            return [
+                function(nests.unflatten(self._structure, leaves), *blocks[len(self._layouts) :])
+            ]
 
-        xs = [*map(as_tensor, self.guides + self.vectors), *(x for x, _ in given)]
-        layouts = *self.layouts, *(at for _, at in given)
-        return Blockwise(purpose, local, layouts, (result,), self.rank).apply(xs)[0]
+        xs = [*map(as_tensor, self._guides + self._vectors), *(x for x, _ in given)]
+        layouts = *self._layouts, *(at for _, at in given)
+        return Blockwise(purpose, local, layouts, (result,), self._rank).apply(xs)[0]
 
     def _applied(self, x: Tensor, source: Layout | None, target: Layout, adjoint: bool) -> Tensor:
         """The own operator's result is flattened or stacked as `target` needs."""
         dtype = np.result_type(x.dtype, 1j if self._is_complex else 1.0)
         whole = self.input_shape if adjoint else self.output_shape
-        is_stacked = adjoint and len(self.guides) == 1
-        shape = len(target.spans[self.rank]), *whole[not is_stacked :]
+        is_stacked = adjoint and len(self._guides) == 1
+        shape = len(target.spans[self._rank]), *whole[not is_stacked :]
 
         def apply(own: LinearOperator, block: Tensor) -> Tensor:
             own = own.H if adjoint else own
@@ -165,7 +168,7 @@ class _Blocks(LinearOperator):
 
     @property
     def _row_each(self) -> Layout:
-        return row_each(len(self.layouts[0].spans))
+        return row_each(len(self._layouts[0].spans))
 
     def _own_bounds(self) -> Tensor:
         def bound(own: LinearOperator) -> Tensor:
@@ -174,7 +177,7 @@ class _Blocks(LinearOperator):
         return self._on_blocks("bound", bound, self._row_each)
 
     def _held_dtypes(self) -> list[DType]:
-        return [self.coefficients]
+        return [self._coefficients]
 
 
 @nest
@@ -197,13 +200,13 @@ class VStack(_Blocks):
                 raise _job.shared(ValueError(message))
 
     def _forward(self, x: Tensor) -> Tensor:
-        return self._applied(x, None, self.layouts[0], adjoint=False)
+        return self._applied(x, None, self._layouts[0], adjoint=False)
 
     def _adjoint(self, y: Tensor) -> Tensor:
-        return lt.sum(self._applied(y, self.layouts[0], self._row_each, adjoint=True), axis=0)
+        return lt.sum(self._applied(y, self._layouts[0], self._row_each, adjoint=True), axis=0)
 
     def _bound(self) -> Bound:
-        return lt.sqrt(lt.sum(self._own_bounds() ** 2)) if self.has_bound else None
+        return lt.sqrt(lt.sum(self._own_bounds() ** 2)) if self._has_bound else None
 
 
 @nest
@@ -214,30 +217,30 @@ class BlockDiagonal(_Blocks):
     of `comm` must make this together.
     """
 
-    orthogonal: bool = field(metadata=STATIC)
-    exact: bool = field(metadata=STATIC)
+    _orthogonal: bool = field(metadata=STATIC)
+    _exact: bool = field(metadata=STATIC)
 
     @public
     def __init__(self, own: Any, comm: Any = None) -> None:
         facts = self._share(own, comm, joins_inputs=True)
         vars(self).update(
-            orthogonal=all(each.is_orthogonal for each in facts),
-            exact=all(each.bound_is_exact for each in facts),
+            _orthogonal=all(each.is_orthogonal for each in facts),
+            _exact=all(each.bound_is_exact for each in facts),
         )
 
     def _forward(self, x: Tensor) -> Tensor:
-        return self._applied(x, self.layouts[1], self.layouts[0], adjoint=False)
+        return self._applied(x, self._layouts[1], self._layouts[0], adjoint=False)
 
     def _adjoint(self, y: Tensor) -> Tensor:
-        return self._applied(y, self.layouts[0], self.layouts[1], adjoint=True)
+        return self._applied(y, self._layouts[0], self._layouts[1], adjoint=True)
 
     def _bound(self) -> Bound:
-        return lt.max(self._own_bounds()) if self.has_bound else None
+        return lt.max(self._own_bounds()) if self._has_bound else None
 
     @property
     def _bound_is_exact(self) -> bool:
-        return self.exact
+        return self._exact
 
     @property
     def is_orthogonal(self) -> bool:
-        return self.orthogonal
+        return self._orthogonal

@@ -10,12 +10,12 @@ from typing import Any
 import lazytensor as lt
 from lazytensor._language import nests
 from lazytensor._language.control import tensors_of
+from lazytensor._language.records import STATIC
 from lazytensor._language.split import Split
 from lazytensor._language.tensor import Tensor
 from lazytensor._vectors import real_like
 from lazytensor.dist import _job
 from lazytensor.dist._group import Group
-from lazytensor.linop._base import STATIC
 from lazytensor.optim._fit import Epochs, Training
 from lazytensor.optim._optimizer import trainable
 from lazytensor.solvers._loop import everywhere

@@ -6,15 +6,13 @@ from typing import Any
 import numpy as np
 
 from codegen.graph.node import Shape
+from lazytensor._arguments import held
 from lazytensor._language.promotion import is_array_like
+from lazytensor._language.records import nest
 from lazytensor._language.tensor import Tensor
-from lazytensor.linop._arguments import held
-from lazytensor.linop._arithmetic import (
-    magnitudes,
-    times,
-    total,
-)
-from lazytensor.linop._base import Bound, LinearOperator, nest
+from lazytensor._vectors import total
+from lazytensor.linop._arithmetic import magnitudes, times
+from lazytensor.linop._base import Bound, LinearOperator
 
 
 @nest

@@ -1,35 +1,13 @@
-"""Checks and conversions that the operators' constructors share."""
+"""Checks the shapes, axes and levels that operators are made with."""
 
 import operator
-from collections.abc import Collection
-from typing import Any, cast
+from typing import Any
 
 from codegen.graph.node import Shape
-from lazytensor._language import arrays
 from lazytensor._language.promotion import (
     as_axes,
     as_integers,
-    as_tensor,
-    holds_tensor,
-    is_array_like,
 )
-from lazytensor._language.split import Split
-from lazytensor._language.tensor import Tensor
-
-
-def held(value: Any, name: str) -> Any:
-    """An array or tensor for `value`: itself, wherever that is possible."""
-    if isinstance(value, Tensor) or holds_tensor(value):
-        return as_tensor(value)
-    if not is_array_like(value):
-        raise TypeError(f"{name} must be an array, not a {type(value).__name__}.")
-    stays = isinstance(value, Split) or arrays.place_of(value)
-    return arrays.dense(value)[0] if stays else arrays.host_array(value)
-
-
-def gathered(array: Any) -> Any:
-    """All of an array on the host, also of one that is split among ranks."""
-    return arrays.host_array(cast(Any, array).gather() if isinstance(array, Split) else array)
 
 
 def checked_shape(shape: Any) -> Shape:
@@ -44,14 +22,6 @@ def checked_axes(axes: Any, shape: Shape) -> tuple[int, ...]:
     if not (chosen := as_axes(axes, len(shape))):
         raise ValueError("`axes` is empty.\nName one or more axes, or pass None for all of them.")
     return chosen
-
-
-def one_of(choices: Collection[Any], value: Any, name: str) -> Any:
-    if value not in list(choices):
-        raise ValueError(
-            f"{name} is {value!r}, but must be one of {', '.join(map(repr, choices))}."
-        )
-    return value
 
 
 def checked_level(level: Any, shape: Shape, axes: tuple[int, ...]) -> int:

@@ -1,20 +1,13 @@
 """The steps that the operators' maps are written with."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
-
-import numpy as np
 
 import lazytensor as lt
 from codegen.graph import primitives as prim
-from lazytensor._language.promotion import as_tensor, inexact
+from lazytensor._language.promotion import inexact
 from lazytensor._language.tensor import Tensor
-
-
-def matched(coefficients: Any, x: Tensor) -> Tensor:
-    """`coefficients` in the precision of `x`."""
-    values, real = as_tensor(coefficients), np.finfo(x.dtype).dtype
-    return values.astype(np.result_type(real, 1j) if values.dtype.kind == "c" else real)
+from lazytensor._vectors import matched
 
 
 def magnitudes(coefficients: Any) -> Tensor:
@@ -43,9 +36,3 @@ def along(x: Tensor, axis: int, *bounds: int | None) -> Tensor:
 
 def padded(x: Tensor, axis: int, before: int, after: int, mode: str = "constant") -> Tensor:
     return lt.pad(x, [(before, after) if k == axis else (0, 0) for k in range(x.ndim)], mode)
-
-
-def total(terms: Iterable[Tensor]) -> Tensor:
-    """The sum, without `sum`'s leading zero, which the compiler may not drop."""
-    first, *rest = terms
-    return sum(rest, first)

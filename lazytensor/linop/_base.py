@@ -9,32 +9,25 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any
 
 import numpy as np
 
 import lazytensor as lt
 from codegen.graph.node import DType, Shape
 from lazytensor import linop  # the algebra is looked up on use, as it needs this class
+from lazytensor._arguments import held
 from lazytensor._language import nests
 from lazytensor._language.errors import public
-from lazytensor._language.promotion import as_tensor, is_array_like
+from lazytensor._language.promotion import as_tensor, inexact, is_array_like
+from lazytensor._language.records import STATIC, nest
 from lazytensor._language.tensor import Tensor
-from lazytensor.linop._arguments import held
 from lazytensor.linop._power import largest_singular_value
 
-T = TypeVar("T")
-STATIC = {"static": True}
 Bound = Tensor | float | None  # None if there is no closed form
 
 # Power iteration approaches the norm from below, and this tolerance leaves it about 1% short.
 _ROUGH_TOLERANCE, _MARGIN = 1e-2, 1.02
-
-
-@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(dataclasses.field,))
-def nest(cls: type[T]) -> type[T]:
-    """Makes a class a frozen dataclass that keeps its own constructor."""
-    return dataclasses.dataclass(frozen=True, eq=False, repr=False, init=False)(cls)
 
 
 @nest
@@ -215,7 +208,7 @@ def _number(value: Any) -> Any:
 
 @lt.jit
 def _apply(operator: LinearOperator, x: Tensor) -> Tensor:
-    x = x.astype(np.result_type(x.dtype, 1.0))
+    x = inexact(x)
     if x.shape == operator.input_shape:
         return operator._forward(x)
     return operator._forward(x.reshape(operator.input_shape)).reshape(-1)
@@ -233,3 +226,18 @@ def _norm_bound(operator: LinearOperator) -> Tensor | float:
     if (bound := operator._bound()) is not None:
         return bound
     return _MARGIN * largest_singular_value(operator, _ROUGH_TOLERANCE, 200)
+
+
+def applied(operator: LinearOperator | None, x: Tensor, who: object) -> Tensor:
+    """None is the identity. A matrix knows nothing of axes, so either side may be flat."""
+    if operator is None:
+        return x
+    if x.shape != operator.input_shape and not (
+        x.size == operator.shape[1] and 1 in (x.ndim, len(operator.input_shape))
+    ):
+        raise ValueError(f"{who} takes an array of shape {operator.input_shape}, not {x.shape}.")
+    return operator._forward(x.reshape(operator.input_shape))
+
+
+def applied_back(operator: LinearOperator | None, y: Tensor, shape: Shape) -> Tensor:
+    return y if operator is None else operator._adjoint(y).reshape(shape)

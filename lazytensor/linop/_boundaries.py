@@ -2,11 +2,8 @@
 
 import lazytensor as lt
 from lazytensor._language.tensor import Tensor
-from lazytensor.linop._arithmetic import (
-    along,
-    padded,
-    total,
-)
+from lazytensor._vectors import total
+from lazytensor.linop._arithmetic import along, padded
 
 # "reflect" repeats the edge, as in scipy.ndimage: c b a | a b c | c b a.
 PAD_MODES = {"zero": "constant", "periodic": "wrap", "reflect": "symmetric"}

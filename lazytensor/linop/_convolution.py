@@ -10,15 +10,14 @@ from scipy.fft import next_fast_len
 
 import lazytensor as lt
 from codegen.graph.node import Shape
+from lazytensor._arguments import held, one_of
 from lazytensor._language.errors import public
+from lazytensor._language.records import STATIC, nest
 from lazytensor._language.tensor import Tensor
-from lazytensor.linop._arguments import checked_axes, checked_shape, held, one_of
-from lazytensor.linop._arithmetic import (
-    matched,
-    times,
-    total,
-)
-from lazytensor.linop._base import STATIC, Bound, LinearOperator, nest
+from lazytensor._vectors import matched, total
+from lazytensor.linop._arguments import checked_axes, checked_shape
+from lazytensor.linop._arithmetic import times
+from lazytensor.linop._base import Bound, LinearOperator
 from lazytensor.linop._boundaries import PAD_MODES, extended, folded
 
 _METHODS = "auto", "direct", "separable", "fft"

@@ -7,17 +7,15 @@ from typing import Any
 import numpy as np
 
 import lazytensor as lt
+from lazytensor._arguments import one_of
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_axis
+from lazytensor._language.records import STATIC, nest
 from lazytensor._language.tensor import Tensor
-from lazytensor.linop._arguments import checked_axes, checked_shape, one_of
-from lazytensor.linop._arithmetic import (
-    along,
-    padded,
-    times,
-    total,
-)
-from lazytensor.linop._base import STATIC, Bound, LinearOperator, nest
+from lazytensor._vectors import total
+from lazytensor.linop._arguments import checked_axes, checked_shape
+from lazytensor.linop._arithmetic import along, padded, times
+from lazytensor.linop._base import Bound, LinearOperator
 from lazytensor.linop._boundaries import PAD_MODES, extended
 
 

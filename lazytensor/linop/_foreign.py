@@ -12,10 +12,11 @@ from codegen.graph.node import DType, Shape
 from lazytensor._language import arrays
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import is_array_like
+from lazytensor._language.records import STATIC, nest
 from lazytensor._language.tensor import Tensor
 from lazytensor._sparse import is_sparse
 from lazytensor.linop._arguments import checked_shape
-from lazytensor.linop._base import STATIC, LinearOperator, nest
+from lazytensor.linop._base import LinearOperator
 from lazytensor.linop._matrices import Matrix
 
 

@@ -5,14 +5,14 @@ from dataclasses import field
 from typing import Any
 
 import lazytensor as lt
+from lazytensor._arguments import one_of
 from lazytensor._fourier import OPPOSITE_NORM
 from lazytensor._language.errors import public
+from lazytensor._language.records import STATIC, nest
 from lazytensor._language.tensor import Tensor
-from lazytensor.linop._arguments import checked_axes, checked_shape, one_of
-from lazytensor.linop._arithmetic import (
-    total,
-)
-from lazytensor.linop._base import STATIC, Bound, LinearOperator, nest
+from lazytensor._vectors import total
+from lazytensor.linop._arguments import checked_axes, checked_shape
+from lazytensor.linop._base import Bound, LinearOperator
 
 
 def _alternated(x: Tensor, axes: list[int], offset: int) -> Tensor:

@@ -8,13 +8,12 @@ import lazytensor as lt
 from lazytensor._language import scope
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_tensor
+from lazytensor._language.records import STATIC, nest
 from lazytensor._language.tensor import Tensor
+from lazytensor._vectors import matched
 from lazytensor.linop._arguments import checked_shape
-from lazytensor.linop._arithmetic import (
-    by_parts,
-    matched,
-)
-from lazytensor.linop._base import STATIC, LinearOperator, nest
+from lazytensor.linop._arithmetic import by_parts
+from lazytensor.linop._base import LinearOperator
 
 
 @nest

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 import lazytensor as lt
+from lazytensor._arguments import gathered, held, one_of
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_axes, as_axis, broadcasts
+from lazytensor._language.records import STATIC, nest
 from lazytensor._language.tensor import Tensor
-from lazytensor.linop._arguments import checked_shape, gathered, held, one_of
-from lazytensor.linop._base import STATIC, Bound, LinearOperator, nest
+from lazytensor.linop._arguments import checked_shape
+from lazytensor.linop._base import Bound, LinearOperator
 from lazytensor.linop._boundaries import PAD_MODES, extended, folded
 
 

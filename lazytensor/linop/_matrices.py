@@ -5,18 +5,16 @@ from typing import Any
 
 import lazytensor as lt
 from codegen.graph.node import Shape
+from lazytensor._arguments import held
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import broadcasts
+from lazytensor._language.records import nest
 from lazytensor._language.tensor import Tensor
 from lazytensor._sparse import is_sparse
-from lazytensor.linop._arguments import checked_shape, held
-from lazytensor.linop._arithmetic import (
-    by_parts,
-    magnitudes,
-    matched,
-    times,
-)
-from lazytensor.linop._base import Bound, LinearOperator, nest
+from lazytensor._vectors import matched
+from lazytensor.linop._arguments import checked_shape
+from lazytensor.linop._arithmetic import by_parts, magnitudes, times
+from lazytensor.linop._base import Bound, LinearOperator
 
 
 @nest

@@ -14,17 +14,14 @@ from scipy.fft import next_fast_len
 import lazytensor as lt
 from codegen.graph import primitives as prim
 from codegen.graph.node import Node, Shape
+from lazytensor._arguments import held
 from lazytensor._language.errors import public
+from lazytensor._language.records import STATIC, nest
 from lazytensor._language.tensor import Tensor
-from lazytensor.linop._arguments import checked_shape, held
-from lazytensor.linop._arithmetic import (
-    along,
-    from_parts,
-    matched,
-    padded,
-    times,
-)
-from lazytensor.linop._base import STATIC, LinearOperator, nest
+from lazytensor._vectors import matched
+from lazytensor.linop._arguments import checked_shape
+from lazytensor.linop._arithmetic import along, from_parts, padded, times
+from lazytensor.linop._base import LinearOperator
 
 _FINEST, _FINEST_IN_SINGLE = 1e-14, 1e-6
 _SPARE = 8  # cells at the end of each row, or rows a power of two apart would share a cache set

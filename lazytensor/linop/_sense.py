@@ -3,15 +3,14 @@
 from typing import Any
 
 import lazytensor as lt
+from lazytensor._arguments import held
 from lazytensor._language.errors import public
+from lazytensor._language.records import nest
 from lazytensor._language.tensor import Tensor
 from lazytensor.linop._algebra import Product
-from lazytensor.linop._arguments import checked_shape, held
-from lazytensor.linop._arithmetic import (
-    magnitudes,
-    times,
-)
-from lazytensor.linop._base import Bound, LinearOperator, nest
+from lazytensor.linop._arguments import checked_shape
+from lazytensor.linop._arithmetic import magnitudes, times
+from lazytensor.linop._base import Bound, LinearOperator
 from lazytensor.linop._fourier import FFT
 from lazytensor.linop._matrices import Diagonal
 from lazytensor.linop._nufft import NUFFT

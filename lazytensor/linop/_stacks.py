@@ -12,12 +12,11 @@ from typing import Any
 import lazytensor as lt
 from codegen.graph.node import Shape
 from lazytensor._language.errors import public
+from lazytensor._language.records import nest
 from lazytensor._language.tensor import Tensor
+from lazytensor._vectors import total
 from lazytensor.linop._algebra import Combination
-from lazytensor.linop._arithmetic import (
-    total,
-)
-from lazytensor.linop._base import Bound, LinearOperator, nest
+from lazytensor.linop._base import Bound, LinearOperator
 from lazytensor.linop._foreign import aslinearoperator
 
 

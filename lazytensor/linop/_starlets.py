@@ -4,11 +4,13 @@ from dataclasses import field
 from typing import Any
 
 import lazytensor as lt
+from lazytensor._arguments import one_of
 from lazytensor._language.errors import public
+from lazytensor._language.records import STATIC, nest
 from lazytensor._language.tensor import Tensor
-from lazytensor.linop._arguments import checked_axes, checked_level, checked_shape, one_of
+from lazytensor.linop._arguments import checked_axes, checked_level, checked_shape
 from lazytensor.linop._arithmetic import along, times
-from lazytensor.linop._base import STATIC, Bound, LinearOperator, nest
+from lazytensor.linop._base import Bound, LinearOperator
 from lazytensor.linop._boundaries import extended
 from lazytensor.linop._layout import Broadcast
 

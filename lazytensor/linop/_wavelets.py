@@ -11,10 +11,12 @@ import numpy as np
 
 import lazytensor as lt
 from lazytensor._language.errors import public
+from lazytensor._language.records import STATIC, nest
 from lazytensor._language.tensor import Tensor
+from lazytensor._vectors import total
 from lazytensor.linop._arguments import checked_axes, checked_level, checked_shape
-from lazytensor.linop._arithmetic import along, from_parts, padded, total
-from lazytensor.linop._base import STATIC, LinearOperator, nest
+from lazytensor.linop._arithmetic import along, from_parts, padded
+from lazytensor.linop._base import LinearOperator
 from lazytensor.linop._boundaries import extended, folded
 
 Axes = tuple[int, ...]

@@ -5,14 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 import lazytensor as lt
+from lazytensor._arguments import held, non_negative, required, single
 from lazytensor._language.errors import public
+from lazytensor._language.records import nest
 from lazytensor._language.tensor import Tensor
-from lazytensor._vectors import products, real_like, squared_norm
-from lazytensor.linop._arguments import held
-from lazytensor.linop._arithmetic import matched
-from lazytensor.linop._base import nest
+from lazytensor._vectors import matched, products, real_like, squared_norm
 from lazytensor.prox._algebra import Composed
-from lazytensor.prox._parameters import fitted, non_negative, require_real, required, single
+from lazytensor.prox._parameters import fitted, require_real
 from lazytensor.prox._shrinkage import clipped
 from lazytensor.prox._term import Term
 
@@ -47,7 +46,7 @@ class _Misfit(Term):
 
 @nest
 class _Loss(Composed):
-    term: _Misfit
+    _term: _Misfit
 
     def _compare(self, A: Any, misfit: _Misfit) -> None:
         operator = None if A is None else lt.linop.aslinearoperator(A)
@@ -60,7 +59,7 @@ class _Loss(Composed):
                     f"{operator.output_shape}.\n"
                     "For several columns of data, use lt.linop.Matrix(A, columns)."
                 )
-        self._define(term=misfit, operator=operator)
+        self._define(_term=misfit, _operator=operator)
 
     def __repr__(self) -> str:
         return type(self).__name__
@@ -97,11 +96,11 @@ class LeastSquares(_Loss):
         self._compare(A, _LeastSquares(held(b, "b")))
 
     def _has(self, trait: str) -> bool:
-        is_diagonal = isinstance(self.operator, lt.linop.Diagonal)
+        is_diagonal = isinstance(self._operator, lt.linop.Diagonal)
         return (trait == "prox" and is_diagonal) or super()._has(trait)
 
     def _prox_and_cost(self, v: Tensor, tau: Any) -> tuple[Any, Any]:
-        if not isinstance(self.operator, lt.linop.Diagonal):
+        if not isinstance(self._operator, lt.linop.Diagonal):
             return super()._prox_and_cost(v, tau)
         curvature = self._hessian_product(lt.ones_like(v)).real
         x = (v - tau * self._typical_gradient(lt.zeros_like(v))) / (1 + tau * curvature)

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 import lazytensor as lt
+from lazytensor._arguments import check_count
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_tensor
+from lazytensor._language.records import STATIC
 from lazytensor._language.tensor import Tensor
 from lazytensor.nn._initializers import Initializer, glorot_uniform
-from lazytensor.nn._layers import STATIC, Layer, affine_params, weights_of
-from lazytensor.solvers._driver import check_count
+from lazytensor.nn._layers import Layer, affine_params, weights_of
 
 Sizes = tuple[int, ...]
 

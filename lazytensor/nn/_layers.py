@@ -8,13 +8,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import lazytensor as lt
+from lazytensor._arguments import check_count
 from lazytensor._language import arrays
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_tensor
+from lazytensor._language.records import STATIC
 from lazytensor.nn._initializers import Initializer, glorot_uniform
-from lazytensor.solvers._driver import check_count
-
-STATIC = {"static": True}
 
 
 class Layer:

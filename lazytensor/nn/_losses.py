@@ -3,13 +3,13 @@
 from typing import Any
 
 import lazytensor as lt
+from lazytensor._arguments import non_negative
 from lazytensor._language import promotion
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_tensor, inexact
 from lazytensor._language.tensor import Tensor
 from lazytensor._vectors import products, real_like
 from lazytensor.nn._activations import softplus
-from lazytensor.prox._parameters import non_negative
 
 
 def _error(predictions: Any, targets: Any) -> Any:

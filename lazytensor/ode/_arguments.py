@@ -6,14 +6,15 @@ Values are checked only where they are on the host. A bad one elsewhere ends in 
 import dataclasses
 import inspect
 import operator
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import lazytensor as lt
+from lazytensor._arguments import one_of
 from lazytensor._language import arrays, nests, promotion
+from lazytensor._language.errors import warn
 from lazytensor._language.split import Split
 from lazytensor.ode._events import Event
 from lazytensor.ode._methods import METHODS
@@ -213,10 +214,7 @@ def settings(
 ) -> Settings:
     if not callable(rhs):
         raise TypeError(f"rhs must be a function rhs(t, y, p), not a {type(rhs).__name__}.")
-    if method not in METHODS:
-        raise ValueError(
-            f"method is {method!r}, but must be one of {', '.join(map(repr, METHODS))}."
-        )
+    one_of(METHODS, method, "method")
     state = _shape(y0)[is_mapped:]
     if 0 in state:
         raise ValueError(f"The state has the shape {state}, and so nothing to solve for.")
@@ -248,7 +246,7 @@ def _warn_if_unreachable(rtol: Any, y0: Any) -> None:
     limits, known = np.finfo(_precision(y0)), _on_host(rtol)
     if known is not None and np.any((known > 0) & (known < limits.eps)):
         message = f"rtol={rtol} is beyond {limits.dtype}, so {limits.eps:.1e} is used."
-        warnings.warn(message, RuntimeWarning, stacklevel=6)
+        warn(message, RuntimeWarning)
 
 
 def _count(max_steps: Any) -> Any:

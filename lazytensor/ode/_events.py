@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import lazytensor as lt
 from lazytensor import Tensor
+from lazytensor._language.records import STATIC
 from lazytensor.ode._methods import Arc
 
 PIECES = 4  # of a step, each of which is searched, as two crossings in one would cancel
@@ -23,8 +24,8 @@ class Event:
     """
 
     fn: Callable[[Any, Any, Any], Any]
-    direction: int = field(default=0, metadata={"static": True})
-    terminal: bool = field(default=True, metadata={"static": True})
+    direction: int = field(default=0, metadata=STATIC)
+    terminal: bool = field(default=True, metadata=STATIC)
 
     def __post_init__(self) -> None:
         if not callable(self.fn):
@@ -48,10 +49,8 @@ class Log(NamedTuple):
         return Log(lt.zeros((), "int32"), times, states)
 
     def noted(self, fires: Tensor, t: Tensor, y: Tensor) -> "Log":
-        is_kept, i = (
-            fires & (self.found < len(self.times)),
-            lt.minimum(self.found, len(self.times) - 1),
-        )
+        is_kept = fires & (self.found < len(self.times))
+        i = lt.minimum(self.found, len(self.times) - 1)
         times, states = (
             rows.at[i].set(lt.where(is_kept, x, rows[i]))
             for rows, x in ((self.times, t), (self.states, y))

@@ -8,6 +8,7 @@ import numpy as np
 
 import lazytensor as lt
 from lazytensor import Tensor
+from lazytensor._language.records import STATIC
 from lazytensor.ode._events import Event
 
 Rhs = Callable[[Any, Any, Any], Any]
@@ -45,7 +46,7 @@ class Settings:
     dt: Any
     max_steps: Any
     events: tuple[Event, ...]
-    max_events: int = field(metadata={"static": True})
+    max_events: int = field(metadata=STATIC)
 
     def typed(self, y0: Tensor) -> "Settings":
         *tolerances, dt = _as_real((*self.tolerances, self.dt), y0)

@@ -10,10 +10,11 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 import lazytensor as lt
+from lazytensor._arguments import check_count, one_of
 from lazytensor._language import arrays
 from lazytensor._language.errors import public
+from lazytensor._language.records import STATIC
 from lazytensor._language.tensor import Tensor
-from lazytensor.linop._arguments import one_of
 from lazytensor.optim._optimizer import (
     Optimizer,
     OptimizerState,
@@ -21,8 +22,9 @@ from lazytensor.optim._optimizer import (
     check_types,
     trainable,
 )
-from lazytensor.solvers._driver import Options, _Explain, check_count, run
+from lazytensor.solvers._driver import run
 from lazytensor.solvers._loop import Method
+from lazytensor.solvers._options import ExplainOnly, Options
 from lazytensor.solvers._result import Result, State
 
 
@@ -56,7 +58,7 @@ class Epochs(Method):
     loss: Callable[..., Any]
     data: tuple[Any, ...]
     optimizer: Optimizer
-    batch_size: int = field(metadata={"static": True})
+    batch_size: int = field(metadata=STATIC)
 
     @property
     def rows(self) -> int:
@@ -220,7 +222,7 @@ def fit(
         metrics=metrics,
         every=every,
         progress=progress,
-        state=state if isinstance(state, _Explain | None) else _resumed(method, params, state),
+        state=state if isinstance(state, ExplainOnly | None) else _resumed(method, params, state),
         backend=backend,
     )
     start = params, seed if isinstance(seed, Tensor) else np.uint64(seed)

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 import lazytensor as lt
+from lazytensor._arguments import held, required, single
 from lazytensor._language.errors import public
+from lazytensor._language.records import STATIC, nest
 from lazytensor._language.tensor import Tensor
 from lazytensor._vectors import inner, norm, squared_norm
-from lazytensor.linop._arguments import held
-from lazytensor.linop._base import STATIC, nest
-from lazytensor.prox._parameters import fitted, require_real, required, single
+from lazytensor.prox._parameters import fitted, require_real
 from lazytensor.prox._shrinkage import (
     at_most,
     indicator,

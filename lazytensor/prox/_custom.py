@@ -5,9 +5,9 @@ from typing import Any
 
 import lazytensor as lt
 from lazytensor._language.errors import public
+from lazytensor._language.records import nest
 from lazytensor._language.tensor import Tensor
 from lazytensor._vectors import real_like
-from lazytensor.linop._base import nest
 from lazytensor.prox._term import Term
 
 

@@ -4,12 +4,13 @@ from dataclasses import field
 from typing import Any
 
 import lazytensor as lt
+from lazytensor._arguments import non_negative, single
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_axes, as_integers
+from lazytensor._language.records import STATIC, nest
 from lazytensor._language.tensor import Tensor
 from lazytensor._vectors import products, quotient, root
-from lazytensor.linop._base import STATIC, nest
-from lazytensor.prox._parameters import fitted, non_negative, single
+from lazytensor.prox._parameters import fitted
 from lazytensor.prox._shrinkage import at_most, clipped, indicator, modulus, share_within, shrunk
 from lazytensor.prox._term import Term
 

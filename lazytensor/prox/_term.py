@@ -13,11 +13,13 @@ import numpy as np
 import lazytensor as lt
 import lazytensor.prox  # the algebra is looked up on use, as it needs this class
 from codegen.graph.node import Shape
+from lazytensor._arguments import held, non_negative
 from lazytensor._language.errors import public
+from lazytensor._language.promotion import inexact
+from lazytensor._language.records import nest
 from lazytensor._language.tensor import Tensor
-from lazytensor.linop._arguments import held
-from lazytensor.linop._base import LinearOperator, nest
-from lazytensor.prox._parameters import fitted, floating, non_negative
+from lazytensor.linop._base import LinearOperator
+from lazytensor.prox._parameters import fitted
 
 Block = tuple["Term", LinearOperator | None]  # h and L, for h(Lx)
 
@@ -127,12 +129,9 @@ class Term:
 
     @public
     def __add__(self, other: Any) -> Term:
-        is_start_of_sum = isinstance(other, int) and other == 0
-        return (
-            self
-            if is_start_of_sum
-            else lazytensor.prox._algebra.Sum(self, as_term(other, "A summand"))
-        )
+        if isinstance(other, int) and other == 0:  # where Python's `sum` starts
+            return self
+        return lazytensor.prox._algebra.Sum(self, as_term(other, "A summand"))
 
     __radd__ = __add__
 
@@ -174,20 +173,20 @@ def _scalar(value: Any) -> Any:
 
 @lt.jit
 def _value(term: Term, x: Tensor) -> Any:
-    return term._value(floating(x))
+    return term._value(inexact(x))
 
 
 @lt.jit
 def _grad(term: Term, x: Tensor) -> Any:
-    return term._value_and_grad(floating(x))[1]
+    return term._value_and_grad(inexact(x))[1]
 
 
 @lt.jit
 def _prox(term: Term, x: Tensor, tau: Any) -> Any:
-    x = floating(x)
+    x = inexact(x)
     return term._prox(x, fitted(tau, x, "tau"))
 
 
 @lt.jit
 def _reweighted(term: Term, x: Tensor, epsilon: Any) -> Term:
-    return term._reweighted(floating(x), epsilon)
+    return term._reweighted(inexact(x), epsilon)

@@ -5,12 +5,12 @@ from typing import Any
 
 import lazytensor as lt
 from codegen.graph.node import Shape
+from lazytensor._arguments import non_negative, single
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_integers
+from lazytensor._language.records import STATIC, nest
 from lazytensor._language.tensor import Tensor
 from lazytensor._vectors import inner, real_like, squared_norm
-from lazytensor.linop._base import STATIC, nest
-from lazytensor.prox._parameters import non_negative, single
 from lazytensor.prox._penalties import L21
 from lazytensor.prox._term import Block, Term
 

@@ -6,28 +6,20 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Unpack
 
 import lazytensor as lt
+from lazytensor._arguments import held
 from lazytensor._language.errors import public
+from lazytensor._language.promotion import inexact
 from lazytensor._language.tensor import Tensor
-from lazytensor._vectors import (
-    inner,
-    norm,
-    quotient,
-    ratio,
-    real_like,
-    root,
-    squared_norm,
-)
-from lazytensor.linop._arguments import held
+from lazytensor._vectors import inner, norm, quotient, ratio, real_like, root, squared_norm
 from lazytensor.linop._arithmetic import times
-from lazytensor.linop._base import LinearOperator
-from lazytensor.prox._algebra import applied, applied_back
-from lazytensor.prox._parameters import floating
+from lazytensor.linop._base import LinearOperator, applied, applied_back
 from lazytensor.prox._term import Term, as_term
 from lazytensor.solvers import _problem
 from lazytensor.solvers._balance import Balance
-from lazytensor.solvers._driver import Options, run
+from lazytensor.solvers._driver import run
 from lazytensor.solvers._krylov import reciprocal
 from lazytensor.solvers._loop import Method
+from lazytensor.solvers._options import Options
 from lazytensor.solvers._result import Result
 
 _INNER_STEPS = 50
@@ -63,7 +55,7 @@ class Admm(Method):
     real: bool
 
     def start(self, x0: Any) -> Iterate:
-        x = floating(x0)
+        x = inexact(x0)
         z = applied(self.L, x, "L")
         size = _problem.positive_or(real_like(1 if self.L is None else self.L.norm_bound(), x), 1)
         curvature = _problem.lipschitz(self.f, x) + _problem.lipschitz(self.h, x) * size**2

@@ -6,9 +6,7 @@ from typing import Any, NamedTuple
 
 import lazytensor as lt
 from lazytensor._language.tensor import Tensor
-from lazytensor._vectors import (
-    real_like,
-)
+from lazytensor._vectors import real_like
 
 _BAND = 2.0  # residuals within this factor are balanced
 _RANGE = 1e12  # one residual may be zero for good

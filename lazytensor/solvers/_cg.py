@@ -8,18 +8,12 @@ from typing import Any, ClassVar, NamedTuple, Unpack
 import lazytensor as lt
 from lazytensor._language.errors import public
 from lazytensor._language.tensor import Tensor
-from lazytensor._vectors import (
-    inner,
-    norm,
-    quotient,
-    ratio,
-    real_like,
-)
+from lazytensor._vectors import inner, norm, quotient, ratio, real_like
 from lazytensor.linop._arithmetic import times
-from lazytensor.linop._base import LinearOperator
-from lazytensor.prox._algebra import applied
-from lazytensor.solvers._driver import Options, run
+from lazytensor.linop._base import LinearOperator, applied
+from lazytensor.solvers._driver import run
 from lazytensor.solvers._krylov import TOLERANCE, Krylov, reciprocal
+from lazytensor.solvers._options import Options
 from lazytensor.solvers._result import Result
 
 

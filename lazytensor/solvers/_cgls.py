@@ -5,20 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Unpack
 
+from lazytensor._arguments import single
 from lazytensor._language.errors import public
 from lazytensor._language.tensor import Tensor
-from lazytensor._vectors import (
-    inner,
-    quotient,
-    ratio,
-    real_like,
-    root,
-    squared_norm,
-)
+from lazytensor._vectors import inner, quotient, ratio, real_like, root, squared_norm
 from lazytensor.linop._arithmetic import times
-from lazytensor.prox._parameters import single
-from lazytensor.solvers._driver import Options, run
+from lazytensor.solvers._driver import run
 from lazytensor.solvers._krylov import TOLERANCE, Krylov, reciprocal
+from lazytensor.solvers._options import Options
 from lazytensor.solvers._result import Result
 
 

@@ -8,25 +8,19 @@ from typing import Any, ClassVar, NamedTuple, Unpack
 import numpy as np
 
 import lazytensor as lt
+from lazytensor._arguments import held
 from lazytensor._language import nests
 from lazytensor._language.errors import public
+from lazytensor._language.promotion import inexact
 from lazytensor._language.tensor import Tensor
 from lazytensor._sparse import is_sparse
-from lazytensor._vectors import (
-    norm,
-    products,
-    ratio,
-    real_like,
-    squared_norm,
-)
-from lazytensor.linop._arguments import held
-from lazytensor.linop._arithmetic import matched
+from lazytensor._vectors import matched, norm, products, ratio, real_like, squared_norm
 from lazytensor.loss import LeastSquares
-from lazytensor.prox._parameters import floating
 from lazytensor.prox._term import Term
 from lazytensor.solvers import _problem
-from lazytensor.solvers._driver import Options, run
+from lazytensor.solvers._driver import run
 from lazytensor.solvers._loop import Method
+from lazytensor.solvers._options import Options
 from lazytensor.solvers._result import Result
 
 
@@ -49,7 +43,7 @@ class CoordinateDescent(Method):
     g: Term
 
     def start(self, x0: Any) -> Iterate:
-        x = floating(x0)
+        x = inexact(x0)
         columns, b, unknown = matched(self.columns, x), matched(self.b, x), real_like(lt.inf, x)
         if x.shape != columns.shape[:1]:
             raise ValueError(f"x0 has shape {x.shape}, but A has {len(columns)} columns.")
@@ -104,7 +98,7 @@ def coordinate_descent(f: Any, g: Any, x0: Any, **options: Unpack[Options]) -> R
     f is `LeastSquares` of a dense matrix, which is copied unless it is in Fortran order. g acts on
     each element alone, as L1, ElasticNet and Box do. `options` are those of `iterate`.
     """
-    A = f.operator if isinstance(f, LeastSquares) else None
+    A = f._operator if isinstance(f, LeastSquares) else None
     if not isinstance(A, lt.linop.Matrix) or is_sparse(A.matrix) or len(A.input_shape) > 1:
         raise TypeError(
             "coordinate_descent needs LeastSquares of a dense matrix and a vector.\n"
@@ -115,4 +109,4 @@ def coordinate_descent(f: Any, g: Any, x0: Any, **options: Unpack[Options]) -> R
         raise TypeError(f"{g!r} couples the coefficients, so they cannot move alone.\nUse fista.")
     is_on_host = isinstance(A.matrix, np.ndarray)
     columns = np.ascontiguousarray(A.matrix.T) if is_on_host else _transposed(A.matrix)
-    return run(CoordinateDescent(columns, f.term.data, g), held(x0, "x0"), options)
+    return run(CoordinateDescent(columns, f._term.data, g), held(x0, "x0"), options)

@@ -5,12 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, ClassVar, Unpack
 
+from lazytensor._arguments import held
 from lazytensor._language.errors import public
-from lazytensor.linop._arguments import held
 from lazytensor.prox._term import as_term
 from lazytensor.solvers import _problem
 from lazytensor.solvers._admm import Admm
-from lazytensor.solvers._driver import Options, run
+from lazytensor.solvers._driver import run
+from lazytensor.solvers._options import Options
 from lazytensor.solvers._result import Result
 
 

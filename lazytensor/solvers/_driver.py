@@ -8,12 +8,11 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import numbers
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +26,7 @@ from lazytensor._language.split import Split
 from lazytensor._language.tensor import Tensor
 from lazytensor.solvers import _loop, _report
 from lazytensor.solvers._loop import Method, Slice
+from lazytensor.solvers._options import ExplainOnly, Options, Settings
 from lazytensor.solvers._ranks import Agreement
 from lazytensor.solvers._result import (
     DIVERGED,
@@ -42,60 +42,6 @@ SLICE_SECONDS = 0.15
 SLICE_ROOM = 4096  # entries of history that a slice has on the device
 
 
-class Options(TypedDict, total=False):
-    """What every solver takes. `iterate` describes them."""
-
-    max_iter: Any
-    tol: Any
-    callback: Callable[[Result], Any] | None
-    metrics: Mapping[str, Callable[[Any], Any]] | None
-    every: int
-    progress: bool
-    state: State | None
-    backend: str | None
-
-
-@dataclass(frozen=True)
-class _Settings:
-    tol: Any
-    max_iter: Any = 10_000
-    callback: Callable[[Result], Any] | None = None
-    metrics: Mapping[str, Callable[[Any], Any]] | None = None
-    every: int = 1
-    progress: bool = False
-    state: State | None = None
-    backend: str | None = None
-
-    def __post_init__(self) -> None:
-        check_count("every", self.every, least=1)
-        if not isinstance(self.max_iter, Tensor):
-            check_count("max_iter", self.max_iter, least=0)
-        is_number = isinstance(self.tol, numbers.Real)
-        if not isinstance(self.tol, Tensor) and not (is_number and self.tol >= 0):
-            raise ValueError(f"tol must be a number, zero or more, not {self.tol!r}.")
-        if self.callback is not None and not callable(self.callback):
-            raise TypeError(f"callback must be a function of the result, not {self.callback!r}.")
-        metrics = self.metrics or {}
-        if not isinstance(metrics, Mapping) or not all(map(callable, metrics.values())):
-            raise TypeError("metrics must be a dict from names to functions of x.")
-        if not isinstance(self.state, State | None | _Explain):
-            raise TypeError(
-                f"state must be an earlier result's `state`, not a {type(self.state).__name__}.\n"
-                "To start from an array, pass it as x0."
-            )
-
-
-class _Explain:
-    """As `state`, asks for the loop's plan instead of a run."""
-
-
-def check_count(name: str, value: Any, least: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise TypeError(f"{name} must be an integer, not {value!r}.")
-    if int(value) < least:
-        raise ValueError(f"{name} must be at least {least}, not {value}.")
-
-
 @functools.cache
 def _programs(backend: str | None) -> tuple[Jitted, Jitted, Jitted]:
     return (
@@ -105,12 +51,6 @@ def _programs(backend: str | None) -> tuple[Jitted, Jitted, Jitted]:
     )
 
 
-def _leaves(nest: Any) -> list[Any]:
-    leaves: list[Any] = []
-    nests.flatten(nest, leaves)
-    return leaves
-
-
 def run(method: Method, x0: Any, options: Options, tol: float = 1e-6) -> Result:
     """Runs `method` from `x0`. `tol` is its default tolerance."""
     if unknown := sorted(set(options) - set(Options.__annotations__)):
@@ -118,19 +58,19 @@ def run(method: Method, x0: Any, options: Options, tol: float = 1e-6) -> Result:
             f"{method.name} has no option {unknown[0]!r}.\n"
             f"Besides its own, every solver takes {', '.join(Options.__annotations__)}."
         )
-    settings = _Settings(**{"tol": tol, **options})  # type: ignore[arg-type]
+    settings = Settings(**{"tol": tol, **options})  # type: ignore[arg-type]
     if getattr(settings.state, "method", None) not in (None, type(method).__name__):
         raise ValueError(
             f"{method.name} cannot continue the state of another method.\nPass its x as x0 instead."
         )
-    given = _leaves((method, x0, settings.state, settings.tol, settings.max_iter))
+    given = nests.leaves_of((method, x0, settings.state, settings.tol, settings.max_iter))
     if scope.current() or any(isinstance(leaf, Tensor) for leaf in given):
         return _run_traced(method, x0, settings)
     result: Result = _Run(method, x0, settings, given).finish()
     return result
 
 
-def _run_traced(method: Method, x0: Any, settings: _Settings) -> Result:
+def _run_traced(method: Method, x0: Any, settings: Settings) -> Result:
     if settings.callback or settings.metrics or settings.progress:
         raise TypeError(
             f"On tensors, {method.name} is part of one compiled program, so it cannot have a "
@@ -161,7 +101,7 @@ class _Reached:
 
 
 class _Run:
-    def __init__(self, method: Method, x0: Any, settings: _Settings, given: list[Any]) -> None:
+    def __init__(self, method: Method, x0: Any, settings: Settings, given: list[Any]) -> None:
         begin, begin_split, self._advance = _programs(settings.backend)
         state = settings.state if isinstance(settings.state, State) else None
         self._history = {name: x.copy() for name, x in (state.history if state else {}).items()}
@@ -179,7 +119,7 @@ class _Run:
 
     def finish(self) -> Any:
         method, settings = self._method, self._settings
-        if isinstance(settings.state, _Explain):
+        if isinstance(settings.state, ExplainOnly):
             return self._advance.explain(method, self._initial, 1, self._tol, SLICE_ROOM)
         if settings.state and self._tol and _number(self._initial.residual) <= self._tol:
             self._initial = self._reopened_if_stale(self._initial)
@@ -297,7 +237,7 @@ def _number(scalar: Any) -> Any:
 @public
 def explain(solver: Callable[..., Result], /, *args: Any, **options: Any) -> Explanation:
     """The plan of the loop that `solver(*args, **options)` would run. Only its set-up is run."""
-    plan: Any = solver(*args, **options | {"state": _Explain()})
+    plan: Any = solver(*args, **options | {"state": ExplainOnly()})
     if not isinstance(plan, Explanation):
         raise TypeError("explain takes one of lt.solvers, and arrays rather than tensors.")
     return plan

@@ -6,18 +6,15 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Unpack
 
 import lazytensor as lt
+from lazytensor._arguments import held, one_of
 from lazytensor._language.errors import public
+from lazytensor._language.promotion import inexact
 from lazytensor._language.tensor import Tensor
-from lazytensor._vectors import (
-    inner,
-    norm,
-    real_like,
-)
-from lazytensor.linop._arguments import held, one_of
-from lazytensor.prox._parameters import floating
+from lazytensor._vectors import inner, norm, real_like
 from lazytensor.solvers import _problem
-from lazytensor.solvers._driver import Options, run
+from lazytensor.solvers._driver import run
 from lazytensor.solvers._loop import Method
+from lazytensor.solvers._options import Options
 from lazytensor.solvers._proximal_gradient import Progress, ProximalGradient
 from lazytensor.solvers._result import Result
 
@@ -36,7 +33,7 @@ class Fista(ProximalGradient):
     restarts: bool
 
     def start(self, x0: Any) -> Iterate:
-        x = floating(x0)
+        x = inexact(x0)
         return Iterate(x, x, real_like(1, x), self.first_progress(x))
 
     def step(self, carry: Iterate) -> Iterate:
@@ -64,7 +61,7 @@ class GreedyFista(ProximalGradient):
     name: ClassVar[str] = "fista"
 
     def start(self, x0: Any) -> GreedyIterate:
-        x = floating(x0)
+        x = inexact(x0)
         progress = self.first_progress(x)
         bold = progress._replace(tau=1.3 * progress.tau)
         return GreedyIterate(x, x, progress.tau, real_like(0, x), bold)

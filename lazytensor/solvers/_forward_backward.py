@@ -5,11 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Unpack
 
+from lazytensor._arguments import held
 from lazytensor._language.errors import public
+from lazytensor._language.promotion import inexact
 from lazytensor._language.tensor import Tensor
-from lazytensor.linop._arguments import held
-from lazytensor.prox._parameters import floating
-from lazytensor.solvers._driver import Options, run
+from lazytensor.solvers._driver import run
+from lazytensor.solvers._options import Options
 from lazytensor.solvers._proximal_gradient import Progress, ProximalGradient
 from lazytensor.solvers._result import Result
 
@@ -24,7 +25,7 @@ class ForwardBackward(ProximalGradient):
     name: ClassVar[str] = "forward_backward"
 
     def start(self, x0: Any) -> Iterate:
-        x = floating(x0)
+        x = inexact(x0)
         return Iterate(x, self.first_progress(x))
 
     def step(self, carry: Iterate) -> Iterate:

@@ -6,20 +6,16 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Unpack
 
 import lazytensor as lt
+from lazytensor._arguments import held
 from lazytensor._language.errors import public
+from lazytensor._language.promotion import inexact
 from lazytensor._language.tensor import Tensor
-from lazytensor._vectors import (
-    ratio,
-    root,
-    squared_norm,
-)
-from lazytensor.linop._arguments import held
-from lazytensor.linop._arithmetic import total
+from lazytensor._vectors import ratio, root, squared_norm, total
 from lazytensor.prox._algebra import Sum, summands
-from lazytensor.prox._parameters import floating
 from lazytensor.prox._term import as_term
 from lazytensor.solvers import _problem
-from lazytensor.solvers._driver import Options, run
+from lazytensor.solvers._driver import run
+from lazytensor.solvers._options import Options
 from lazytensor.solvers._proximal_gradient import Move, Progress, ProximalGradient
 from lazytensor.solvers._result import Result
 
@@ -35,7 +31,7 @@ class GeneralizedForwardBackward(ProximalGradient):
     name: ClassVar[str] = "generalized_forward_backward"
 
     def start(self, x0: Any) -> Iterate:
-        x = floating(x0)
+        x = inexact(x0)
         return Iterate(x, (x,) * len(summands(self.g)), self.first_progress(x))
 
     def step(self, old: Iterate) -> Iterate:

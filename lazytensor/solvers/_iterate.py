@@ -10,8 +10,9 @@ import lazytensor as lt
 from lazytensor._language.control import tensors_of
 from lazytensor._language.errors import public
 from lazytensor._vectors import ratio, squared_norm
-from lazytensor.solvers._driver import Options, run
+from lazytensor.solvers._driver import run
 from lazytensor.solvers._loop import Method
+from lazytensor.solvers._options import Options
 from lazytensor.solvers._result import Result, State
 
 Function = Callable[..., Any]

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import lazytensor as lt
+from lazytensor._arguments import held
+from lazytensor._language.promotion import inexact
 from lazytensor._language.tensor import Tensor
-from lazytensor.linop._arguments import held
-from lazytensor.linop._arithmetic import matched, times
-from lazytensor.linop._base import LinearOperator
-from lazytensor.prox._algebra import applied, applied_back
-from lazytensor.prox._parameters import floating
+from lazytensor._vectors import matched
+from lazytensor.linop._arithmetic import times
+from lazytensor.linop._base import LinearOperator, applied, applied_back
 from lazytensor.solvers._loop import Method
 from lazytensor.solvers._problem import data_norm
 
@@ -45,12 +45,12 @@ class Krylov(Method):
         return A, b, x0
 
     def start(self, x0: Any) -> Any:
-        b = floating(self.b)
+        b = inexact(self.b)
         dtype = lt.result_type(b, 1j if self.A.dtype.kind == "c" else 1.0)
         if x0 is None:
             is_flat = b.shape != self.A.output_shape
             x0 = lt.zeros(self.A.shape[1] if is_flat else self.A.input_shape, dtype)
-        x = floating(x0)
+        x = inexact(x0)
         x = x.astype(lt.result_type(x, dtype))
         x = times(1 / self.unit(x), x)
         scale = lt.stop_gradient(self.scale(times(1 / self.unit(x), self.data(x))))

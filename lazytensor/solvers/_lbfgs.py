@@ -6,22 +6,17 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Unpack
 
 import lazytensor as lt
+from lazytensor._arguments import check_count, held
 from lazytensor._language.errors import public
+from lazytensor._language.promotion import inexact
+from lazytensor._language.records import STATIC
 from lazytensor._language.tensor import Tensor
-from lazytensor._vectors import (
-    inner,
-    norm,
-    quotient,
-    ratio,
-    real_like,
-    squared_norm,
-)
-from lazytensor.linop._arguments import held
-from lazytensor.prox._parameters import floating
+from lazytensor._vectors import inner, norm, quotient, ratio, real_like, squared_norm
 from lazytensor.prox._term import Term, as_term
 from lazytensor.solvers import _problem
-from lazytensor.solvers._driver import Options, check_count, run
+from lazytensor.solvers._driver import run
 from lazytensor.solvers._loop import Method
+from lazytensor.solvers._options import Options
 from lazytensor.solvers._result import Result
 
 _MOST_TRIALS = 60
@@ -58,13 +53,13 @@ class Lbfgs(Method):
 
     f: Term
     real: bool
-    memory: int = field(metadata={"static": True})
+    memory: int = field(metadata=STATIC)
 
     def _at(self, x: Tensor) -> Point:
         return Point(x, *_problem.value_and_grad(self.f, x, self.real))
 
     def start(self, x0: Any) -> Iterate:
-        x, value, gradient = point = self._at(floating(x0))
+        x, value, gradient = point = self._at(inexact(x0))
         ring, rho = lt.zeros((self.memory, *x.shape), x.dtype), lt.zeros(self.memory, value.dtype)
         gamma, scale = _problem.first_step(value, gradient, x), _problem.gradient_scale(self.f, x)
         count, no = lt.zeros((), int), lt.zeros((), bool)
@@ -110,11 +105,8 @@ class Lbfgs(Method):
 
     def step(self, old: Iterate) -> Iterate:
         point, found = self._search(old.point, self._direction(old), old.scale)
-        s, y, i = (
-            point.x - old.point.x,
-            point.gradient - old.point.gradient,
-            old.count % self.memory,
-        )
+        s, y = point.x - old.point.x, point.gradient - old.point.gradient
+        i = old.count % self.memory
         learns = inner(s, y) > lt.finfo(s.dtype).smallest_normal
         # After a failure the memory is cleared, and the gradient itself gets a try.
         rho = lt.where(learns, old.rho.at[i].set(quotient(1, inner(s, y))), 0)

@@ -23,9 +23,7 @@ class Method:
     growth: ClassVar[float] = 1e8  # of the residual, beyond which the run has diverged
     advice: ClassVar[str] = "Check the data for NaN and infinities, and shorten any step."
     fault_text: ClassVar[str] = ""
-    confirms: ClassVar[bool] = (
-        False  # whether the residual is an estimate, for `confirmed` to check
-    )
+    confirms: ClassVar[bool] = False  # the residual is an estimate, for `confirmed` to check
 
     def start(self, x0: Any) -> Any:
         """The first carry."""

@@ -6,19 +6,13 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Unpack
 
 import lazytensor as lt
+from lazytensor._arguments import single
 from lazytensor._language.errors import public
 from lazytensor._language.tensor import Tensor
-from lazytensor._vectors import (
-    norm,
-    quotient,
-    ratio,
-    real_like,
-    root,
-    squared_norm,
-)
-from lazytensor.prox._parameters import single
-from lazytensor.solvers._driver import Options, run
+from lazytensor._vectors import norm, quotient, ratio, real_like, root, squared_norm
+from lazytensor.solvers._driver import run
 from lazytensor.solvers._krylov import TOLERANCE, Krylov
+from lazytensor.solvers._options import Options
 from lazytensor.solvers._result import Result
 
 

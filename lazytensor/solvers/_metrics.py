@@ -5,19 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 import lazytensor as lt
+from lazytensor._language.promotion import inexact
 from lazytensor._language.tensor import Tensor
-from lazytensor._vectors import (
-    norm,
-    real_like,
-    squared_norm,
-)
-from lazytensor.prox._parameters import floating
+from lazytensor._vectors import norm, real_like, squared_norm
 
 _WINDOW = 7
 
 
 def _pair(x: Any, reference: Any) -> tuple[Tensor, Tensor]:
-    x, reference = floating(x), floating(reference)
+    x, reference = inexact(x), inexact(reference)
     if x.shape != reference.shape:
         raise ValueError(f"x has shape {x.shape}, but the reference has {reference.shape}.")
     return x, reference

@@ -5,17 +5,15 @@ from __future__ import annotations
 from typing import Any, Unpack
 
 import lazytensor as lt
+from lazytensor._arguments import held
 from lazytensor._language import scope
 from lazytensor._language.errors import public
-from lazytensor._vectors import (
-    real_like,
-)
-from lazytensor.linop._arguments import held
+from lazytensor._vectors import real_like
 from lazytensor.prox._algebra import Sum, summands
 from lazytensor.prox._term import Term, as_term
-from lazytensor.solvers._driver import Options
 from lazytensor.solvers._fista import fista
 from lazytensor.solvers._lbfgs import lbfgs
+from lazytensor.solvers._options import Options
 from lazytensor.solvers._primal_dual import primal_dual
 from lazytensor.solvers._result import Result
 

@@ -6,18 +6,14 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Unpack
 
 import lazytensor as lt
+from lazytensor._arguments import held
 from lazytensor._language.errors import public
+from lazytensor._language.promotion import inexact
 from lazytensor._language.tensor import Tensor
-from lazytensor._vectors import (
-    inner,
-    norm,
-    ratio,
-    real_like,
-)
-from lazytensor.linop._arguments import held
-from lazytensor.prox._parameters import floating
+from lazytensor._vectors import inner, norm, ratio, real_like
 from lazytensor.solvers import _problem
-from lazytensor.solvers._driver import Options, run
+from lazytensor.solvers._driver import run
+from lazytensor.solvers._options import Options
 from lazytensor.solvers._proximal_gradient import Move, Progress, ProximalGradient
 from lazytensor.solvers._result import Result
 
@@ -41,7 +37,7 @@ class Pogm(ProximalGradient):
     name: ClassVar[str] = "pogm"
 
     def start(self, x0: Any) -> Iterate:
-        x = floating(x0)
+        x = inexact(x0)
         one = real_like(1, x)
         return Iterate(x, x, x, x, lt.zeros_like(x), one, one, one, self.first_progress(x))
 

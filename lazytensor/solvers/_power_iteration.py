@@ -6,20 +6,15 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Unpack
 
 import lazytensor as lt
+from lazytensor._arguments import held
 from lazytensor._language.errors import public
+from lazytensor._language.promotion import inexact
 from lazytensor._language.tensor import Tensor
-from lazytensor._vectors import (
-    norm,
-    quotient,
-    ratio,
-    real_like,
-)
-from lazytensor.linop._arguments import held
-from lazytensor.linop._base import LinearOperator
-from lazytensor.prox._algebra import applied
-from lazytensor.prox._parameters import floating
-from lazytensor.solvers._driver import Options, run
+from lazytensor._vectors import norm, quotient, ratio, real_like
+from lazytensor.linop._base import LinearOperator, applied
+from lazytensor.solvers._driver import run
 from lazytensor.solvers._loop import Method
+from lazytensor.solvers._options import Options
 from lazytensor.solvers._result import Result
 
 
@@ -41,7 +36,7 @@ class PowerIteration(Method):
             x0 = lt.random.normal(
                 lt.random.key(0), self.A.input_shape, lt.finfo(self.A.dtype).dtype
             )
-        x = floating(x0)
+        x = inexact(x0)
         x = x.astype(applied(self.A, x, self.name).dtype)
         return Iterate(x * quotient(1, norm(x)), lt.zeros((), x.dtype), real_like(lt.inf, x))
 

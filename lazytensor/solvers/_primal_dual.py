@@ -6,26 +6,18 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Unpack
 
 import lazytensor as lt
+from lazytensor._arguments import held
 from lazytensor._language.errors import public
+from lazytensor._language.promotion import inexact
 from lazytensor._language.tensor import Tensor
-from lazytensor._vectors import (
-    norm,
-    quotient,
-    ratio,
-    real_like,
-    root,
-    squared_norm,
-)
-from lazytensor.linop._arguments import held
-from lazytensor.linop._arithmetic import total
-from lazytensor.linop._base import LinearOperator
-from lazytensor.prox._algebra import applied, applied_back
-from lazytensor.prox._parameters import floating
+from lazytensor._vectors import norm, quotient, ratio, real_like, root, squared_norm, total
+from lazytensor.linop._base import LinearOperator, applied, applied_back
 from lazytensor.prox._term import Block, Term, as_term
 from lazytensor.solvers import _problem
 from lazytensor.solvers._balance import Balance
-from lazytensor.solvers._driver import Options, run
+from lazytensor.solvers._driver import run
 from lazytensor.solvers._loop import Method
+from lazytensor.solvers._options import Options
 from lazytensor.solvers._result import Result
 
 
@@ -65,7 +57,7 @@ class PrimalDual(Method):
     real: bool
 
     def start(self, x0: Any) -> Iterate:
-        x = floating(x0)
+        x = inexact(x0)
         y = tuple(
             lt.zeros_like(h._prox(applied(L, x, "L"), real_like(1, x))) for h, L in self.blocks
         )

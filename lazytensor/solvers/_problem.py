@@ -3,11 +3,11 @@
 from typing import Any
 
 import lazytensor as lt
+from lazytensor._arguments import single
 from lazytensor._language import promotion
+from lazytensor._language.records import nest
 from lazytensor._language.tensor import Tensor
 from lazytensor._vectors import norm, real_like
-from lazytensor.linop._base import nest
-from lazytensor.prox._parameters import single
 from lazytensor.prox._term import Term, as_term
 
 _STEEPEST = 10  # a quadratic needs 1, and the rest is room for rounding

@@ -3,10 +3,9 @@
 import math
 import sys
 import time
-import warnings
 from typing import Any
 
-from codegen.graph.origin import is_library
+from lazytensor._language.errors import warn
 from lazytensor.solvers._loop import GREW, NOT_FINITE, Method
 from lazytensor.solvers._result import MEASURED_AT, ConvergenceWarning
 
@@ -32,24 +31,19 @@ class ProgressBar:
         self._drawn, self._width = now, len(line)
 
 
-def _warn(message: str) -> None:
-    frame, level = sys._getframe(), 1
-    while frame.f_back and is_library(frame.f_code.co_filename):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, ConvergenceWarning, stacklevel=level)
-
-
 def warn_of_divergence(method: Method, fault: int, iterations: int) -> None:
     reason = {
         NOT_FINITE: f"a value is NaN or has overflowed.\n{method.advice}",
         GREW: f"its residual grew more than {method.growth:g} times.\n{method.advice}",
     }.get(fault, method.fault_text)
-    _warn(f"{method.name} diverged at iteration {iterations}: {reason}")
+    warn(f"{method.name} diverged at iteration {iterations}: {reason}", ConvergenceWarning)
 
 
 def warn_of_limit(method: Method, iterations: int, residual: float, tol: float) -> None:
-    _warn(
+    warn(
         f"{method.name} reached max_iter after {iterations} iterations, with the residual "
         f"{residual:.3g} above tol={tol:g}.\n"
-        "Go on with state=result.state, raise max_iter or tol, or pass tol=0 to run a fixed number."
+        "Go on with state=result.state, raise max_iter or tol, or pass tol=0 to run a fixed "
+        "number.",
+        ConvergenceWarning,
     )

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lazytensor._language import arrays
+from lazytensor._language.records import STATIC
 from lazytensor._language.status import NamedCode
 
 CONVERGED, MAX_ITER, DIVERGED, INTERRUPTED = range(4)
@@ -34,7 +35,7 @@ class State:
     reference: Any  # the first finite residual, against which growth is judged
     fault: Any  # why it diverged, or 0
     # Which leaves of the carry are Python numbers. As arrays they would promote float32.
-    weak: tuple[bool, ...] = field(metadata={"static": True})
+    weak: tuple[bool, ...] = field(metadata=STATIC)
     history: dict[str, Any] = field(default_factory=dict)
     method: str | None = None  # the class that made the carry, if that is known
 

@@ -81,7 +81,7 @@ def are_differentiable():
         close(by_x, matrix.T @ np.cos(y))
         close(curvature, -matrix.T @ (np.sin(y) * y))
         # The derivative by the entries, along the entries, is that by a common factor.
-        close(whole(by_operator.vectors[0]) @ whole(A.vectors[0]), np.cos(y) @ y)
+        close(whole(by_operator._vectors[0]) @ whole(A._vectors[0]), np.cos(y) @ y)
 
 
 def serve_the_solvers():
