@@ -1,6 +1,4 @@
-"""Library solvers beside the iterations of `workloads`: bare, and with a stopping test and a history
-of the cost, as the library's have.
-"""
+"""Library solvers beside the loops of `workloads`, bare and with a stopping test and history."""
 
 import functools
 

@@ -7,7 +7,7 @@ from codegen.backends.cuda.device import Device
 from codegen.backends.executable import Executable
 from codegen.backends.toolchain import find_compiler
 from codegen.collector import collector_paused
-from codegen.errors import BackendUnavailableError
+from codegen.errors import BackendUnavailableError, CompilerError
 from codegen.graph.node import Graph
 from codegen.options import Options
 
@@ -23,9 +23,11 @@ def check_name(backend: object, setting: str = "backend") -> None:
 @functools.cache
 def host_default() -> str:
     """Native code where it can be built, else NumPy, with one warning."""
+    from codegen.backends.cpu import native
+
     try:
-        find_compiler()
-    except BackendUnavailableError as error:
+        native.pool(find_compiler())  # a compiler may be there, and lack its headers or threads
+    except (BackendUnavailableError, CompilerError) as error:
         message = f"lazytensor is using its NumPy back end, which is no faster than NumPy. {error}"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
         return "numpy"

@@ -12,7 +12,7 @@ import pytest
 
 import lazytensor as lt
 from benchmarks.problems import NAMES, check_agreement, load
-from codegen.backends.cpu import native
+from codegen.backends.cpu import fourier, native
 from codegen.backends.toolchain import processor
 from tests.helpers import (
     assert_close,
@@ -101,6 +101,19 @@ def test_other_compilers_agree(name, compiler, monkeypatch):
     monkeypatch.setenv("LAZYTENSOR_STRESS", "1")
     problem = load(name, "odd")
     check_agreement(problem.jit("cpu")(problem.state, problem.data), problem.eager())
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("target", ["aarch64-linux-gnu", "aarch64-macos"])
+def test_the_c_source_needs_neither_x86_nor_linux(target, tmp_path):
+    if not (command := _zig()):
+        pytest.skip("cross-compiles with ziglang")
+    everything = lt.jit(lambda a: [f(a) for f in PROGRAMS.values()], backend="cpu")
+    program = everything.explain(uniform((30, 30))).source
+    for source in program, native.runtime_source("pool.c"), fourier.source_for(np.dtype("f4")):
+        (tmp_path / "unit.c").write_text(source)
+        build = [*command.split(), "-target", target, "-c", "-w", "unit.c"]
+        assert subprocess.run(build, cwd=tmp_path).returncode == 0
 
 
 def test_a_huge_angle_that_all_elements_share_is_still_right():

@@ -94,6 +94,16 @@ def test_without_a_compiler_the_default_warns_once_and_a_named_back_end_raises()
     ]
 
 
+def test_with_a_compiler_that_cannot_build_the_default_is_numpy_too():
+    source = """
+        import warnings, numpy as np, lazytensor as lt
+        with warnings.catch_warnings(record=True) as caught:
+            print(lt.jit(lambda x: x + 1)(np.ones(2)), len(caught), caught[0].message)
+    """
+    printed = run_python(source, CC="false", LAZYTENSOR_BACKEND=None)
+    assert printed.startswith("[2. 2.] 1 lazytensor is using its NumPy") and "failed" in printed
+
+
 def test_cuda_without_a_gpu_is_an_error_and_no_fallback():
     source = """
         import numpy as np, lazytensor as lt

@@ -8,7 +8,6 @@ import ctypes
 import functools
 import math
 import struct
-from importlib import resources
 
 import numpy as np
 import scipy.fft
@@ -16,10 +15,8 @@ from numpy.typing import NDArray
 
 from codegen.backends.cpu import machine, native
 from codegen.backends.cpu.blocks import address, allocator
-from codegen.backends.cpu.emit import PRELUDE
 from codegen.backends.toolchain import Compiler
 from codegen.emit.scalar import value_type
-from codegen.emit.text import header
 from codegen.graph import primitives as prim
 from codegen.graph.node import DType, Type
 from codegen.graph.routine import FourierTransform
@@ -57,14 +54,16 @@ def suits(transform: FourierTransform, source: Type, target: Type) -> bool:
     )
 
 
-@functools.cache
-def _library(compiler: Compiler, real: DType) -> ctypes.CDLL:
-    text = resources.files(__package__).joinpath("fourier.c").read_text(encoding="utf-8")
+def source_for(real: DType) -> str:
     settings = f"typedef {value_type(real)} real;\n#define REAL_BYTES {real.itemsize}\n"
     settings += f"enum {{ LANES = {_lanes(real)}, MAX_RADIX = {MAX_RADIX} }};\n"
-    source = PRELUDE + header(__package__, "team.h").needed_by(text) + settings + text
+    return native.runtime_source("fourier.c", settings)
+
+
+@functools.cache
+def _library(compiler: Compiler, real: DType) -> ctypes.CDLL:
     flags = *native.flags(False), "-ffp-contract=fast", "-fno-strict-aliasing"
-    return compiler.load(source, flags, native.GCC_FLAGS, counted=False)
+    return compiler.load(source_for(real), flags, native.GCC_FLAGS, counted=False)
 
 
 def _tables(length: int, dtype: DType) -> list[NDArray[np.generic]]:

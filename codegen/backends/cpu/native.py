@@ -41,6 +41,12 @@ def flags(fastmath: bool) -> list[str]:
     ]
 
 
+def runtime_source(name: str, settings: str = "") -> str:
+    """A translation unit for one of this package's C files."""
+    text = resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
+    return PRELUDE + header(__package__, "team.h").needed_by(text) + settings + text
+
+
 _launcher: list[Callable[..., bool]] = []
 
 
@@ -50,14 +56,13 @@ def launcher(
     """Runs the library's `lt_run` on a state. The caller keeps the library loaded."""
     entry = ctypes.addressof(ctypes.c_char.in_dll(library, "lt_run"))
     job = (ctypes.c_ssize_t * 4)(entry, team, machine.usable_cores(), may_shrink)
-    return functools.partial(_pool(compiler), job)
+    return functools.partial(pool(compiler), job)
 
 
-def _pool(compiler: Compiler) -> Callable[..., bool]:
+def pool(compiler: Compiler) -> Callable[..., bool]:
     """`lt_launch` of the process's one pool."""
     if not _launcher:
-        pool = resources.files(__package__).joinpath("pool.c").read_text(encoding="utf-8")
-        source = PRELUDE + header(__package__, "team.h").needed_by(pool) + pool
+        source = runtime_source("pool.c")
         launch = compiler.load(source, ["-std=gnu11", "-O2", "-pthread"], counted=False).lt_launch
         launch.restype = ctypes.c_bool
         _launcher.append(launch)
