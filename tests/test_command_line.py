@@ -89,7 +89,7 @@ def test_a_missing_back_end_fails_the_check_only_if_it_is_named(monkeypatch, cap
 
 def test_clearing_the_cache_removes_only_its_own_files(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("LAZYTENSOR_CACHE_DIR", str(tmp_path))
-    cache.fetch(["key"], ".so", lambda path: path.write_bytes(bytes(300_000)), counted=False)
+    cache.fetch(["key"], ".so", lambda path: path.write_bytes(bytes(300_000)), str, counted=False)
     others = [tmp_path / name for name in ("lt-notes.txt", "mine.so")]
     for path in others:
         path.write_text("keep")
