@@ -54,7 +54,8 @@ def _real(name: str, value: Any, holds: Callable[[Any], Any], demand: str) -> An
             raise TypeError(f"{name} must be real, not {value!r}.")
         if not np.all(holds(known)):
             raise ValueError(f"{name} must be {demand}, not {value!r}.")
-    return float(value) if type(value) is int else value  # 1 and 1.0 share a program
+    # 1, 1.0 and np.float64(1) share a program.
+    return value if known is None or known.ndim else float(known)
 
 
 def _step(name: str, value: Any) -> Any:
@@ -165,6 +166,7 @@ def member(given: Member, over: tuple[str, ...]) -> Member:
     y0, p = _array(given.y0), given.p
     if not (arrays.is_array(y0) or isinstance(y0, int | float | complex)):
         raise TypeError(f"y0 must be an array or a number, not a {type(y0).__name__}.")
+    y0 = float(y0) if isinstance(y0, int | float) else y0
     if "p" in over and isinstance(p, list | range) and not any(map(_is_nest_of_arrays, p)):
         p = _array(p)
     t_span = _span(given.t_span, "t_span" in over)

@@ -168,3 +168,15 @@ def test_stiff_methods_leave_a_point_without_derivatives(method, each_backend):
     root = np.sqrt(solution.y_end[0])
     reached = [-2 * (root + np.log(1 - root)), *solution.y_end[1:]]
     np.testing.assert_allclose(reached, [1, 1 - dawsn(1), np.tanh(1)], rtol=2e-3)
+
+
+def test_numbers_of_any_kind_share_a_program():
+    def decay(t, y, p):
+        return -y
+
+    options = {"method": "tsit5", "backend": "numpy"}
+    lt.ode.solve(decay, (0.0, 1.0), 1.0, **options)
+    traces = lt.cache_info().traces
+    solution = lt.ode.solve(decay, np.array([0, 2]), 3, rtol=np.float64(1e-7), **options)
+    assert lt.cache_info().traces == traces
+    assert solution.y_end == pytest.approx(3 * np.exp(-2))
