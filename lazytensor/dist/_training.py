@@ -21,6 +21,12 @@ from lazytensor.optim._optimizer import trainable
 from lazytensor.solvers._loop import everywhere
 
 
+def _described(optimizer: Any) -> str:
+    leaves: list[Any] = []
+    nests.flatten(optimizer, leaves)
+    return f"{type(optimizer).__name__}{[float(x) for x in leaves if isinstance(x, int | float)]}"
+
+
 @dataclass(frozen=True)
 class SharedEpochs(Epochs):
     """Local SGD, as in Stich (2019), or with `of_gradients` the synchronous kind."""
@@ -41,6 +47,8 @@ class SharedEpochs(Epochs):
         group = Group.of(comm)
         settings = {"average": average, "average_every": period}
         settings |= {} if isinstance(epochs, Tensor) else {"epochs": epochs}
+        if average == "gradients":  # nothing else would keep the ranks' parameters together
+            settings |= {"optimizer": _described(own.optimizer)}
         steps = math.ceil(own.rows / own.batch_size)
         parts = group.each("calls fit", lambda: (own.rows, steps, settings))
         rows, counts, chosen = zip(*parts, strict=True)

@@ -1,5 +1,6 @@
 """Terms made of terms: sums, multiples, compositions and conjugates."""
 
+import itertools
 from typing import Any
 
 import lazytensor as lt
@@ -24,6 +25,8 @@ class Sum(Term):
 
     def __init__(self, *terms: Term) -> None:
         parts = [part for term in terms for part in summands(term)]
+        for a, b in itertools.permutations((x for x in parts if isinstance(x, Box)), 2):
+            Box(a.lower, b.upper)  # refuses boxes that do not meet
         self._define(_parts=tuple(sorted(parts, key=lambda part: isinstance(part, Box))))
 
     def _has(self, trait: str) -> bool:

@@ -85,3 +85,8 @@ def test_a_real_function_through_the_fft_serves_under_a_complex_operator():
 
 def test_a_term_can_be_divided_and_its_conjugate_still_has_a_value():
     assert (prox.Ridge() / 4).conjugate()(B) == pytest.approx(2 * B @ B)
+
+
+def test_boxes_that_do_not_meet_are_refused():
+    with pytest.raises(ValueError, match="empty"):
+        prox.Box(0, 1) + prox.L1() + prox.Box(2, 3)

@@ -121,3 +121,5 @@ def refuses_what_cannot_work():
     if lt.dist.size() > 1:
         with pytest.raises(ValueError, match="Rank 1 trains with"):
             fitted(data, epochs=1 + lt.dist.rank())
+        with pytest.raises(ValueError, match="Rank 1 trains with"):
+            fitted(data, lt.optim.SGD(1 + lt.dist.rank()), epochs=1, average="gradients")
