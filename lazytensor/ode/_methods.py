@@ -87,7 +87,7 @@ class _Linearised:
         by_time = lt.jvp(lambda t: f(t, at.y), (at.t,), (lt.ones_like(at.t),))[1]
         by_state = lt.jacobian(lambda x: _packed(f(at.t, self._unpacked(x))))(_packed(at.y))
         self.by_time, self._jacobian = (lt.where(lt.isfinite(d), d, 0) for d in (by_time, by_state))
-        self._is_exact = lt.all(lt.isfinite(by_state), axis=1) & lt.isfinite(_packed(by_time))
+        self._is_exact = lt.isfinite(lt.sum(by_state, axis=1) + _packed(by_time))
         is_diagonal = lt.eye(len(self._jacobian), dtype=bool)
         self._factors = lt.linalg.lu_factor(lt.where(is_diagonal, shift, 0) - self._jacobian)
 
