@@ -150,7 +150,48 @@ def apply(op: str, dtype: DType, *inputs: Expr) -> Expr:
     if op == "bitwise_and" and dtype == BOOL and "const" in (first.op, last.op):
         known, other = (first, last) if first.op == "const" else (last, first)
         return other if known.value else known
+    if op in _AFFINE and "index" in (first.op, last.op) and first.dtype == INDEX:
+        a, b = _as_index(first), _as_index(last)
+        if a is not None and b is not None and (found := _AFFINE[op](a, b)):
+            return found
     return Expr(op, dtype, inputs)
+
+
+def _as_index(expr: Expr) -> Index | None:
+    """Only if it is so small that no sum or product with another can wrap."""
+    if expr.op not in ("const", "index"):
+        return None
+    index = expr.index[0] if expr.index else ix.fixed(int(expr.value))
+    return index if max(-index.low, index.high, abs(index.offset)) < 2**31 else None
+
+
+def _gap(a: Index, b: Index) -> Index:
+    return ix.total([(a, 1), (b, -1)])
+
+
+def _product(a: Index, b: Index) -> Expr | None:
+    varying, fixed = (a, b) if a.terms else (b, a)
+    return None if fixed.terms else index_value(varying.times(fixed.offset))
+
+
+def _extreme(a: Index, b: Index, pick: int) -> Expr | None:
+    """The smaller for 0 and the larger for 1, if that is always the same one."""
+    gap = _gap(a, b)
+    return index_value((a, b)[pick ^ (gap.high > 0)]) if gap.high <= 0 or gap.low >= 0 else None
+
+
+# Arithmetic on `arange` stays an index, so that a window such as `x[i[:, None] + k]` is no gather.
+_AFFINE: dict[str, Callable[[Index, Index], Expr | None]] = {
+    "add": lambda a, b: index_value(ix.total([(a, 1), (b, 1)])),
+    "subtract": lambda a, b: index_value(_gap(a, b)),
+    "multiply": _product,
+    "minimum": lambda a, b: _extreme(a, b, 0),
+    "maximum": lambda a, b: _extreme(a, b, 1),
+    "less": lambda a, b: is_below(_gap(a, b), 0),
+    "less_equal": lambda a, b: is_below(_gap(a, b), 1),
+    "greater": lambda a, b: is_below(_gap(b, a), 0),
+    "greater_equal": lambda a, b: is_below(_gap(b, a), 1),
+}
 
 
 def transform(roots: Sequence[Expr], leaf: Callable[[Expr], Expr]) -> list[Expr]:

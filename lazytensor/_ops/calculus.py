@@ -1,5 +1,6 @@
 """Derivatives, integrals, interpolants and convolutions of sampled functions."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -145,9 +146,17 @@ def _convolution(a: Any, v: Any, mode: str, is_correlation: bool) -> Tensor:
     if m <= _SHORT_KERNEL:
         terms = [pad(signal * kernel[k], (k, m - 1 - k))[start : start + count] for k in range(m)]
         return sum(terms[1:], terms[0]).copy()
-    source = arange(start, start + count)[:, None] - arange(m)
-    products = _at(signal, source) * kernel
-    is_inside = True if mode == "valid" else (source >= 0) & (source < n)
+    cuts = sorted({start, start + count, *(k for k in (m - 1, n) if start < k < start + count)})
+    return concat([_windowed(signal, kernel, *ends) for ends in itertools.pairwise(cuts)])
+
+
+def _windowed(signal: Tensor, kernel: Tensor, start: int, stop: int) -> Tensor:
+    """A run of the full convolution. Where no window overhangs, bounds settle the mask."""
+    first, n = start - (kernel.size - 1), signal.size
+    before, after = max(-first, 0), max(stop - n, 0)
+    source = arange(stop - start)[:, None] + arange(kernel.size)
+    products = _at(pad(signal[first + before : stop], (before, after)), source) * kernel[::-1]
+    is_inside = (source >= before) & (source < n - first)
     return reductions.sum(products, 1, products.dtype, where=is_inside)
 
 

@@ -164,3 +164,27 @@ def test_random_arithmetic_on_interleaved_channels_is_exact(seed):
     program = eval(f"lambda xp, p, q: [{', '.join(map(stacked, forms))}]")
     shape = rng.choice([7, 18, 70, 1002]), channels
     assert_like_numpy("cpu", program, uniform(shape, dtype), uniform(shape, dtype, seed=1))
+
+
+def test_windows_made_with_arange_are_plain_loads(backend):
+    def windows(xp, x):
+        i, k = xp.arange(40), xp.arange(7)
+        band = (2 * i[:, None] - 5 <= 9 * k) & (xp.minimum(i, 50)[:, None] > xp.maximum(k, -1))
+        return xp.where(band, x[2 * i[:, None] + (6 - k)], 0), x[i - 3], i * 2**62 * 4 >= 0
+
+    x = integers(90)
+    assert_like_numpy(backend, windows, x)
+    assert "gather" not in str(lt.jit(lambda x: windows(lt, x)[0], backend="cpu").explain(x))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_wide_stencil_has_an_interior_without_guards(axis):
+    def stencil(xp, x):
+        wide = xp.moveaxis(xp.pad(x, [(6, 6) if k == axis else (0, 0) for k in (0, 1)]), axis, 0)
+        return xp.moveaxis(sum((k + 2) * wide[k : k + 300] for k in range(13)), 0, axis)
+
+    x = integers((300, 300))
+    assert_like_numpy("cpu", stencil, x)
+    source = lt.jit(lambda x: stencil(lt, x), backend="cpu").explain(x).source
+    loops = re.findall(r"^( *)for \(i32 lane((?s:.*?))^\1}", source, re.M)
+    assert any(body.count("a0[") == 13 and "blend" not in body for _, body in loops)

@@ -122,10 +122,16 @@ def outer_pieces(sweep: Sweep, axis: int) -> list[range]:
     """Runs within which the guards on an axis are settled, if that takes little more code."""
     whole = range(sweep.box[axis])
     found = ex.segments(sweep.values, axis, whole)
-    if MAX_SEGMENTS < len(found) <= MAX_PIECES:  # as in a stack, where each has its own operands
+    if len(found) <= MAX_SEGMENTS:
+        return found
+    if len(found) <= MAX_PIECES:  # as in a stack, where each has its own operands
         apart = sum(ex.cost(sweep.within(axis, piece).values) for piece in found)
-        return found if apart <= 2 * ex.cost(sweep.values) else [whole]
-    return found if len(found) <= MAX_SEGMENTS else [whole]
+        if apart <= 2 * ex.cost(sweep.values):
+            return found
+    inner = max(found, key=len)  # as in a wide stencil, whose edges then keep their guards
+    if 2 * len(inner) < len(whole):
+        return [whole]
+    return list(filter(None, (range(inner.start), inner, range(inner.stop, whole.stop))))
 
 
 def vector_pieces(sweep: Sweep, kernel: Kernel, axis: int) -> Iterator[range]:
