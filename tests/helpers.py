@@ -10,6 +10,9 @@ import numpy as np
 
 import lazytensor as lt
 
+# Before 2.3 it refuses norms of empty matrices, and departs from C's complex arcsin at NaN.
+IS_OLD_NUMPY = np.lib.NumpyVersion(np.__version__) < "2.3.0"
+
 DTYPES = [np.dtype(code) for code in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8")]
 DTYPES += [np.dtype(code) for code in ("f4", "f8", "c8", "c16")]
 

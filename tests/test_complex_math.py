@@ -15,6 +15,7 @@ from codegen.graph.elementwise import ELEMENTWISE
 from codegen.graph.node import Graph, Type
 from codegen.graph.optimise.complex_math import COMPLEX
 from codegen.graph.optimise.complex_pairs import split_complex
+from tests.helpers import IS_OLD_NUMPY
 
 ULPS = 4
 CIRCULAR = ["sin", "cos", "tan", "sinh", "cosh", "tanh"]
@@ -137,6 +138,10 @@ def truth(function, *zs):
         return complex(function(*points))
 
 
+def has_oracle(name, z):
+    return ~(np.isnan(z) & (IS_OLD_NUMPY and name in ("arcsin", "arcsinh", "arccosh")))
+
+
 def errors(name, got, *arrays, function=None):
     """Ulp from NumPy or, where that is too many, from the truth if it is nearer."""
     want = getattr(np, name)(*arrays)
@@ -152,7 +157,7 @@ def errors(name, got, *arrays, function=None):
 
 def assert_accurate(name, got, *arrays, function=None, bound=ULPS):
     error = errors(name, got, *arrays, function=function)
-    (bad,) = np.nonzero(~(error <= bound))
+    (bad,) = np.nonzero(~(error <= bound) & has_oracle(name, arrays[0]))
     want = getattr(np, name)(*arrays)
     cases = [f"{[z[k] for z in arrays]}: {got[k]}, not {want[k]} ({error[k]})" for k in bad[:8]]
     assert not bad.size, "\n".join([f"{name} is wrong at {bad.size} points", *cases])
@@ -186,7 +191,8 @@ def test_table_has_every_operation_that_numpy_defines_on_complex_values():
 def test_special_values_and_branch_cuts_are_numpys(name, dtype):
     z = specials(dtype)
     got, want = formula(name, z), getattr(np, name)(z)
-    assert identical(got, want)[(parts(want) == 0) | ~np.isfinite(parts(want))].all()
+    is_special = (parts(want) == 0) | ~np.isfinite(parts(want))
+    assert identical(got, want)[is_special & has_oracle(name, z)[:, None]].all()
     assert_accurate(name, got, z)
 
 

@@ -23,11 +23,13 @@ def flat(results):
 
 def inlined(function, *tensors):
     def expand(node):
-        return node.attrs[0].routine.inline(node.inputs, must=True) if node.op == "call" else None
+        return node.attrs[0].routine.inline(node.inputs, must=True)
 
     nodes = [x._node for x in tensors]
     graph = Graph.closing(nodes, [x._node for x in flat(function(lt.linalg, *tensors))])
-    results = list(map(lt.Tensor, replaced(without_derivative_rules(graph), expand)(nodes)))
+    results = list(
+        map(lt.Tensor, replaced(without_derivative_rules(graph), ["call"], expand)(nodes))
+    )
     assert "call" not in operations(results)
     return results
 

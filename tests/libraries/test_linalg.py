@@ -5,7 +5,7 @@ import pytest
 import scipy.linalg
 
 import lazytensor as lt
-from tests.helpers import assert_close, assert_names_line, assert_same
+from tests.helpers import IS_OLD_NUMPY, assert_close, assert_names_line, assert_same
 from tests.libraries.matrices import definite, random, regular
 
 SCIPYS = "solve_triangular", "cho_factor", "cho_solve", "lu_factor", "lu_solve"
@@ -146,7 +146,7 @@ def test_empty_matrices_and_stacks(backend):
             *(la.solve(square, tall.T), la.solve(none, none), la.inv(square), la.det(square)),
             *(la.slogdet(square), la.det(none), la.cholesky(square), la.eigh(none)),
             *(la.qr(tall, "complete"), la.svd(tall), la.svd(none), la.pinv(tall)),
-            *(la.norm(tall, 2), la.norm(tall, 1)),
+            *(la.norm(tall, order) for order in (2, 1) if not IS_OLD_NUMPY),
         ]
 
     assert_like_oracle(backend, empty, np.ones((0, 0)), np.ones((3, 0)), np.ones((0, 2, 2)))

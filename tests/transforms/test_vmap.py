@@ -68,7 +68,7 @@ def test_a_loop_in_a_branch_that_no_member_takes_does_not_run(backend):
 
 
 def test_vectors_against_a_shared_matrix_become_one_product():
-    a, xs = integers((200, 300)), integers((100, 300))
+    a, xs = integers((700, 900)), integers((100, 900))
     mapped = lt.jit(lt.vmap(lambda a, x: a @ x, (None, 0)), backend="cpu")
     assert_close(mapped(a, xs), xs @ a.T)
     assert "library product" in str(mapped.explain(a, xs))
