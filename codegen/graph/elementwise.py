@@ -40,9 +40,10 @@ def _math(name: str, arity: int = 1, cost: int = TRANSCENDENTAL) -> Elementwise:
     return Elementwise({"f": f"@{name}({', '.join(['{0}', '{1}'][:arity])})"}, cost)
 
 
-def _extreme(symbol: str, nan_test: str) -> Elementwise:
-    floats = f"({{0}} {symbol} {{1}}) | ({nan_test}) ? {{0}} : {{1}}"
-    return Elementwise({"f": floats, "biu": f"{{0}} {symbol} {{1}} ? {{0}} : {{1}}"})
+def _extreme(symbol: str, on_booleans: str) -> Elementwise:
+    floats = f"({{0}} {symbol} {{1}}) | ({{0}} != {{0}}) ? {{0}} : {{1}}"
+    integers = f"{{0}} {symbol} {{1}} ? {{0}} : {{1}}"
+    return Elementwise({"f": floats, "iu": integers, "b": on_booleans})
 
 
 def _helper(name: str, cost: int, **kinds: str) -> Elementwise:
@@ -70,8 +71,8 @@ ELEMENTWISE: dict[str, Elementwise] = {
             "iu": "({0} > 0) - ({0} < 0)",
         }
     ),
-    "maximum": _extreme(">", "{0} != {0}"),
-    "minimum": _extreme("<", "{0} != {0}"),
+    "maximum": _extreme(">", "{0} | {1}"),
+    "minimum": _extreme("<", "{0} & {1}"),
     "fmax": _extreme(">", "{1} != {1}"),
     "fmin": _extreme("<", "{1} != {1}"),
     "sqrt": _math("sqrt", cost=SLOW),

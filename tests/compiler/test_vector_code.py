@@ -12,7 +12,7 @@ import pytest
 
 import lazytensor as lt
 from benchmarks.problems import NAMES, check_agreement, load
-from codegen.backends.cpu import fourier, native
+from codegen.backends.cpu import fourier, machine, native
 from codegen.backends.toolchain import processor
 from tests.helpers import (
     assert_close,
@@ -33,6 +33,8 @@ PROGRAMS = {
     "colour": lambda a: a.reshape(-1, 3) / lt.linalg.norm(a.reshape(-1, 3), axis=1, keepdims=True),
     "choices in a row": lambda a: lt.sum(a - lt.clip(a, -a[0, 0], a[0, 0]) + lt.sign(a + 1)),
     "stored mask": lambda a: lt.sum(a * lt.asarray(np.indices(a.shape)[1] % 3 == 0)),
+    "long integers": lambda a: a * (lt.floor(9 * a).astype("i8") + 1).astype(a.dtype),
+    "short folds of booleans": lambda a: a * lt.all(lt.stack([a > 0, a < 0.5]), axis=0),
     "angles": lambda a: lt.sin(a) + lt.cos(2 * a),
 }
 
@@ -188,3 +190,21 @@ def test_a_wide_stencil_has_an_interior_without_guards(axis):
     source = lt.jit(lambda x: stencil(lt, x), backend="cpu").explain(x).source
     loops = re.findall(r"^( *)for \(i32 lane((?s:.*?))^\1}", source, re.M)
     assert any(body.count("a0[") == 13 and "blend" not in body for _, body in loops)
+
+
+def test_long_integers_convert_exactly_without_the_instruction(monkeypatch):
+    monkeypatch.setattr(machine, "lacks_long_conversions", lambda: True)
+    rng = np.random.default_rng(0)
+    powers = 2 ** np.arange(64, dtype=np.uint64)
+    ties = np.concatenate([powers + (powers >> k) * j for k in (24, 53) for j in (0, 1, 3)])
+    noise = rng.integers(0, 2**64, 3000, np.uint64) >> rng.integers(0, 64, 3000, np.uint64)
+    bits = np.concatenate([ties - 1, ties, ties + 1, noise])
+    bits = np.concatenate([bits, -bits])
+    reals = rng.uniform(-1, 1, 3000) * 2.0 ** rng.integers(-3, 63, 3000)
+    reals = np.append(reals, [0.0, -0.0, -1, -(2.0**63), 2.0**32, -(2.0**32), 2.0**32 - 0.5])
+
+    def casts(xp, unsigned, signed, reals):
+        floats = [x.astype(kind) for x in (unsigned, signed) for kind in ("f4", "f8")]
+        return *floats, reals.astype("i8"), reals.astype("f4").astype("i8")
+
+    assert_like_numpy("cpu", casts, bits, bits.view(np.int64), reals)

@@ -43,6 +43,39 @@ LT_INLINE f64 lt_blend_f64(_Bool condition, f64 yes, f64 no) {
     return lt_from_bits_f64((lt_to_bits_f64(yes) & mask) | (lt_to_bits_f64(no) & ~mask));
 }
 
+// AVX2 has no conversions of 64-bit integers, and one scalar operation keeps a whole loop scalar.
+// Here each half is placed in the mantissa of a power of two, so only the last sum rounds.
+LT_INLINE f64 lt_f64_from_u64(u64 x) {
+    const f64 high = lt_from_bits_f64(x >> 32 | 0x4530000000000000);
+    return high - (0x1p84 + 0x1p52) + lt_from_bits_f64((x & 0xffffffff) | 0x4330000000000000);
+}
+
+LT_INLINE f64 lt_f64_from_i64(i64 x) {
+    const f64 high = lt_from_bits_f64((u64)x >> 32 ^ 0x4530000080000000);
+    const f64 low = lt_from_bits_f64((x & 0xffffffff) | 0x4330000000000000);
+    return high - (0x1p84 + 0x1p63 + 0x1p52) + low;
+}
+
+// Makes a number that `is_long` exact as a double, and so that it still rounds to the same single.
+LT_INLINE u64 lt_round_to_odd(u64 x, _Bool is_long) {
+    const u64 dropped = 0x7ff & -(u64)is_long;
+    return (x | ((x & dropped) + dropped)) & ~dropped;
+}
+
+LT_INLINE f32 lt_f32_from_u64(u64 x) { return lt_f64_from_u64(lt_round_to_odd(x, x >> 53)); }
+
+LT_INLINE f32 lt_f32_from_i64(i64 x) {
+    return lt_f64_from_i64(lt_round_to_odd(x, ((u64)x + (1ULL << 53)) >> 54));
+}
+
+LT_INLINE i64 lt_i64_from_f64(f64 x) {
+    const f64 whole = __builtin_trunc(x), high = __builtin_floor(whole * 0x1p-32);
+    const u64 low = lt_to_bits_f64(whole - high * 0x1p32 + 0x1p52) & 0xffffffff;
+    return lt_to_bits_f64(high + 0x1.8p52) << 32 | low;
+}
+
+LT_INLINE i64 lt_i64_from_f32(f32 x) { return lt_i64_from_f64(x); }
+
 // Keeps NaN.
 LT_INLINE f32 lt_confine_f32(f32 x, f32 low, f32 high) {
     x = lt_blend_f32(x < low, low, x);

@@ -86,6 +86,12 @@ def registers() -> Registers:
     return Registers(32, 64) if "avx512f" in processor() else Registers(16, 32)
 
 
+@functools.cache
+def lacks_long_conversions() -> bool:
+    """In its vectors, between floats and 64-bit integers."""
+    return "avx2" in processor() and "avx512dq" not in processor()
+
+
 def memory_bytes() -> float:
     """Memory and swap space, within the cgroup's limit."""
     sizes = dict(re.findall(r"(\w+):\s+(\d+) kB", _read("/proc/meminfo")))

@@ -5,8 +5,9 @@ any `?:` whose arm it can sink one into. So a choice is a blend of bits, and a l
 only if it is contiguous. Any other stays inside its buffer by clamping; its value is not used.
 """
 
+from codegen.backends.cpu import machine
 from codegen.emit.scalar import Printer, value_type
-from codegen.emit.text import header
+from codegen.emit.text import Library, header
 from codegen.graph.elementwise import ELEMENTWISE, SLOW
 from codegen.graph.node import BOOL, DType
 from codegen.schedule import expr as ex
@@ -16,11 +17,15 @@ from codegen.schedule.expr import Expr
 NEAR_LIMITS = {4: 2.0**20, 8: 2.0**40}  # by item size, as in elementary.h
 
 
+def _elementary() -> Library:
+    return header(__package__, "elementary.h")
+
+
 def math_name(name: str, dtype: DType, near: bool = False) -> str:
     """Our own function where there is one. With `near`, angles are known not to be huge."""
     variant = "_near" if near and name in ("sin", "cos") else ""
     ours = f"lt_{name}{variant}_{value_type(dtype)}"
-    if ours in header(__package__, "elementary.h"):
+    if ours in _elementary():
         return ours
     return f"__builtin_{name}{'f' if dtype.itemsize == 4 else ''}"
 
@@ -54,6 +59,16 @@ def _as_choice(expr: Expr) -> str | None:
     }.get(expr.op)
 
 
+def _long_conversion(cast: Expr) -> str | None:
+    """What stands in for a cast between floats and 64-bit integers, if vectors have none."""
+    (source,), kind = cast.inputs, value_type(cast.dtype)
+    name = f"lt_{kind}_from_{value_type(source.dtype)}"
+    if name not in _elementary() or not machine.lacks_long_conversions():
+        return None
+    is_short = source.op == "index" and max(-source.index[0].low, source.index[0].high) < 2**31
+    return f"({kind})(i32)" if is_short else name
+
+
 class CpuPrinter(Printer):
     is_in_lanes = False  # so that even what depends on no axis is vector code
     lane_axis: int | None = None  # of the vector loop that is open
@@ -66,6 +81,8 @@ class CpuPrinter(Printer):
         kind, operands = value_type(expr.dtype), [self.names[each] for each in expr.operands]
         if expr.dtype.kind == "f" and (choice := _as_choice(expr)):
             return f"lt_blend_{kind}({choice.format(*operands, T=kind)})"
+        if expr.op == "cast" and (conversion := _long_conversion(expr)):
+            return f"{conversion}({operands[0]})"
         if expr.op != "where":
             return super().text(expr)
         condition, yes, no = operands
