@@ -208,3 +208,12 @@ def test_long_integers_convert_exactly_without_the_instruction(monkeypatch):
         return *floats, reals.astype("i8"), reals.astype("f4").astype("i8")
 
     assert_like_numpy("cpu", casts, bits, bits.view(np.int64), reals)
+
+
+def test_a_round_trip_through_integers_loses_the_sign_of_zero(backend):
+    def trips(xp, *arrays):
+        kinds = "i1", "i2", "i4", "i8"
+        return [y.astype(k).astype(x.dtype) for x in arrays for y in (x, x[0]) for k in kinds]
+
+    x = np.linspace(-0.9, 2.5, 37)
+    assert_like_numpy(backend, trips, x, x.astype("f4"))
