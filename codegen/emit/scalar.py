@@ -236,9 +236,13 @@ class Printer:
             return self.all_negative(expr.index)
         operands = [self.names[each] for each in expr.inputs]
         if expr.op == "cast":
-            return (
-                f"{operands[0]} != 0"
-                if expr.dtype == BOOL
-                else f"({value_type(expr.dtype)}){operands[0]}"
-            )
+            return self._cast(operands[0], expr.inputs[0].dtype, expr.dtype)
         return self.operation(expr.op, expr.inputs[-1].dtype, *operands)
+
+    def _cast(self, value: str, source: DType, target: DType) -> str:
+        if target == BOOL:
+            return f"{value} != 0"
+        if source.kind == "f" and target.kind != "f":
+            # gcc 12 turns a round trip through an integer into `trunc`, which keeps a minus zero.
+            value = f"({self.operation('trunc', source, value)} + 0)"
+        return f"({value_type(target)}){value}"

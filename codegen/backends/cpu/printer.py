@@ -77,26 +77,18 @@ class CpuPrinter(Printer):
         if expr.op == "load" and any(ex.guards(expr)):
             return self._guarded_load(expr)
         if not (expr.axes or self.is_in_lanes):
-            return self._plain_text(expr)
+            return super().text(expr)
         kind, operands = value_type(expr.dtype), [self.names[each] for each in expr.operands]
         if expr.dtype.kind == "f" and (choice := _as_choice(expr)):
             return f"lt_blend_{kind}({choice.format(*operands, T=kind)})"
         if expr.op == "cast" and (conversion := _long_conversion(expr)):
             return f"{conversion}({operands[0]})"
         if expr.op != "where":
-            return self._plain_text(expr)
+            return super().text(expr)
         condition, yes, no = operands
         if expr.dtype.kind == "b":
             return f"({condition} & {yes}) | (!{condition} & {no})"
         return f"{no} ^ (({yes} ^ {no}) & -({kind}){condition})"
-
-    def _plain_text(self, expr: Expr) -> str:
-        if expr.op != "cast" or expr.dtype.kind not in "iu" or expr.inputs[0].dtype.kind != "f":
-            return super().text(expr)
-        # gcc 12 turns a round trip through an integer into `trunc`, which would keep a minus zero.
-        (source,) = expr.inputs
-        whole = self.operation("trunc", source.dtype, self.names[source])
-        return f"({value_type(expr.dtype)})({whole} + 0)"
 
     def _guarded_load(self, load: Expr) -> str:
         buffer, lane = load.payload, self.lane_axis
