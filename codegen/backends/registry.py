@@ -3,7 +3,7 @@
 import functools
 import warnings
 
-from codegen.backends.cuda.device import Device
+from codegen.backends.device import Device
 from codegen.backends.executable import Executable
 from codegen.backends.toolchain import find_compiler
 from codegen.collector import collector_paused

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from codegen.backends import registry
-from codegen.backends.cuda.device import Device
+from codegen.backends.device import Device
 from codegen.graph import primitives as prim
 from codegen.graph.node import DType, Node, Shape, Type
 from codegen.graph.routine import Invocation, Routine

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, Self
 
-from codegen.backends.cuda.device import Device
+from codegen.backends.device import Device
 from codegen.backends.executable import Executable
 from codegen.graph.node import DType, Graph, Shape
 from codegen.graph.sharding.layout import Layout

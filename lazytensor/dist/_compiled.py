@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from codegen.backends import registry
-from codegen.backends.cuda.device import Device
+from codegen.backends.device import Device
 from codegen.backends.executable import Plan
 from codegen.graph.node import Graph
 from codegen.graph.origin import with_origin

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from codegen.backends.cpu import machine
-from codegen.backends.cuda.device import Device
+from codegen.backends.device import Device
 from codegen.backends.executable import Executable
 from codegen.backends.links import HostLink, StagedLink
 from codegen.errors import BackendUnavailableError

@@ -18,7 +18,7 @@ import numpy as np
 import pytest
 
 from codegen.backends.cuda import cupy_device, nvrtc
-from codegen.backends.cuda.device import Gemm, Properties
+from codegen.backends.device import Gemm, Properties
 from codegen.errors import BackendUnavailableError
 
 cupy = pytest.importorskip("cupy", reason="CuPy is not installed")

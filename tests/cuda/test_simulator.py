@@ -12,8 +12,8 @@ import scipy.special
 
 from codegen.backends import cache
 from codegen.backends.cuda import nvrtc
-from codegen.backends.cuda.device import Gemm
 from codegen.backends.cuda.sim import Counters, KernelFault, SimDevice, open_device
+from codegen.backends.device import Gemm
 from codegen.errors import BackendUnavailableError, CompilerError
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the simulator needs Linux")

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from codegen.backends.cuda import nvrtc
-from codegen.backends.cuda.device import ALIGNMENT, DeviceArray, Gemm, Invocation, Properties
 from codegen.backends.cuda.nccl import NcclLink
+from codegen.backends.device import ALIGNMENT, DeviceArray, Gemm, Invocation, Properties
 from codegen.backends.launcher import local_ranks
 from codegen.errors import BackendUnavailableError
 from codegen.graph.sharding.links import Link, on_device

@@ -12,10 +12,10 @@ import numpy as np
 from codegen import threads
 from codegen.backends import planning
 from codegen.backends.cuda import launches, steps
-from codegen.backends.cuda.device import Device, DeviceArray, Gemm
 from codegen.backends.cuda.forms import Cells, Form, Start
 from codegen.backends.cuda.steps import HostIf, HostLoop, Launch, Step
 from codegen.backends.cuda.target import THREADS
+from codegen.backends.device import Device, DeviceArray, Gemm
 from codegen.emit.control import HEADER
 from codegen.options import Options
 from codegen.schedule.program import Call, Program

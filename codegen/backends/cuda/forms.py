@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from codegen import threads
 from codegen.backends import planning
 from codegen.backends.cuda import persistent
-from codegen.backends.cuda.device import Device, DeviceArray, Properties
 from codegen.backends.cuda.target import THREADS
+from codegen.backends.device import Device, DeviceArray, Properties
 from codegen.emit.control import RESUME
 from codegen.options import Options
 from codegen.schedule import traffic

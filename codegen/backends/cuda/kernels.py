@@ -6,9 +6,9 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from codegen.backends.cuda.device import ALIGNMENT
 from codegen.backends.cuda.mapping import MAX_PACKED_COST, choose_mapping, pack_of
 from codegen.backends.cuda.target import THREADS
+from codegen.backends.device import ALIGNMENT
 from codegen.emit import control, ordered, outline
 from codegen.emit.scalar import Printer, literal, memory_type, scratch_offsets, value_type
 from codegen.emit.text import Source

@@ -11,8 +11,8 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from codegen.backends.cuda.device import ALIGNMENT
 from codegen.backends.cuda.target import THREADS, WARP, fastest_axis, places
+from codegen.backends.device import ALIGNMENT
 from codegen.emit.scalar import flat_index
 from codegen.schedule import expr as ex
 from codegen.schedule import index as ix

@@ -12,10 +12,10 @@ import numpy as np
 
 from codegen.backends import planning
 from codegen.backends.cuda import forms, self_test
-from codegen.backends.cuda.device import ALIGNMENT, Device, DeviceArray
 from codegen.backends.cuda.driver import Launches
 from codegen.backends.cuda.forms import Cells, Choice, Form, Persistent, Start
 from codegen.backends.cuda.target import target
+from codegen.backends.device import ALIGNMENT, Device, DeviceArray
 from codegen.backends.executable import Plan
 from codegen.emit.control import HEADER, STATUS
 from codegen.graph.node import Graph

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from codegen.backends.cuda.device import Device
+from codegen.backends.device import Device
 from codegen.errors import BackendUnavailableError
 from codegen.graph import primitives as prim
 from codegen.graph.node import INDEX, Graph, Type

@@ -8,7 +8,7 @@ import functools
 import math
 from dataclasses import replace
 
-from codegen.backends.cuda.device import ALIGNMENT
+from codegen.backends.device import ALIGNMENT
 from codegen.emit.members import Nested
 from codegen.options import Options
 from codegen.schedule import expr as ex

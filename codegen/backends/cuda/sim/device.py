@@ -18,10 +18,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from codegen import threads
-from codegen.backends.cuda.device import DeviceArray, Gemm, Invocation, Properties
 from codegen.backends.cuda.sim.kernel import Kernel, KernelFault, load
 from codegen.backends.cuda.sim.link import SimLink
 from codegen.backends.cuda.sim.memory import Allocation, Memory
+from codegen.backends.device import DeviceArray, Gemm, Invocation, Properties
 from codegen.errors import BackendUnavailableError
 from codegen.graph.node import Type
 from codegen.graph.sharding.links import Link, on_device

@@ -7,7 +7,7 @@ import weakref
 
 import numpy as np
 
-from codegen.backends.cuda.device import ALIGNMENT
+from codegen.backends.device import ALIGNMENT
 
 POISON = 0xFF  # NaN as a float, -1 as an integer
 _GUARD = 16 * mmap.PAGESIZE
