@@ -67,6 +67,29 @@ def test_a_thousand_iterations_stay_on_the_device(name, form, simulator, monkeyp
         assert counters.launches < 10
 
 
+def test_a_wavelet_reconstruction_reads_only_its_state_as_it_iterates(simulator, monkeypatch):
+    monkeypatch.setattr(planning.Pace, "learn", lambda self, began: None)
+    shape, counters = (16, 16), simulator.counters
+
+    @lt.jit
+    def reconstruct(mask, samples):
+        scan = lt.linop.Diagonal(mask) @ lt.linop.FFT(shape, centered=True)
+        terms = (
+            lt.loss.LeastSquares(scan, samples),
+            lt.prox.L1(0.1) @ lt.linop.Wavelet(shape, "haar", 1),
+        )
+        return lt.solvers.fista(*terms, lt.zeros_like(samples), tol=0, max_iter=200).iterations
+
+    data = lt.to_device((integers(shape) > 4, integers(shape, "c8", seed=1)), "cuda-sim")
+    reconstruct(*data)
+    counters.reset()
+    iterations = reconstruct(*data)
+    assert counters.library_calls >= 400
+    assert counters.uploads == 1 and counters.downloads <= 200 / 8
+    assert counters.downloaded_bytes <= 2 * STATE_BYTES * counters.downloads
+    assert lt.to_host(iterations) == 200
+
+
 def test_a_persistent_kernel_waits_once_for_each_slice(simulator, monkeypatch):
     monkeypatch.setenv("LAZYTENSOR_CUDA_LOOP", "persistent")
     monkeypatch.setenv("LAZYTENSOR_STRESS", "1")  # a slice for each iteration
