@@ -40,10 +40,11 @@ def _math(name: str, arity: int = 1, cost: int = TRANSCENDENTAL) -> Elementwise:
     return Elementwise({"f": f"@{name}({', '.join(['{0}', '{1}'][:arity])})"}, cost)
 
 
-def _extreme(symbol: str, on_booleans: str) -> Elementwise:
-    floats = f"({{0}} {symbol} {{1}}) | ({{0}} != {{0}}) ? {{0}} : {{1}}"
+def _extreme(symbol: str, nan_test: str) -> Elementwise:
+    floats = f"({{0}} {symbol} {{1}}) | ({nan_test}) ? {{0}} : {{1}}"
     integers = f"{{0}} {symbol} {{1}} ? {{0}} : {{1}}"
-    return Elementwise({"f": floats, "iu": integers, "b": on_booleans})
+    booleans = "{0} | {1}" if symbol == ">" else "{0} & {1}"
+    return Elementwise({"f": floats, "iu": integers, "b": booleans})
 
 
 def _helper(name: str, cost: int, **kinds: str) -> Elementwise:
@@ -71,8 +72,8 @@ ELEMENTWISE: dict[str, Elementwise] = {
             "iu": "({0} > 0) - ({0} < 0)",
         }
     ),
-    "maximum": _extreme(">", "{0} | {1}"),
-    "minimum": _extreme("<", "{0} & {1}"),
+    "maximum": _extreme(">", "{0} != {0}"),
+    "minimum": _extreme("<", "{0} != {0}"),
     "fmax": _extreme(">", "{1} != {1}"),
     "fmin": _extreme("<", "{1} != {1}"),
     "sqrt": _math("sqrt", cost=SLOW),

@@ -34,7 +34,9 @@ def einsum(b):
         operands.append(summable(b, exactly(b, shape, b.dtype(x))))
     letters = sorted(set("".join(terms)))
     kept = "".join(b.rng.sample(letters, b.rng.randint(0, len(letters))))
-    b.let(f"xp.einsum('{','.join(terms)}->{kept}', {', '.join(operands)})")
+    b.let(
+        f"xp.einsum('{','.join(terms)}->{kept}', {', '.join(operands)}).copy()"
+    )  # it may be a view
 
 
 def linalg(b):
