@@ -29,12 +29,17 @@ docs: $(VENV)/has-docs $(VENV)/has-test
 fuzz: $(VENV)/has-test
 	$(BIN)/python -m tests.fuzz --seconds $(or $(SECONDS),1800) $(ARGS)
 
-bench: $(VENV)/has-bench
+bench: $(VENV)/has-bench $(VENV)/tried-numbalsoda
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # The exception: a GPU machine is often offline, so this uses a $(PYTHON) that already has CuPy.
 gpu-check:
 	$(PYTHON) -m benchmarks.gpu_check $(PARTS) --backend $(or $(BACKEND),cuda) $(ARGS)
+
+# This peer builds only where there is a Fortran compiler. Without it, its row is skipped.
+$(VENV)/tried-numbalsoda: $(VENV)/has-bench
+	-$(BIN)/python -m pip install -q numbalsoda
+	@touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -2,6 +2,7 @@
 
 import os
 import time
+import warnings
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -87,7 +88,8 @@ def _first_call(setting: Setting, nodes: int) -> Comparison:
 
     run, x = lt.jit(unrolled, backend=setting.backend), setting.placed(np.ones(1000))
     began = time.perf_counter()
-    lt.to_host(run(x))
+    with warnings.catch_warnings(action="ignore"):  # that the loop is unrolled
+        lt.to_host(run(x))
     seconds = time.perf_counter() - began
     return Comparison(f"{nodes:,}", {"lazytensor": {"": seconds}}, facts={"nodes": nodes})
 

@@ -105,6 +105,15 @@ def clamp(value: Expr, high: int) -> Expr:
     return apply("minimum", value.dtype, value, constant(high, value.dtype))
 
 
+def unclamped(expr: Expr) -> Expr | None:
+    """The integer that `expr` clamps, if it does."""
+    if expr.op != "minimum" or expr.dtype.kind != "i" or expr.inputs[0].op != "maximum":
+        return None
+    (value, low), high = expr.inputs[0].inputs, expr.inputs[1]
+    is_clamp = low is constant(0, expr.dtype) and high.op == "const" and high.value >= 0
+    return value if is_clamp else None
+
+
 def is_within(value: Expr, length: int) -> Expr:
     if value.op in ("const", "index"):
         index = value.index[0] if value.index else ix.fixed(int(value.value))

@@ -83,6 +83,8 @@ class CpuPrinter(Printer):
         kind, operands = value_type(expr.dtype), [self.names[each] for each in expr.operands]
         if expr.dtype.kind == "f" and (choice := _as_choice(expr)):
             return f"lt_blend_{kind}({choice.format(*operands, T=kind)})"
+        if ix.ENTRY in expr.axes and (value := ex.unclamped(expr)):
+            return f"lt_clamp_rarely({self.names[value]}, {operands[1]})"
         if expr.op == "cast" and (conversion := _long_conversion(expr)):
             return f"{conversion}({operands[0]})"
         if expr.op != "where":

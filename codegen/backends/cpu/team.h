@@ -16,6 +16,13 @@ LT_INLINE i64 lt_larger(i64 a, i64 b) { return a > b ? a : b; }
 
 LT_INLINE i64 lt_clamp(i64 x, i64 last) { return lt_smaller(lt_larger(x, 0), last); }
 
+// For scalar loops, where a branch that is never taken costs far less than two conditional moves.
+LT_INLINE i64 lt_clamp_rarely(i64 x, i64 last) {
+    if (__builtin_expect((u64)x <= (u64)last, 1)) return x;
+    __asm__ volatile("");  // keeps the branch
+    return x < 0 ? 0 : last;
+}
+
 // Hides a constant. A compiler that sees which lanes a guard fails for splits them off into scalar
 // code, where a mask would have been far cheaper.
 LT_INLINE i32 lt_opaque(i32 x) {
