@@ -44,16 +44,21 @@ def comparisons(setting: Setting) -> Iterator[Comparison]:
     if not (mpiexec and importlib.util.find_spec("mpi4py")):
         yield Comparison("Two ranks", notes=["skipped: mpich and mpi4py are not installed"])
         return
-    (threads,) = _job(mpiexec, setting, ranks=1)
-    stencil, *others = _job(mpiexec, setting, ranks=2)
-    stencil.times[THREADS] = threads.times["lazytensor"]
+    # The two jobs take turns, so that a slow spell of the machine falls on both alike.
+    best = {"lazytensor": np.inf, THREADS: np.inf}
+    for turn in range(setting.rounds):
+        own = setting._replace(check=setting.check and not turn)
+        for name, ranks in zip(best, (2, 1), strict=True):
+            (stencil,) = _job(mpiexec, own, "stencil", ranks)
+            best[name] = min(best[name], stencil.times["lazytensor"][""])
+    stencil.times = {name: {"": seconds} for name, seconds in best.items()}
     yield setting.judged(stencil, {THREADS: 0.8})
-    yield from others
+    yield from _job(mpiexec, setting, "least squares", ranks=2)
 
 
-def _job(mpiexec: str, setting: Setting, ranks: int) -> list[Comparison]:
+def _job(mpiexec: str, setting: Setting, task: str, ranks: int) -> list[Comparison]:
     counts = ["LAZYTENSOR_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"]
-    program = [sys.executable, "-m", "mpi4py", "-m", __name__, json.dumps(setting)]
+    program = [sys.executable, "-m", "mpi4py", "-m", __name__, task, json.dumps(setting)]
     job = subprocess.run(
         [mpiexec, *LOOPBACK, "-n", str(ranks), *program],
         cwd=Path(__file__).parents[1],
@@ -178,13 +183,13 @@ def _least_squares(setting: Setting, comm: Any) -> Iterator[Comparison]:
             yield setting.judged(comparison, {PEER: target})
 
 
-def _work(setting: Setting) -> None:
+def _work(task: str, setting: Setting) -> None:
     from mpi4py.MPI import COMM_WORLD as comm
 
-    found = [_stencil(setting, comm), *(_least_squares(setting, comm) if comm.size > 1 else ())]
+    found = [_stencil(setting, comm)] if task == "stencil" else list(_least_squares(setting, comm))
     if not comm.rank:
         print(json.dumps(list(map(dataclasses.asdict, found))))
 
 
 if __name__ == "__main__":
-    _work(Setting(*json.loads(sys.argv[1])))
+    _work(sys.argv[1], Setting(*json.loads(sys.argv[2])))

@@ -23,6 +23,7 @@ from codegen.schedule import index as ix
 from codegen.schedule.buffer import Buffer, Buffers
 from codegen.schedule.expr import Expr
 from codegen.schedule.index import Index, Indices
+from codegen.schedule.layout import THIN
 from codegen.schedule.target import Target
 
 # Budgets that keep the time to compile linear in the graph.
@@ -32,7 +33,6 @@ MAX_ATOMS = 24  # in one element's index
 MAX_CHOICES = 8  # thin updates in a row that are made by choosing between old and new values
 
 REREAD = 64  # times, after which rearranging an array has paid for itself
-THIN = 8  # an update of at most this fraction may be written in place
 
 
 class Stored(NamedTuple):

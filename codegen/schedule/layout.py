@@ -14,6 +14,7 @@ from codegen.schedule import index as ix
 from codegen.schedule.target import Target
 
 CHEAP = 8  # operations that are worth repeating for each element to save a store and a load
+THIN = 8  # a part of an array is thin if the whole is this many times as large
 _MANY = 16  # sources, beyond which their number no longer matters
 
 
@@ -75,7 +76,7 @@ def _estimate(node: Node, inputs: Sequence[Estimate]) -> Estimate:
     if node.op in ELEMENTWISE or node.op in ("concat", "update"):
         arrays = inputs[:2] if node.op == "update" else inputs
         largest = max(arrays, key=lambda each: (each.weight, list(each.strides)))
-        sources = frozenset().union(*(each.sources for each in arrays))
+        sources = frozenset().union(*(each.sources for each in _streamed(node, arrays)))
         cost = sum(each.cost for each in dict(zip(node.inputs, arrays, strict=False)).values())
         cost += ELEMENTWISE[node.op].cost if node.op in ELEMENTWISE else 0
         weight = sum(each.weight for each in arrays) if node.op == "concat" else largest.weight
@@ -101,6 +102,14 @@ def _estimate(node: Node, inputs: Sequence[Estimate]) -> Estimate:
         moving = [(n, m) for n, m, s in zip(node.shape, source.shape, strides, strict=True) if s]
         weight = weight * math.prod(n for n, _ in moving) // max(math.prod(m for _, m in moving), 1)
     return Estimate(cost, sources, strides, weight)
+
+
+def _streamed(node: Node, arrays: Sequence[Estimate]) -> Sequence[Estimate]:
+    """Without the thin edges of a concatenation, such as halos, which add next to no traffic."""
+    if node.op != "concat":
+        return arrays
+    bulk = max(range(len(arrays)), key=lambda k: node.inputs[k].size)
+    return [arrays[bulk]] if THIN * (node.size - node.inputs[bulk].size) <= node.size else arrays
 
 
 def _reshaped_strides(strides: Sequence[int], old: Shape, new: Shape) -> tuple[int, ...]:

@@ -55,6 +55,16 @@ def test_softmax_and_log_sum_exp_take_one_pass(fusing):
     assert plan.bytes_per_iteration == 2 * a.nbytes + 300 * 4
 
 
+def test_a_stencil_with_a_halo_moves_no_more_than_one_with_a_pad(fusing):
+    def descend(xp, u, halo):
+        g = xp.pad(xp.concat([u, halo]), ((1, 0), (1, 1)))
+        slope = 4 * u - (g[:-2, 1:-1] + g[2:, 1:-1] + g[1:-1, :-2] + g[1:-1, 2:])
+        return u - slope / xp.sum(u * slope)
+
+    u, halo = uniform((1000, 700), np.float64), uniform((1, 700), np.float64)
+    assert planned(fusing, descend, u, halo).bytes_per_iteration < 3.1 * u.nbytes
+
+
 def sinkhorn(xp, p, q):
     kernel = xp.exp(-xp.sum((p[:, None] - q) ** 2, axis=2))
 
