@@ -1,11 +1,13 @@
 """Small matrix products are tiled in registers, and fuse with what lies around them."""
 
 import itertools
+import math
 
 import numpy as np
 import pytest
 
 import lazytensor as lt
+from codegen.backends.cpu.target import PRODUCT_ROWS, _whole_vectors
 from tests.helpers import assert_close, assert_like_numpy, integers, uniform
 
 SHAPES = [(53, 7, 31), (200, 20, 3), (9, 300, 48), (5, 600, 17), (40, 2, 100), (33, 33, 33)]
@@ -54,3 +56,25 @@ def test_a_block_of_samples_goes_forward_and_back_without_leaving_the_cache(size
     assert_close(gradient(weights, x[:301], y[:301]), gradient_in_numpy(weights, x[:301], y[:301]))
     hidden = len(x) * sum(sizes[1:-1]) * x.itemsize
     assert gradient.explain(weights, x, y).bytes_per_iteration < x.nbytes + y.nbytes + hidden / 2
+
+
+def test_a_large_transposed_factor_is_exact():
+    a, b = integers((1501, 1203), "f4"), integers((1501, 19), "f4", 1)
+    assert_like_numpy("cpu", lambda xp, a, b: xp.maximum(a.T @ b, 0), a, b)
+
+
+def test_a_batch_stays_in_one_kernel_past_weights_larger_than_l2():
+    weights = [uniform(shape, np.float32) / 30 for shape in [(1200, 300), (300, 10)]]
+    x, y = uniform((130, 1200), np.float32), uniform((130, 10), np.float32)
+    loss = lt.jit(squared_error, backend="cpu")
+    expected = np.sum((np.tanh(x @ weights[0]) @ weights[1] - y) ** 2) / 2
+    assert_close(loss(weights, x, y), expected)
+    assert loss.explain(weights, x, y).kernels_per_iteration == 1
+
+
+@pytest.mark.parametrize("team", [2, 3, 16])
+@pytest.mark.parametrize("rows", [128, 200, 777])
+def test_a_few_blocks_are_shared_out_evenly(rows, team):
+    block = _whole_vectors(rows, PRODUCT_ROWS, team)
+    busiest = block * math.ceil(rows / block / team)
+    assert block % 16 == 0 and busiest <= 1.25 * rows / team + 16

@@ -16,6 +16,7 @@ from codegen.schedule import index as ix
 from codegen.schedule.program import Kernel, Product
 
 RUN = 256  # terms at a time, so that a strip of B stays in L1 and a sum stays accurate
+ACROSS_RUN = 64  # the same, where each term of A is a stream from memory
 MAX_HEIGHT = 8  # rows of A that are read at once, beyond which they evict each other
 FAR_BYTES = 1024  # a step that no prefetcher follows
 COLUMNS = 2  # the axis
@@ -39,6 +40,14 @@ def _strips(columns: int, itemsize: int) -> Iterator[_Strip]:
         part = tuple(widths[k : k + 3])
         yield _Strip(start, start + sum(part), part)
         start += sum(part)
+
+
+def streams_across(sweep: Product) -> bool:
+    """Whether A is too large for the cache, and its memory runs across the result's rows."""
+    a = sweep.writes[0].value.inputs[0]
+    if 0 in sweep.folded or not a.is_array_load or a.index[-1].stride(0) != 1:
+        return False
+    return sweep.box[0] * sweep.box[1] * sweep.width > 2 * machine.own_cache_bytes()
 
 
 class ProductPrinter:
@@ -126,11 +135,12 @@ class ProductPrinter:
         out, spans = self._out, [("lo", "hi"), ("0", str(self._sweep.box[1]))]
         (first_row, last_row), (first, last) = spans[self._rows], spans[self._terms]
         k, adds = f"i{self._terms}", f"i{self._terms} > 0" if self._terms else "1"
+        run = ACROSS_RUN if streams_across(self._sweep) else RUN
         with out.block(
-            f"for (i64 i{self._rows} = {first_row}, {k} = {first}; {k} < {last}; {k} += {RUN})"
+            f"for (i64 i{self._rows} = {first_row}, {k} = {first}; {k} < {last}; {k} += {run})"
         ):
             arrays = ", ".join(f"&{printer.element(*place)}" for place in self._places)
-            sizes = f"{last_row} - {first_row}, lt_smaller({last} - {k}, {RUN})"
+            sizes = f"{last_row} - {first_row}, lt_smaller({last} - {k}, {run})"
             for number, (start, stop, widths) in enumerate(self._strips):
                 out.line(f"for (i64 i2 = {start}; i2 < {stop}; i2 += {sum(widths)})")
                 out.line(f"    {self._name}_{number}({arrays}, {sizes}, {adds});")

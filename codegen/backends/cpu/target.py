@@ -7,6 +7,7 @@ from dataclasses import replace
 from codegen.backends.cpu import machine
 from codegen.backends.cpu.emit import worker_bytes
 from codegen.backends.cpu.lanes import LANES
+from codegen.backends.cpu.products import streams_across
 from codegen.graph.primitives import Gemm
 from codegen.options import Options
 from codegen.schedule import traffic
@@ -27,6 +28,7 @@ PRODUCT_ROWS = 48  # share a run of the other operand while it is in L1
 LANE_ROWS = 1024  # where memory runs across rows, a block must span a page of it to stream
 BLOCKS_PER_CHUNK = 64  # bounds the length of a running sum
 MAX_CHUNKS = 4096
+MANY_TURNS = 8  # blocks for each member, from which one more or less hardly matters
 
 
 def _uses_blas(each: Kernel | Call) -> bool:
@@ -66,7 +68,9 @@ def _block_rows(kernel: Kernel) -> int:
     sums_columns = any(map(_sums_columns, sweeps))
     row_bytes = max(math.prod(sweep.box[1:]) * sweep.width for sweep in sweeps)
     rows = (BLOCK_BYTES if len(sweeps) > 1 or sums_columns else STREAM_BYTES) // row_bytes
-    if _has_product(kernel):
+    if any(isinstance(sweep, Product) and streams_across(sweep) for sweep in sweeps):
+        rows = max(rows, LANE_ROWS // 2)
+    elif _has_product(kernel):
         rows = max(rows, PRODUCT_ROWS)
     elif any(map(_runs_along_rows, sweeps)):
         rows = max(rows, LANE_ROWS)
@@ -79,13 +83,21 @@ def _tiny_block_rows(kernel: Kernel) -> int:
     return max(_block_rows(kernel) // 512, 13 if _has_product(kernel) else 1)
 
 
+def _whole_vectors(rows: int, block: int, team: int) -> int:
+    """Rows for a block, so that per-row values fill vectors and each member gets a like share."""
+    turns = max(round(rows / (team * block)), 1)
+    if team == 1 or turns >= MANY_TURNS:
+        return block - block % 16
+    return -(-rows // (team * turns * 16)) * 16
+
+
 def _partition(kernel: Kernel, team: int, _: Buffers, is_stress: bool) -> Kernel:
     rows = kernel.rows
     if kernel.ordered:
         return replace(kernel, partition=Partition(*[-(-rows // team)] * 2))
     block = min(_tiny_block_rows(kernel) if is_stress else _block_rows(kernel), -(-rows // team))
     if 16 < block < rows:
-        block -= block % 16  # whole vectors of per-row values
+        block = _whole_vectors(rows, block, team)
     chunks = blocks = -(-rows // block)
     if any(map(_sums_columns, kernel.sweeps)):  # each chunk costs a whole partial result
         chunks = team * -(-blocks // (team * BLOCKS_PER_CHUNK))
@@ -102,7 +114,7 @@ def target(options: Options) -> Target:
         scratch_bytes=own // 4,
         library_product=8192,
         thin_product=64,
-        shared_matrix_bytes=own,
+        shared_matrix_bytes=max(own, 1 << 21),  # so far, tiles fed from L3 keep level with BLAS
         summed_matrix_bytes=1 << 16,
         cached_bytes=own // 4,
         member_bytes=own // 2,
