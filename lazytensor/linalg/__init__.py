@@ -6,7 +6,18 @@ from lazytensor._ops.products import matmul, tensordot, vecdot
 from lazytensor._ops.shapes import matrix_transpose
 from lazytensor.linalg._norms import cond, matrix_norm, norm, vector_norm
 from lazytensor.linalg._products import cross, diagonal, multi_dot, outer, trace
-from lazytensor.linalg._spectra import eigh, eigvalsh, lstsq, matrix_rank, pinv, qr, svd, svdvals
+from lazytensor.linalg._spectra import (
+    eig,
+    eigh,
+    eigvals,
+    eigvalsh,
+    lstsq,
+    matrix_rank,
+    pinv,
+    qr,
+    svd,
+    svdvals,
+)
 from lazytensor.linalg._systems import (
     cho_factor,
     cho_solve,
@@ -32,7 +43,9 @@ __all__ = [
     "cross",
     "det",
     "diagonal",
+    "eig",
     "eigh",
+    "eigvals",
     "eigvalsh",
     "inv",
     "lstsq",

@@ -23,9 +23,16 @@ from lazytensor._ops.joining import concat
 from lazytensor._ops.padding import pad
 from lazytensor._ops.shapes import broadcast_to
 from lazytensor.linalg import _inline
-from lazytensor.linalg._elimination import Triangular, cubic_work
+from lazytensor.linalg._elimination import LU, Solve, Triangular, cubic_work
 from lazytensor.linalg._libraries import host_linalg, lapack, one_by_one
-from lazytensor.linalg._matrices import adjoint, hermitian_from, on_diagonal, provided
+from lazytensor.linalg._matrices import (
+    adjoint,
+    diagonals,
+    held,
+    hermitian_from,
+    on_diagonal,
+    provided,
+)
 
 MAX_UNTHREADED = 32  # up to this side, NumPy's LAPACK wakes no threads, and takes a whole stack
 
@@ -220,6 +227,40 @@ class Eigh(_Decomposition):
         if not self.gives_vectors:
             return [d_values]
         return [d_values, vectors @ _over_gaps(adjoint(vectors) @ moved, values)]
+
+
+@dataclass(frozen=True)
+class Eig(_Decomposition):
+    """Always complex, as a dtype cannot depend on values."""
+
+    name = "eig"
+    failure = Eigh.failure
+    gives_vectors: bool
+
+    def types(self, a: Type) -> list[Type]:
+        vectors = a._replace(dtype=np.result_type(a.dtype, "c8"))
+        return [vectors._replace(shape=a.shape[:-1]), *[vectors] * self.gives_vectors]
+
+    def admits(self, xp: Any, a: Any) -> bool:
+        return bool(xp.isfinite(a).all())
+
+    def by_namespace(self, xp: Any, a: Any) -> Sequence[Any]:
+        results = xp.linalg.eig(a) if self.gives_vectors else [xp.linalg.eigvals(a)]
+        return [x.astype(np.result_type(a.dtype, "c8"), copy=False) for x in results]
+
+    def by_scipy(self, a: Any) -> Sequence[Any]:
+        # The values are not sorted, so another rounding could give them in another order.
+        return self.by_namespace(np, a)
+
+    def tangents(self, a: Tensor, results: Tensors, da: Tensor) -> Tensors:
+        values, vectors = results if self.gives_vectors else Eig(True)(a)
+        factors, pivots = LU()(held(vectors))
+        inner = Solve()(vectors, factors, pivots, da @ vectors)
+        if not self.gives_vectors:
+            return [diagonals(inner)]
+        moved = vectors @ _over_gaps(inner, values)
+        stretch = (vectors.conj() * moved).sum(-2, keepdims=True)  # the vectors stay of length one
+        return [diagonals(inner), moved - vectors * stretch]
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Orthogonal decompositions, and what is read off singular values."""
+"""Eigenvalues, orthogonal decompositions, and what is read off singular values."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from lazytensor._language.tensor import Tensor
 from lazytensor._ops import reductions
 from lazytensor._ops.creation import zeros
 from lazytensor._ops.elementwise import where
-from lazytensor.linalg._decompositions import QR, SVD, Eigh
+from lazytensor.linalg._decompositions import QR, SVD, Eig, Eigh
 from lazytensor.linalg._matrices import (
     adjoint,
     as_matrices,
@@ -31,6 +31,11 @@ _UNSET: Any = object()
 class QRResult(NamedTuple):
     Q: Tensor
     R: Tensor
+
+
+class EigResult(NamedTuple):
+    eigenvalues: Tensor
+    eigenvectors: Tensor
 
 
 class EighResult(NamedTuple):
@@ -53,6 +58,18 @@ def qr(a: Any, mode: str = "reduced") -> Any:
         raise ValueError(f"mode is {mode!r}, but must be 'reduced', 'complete' or 'r'.")
     results = QR(mode)(as_matrices(a))
     return results[0] if mode == "r" else QRResult(*results)
+
+
+@public
+def eig(a: Any) -> EigResult:
+    """Eigenvalues in no set order, and eigenvectors as columns. Both are always complex."""
+    return EigResult(*Eig(gives_vectors=True)(as_square(a)))
+
+
+@public
+def eigvals(a: Any) -> Tensor:
+    """The eigenvalues, in no set order. They are always complex."""
+    return Eig(gives_vectors=False)(as_square(a))[0]
 
 
 def _is_lower(side: str) -> bool:

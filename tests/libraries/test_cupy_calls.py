@@ -108,6 +108,7 @@ def calls(batch):
         yield _elimination.Triangular(True, transposed=flag), positive, b
         yield _elimination.Triangular(False, unit=True, transposed=flag), a, b
         yield _decompositions.Eigh(lower=flag, gives_vectors=flag), a
+        yield _decompositions.Eig(gives_vectors=flag), a
         yield _decompositions.SVD(gives_vectors=flag, is_full=flag), b
         yield Sort(gives_order=flag), a.real
     yield _decompositions.Cholesky(), positive

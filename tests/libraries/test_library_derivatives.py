@@ -21,6 +21,13 @@ def eigenvector_function(a, side):
     return (vectors * lt.exp(values)[..., None, :]) @ adjoint(vectors)
 
 
+def general_eigenvector_function(a):
+    """Nor on the order of the values."""
+    values, vectors = linalg.eig(a)
+    weighted = vectors * lt.exp(values)[..., None, :]
+    return weighted @ adjoint(vectors) + weighted @ linalg.inv(vectors)
+
+
 def singular_vector_function(a, full_matrices=False):
     (u, s, vh), k = linalg.svd(a, full_matrices), min(a.shape[-2:])
     rest = (
@@ -71,6 +78,8 @@ CASES = {
     "cho_solve": lambda x: linalg.cho_solve(linalg.cho_factor(positive(x)), rhs(x)),
     "qr": lambda x: joined([*linalg.qr(x), *linalg.qr(x.mT), linalg.qr(x, "r")]),
     "complete qr": lambda x: complete_qr(x.mT),
+    "eig": lambda x: general_eigenvector_function(x[..., :N]),
+    "eigvals": lambda x: abs(linalg.eigvals(x[..., :N])).max(-1),
     "eigh": lambda x: eigenvector_function(x[..., :N], "L") + eigenvector_function(x[..., 2:], "U"),
     "eigvalsh": lambda x: linalg.eigvalsh(x[..., :N]),
     "svd": lambda x: joined(map(singular_vector_function, [x, x.mT, x[..., :N]])),

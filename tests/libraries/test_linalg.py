@@ -96,6 +96,25 @@ def test_decompositions_agree_with_numpy_signs_included(backend, shape, dtype):
     assert_like_oracle(backend, decompositions, random(shape, dtype))
 
 
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [
+        ((5, 5), "f8"),
+        *(pytest.param(*x, marks=full) for x in [((2, 3, 4, 4), "f4"), ((2, 40, 40), "c16")]),
+    ],
+)
+def test_eigenvalues_of_any_matrix_are_numpys_but_always_complex(backend, shape, dtype):
+    a, kind = random(shape, dtype), np.result_type(dtype, "c8")
+    solve = lt.jit(lambda a: (*np.linalg.eig(a), np.linalg.eigvals(a)), backend=backend)
+    for matrix in a, a + a.mT, a[..., :0, :0]:
+        values, vectors, alone = solve(matrix)
+        assert values.dtype == vectors.dtype == alone.dtype == kind
+        assert_close(matrix @ vectors, vectors * values[..., None, :], single=1e-4, double=1e-11)
+        expected = *np.linalg.eig(matrix), np.linalg.eigvals(matrix)
+        if backend != "cuda":  # cuSOLVER chooses another order
+            assert_same((values, vectors, alone), tuple(x.astype(kind) for x in expected))
+
+
 def measures(la, a, b):
     deficient, square = la.outer(a[:, 0], a[0]), a[:3]
     orders = None, "fro", "nuc", 1, -1, 2, -2, np.inf, -np.inf
@@ -186,6 +205,7 @@ FAILURES = {
     "svd": (lambda a: lt.linalg.svd(a).S, np.nan),  # here
     "svdvals": (lambda a: lt.linalg.svdvals(a), np.inf),  # here
     "eigh": (lambda a: lt.linalg.eigh(a).eigenvectors, np.nan),  # here
+    "eigvals": (lambda a: lt.linalg.eigvals(a), np.inf),  # here
     "lstsq": (lambda a: lt.linalg.lstsq(a[:, :2], a[0])[1], 0.0),  # here
 }
 
