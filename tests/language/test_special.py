@@ -5,6 +5,7 @@ import pytest
 import scipy.special as sp
 
 import lazytensor as lt
+from lazytensor._ops.special_calls import SLOPES
 from tests.helpers import assert_close, assert_same, assert_within_ulps, eager, uniform
 
 inf, nan = np.inf, np.nan
@@ -45,6 +46,42 @@ def test_scipys_ufuncs_stay_lazy(backend):
     assert_close(actual[4:], expected[4:])
     with pytest.raises(NotImplementedError, match="airy is not supported"):
         sp.airy(lt.asarray(x))
+
+
+@pytest.mark.parametrize(
+    "dtype", ["f8", *(pytest.param(x, marks=pytest.mark.full) for x in ("f4", "i2", "?"))]
+)
+def test_error_gamma_and_bessel_functions_are_scipys(backend, dtype):
+    def program(_, x):
+        return [getattr(sp, name)(x) for name in SLOPES], sp.erf(x[1]), sp.gamma(x[:0])
+
+    x = np.array([-30, -1.5, -1, 0, 1e-9, 0.3, 1, 7, 200, *[inf, nan] * ("f" in dtype)], dtype)
+    assert_close(lt.jit(program, backend=backend)(None, x), eager(program, x))
+    with pytest.raises(NotImplementedError, match="erf is supported for real values"):
+        sp.erf(lt.asarray([1j]))
+
+
+@pytest.mark.parametrize("name", SLOPES)
+def test_their_first_two_derivatives_are_the_central_differences(name):
+    x, step, function = np.array([-2.5, -0.4, 0.3, 0.9, 4.0]), 1e-6, getattr(sp, name)
+    x = np.append(x, [0.0] * (name in ("j0", "j1", "i0", "i1")))
+    x, value = x[np.isfinite(function(x))], function
+    for _ in range(2):
+        difference = (value(x + step) - value(x - step)) / (2 * step)
+        function = lt.grad(function)
+        value = lt.jit(lt.vmap(function), backend="numpy")
+        np.testing.assert_allclose(value(x), difference, rtol=1e-6, atol=1e-8)
+
+
+def test_a_special_function_serves_members_that_loop(backend):
+    def inverse(y):
+        def newton(x):
+            return x - (sp.erf(x) - y) / lt.grad(sp.erf)(x)
+
+        return lt.while_loop(lambda x: abs(sp.erf(x) - y) > 1e-14, newton, 0 * y)
+
+    y = np.linspace(-0.9, 0.99, 21)
+    assert_close(lt.jit(lt.vmap(inverse), backend=backend)(y), sp.erfinv(y))
 
 
 def test_derivatives_are_exact_at_ties_and_extremes(backend):

@@ -6,6 +6,7 @@ make up the results, with CuPy's known differences.
 
 import ast
 import functools
+import importlib
 import inspect
 import re
 import sys
@@ -21,6 +22,7 @@ import scipy.sparse
 import lazytensor as lt
 from codegen.graph.routine import Sort
 from lazytensor._fourier import Fourier
+from lazytensor._ops.special_calls import SLOPES
 from lazytensor._sparse import SparseMatrix
 from lazytensor.linalg import _decompositions, _elimination
 from tests.helpers import assert_close
@@ -140,6 +142,13 @@ def test_failures_on_a_gpu_are_flags_for_each_matrix(xp):
 
 def test_cupy_raises_the_error_that_is_caught():
     assert cupy.linalg.LinAlgError is np.linalg.LinAlgError
+
+
+def test_cupy_has_every_special_function_in_both_precisions():
+    special = importlib.import_module("cupyx.scipy.special")
+    for name in SLOPES:
+        assert {"f->f", "d->d"} <= set(getattr(special, name).types), name
+    assert {"ff->f", "dd->d"} <= set(special.zeta.types)
 
 
 def test_cupy_sorts_stably():
