@@ -49,7 +49,8 @@ class Retraces:
         last, self._last = self._last, self._signature.describe(key)
         if failed:
             change = "Pass it as an argument, or with `args=` to a solver."
-            self._count(f"the captured variable `{failed.changed_name()}` changed", change)
+            name, _ = next(failed.changes(), ("a default argument", None))
+            self._count(f"the captured variable `{name}` changed", change)
         elif last is not None:
             for path in last | self._last:
                 self._compare(path, last.get(path), self._last.get(path))

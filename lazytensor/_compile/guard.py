@@ -2,6 +2,7 @@
 
 import functools
 import math
+import random
 import sys
 import sysconfig
 import types
@@ -29,6 +30,7 @@ class Guard:
     def __init__(self, roots: Iterable[Any]) -> None:
         self._bindings: list[tuple[Callable[[], Any], Any, str]] = []  # reader, value, name
         self._contents: list[tuple[Any, Any]] = []
+        self.generators: list[Any] = []  # of random numbers
         self._names: set[str] = {"__call__"}
         self._members: list[tuple[type, str]] = []  # that no function has named so far
         pending = list(roots)
@@ -55,6 +57,8 @@ class Guard:
         """Records what can change about `value`, and yields what it leads to."""
         if isinstance(value, Tensor) or _is_small_array(value):
             self._contents.append((value, _contents(value)))
+        elif isinstance(value, random.Random | np.random.Generator | np.random.RandomState):
+            self.generators.append(value)
         elif isinstance(value, types.FunctionType):
             file = value.__code__.co_filename
             is_users = is_root or not (file.startswith(_INSTALLED) or is_library(file))
@@ -99,13 +103,12 @@ class Guard:
                 return False
         return not self._contents or all(_contents(x) == before for x, before in self._contents)
 
-    def changed_name(self) -> str:
-        """Of what has been rebound or written to, once the guard no longer holds."""
+    def changes(self) -> Iterator[tuple[str, Any]]:
+        """The name and the old value of each variable that has been rebound or written to."""
         written = {id(x) for x, before in self._contents if _contents(x) != before}
         for read, value, name in self._bindings:
             if id(value) in written or not (read() is value or _same_number(read(), value)):
-                return name
-        return "a default argument"
+                yield name, value
 
 
 def _is_small_array(value: Any) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 
 from codegen import threads
 from codegen.backends import registry
-from lazytensor._compile import advice, pickling, statistics
+from lazytensor._compile import advice, pickling, side_effects, statistics
 from lazytensor._compile.explain import Explanation, Profile
 from lazytensor._compile.guard import Guard
 from lazytensor._compile.signature import (
@@ -130,6 +130,9 @@ class Jitted:
     def _trace(self, key: Key) -> _Specialisation:
         function, (structure, *kinds) = self._signature.function, key
         valid = {k: entry for k, entry in self._specialisations.items() if entry.guard.holds()}
+        captures = [function, *(each.value for _, each in nests.walk(structure) if each)]
+        captures += nests.classes(structure)
+        watch = side_effects.Watch(captures)
         with scope.tracing() as trace:
             inputs = [stand_in(trace, kind) for kind in kinds]
             args, kwargs = nests.unflatten(structure, (tensor for _, tensor in inputs))
@@ -138,6 +141,7 @@ class Jitted:
             results = nests.flatten(function(*args, **kwargs), leaves)
             outputs = [as_tensor(leaf)._node for leaf in leaves]
             self._check_effects([tensor for _, tensor in inputs], attributes, leaves)
+        watch.note_draws(self._signature.name, "call")
         statistics.count_trace()
         donated = self._signature.donated(structure)
         traced = Traced(
@@ -148,8 +152,6 @@ class Jitted:
             donated=donated,
             distributions=list(map(distribution_in, kinds)),
         )
-        captures = [function, *(each.value for _, each in nests.walk(structure) if each)]
-        captures += nests.classes(structure)
         # What tracing itself rebound, such as a counter, is no reason to trace again.
         for other in valid.values():
             other.guard = Guard(other.captures)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+import lazytensor as lt  # `_compile` is looked up on use, as it needs the language
 from codegen.graph import primitives as prim
 from codegen.graph.node import BOOL, INDEX, Node, Type, toposort
 from lazytensor._language import nests, promotion
@@ -194,7 +195,8 @@ def while_loop(
     A loop that would go on after `max_steps` iterations raises RuntimeError.
     """
     count = _integer(prim.UNBOUNDED if max_steps is None else max_steps, "max_steps")
-    final, unfinished = _loop(count, lambda _, carry: (body_fun(carry), None), init_val, cond_fun)
+    body = lt._compile.side_effects.watched_body(body_fun)
+    final, unfinished = _loop(count, lambda _, carry: (body(carry), None), init_val, cond_fun)
     if max_steps is None or unfinished is None:
         return final
     finished = prim.elementwise("invert", unfinished)
@@ -219,7 +221,8 @@ def fori_loop(
     """
     first = Tensor(_integer(lower, "fori_loop's lower bound"), weak=True)
     count = prim.elementwise("subtract", _integer(upper, "fori_loop's upper bound"), first._node)
-    return _loop(count, lambda i, carry: (body_fun(first + i, carry), None), init_val)[0]
+    body = lt._compile.side_effects.watched_body(body_fun)
+    return _loop(count, lambda i, carry: (body(first + i, carry), None), init_val)[0]
 
 
 @public
@@ -237,6 +240,7 @@ def scan(
     if len(lengths) != 1 or min(lengths) < 0:
         raise ValueError(f"scan needs one length, from `xs` or `length`, not {sorted(lengths)}.")
     (count,) = lengths
+    f = lt._compile.side_effects.watched_body(f)
 
     def position(counter: Node) -> Node:
         last = prim.constant(count - 1, INDEX)

@@ -1,0 +1,80 @@
+"""Python code runs once in a trace. Code that counts on running every time gets a warning."""
+
+import random
+import warnings
+
+import numpy as np
+import pytest
+
+import lazytensor as lt
+from tests.helpers import assert_same
+
+LOOPS = {
+    "fori_loop": lambda step: lt.fori_loop(0, 3, lambda _, x: step(x), 0.0),
+    "while_loop": lambda step: lt.while_loop(lambda x: x < 3, step, 0.0),
+    "scan": lambda step: lt.scan(lambda x, _: (step(x), None), 0.0, length=3),
+}
+GENERATOR, LEGACY = np.random.default_rng(0), np.random.RandomState(0)
+DRAWS = [
+    lambda x: x + np.random.rand(),
+    lambda x: x + random.random(),
+    lambda x: x + GENERATOR.random(),
+    lambda x: x + LEGACY.rand(),
+]
+
+
+@pytest.mark.parametrize("draw", DRAWS)
+@pytest.mark.parametrize("loop", LOOPS)
+def test_a_draw_in_a_loop(loop, draw):
+    with pytest.warns(RuntimeWarning, match="every iteration gets the same.*lt.random") as caught:
+        LOOPS[loop](draw)
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize("draw", DRAWS)
+def test_a_draw_in_a_compiled_function(draw):
+    with pytest.warns(RuntimeWarning, match="every call gets the same"):
+        lt.jit(draw, backend="numpy")(1.0)
+
+
+@pytest.mark.parametrize("loop", LOOPS)
+def test_state_outside_the_carry(loop):
+    time, visits = 0.0, np.zeros(2)
+
+    def step(x):
+        nonlocal time
+        time += 0.1
+        visits[0] += 1
+        return x + time
+
+    with pytest.warns(RuntimeWarning, match="part of the carry") as caught:
+        LOOPS[loop](step)
+    assert {str(each.message).split("`")[1] for each in caught} == {"time", "visits"}
+
+
+def test_numbers_that_python_would_repeat_too_get_no_warning():
+    def program(x):
+        rng = np.random.default_rng(0)
+        shift = rng.random(3)
+        return lt.fori_loop(0, 2, lambda _, y: y + shift, x)
+
+    with warnings.catch_warnings(action="error"):
+        result = lt.jit(program, backend="numpy")(np.zeros(3))
+    assert_same(result, 2 * np.random.default_rng(0).random(3))
+
+
+def test_arguments_carries_and_results_never_alias():
+    def bump(pair):
+        a, b = pair
+        a += 1
+        return a, b
+
+    def program(x, y):
+        chosen = lt.cond(x[0] < 1, lambda z: z, lambda z: -z, x)
+        chosen += 5
+        return *lt.fori_loop(0, 3, lambda _, pair: bump(pair), (x, x)), *bump((x, y))
+
+    zeros = np.zeros(2)
+    assert_same(
+        lt.jit(program, backend="numpy")(zeros, zeros), (zeros + 3, zeros, zeros + 1, zeros)
+    )
