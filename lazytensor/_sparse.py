@@ -12,19 +12,21 @@ import traceback
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from types import FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
 from codegen.graph import primitives as prim
 from codegen.graph.node import DType, Node
+from codegen.graph.origin import user_line, with_origin
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_node, as_tensor, is_array_like
 from lazytensor._language.records import STATIC
 from lazytensor._language.tensor import Tensor
 
 _LIBRARIES = {"numpy": "scipy.sparse", "cupy": "cupyx.scipy.sparse"}
+_CURE = "Write it with products, as in A @ x + B @ x or A @ lt.ones(n), or do it before the call."
 
 
 def _library_of(value: Any) -> Any:
@@ -163,6 +165,20 @@ class SparseMatrix:
     def toarray(self) -> Tensor:
         zeros = prim.full(self.shape, 0, self.dtype)
         return Tensor(prim.scatter(zeros, (0, 1), self._coordinates(), as_node(self.data), "add"))
+
+    if not TYPE_CHECKING:  # which would then accept any attribute
+
+        def __getattr__(self, name: str) -> Any:
+            if name.startswith("_") or name in self.__dataclass_fields__:
+                return object.__getattribute__(self, name)
+            message = f"`.{name}` is not supported on a traced sparse matrix.\n{_CURE}"
+            raise AttributeError(with_origin(message, user_line()))
+
+    @public
+    def __add__(self, other: Any) -> NoReturn:
+        raise TypeError(f"A traced sparse matrix cannot be added or subtracted.\n{_CURE}")
+
+    __radd__ = __sub__ = __rsub__ = __add__
 
     def __repr__(self) -> str:
         return f"<{self.format} {self.dtype}{list(self.shape)} with {self.nnz} stored elements>"

@@ -76,6 +76,11 @@ def unwrapped(value: Any) -> Any:
         return [unwrapped(item) for item in value]
     if isinstance(value, np.ndarray) and hasattr(type(value), "mask"):
         raise TypeError("Masked arrays are not supported.\nPass `.filled()` and the mask apart.")
+    if isinstance(value, np.matrix):
+        raise TypeError(
+            "np.matrix is not supported, as its `*` and its shapes follow other rules.\n"
+            "Convert it with np.asarray, and write products with @."
+        )
     if not _is_torch(value):
         return value
     if value.requires_grad:

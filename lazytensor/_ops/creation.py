@@ -35,6 +35,7 @@ def asarray(
     """A tensor over a snapshot of `data`. With `copy=False` it reads `data` when it is computed."""
     check_device(device)
     dtype = None if dtype is None else arrays.check_dtype(dtype)
+    data = np.asarray(data) if isinstance(data, np.matrix) else data
     if isinstance(data, Tensor) and not copy:
         if not data._scalar and (dtype is None or dtype == data.dtype):
             return data

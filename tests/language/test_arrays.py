@@ -1,7 +1,6 @@
 """Arrays as users hold them, through each way into a program."""
 
 import tracemalloc
-import warnings
 
 import numpy as np
 import pytest
@@ -30,11 +29,6 @@ def mapped(array, folder):
     return np.load(folder / "array.npy", mmap_mode="r")
 
 
-def matrix(array):
-    with warnings.catch_warnings(action="ignore"):
-        return np.matrix(array)
-
-
 @pytest.fixture
 def torch():
     return pytest.importorskip("torch")
@@ -60,7 +54,6 @@ def numpy_arrays(folder):
         mapped(TABLE, folder),
         np.zeros((0, 3), np.int8),
         np.array(2.5, ">f8"),
-        matrix(TABLE),
     ]
     return [(x, np.array(x, x.dtype.newbyteorder("="))) for x in held]
 
@@ -81,7 +74,7 @@ def torch_tensors(torch):
 
 
 def program(xs):
-    """It depends on the order of the elements, and `*` would be a product for np.matrix."""
+    """It depends on the order of the elements."""
     return [(x * x + x).ravel()[::-1] for x in xs]
 
 
@@ -167,7 +160,7 @@ def assert_not_copied(x, nbytes):
 
 def test_contiguous_arrays_are_not_copied(tmp_path):
     big = np.ones((500, 400))
-    for x in big, big.T, read_only(big), mapped(big, tmp_path), matrix(big), big[100:]:
+    for x in big, big.T, read_only(big), mapped(big, tmp_path), big[100:]:
         assert_not_copied(x, big.nbytes)
         assert peak_of(lambda x=x: lt.asarray(x, copy=False)) < big.nbytes / 10
     with pytest.raises(AssertionError):
@@ -239,3 +232,12 @@ def test_torch_tensors_that_would_lose_something_are_refused(torch):
     assert_refused(torch.ones(2, requires_grad=True), r"(?s)requires grad.*\.detach\(\)")
     assert_refused(torch.ones(2, dtype=torch.bfloat16), "dtype bfloat16")
     assert_refused(torch.ones(2, dtype=torch.float16), "dtype float16")
+
+
+def test_np_matrix_is_refused_unless_it_is_converted():
+    matrix = TABLE.view(np.matrix)  # for which `*` is the matrix product
+    with pytest.raises(TypeError, match=r"np\.matrix"):
+        lt.jit(lambda a: a * a.T)(matrix)
+    with pytest.raises(TypeError, match=r"np\.matrix"):
+        lt.jit(lambda a: matrix * a)(TABLE)
+    assert_same(lt.evaluate(lt.asarray(matrix) * TABLE), TABLE * TABLE)

@@ -141,3 +141,16 @@ def test_misuse_is_an_error_at_the_users_line(passed, kind, call):
     with pytest.raises(kind) as caught:
         passed("numpy", call, untidy(), integers(4))
     assert_names_line(caught.value, call)
+
+
+@pytest.mark.parametrize(
+    ("kind", "call"),
+    [
+        (AttributeError, lambda a, x: a.todense()),  # here
+        (TypeError, lambda a, x: a + a),  # here
+    ],
+)
+def test_what_a_traced_matrix_lacks_is_named(kind, call):
+    with pytest.raises(kind, match="traced sparse matrix") as caught:
+        as_argument("numpy", call, untidy(), integers(4))
+    assert_names_line(caught.value, call)
