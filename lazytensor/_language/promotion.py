@@ -12,7 +12,7 @@ from codegen.graph import primitives as prim
 from codegen.graph.node import INDEX, DType, Node, Shape, toposort
 from codegen.graph.origin import user_line
 from lazytensor._language import arrays
-from lazytensor._language.sources import State, data_node
+from lazytensor._language.sources import Data, State, data_node
 from lazytensor._language.tensor import Tensor
 
 # A Python number stays one until its dtype is known, as it may not fit in 64 bits.
@@ -146,6 +146,12 @@ def broadcast_into(node: Node, shape: Shape) -> Node:
     if not broadcasts(node.shape, shape):
         raise ValueError(f"Could not broadcast an array of shape {node.shape} into shape {shape}.")
     return prim.broadcast(node, shape)
+
+
+def is_known(tensor: Tensor) -> bool:
+    """Whether its value can be computed now, and will not change."""
+    sources = (x.attrs[0] for x in toposort([tensor._node]) if x.op == "input")
+    return all(isinstance(source, Data) and not isinstance(source, State) for source in sources)
 
 
 def known(value: Any, name: str, cure: str) -> NDArray[Any]:

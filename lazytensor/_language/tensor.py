@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
+import traceback
 from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,20 +14,21 @@ from numpy.typing import NDArray
 
 import lazytensor as lt  # operations are looked up on use, as they need this class
 from codegen.graph.node import DType, Node, Shape
-from codegen.graph.origin import user_line, with_origin
+from codegen.graph.origin import is_library, user_line, with_origin
 from lazytensor._language import limits, scope, views
 from lazytensor._language.errors import public
 
 _BRANCH = "Use lt.cond or lt.where to branch, or lt.while_loop to stop a loop."
 _STATIC = (
     "Shapes, axes and slice bounds are fixed when a function is traced: name the argument in "
-    "lt.jit(..., static=...), or use lt.fori_loop and `t[i : i + n]`."
+    "lt.jit(..., static=...). In a loop, use `t[i : i + n]` or a mask like `lt.arange(n) < i`."
 )
 _TABLE = "To index a list or a NumPy array, write lt.asarray(array)[i]."
 _ASSIGN = "To assign into an array, make it with lt.zeros or lt.asarray."
 _LAZY = (
     "Use the lt function of the same name, such as lt.array([a, b]), or .astype for a cast. "
-    f"{_ASSIGN} {_TABLE}"
+    f"{_ASSIGN} {_TABLE} lt.callback calls any other function when the values are there. If this "
+    "is a size, name the argument in lt.jit(..., static=...)."
 )
 
 API_VERSIONS = "2021.12", "2022.12", "2023.12", "2024.12"
@@ -37,6 +41,15 @@ def check_device(device: Any) -> None:
             f"A tensor cannot be placed on the device {device!r}; its only one is {DEVICE!r}.\n"
             "Choose where it is computed with `backend=`, or upload data with lt.to_device."
         )
+
+
+def _through(caller: FrameType) -> str:
+    """Names the function of NumPy's or SciPy's, if any, that the user called."""
+    frames = (frame for frame, _ in traceback.walk_stack(caller))
+    inside = list(itertools.takewhile(lambda f: is_library(f.f_code.co_filename), frames))
+    theirs = [f for f in inside if not f.f_globals["__name__"].startswith("lazytensor")]
+    names = [f.f_code.co_name for f in theirs if f.f_code.co_name in f.f_globals]
+    return f", by `{names[-1]}`," if names else ""
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[..., Tensor]:
@@ -298,7 +311,8 @@ class Tensor:
 
     @public
     def __getitem__(self, key: Any) -> Tensor:
-        return lt._ops.indexing.get(self, key)
+        result: Tensor = lt._ops.indexing.get(self, key)
+        return result
 
     @public
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -338,7 +352,8 @@ class Tensor:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if (answer := lt._sparse.answer_to_scipy(sys._getframe(2))) is not None:  # past `public`
             return answer
-        return np.array(self._computed("Conversion to a NumPy array", _LAZY), dtype)
+        user = f"Conversion to a NumPy array{_through(sys._getframe(2))}"
+        return np.array(self._computed(user, _LAZY), dtype)
 
     @public
     def __dlpack__(

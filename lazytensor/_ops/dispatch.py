@@ -8,7 +8,7 @@ import numpy as np
 
 import lazytensor as lt
 from lazytensor._language.tensor import Tensor
-from lazytensor._ops import special, ufunc_methods
+from lazytensor._ops import special, subsets, ufunc_methods
 from lazytensor._ops.outputs import public_with_out
 from lazytensor._ops.ufunc import Ufunc
 
@@ -39,7 +39,8 @@ def ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str
     if is_numpys and isinstance(call, Ufunc) and hasattr(call, method):
         return getattr(call, method)(*inputs, **options)
     if call and method == "__call__":
-        return (call if is_numpys else public_with_out(call))(*inputs, **options)
+        call = call if is_numpys else public_with_out(subsets.elementwise(call))
+        return call(*inputs, **options)
     if call and method == "outer" and not ufunc.signature:
         return ufunc_methods.outer(call, *inputs, **options)
     raise _unsupported(name if method == "__call__" else f"{name}.{method}")
@@ -52,6 +53,8 @@ def _model(value: Any) -> Any:
 
 def function(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if function in INSPECTORS:
+        if (subset := subsets.among([*args, *kwargs.values()])) is not None:
+            subset._refuse()
         return function(*map(_model, args), **{key: _model(x) for key, x in kwargs.items()})
     ours, name = _MODULES.get(function.__module__), function.__name__
     if ours is None or name not in (module := importlib.import_module(ours)).__all__:

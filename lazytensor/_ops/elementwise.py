@@ -12,6 +12,7 @@ from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_operand, as_tensor, convert
 from lazytensor._language.tensor import Tensor, check_device
 from lazytensor._language.views import View
+from lazytensor._ops import subsets
 from lazytensor._ops.outputs import public_with_out
 from lazytensor._ops.ufunc import Ufunc
 from lazytensor._ops.unsized import nonzero
@@ -101,6 +102,11 @@ def where(condition: Any, x: Any = None, y: Any = None, /) -> Tensor:
         return nonzero(condition)  # type: ignore[no-any-return]
     if x is None or y is None:
         raise ValueError("where needs both `x` and `y`, or neither.")
+    return _chosen(condition, x, y)
+
+
+@subsets.elementwise
+def _chosen(condition: Any, x: Any, y: Any) -> Tensor:
     choices = as_operand(x), as_operand(y)
     dtype = promotion.common_dtype(*choices)
     nodes = [convert(as_operand(condition), BOOL), *(convert(each, dtype) for each in choices)]
@@ -108,6 +114,7 @@ def where(condition: Any, x: Any = None, y: Any = None, /) -> Tensor:
 
 
 @public
+@subsets.elementwise
 def astype(
     x: Any, /, dtype: Any, *, casting: Any = "unsafe", copy: bool = True, device: Any = None
 ) -> Tensor:
@@ -122,6 +129,7 @@ def astype(
 
 
 @public_with_out
+@subsets.elementwise
 def clip(
     a: Any, min: Any = None, max: Any = None, *, a_min: Any = None, a_max: Any = None
 ) -> Tensor:
@@ -142,6 +150,7 @@ def clip(
 
 
 @public_with_out
+@subsets.elementwise
 def round(a: Any, decimals: int = 0) -> Tensor:
     """`a` rounded to `decimals` places, with ties to even."""
     x, decimals = Tensor(promotion.as_node(a)), operator.index(decimals)
@@ -242,6 +251,7 @@ def angle(z: Any, deg: bool = False) -> Tensor:
 
 
 @public
+@subsets.elementwise
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Tensor:
     """Whether `abs(a - b) <= atol + rtol * abs(b)`."""
     x, y = as_tensor(a), as_tensor(b)

@@ -8,35 +8,53 @@ import numpy as np
 
 from codegen.graph import primitives as prim
 from codegen.graph.node import INDEX, Node, Shape
+from codegen.graph.origin import user_line
 from lazytensor._language import promotion
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_node, as_operand, as_tensor, convert
 from lazytensor._language.tensor import Tensor
 from lazytensor._language.views import View
+from lazytensor._ops import subsets
 from lazytensor._ops.keys import Masked, Selection, Window, parse
+from lazytensor._ops.subsets import Subset
 
 
-def get(x: Tensor, key: Any) -> Tensor:
+def get(x: Tensor, key: Any) -> Any:
     place = parse(x.shape, key)
+    if isinstance(place, Masked):
+        values = Tensor(place.read(x._node), is_array=True)
+        return Subset(values, Tensor(place.mask, is_array=True), place.after, user_line())
     if not isinstance(place, Window) or place.is_element:
         return Tensor(place.read(x._node))
+    if any(map(_is_integer_array, key if isinstance(key, tuple) else [key])):  # NumPy copies
+        return Tensor(place.read(x._node), is_array=True)
     return x._viewed(View(place.read, place.write, place.keeps_contiguity(x.shape)))
 
 
+def _is_integer_array(item: Any) -> bool:
+    return isinstance(item, np.ndarray) or (isinstance(item, Tensor) and not item._scalar)
+
+
 def _fitted(value: Any, x: Tensor, place: Window | Selection | Masked) -> Node:
+    if isinstance(place, Masked):
+        value = _for_every_element(value, place)
     node = convert(as_operand(value), x.dtype)
     spare = max(len(node.shape) - len(place.shape), 0)
     if all(n == 1 for n in node.shape[:spare]):
         node = prim.reshape(node, node.shape[spare:])
-    try:
-        return promotion.broadcast_into(node, place.shape)
-    except ValueError:
-        if not isinstance(place, Masked):
-            raise
-        raise ValueError(
-            "A masked assignment takes one value for all the selected elements, whose number is "
-            "known only at run time.\nUse lt.where(mask, new, old)."
-        ) from None
+    return promotion.broadcast_into(node, place.shape)
+
+
+def _for_every_element(value: Any, place: Masked) -> Any:
+    if isinstance(value, Subset):
+        if value._matches(place.mask, place.after):
+            return value._values
+    elif (spread := subsets.spread(value, len(place.mask.shape), place.after)) is not None:
+        return spread
+    raise ValueError(
+        "A masked assignment takes one value for all the selected elements, whose number is known "
+        "only at run time, or values read through the same mask.\nUse lt.where(mask, new, old)."
+    )
 
 
 def assign(x: Tensor, key: Any, value: Any) -> None:
@@ -60,7 +78,8 @@ class At:
 
     def _written(self, values: Any, fold: str | None) -> Tensor:
         x, place = self._x, parse(self._x.shape, self._key)
-        dtype = promotion.common_dtype(Tensor(x._node), as_operand(values))
+        elements = values._values if isinstance(values, Subset) else values
+        dtype = promotion.common_dtype(Tensor(x._node), as_operand(elements))
         if fold and not np.can_cast(dtype, x.dtype, "same_kind"):
             raise TypeError(f"Cannot cast the {dtype} result of {fold} to the tensor's {x.dtype}.")
         if fold in ("minimum", "maximum") and x.dtype.kind == "c":
@@ -70,7 +89,8 @@ class At:
     @public
     def get(self) -> Tensor:
         """A copy of `t[key]`."""
-        return get(self._x, self._key)._detached()
+        result: Tensor = get(self._x, self._key)._detached()
+        return result
 
     @public
     def set(self, values: Any) -> Tensor:
@@ -85,8 +105,9 @@ class At:
     @public
     def subtract(self, values: Any) -> Tensor:
         """With `values` subtracted at `key`."""
-        x = as_tensor(values)
-        return self.add(-x.astype(promotion.common_dtype(Tensor(self._x._node), as_operand(x))))
+        x: Any = values if isinstance(values, Subset) else as_tensor(values)
+        elements = x._values if isinstance(x, Subset) else as_operand(x)
+        return self.add(-x.astype(promotion.common_dtype(Tensor(self._x._node), elements)))
 
     @public
     def multiply(self, values: Any) -> Tensor:

@@ -14,6 +14,7 @@ from lazytensor._language import arrays, promotion
 from lazytensor._language.promotion import as_node, as_operand, as_tensor
 from lazytensor._language.split import Split
 from lazytensor._language.tensor import Tensor
+from lazytensor._ops import subsets
 
 
 @dataclass(frozen=True)
@@ -122,21 +123,36 @@ class Masked:
     """A run-time mask on a window. How many elements it selects is not known."""
 
     window: Window
-    mask: Node  # with the window's rank
-    shape: Shape  # of a value: the selection's, with a length of one for that number
-    spread: Shape  # the same, with the window's rank
+    mask: Node
+    start: int  # the first of the window's axes that the mask covers
+    lead: int  # how many of the selection's axes come before the one that the mask gives
+
+    @property
+    def _order(self) -> list[int]:
+        covered = range(self.start, self.start + len(self.mask.shape))
+        rest = [k for k in range(len(self.window.shape)) if k not in covered]
+        return [*rest[: self.lead], *covered, *rest[self.lead :]]
+
+    @property
+    def after(self) -> int:
+        return len(self.window.shape) - len(self.mask.shape) - self.lead
+
+    @property
+    def shape(self) -> Shape:
+        """The selection's, with the mask's own axes in place of the one that it gives."""
+        return tuple(self.window.shape[k] for k in self._order)
 
     def read(self, x: Node) -> Node:
-        raise TypeError(
-            "Reading through a mask gives a shape that is known only at run time.\nUse "
-            "lt.where(mask, new, old), `t[mask] = scalar`, `t.at[mask].add(scalar)`, or a "
-            "reduction's `where=`."
-        )
+        """Every element, whether it is selected or not."""
+        return prim.transpose(self.window.read(x), self._order)
 
     def write(self, x: Node, value: Node, fold: str | None = None) -> Node:
-        parts = self.mask, prim.reshape(value, self.spread), self.window.read(x)
-        mask, new, old = promotion.broadcast_together(parts)
-        return self.window.write(x, op("where", mask, op(fold, old, new) if fold else new, old))
+        old = self.read(x)
+        mask = prim.broadcast(
+            prim.reshape(self.mask, self.mask.shape + (1,) * self.after), old.shape
+        )
+        new = op("where", mask, op(fold, old, value) if fold else value, old)
+        return self.window.write(x, prim.transpose(new, np.argsort(self._order).tolist()))
 
 
 def checked_positions(index: Any, axis: int, length: int) -> Node:
@@ -251,7 +267,7 @@ def _window(shape: Shape, items: list[Any], is_element: bool = False) -> Window:
 
 
 def parse(shape: Shape, key: Any) -> Window | Selection | Masked:
-    items = [_item(item) for item in (key if isinstance(key, tuple) else [key])]
+    items = [_item(item) for item in subsets.with_masks(key if isinstance(key, tuple) else [key])]
     ellipses = [k for k, item in enumerate(items) if item is ...]
     taken = sum(map(_axes_taken, items))
     if len(ellipses) > 1:
@@ -296,10 +312,7 @@ def _advanced(shape: Shape, items: list[Any], are_adjacent: bool) -> Selection |
     if not found or any(isinstance(item, Tensor) and _is_mask(item) for item in given):
         if len(given) > 1:
             raise TypeError("A run-time mask cannot be combined with other index arrays.")
-        lengths = list(zip(window.shape, shown, strict=True))
-        mask = prim.reshape(as_node(given[0]), tuple(n if k in axes else 1 for n, k in lengths))
-        spread = tuple(1 if k in axes else n for n, k in lengths)
-        return Masked(window, mask, (*rest[:lead], 1, *rest[lead:]), spread)
+        return Masked(window, as_node(given[0]), shown.index(axes[0]) if axes else 0, lead)
     known = [x for item in found.values() for x in (item.nonzero() if _is_mask(item) else [item])]
     nodes = [checked_positions(x, k, shape[k]) for x, k in zip(known, axes, strict=True)]
     try:

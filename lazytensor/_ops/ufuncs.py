@@ -12,7 +12,7 @@ from codegen.graph.primitives import elementwise as op
 from lazytensor._language import arrays, promotion
 from lazytensor._language.promotion import Operand, as_operand, convert, is_weak, kind_of
 from lazytensor._language.tensor import Tensor
-from lazytensor._ops import products
+from lazytensor._ops import products, subsets
 from lazytensor._ops.outputs import write_result
 
 _COMPARISONS = {
@@ -177,6 +177,8 @@ def operator(ufunc: np.ufunc, *args: Any) -> Tensor:
     """As Python's operator, under which Python numbers give a Python number."""
     if any(getattr(type(arg), "__array_ufunc__", True) is None for arg in args):
         return NotImplemented  # type: ignore[no-any-return]  # it asks to handle the operator
+    if subsets.among(args) is not None and ufunc is not np.matmul:
+        return subsets.elementwise(operator)(ufunc, *args)
     if not all(map(promotion.is_array_like, args)):
         # An array compares with anything elementwise; `number == "auto"` stays Python's False.
         is_equality = ufunc in (np.equal, np.not_equal)

@@ -1,6 +1,7 @@
 """Functions whose result's shape depends on values.
 
-They compute their argument at once, so they raise for one that exists only at run time.
+They compute their argument at once, so they raise for one that exists only at run time. Of such an
+argument, `nonzero` gives subsets, which can index like the mask.
 """
 
 from collections.abc import Callable
@@ -9,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from lazytensor._language.errors import public
-from lazytensor._language.promotion import as_tensor, known
+from lazytensor._language.promotion import as_tensor, is_known, known
 from lazytensor._language.tensor import Tensor
+from lazytensor._ops import subsets
 
 _MASK = (
     "Keep the mask: use lt.where(mask, x, y), `t[mask] = scalar` or a reduction's `where=`. "
@@ -32,13 +34,16 @@ def _at_once(function: Callable[..., Any], cure: str, x: Any, *args: Any, **opti
 @public
 def nonzero(a: Any) -> Any:
     """For each axis, the positions of the true elements."""
-    return _at_once(np.nonzero, _MASK, a)
+    x = as_tensor(a)
+    if x.ndim and not is_known(x):
+        return subsets.positions(x.astype(bool))
+    return _at_once(np.nonzero, _MASK, x)
 
 
 @public
 def flatnonzero(a: Any) -> Any:
     """The positions of the true elements in the flattened array."""
-    return _at_once(np.flatnonzero, _MASK, a)
+    return nonzero(as_tensor(a).ravel())[0]
 
 
 @public

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lazytensor._language.errors import public
-from lazytensor._language.promotion import as_axes, as_node, common_shape, inexact
+from lazytensor._language.promotion import as_axes, as_node, as_tensor, common_shape, inexact
 from lazytensor._language.tensor import Tensor
 from lazytensor._ops import elementwise
 from lazytensor._ops.creation import arange, eye
@@ -120,6 +120,8 @@ def matrix_power(a: Any, n: int) -> Tensor:
     as_square(base)
     if n == 0:
         return broadcast_to(identity_like(base), base.shape).copy()
+    if n == 1:
+        return as_tensor(a)  # NumPy makes no copy either
     result = base = inv(base) if n < 0 else base
     for bit in f"{abs(n):b}"[1:]:
         result = result @ result @ base if bit == "1" else result @ result

@@ -49,4 +49,6 @@ def test_dlpack_exports_a_copy():
 
 def test_a_shape_cannot_depend_on_a_shared_value():
     with pytest.raises(TypeError, match="shared value"):
-        lt.nonzero(lt.shared(np.ones(3)) > 0)
+        lt.argwhere(lt.shared(np.ones(3)) > 0)
+    with pytest.raises(TypeError, match="known only at run time"):
+        lt.evaluate(lt.nonzero(lt.shared(np.ones(3)) > 0))

@@ -174,3 +174,15 @@ def test_arguments_never_change_and_results_are_the_caller_s_own(backend):
     for k, array in enumerate(arrays):
         array[...] = k
     assert [set(array.flat) for array in arrays] == [{k} for k in range(len(arrays))]
+
+
+def test_what_numpy_copies_and_what_it_does_not():
+    def program(xp, a, i):
+        for index in i, np.array(0):  # 0-d arrays, unlike scalars, select a copy
+            row = a[index]
+            row += 1
+        a[i] *= 2
+        xp.linalg.matrix_power(a, 1)[0] = 0
+        return a, row
+
+    assert_like_numpy("numpy", program, integers((3, 3)), np.array(1))

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.special
 
 import lazytensor as lt
@@ -115,12 +116,17 @@ def a_tensor_assigned_to_an_element_of_an_array(x):
     np.zeros(3)[0] = x[0]  # here
 
 
-@mistake(TypeError, "lt function of the same name")
+@mistake(TypeError, "(?s)by `expm`.*lt.callback")
+def a_function_that_only_scipy_has(x):
+    return scipy.linalg.expm(x[:, None] * x)  # here
+
+
+@mistake(TypeError, "(?s)by `logsumexp`.*lt function of the same name")
 def a_function_from_scipy(x):
     return scipy.special.logsumexp(x)  # here
 
 
-@mistake(TypeError, "(?s)shape that nonzero gives.*lt.where")
+@mistake(TypeError, "(?s)nonzero, gives a shape.*lt.where")
 def the_positions_of_a_mask(x):
     return np.where(x > 0)  # here
 
