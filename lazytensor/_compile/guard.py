@@ -75,7 +75,7 @@ class Guard:
                     for name in names
                     if name in space
                 ]
-                yield from value.__defaults__ or ()
+                yield from (*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values())
             for name, read in readers:
                 self._bindings.append((read, read(), name))
                 yield read()

@@ -14,6 +14,7 @@ import numpy as np
 from codegen.graph.origin import is_library
 from lazytensor._compile.guard import Guard
 from lazytensor._language.errors import warn
+from lazytensor._language.tensor import Tensor
 
 
 def _state(generator: Any) -> Any:
@@ -45,10 +46,10 @@ class Watch:
 
     def note_writes(self) -> None:
         for name, old in self._guard.changes():
-            if isinstance(old, numbers.Number | np.ndarray):
+            if isinstance(old, numbers.Number | np.ndarray | Tensor):
                 warn(
-                    f"The loop's body changes the Python variable `{name}`, which happens when it "
-                    "is traced and not at each iteration. Make it part of the carry.",
+                    f"A loop or branch changes the Python variable `{name}`, which happens when it "
+                    "is traced and not when it runs. Make it part of the carry, or return it.",
                     RuntimeWarning,
                 )
 
@@ -61,7 +62,7 @@ def watched_body(body: Callable[..., Any]) -> Callable[..., Any]:
     def watching(*args: Any) -> Any:
         watch = Watch([body])
         result = body(*args)
-        watch.note_draws("The loop's body", "iteration")
+        watch.note_draws("A loop or branch", "run of it")
         watch.note_writes()
         return result
 

@@ -35,6 +35,10 @@ def _rebuilt(structure: nests.Structure, nodes: Sequence[Node], models: Sequence
     return nests.unflatten(structure, map(like, nodes, models))
 
 
+def _watched(body: Callable[..., Any]) -> Callable[..., Any]:
+    return lt._compile.side_effects.watched_body(body)
+
+
 def _truth(value: Any, what: str) -> Node:
     node = promotion.as_node(value)
     if node.size != 1:
@@ -195,8 +199,8 @@ def while_loop(
     A loop that would go on after `max_steps` iterations raises RuntimeError.
     """
     count = _integer(prim.UNBOUNDED if max_steps is None else max_steps, "max_steps")
-    body = lt._compile.side_effects.watched_body(body_fun)
-    final, unfinished = _loop(count, lambda _, carry: (body(carry), None), init_val, cond_fun)
+    body, test = _watched(body_fun), _watched(cond_fun)
+    final, unfinished = _loop(count, lambda _, carry: (body(carry), None), init_val, test)
     if max_steps is None or unfinished is None:
         return final
     finished = prim.elementwise("invert", unfinished)
@@ -221,7 +225,7 @@ def fori_loop(
     """
     first = Tensor(_integer(lower, "fori_loop's lower bound"), weak=True)
     count = prim.elementwise("subtract", _integer(upper, "fori_loop's upper bound"), first._node)
-    body = lt._compile.side_effects.watched_body(body_fun)
+    body = _watched(body_fun)
     return _loop(count, lambda i, carry: (body(first + i, carry), None), init_val)[0]
 
 
@@ -240,7 +244,7 @@ def scan(
     if len(lengths) != 1 or min(lengths) < 0:
         raise ValueError(f"scan needs one length, from `xs` or `length`, not {sorted(lengths)}.")
     (count,) = lengths
-    f = lt._compile.side_effects.watched_body(f)
+    f = _watched(f)
 
     def position(counter: Node) -> Node:
         last = prim.constant(count - 1, INDEX)
@@ -283,7 +287,7 @@ def cond(
 
     def trace(branch: Callable[..., Any]) -> tuple[Scope, list[Tensor], nests.Structure]:
         with tracing() as scope:
-            return scope, *tensors_of(branch(*nests.map_leaves(own, operands)))
+            return scope, *tensors_of(_watched(branch)(*nests.map_leaves(own, operands)))
 
     true_scope, if_true, structure = trace(true_fun)
     false_scope, leaves, other = trace(false_fun)

@@ -52,6 +52,8 @@ def _model(value: Any) -> Any:
 
 
 def function(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    if function in (np.result_type, np.can_cast):
+        args = [x.dtype if isinstance(x, subsets.Subset) else x for x in args]
     if function in INSPECTORS:
         if (subset := subsets.among([*args, *kwargs.values()])) is not None:
             subset._refuse()

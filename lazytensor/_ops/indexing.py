@@ -48,7 +48,7 @@ def _fitted(value: Any, x: Tensor, place: Window | Selection | Masked) -> Node:
 def _for_every_element(value: Any, place: Masked) -> Any:
     if isinstance(value, Subset):
         if value._matches(place.mask, place.after):
-            return value._values
+            return value._aligned(value)
     elif (spread := subsets.spread(value, len(place.mask.shape), place.after)) is not None:
         return spread
     raise ValueError(

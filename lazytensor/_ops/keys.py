@@ -296,6 +296,7 @@ def _advanced(shape: Shape, items: list[Any], are_adjacent: bool) -> Selection |
         if _is_mask(item) and item.shape != shape[axis : axis + count]:
             raise IndexError(
                 f"A mask of shape {item.shape} does not match an array of shape {shape}."
+                + "\nThe run-time result of nonzero indexes as its mask." * isinstance(item, Tensor)
             )
         if _is_array(item) and count:
             found[axis] = item

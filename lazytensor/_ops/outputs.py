@@ -11,10 +11,13 @@ from codegen.graph.node import BOOL, Node, Shape
 from lazytensor._language import promotion
 from lazytensor._language.errors import public
 from lazytensor._language.tensor import Tensor
+from lazytensor._ops.subsets import Subset
 
 
 def destination(target: Any) -> Tensor:
     """`target`, which is about to be written to."""
+    if isinstance(target, Subset):
+        target._refuse()
     if not isinstance(target, Tensor):
         raise TypeError(
             "A tensor cannot be written into a NumPy array.\n"

@@ -24,6 +24,11 @@ from lazytensor._language.tensor import Tensor
 P = ParamSpec("P")
 R = TypeVar("R")
 
+_UNSIZED = (
+    "Reading through a mask, like nonzero, gives a shape that is known only at run time.\n"
+    "The result can only be used elementwise, reduced, or assigned through the same mask. Keep the "
+    "shape with lt.where(mask, x, 0); lt.argsort(~mask)[:n] gives the first n positions."
+)
 _BINARY = (
     "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor", "lshift", "rshift"
 )  # fmt: skip
@@ -31,7 +36,7 @@ _AS_FOR_A_TENSOR = (
     *(f"__{side}{name}__" for name in _BINARY for side in ("", "r")),
     *(f"__{name}__" for name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs")),
     *("__invert__", "__array_ufunc__", "__array_function__", "astype", "clip", "round", "conj"),
-    *("sum", "prod", "max", "min", "any", "all", "mean", "var", "std"),
+    *("sum", "prod", "max", "min", "any", "all", "mean", "var", "std", "__divmod__", "__rdivmod__"),
 )
 
 
@@ -58,12 +63,16 @@ class Subset:
     def copy(self) -> Subset:
         return self._with(self._values.copy())
 
-    _detached = copy
+    _detached = __copy__ = copy
+
+    def __deepcopy__(self, memo: Any) -> Subset:
+        return self.copy()
 
     @public
     def __getitem__(self, key: Any) -> Subset:
         """Along the other axes, as in `r[m][:, None]`."""
-        items = list(key) if isinstance(key, tuple) else [key]
+        given = key if isinstance(key, tuple) else [key]
+        items = [int(x) if isinstance(x, np.integer) else x for x in given]
         if not all(x is None or x is ... or type(x) in (int, slice) for x in items):
             self._refuse()
         missing = self.ndim - sum(x is not None and x is not ... for x in items)
@@ -77,23 +86,17 @@ class Subset:
         return self._with(self._values[tuple(items)], after)
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
-        message = (
-            "Reading through a mask, like nonzero, gives a shape that is known only at run time.\n"
-            "The result can only be used elementwise, reduced, or assigned through the same mask. "
-            "Keep the shape with lt.where(mask, x, 0); lt.argsort(~mask)[:n] gives the first n "
-            "positions."
-        )
-        raise located(TypeError(message), self._origin)
+        raise located(TypeError(_UNSIZED), self._origin)
 
     __array__ = __len__ = __iter__ = __bool__ = __float__ = __int__ = __index__ = _refuse
-    __setitem__ = __matmul__ = __rmatmul__ = _refuse
+    __setitem__ = __matmul__ = __rmatmul__ = __contains__ = _refuse
     __hash__ = None  # type: ignore[assignment]
 
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any:
             if hasattr(np.ndarray, name) and not name.startswith("_"):
-                self._refuse()
+                raise located(AttributeError(_UNSIZED), self._origin)
             return object.__getattribute__(self, name)
 
     def __repr__(self) -> str:
@@ -108,7 +111,8 @@ class Subset:
         return self._mask[(..., *[None] * self._after)]
 
     def _with(self, values: Tensor, after: int | None = None) -> Subset:
-        return Subset(values, self._mask, self._after if after is None else after, self._origin)
+        after = self._after if after is None else after
+        return Subset(lt.asarray(values), self._mask, after, self._origin)
 
     def _matches(self, mask: Node, after: int) -> bool:
         return self._mask._node is mask and self._after == after
@@ -119,7 +123,7 @@ class Subset:
             if not operand._matches(self._mask._node, self._after):
                 operand._refuse()
             # The other elements must raise no error, and give no NaN to a derivative.
-            return lt.where(self._is_selected, operand._values, operand.dtype.type(1))
+            return lt.asarray(lt.where(self._is_selected, operand._values, operand.dtype.type(1)))
         if not promotion.is_array_like(operand):
             return operand
         if (result := spread(operand, self._mask.ndim, self._after)) is None:
@@ -162,8 +166,10 @@ def elementwise(function: Callable[P, R]) -> Callable[P, R]:
     def mapping(*args: Any, **options: Any) -> Any:
         if (first := among([*args, *options.values()])) is None:
             return function(*args, **options)
-        aligned = {name: first._aligned(value) for name, value in options.items()}
-        result: Any = function(*map(first._aligned, args), **aligned)
+        operands = list(map(first._aligned, args))
+        result: Any = function(*operands, **{k: first._aligned(x) for k, x in options.items()})
+        if args and result is operands[0] and options.get("copy") is False:
+            return args[0]
         return first._with(result) if isinstance(result, Tensor) else result
 
     return mapping
@@ -199,7 +205,9 @@ def _reduced(
         after = a._after - (0 if keepdims else sum(k > a._axis for k in given))
         return a._with(function(a._aligned(a), tuple(axes), *args, **options), after)
     values = a._aligned(a)
-    if needs_one and options.get("initial") is None and "where" not in options:
+    has_start = options.get("initial") is not None
+    is_whole = options.get("where", True) is True and all(values.shape[k] for k in axes)
+    if needs_one and is_whole and not has_start:
         neutral = prim.identity(needs_one, prim.real_dtype(a.dtype))
         options["initial"] = complex(neutral, neutral) if a.dtype.kind == "c" else neutral
         message = f"The {needs_one} of an empty selection needs an `initial` value."

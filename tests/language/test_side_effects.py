@@ -13,6 +13,7 @@ LOOPS = {
     "fori_loop": lambda step: lt.fori_loop(0, 3, lambda _, x: step(x), 0.0),
     "while_loop": lambda step: lt.while_loop(lambda x: x < 3, step, 0.0),
     "scan": lambda step: lt.scan(lambda x, _: (step(x), None), 0.0, length=3),
+    "cond": lambda step: lt.cond(False, step, lambda x: x, 0.0),
 }
 GENERATOR, LEGACY = np.random.default_rng(0), np.random.RandomState(0)
 DRAWS = [
@@ -20,13 +21,14 @@ DRAWS = [
     lambda x: x + random.random(),
     lambda x: x + GENERATOR.random(),
     lambda x: x + LEGACY.rand(),
+    lambda x, *, rng=GENERATOR: x + rng.random(),
 ]
 
 
 @pytest.mark.parametrize("draw", DRAWS)
 @pytest.mark.parametrize("loop", LOOPS)
 def test_a_draw_in_a_loop(loop, draw):
-    with pytest.warns(RuntimeWarning, match="every iteration gets the same.*lt.random") as caught:
+    with pytest.warns(RuntimeWarning, match="every run of it gets the same.*lt.random") as caught:
         LOOPS[loop](draw)
     assert caught[0].filename == __file__
 
@@ -37,9 +39,10 @@ def test_a_draw_in_a_compiled_function(draw):
         lt.jit(draw, backend="numpy")(1.0)
 
 
+@pytest.mark.parametrize("start", [0.0, lt.asarray(0.0).sum()])
 @pytest.mark.parametrize("loop", LOOPS)
-def test_state_outside_the_carry(loop):
-    time, visits = 0.0, np.zeros(2)
+def test_state_outside_the_carry(loop, start):
+    time, visits = start, np.zeros(2)
 
     def step(x):
         nonlocal time

@@ -1,5 +1,7 @@
 """Reading through a mask that is known only at run time."""
 
+import copy
+
 import numpy as np
 import pytest
 import scipy.special
@@ -90,6 +92,44 @@ def test_a_masked_update_is_one_kernel_and_batches():
     assert_same(lt.jit(lt.vmap(reflect))(x, v), reflect(x, v.copy()))
 
 
+def test_loops_capture_selections(backend):
+    def program(x):
+        at, total = np.flatnonzero(x > 0), x[x > 0]
+        return lt.fori_loop(0, 3, lambda _, y: y.at[at].add(total) + total.sum(), x)
+
+    assert_same(lt.jit(program, backend=backend)(np.array([1.0, -2, 3])), np.array([16.0, 10, 24]))
+
+
+def test_a_fold_leaves_the_other_elements_out_of_derivatives():
+    def scaled(v, w):
+        return v.at[w == w].multiply(w[w == w]).sum()
+
+    gradient = lt.jit(lt.grad(scaled), backend="numpy")(np.ones(2), np.array([2, np.nan]))
+    assert_same(gradient, np.array([2.0, 1.0]))
+
+
+def test_copies_and_aliases_are_numpy_s():
+    def program(xp, x):
+        picked = x[x > 4]
+        alias, other = picked.astype(np.result_type(picked), copy=False), copy.copy(picked)
+        alias += 1
+        other += 10
+        return picked.sum(), other.sum(), divmod(picked, 2)[1].max(where=True)
+
+    assert_like_numpy("numpy", program, integers(9))
+
+
+def test_what_numpy_refuses_is_refused():
+    def add_a_fraction(k):
+        k[k > 0] += 1.5
+        return k
+
+    with pytest.raises(TypeError, match="cast"):
+        lt.jit(add_a_fraction)(np.array(1))
+    with pytest.raises(ValueError, match="empty"):
+        lt.jit(lambda x, m: x[m].max())(np.ones((2, 0)), np.ones(2, bool))
+
+
 def assign(x, key, value):
     x[key] = value
     return x
@@ -106,6 +146,8 @@ def assign(x, key, value):
         lambda x, m: np.cumsum(x[m]).sum(),
         lambda x, m: x[m].argmax(),
         lambda x, m: len(x[m]),
+        lambda x, m: scipy.special.logsumexp(x[m]),
+        lambda x, m: np.clip(x[m], 0, 1, out=x[m]),
         lambda x, m: np.shape(x[m]),
         lambda x, m: (x[m][:, None] * x[m]).sum(),
         lambda x, m: x[np.nonzero(m)[0]].sum(),
@@ -116,5 +158,5 @@ def assign(x, key, value):
     ],
 )
 def test_what_depends_on_order_or_length_is_refused(use):
-    with pytest.raises((TypeError, ValueError), match="known only at run time"):
+    with pytest.raises((TypeError, ValueError, AttributeError), match="known only at run time"):
         lt.jit(lambda x: use(x, x > 4), backend="numpy")(integers((3, 3)))
