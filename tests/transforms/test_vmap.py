@@ -67,11 +67,14 @@ def test_a_loop_in_a_branch_that_no_member_takes_does_not_run(backend):
     assert_same(lt.jit(lt.vmap(f, (0, None)), backend=backend)(x, 1.0), x)
 
 
-def test_vectors_against_a_shared_matrix_become_one_product():
-    a, xs = integers((700, 900)), integers((100, 900))
+@pytest.mark.parametrize(
+    ("members", "product"), [(100, "700x900x100: product"), (650, "library product")]
+)
+def test_vectors_against_a_shared_matrix_become_one_product(members, product):
+    a, xs = integers((700, 900)), integers((members, 900))
     mapped = lt.jit(lt.vmap(lambda a, x: a @ x, (None, 0)), backend="cpu")
     assert_close(mapped(a, xs), xs @ a.T)
-    assert "library product" in str(mapped.explain(a, xs))
+    assert str(mapped.explain(a, xs)).count(product) == 1
 
 
 @pytest.mark.parametrize(
