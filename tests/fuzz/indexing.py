@@ -84,6 +84,21 @@ def scatter(b):
     b.run(f"{target} {b.choice('=', '=', '^=' if dtype.kind == 'b' else '+=')} ({value}).copy()")
 
 
+def masked(b):
+    """Reads through a run-time mask on neighbouring axes, and writes back or reduces."""
+    x = b.let(f"{_filled(b)}.copy()", writable=True)
+    shape, dtype = b.shape(x), b.dtype(x)
+    first = b.rng.randrange(len(shape))
+    covered = shape[first : b.rng.randint(first + 1, len(shape))]
+    mask = b.let(f"xp.asarray({exactly(b, covered, 'int32')} % 3 == 0)")
+    key = ":, " * first + b.choice(mask, mask, f"*xp.nonzero({mask})")
+    other = b.let(f"xp.asarray({exactly(b, shape, dtype.name)}).copy()")
+    if dtype.kind in "biu" and b.chance(0.4):
+        b.let(f"xp.asarray({other}[{key}].{b.choice('sum', 'any', 'all')}(axis={first}))")
+    else:
+        b.run(f"{x}[{key}] {b.choice('=', '^=' if dtype.kind == 'b' else '+=')} {other}[{key}]")
+
+
 def fold(b):
     x = _filled(b)
     dtype, key = b.dtype(x), _key(b, b.shape(x), b.choice(1, 1, 2))
@@ -116,4 +131,5 @@ def search(b):
     b.let(f"xp.searchsorted({table}, {_real(b, array(b))}, side={side!r})")
 
 
-WEIGHTS = {gather: 3, guarded: 1, take: 1, scatter: 2, fold: 3, cumulate: 2, sort: 1, search: 0.5}
+WEIGHTS = {gather: 3, guarded: 1, take: 1, scatter: 2, masked: 1.5, fold: 3}
+WEIGHTS |= {cumulate: 2, sort: 1, search: 0.5}
