@@ -10,7 +10,7 @@ from tests.fuzz.search import try_seed
 from tests.fuzz.shrink import shrink
 from tests.fuzz.unspecified import Unspecified
 
-SAMPLE = range(48)
+SAMPLE = range(72)
 MORE = [pytest.param(seed, marks=pytest.mark.full) for seed in range(len(SAMPLE), 300)]
 
 
