@@ -87,20 +87,25 @@ def helpers_for(source: str, math_name: Math) -> str:
     return "".join(definitions)
 
 
-def index_text(index: Index, wide: bool = False, operands: Sequence[str] = ()) -> str:
-    """With `wide`, products are taken in 64 bits whatever the type of the loop variables."""
+def index_text(
+    index: Index, wide: bool = False, operands: Sequence[str] = (), data: str = "{}"
+) -> str:
+    """With `wide`, products are taken in 64 bits whatever the type of the loop variables.
+
+    `data` is the form of a term that is computed from data.
+    """
 
     def atom_text(atom: ix.Atom) -> str:
         if isinstance(atom, ix.Axis):
             return ix.AXIS_NAMES.get(atom.number, f"i{atom.number}")
         if isinstance(atom, ix.Variable):
-            return atom.scalar.name
+            return data.format(atom.scalar.name)
         if isinstance(atom, ix.Operand):
-            return operands[atom.number]
+            return data.format(operands[atom.number])
         symbol = "/" if isinstance(atom, ix.Quotient) else "%"
         # A dividend is never negative, and unsigned division by a constant is the cheaper.
         types = ("u32", "i32") if atom.dividend.high < 2**31 else ("u64", "i64")
-        dividend = index_text(atom.dividend, wide, operands)
+        dividend = index_text(atom.dividend, wide, operands, data)
         return f"({types[1]})(({types[0]})({dividend}) {symbol} {atom.divisor})"
 
     terms = [(c, ("(i64)" if wide else "") + atom_text(atom)) for atom, c in index.terms]
@@ -158,7 +163,10 @@ class Printer:
         return f"{prefix}{next(self._numbers)}"
 
     def index(self, index: Index) -> str:
-        return index_text(index, _magnitude(index) >= 2**31, self.operands)
+        return index_text(index, _magnitude(index) >= 2**31, self.operands, self.data_form(index))
+
+    def data_form(self, index: Index) -> str:
+        return "{}"
 
     def element(self, buffer: Buffer, index: Indices) -> str:
         if not buffer.shape:

@@ -27,6 +27,14 @@ class Source:
         self._depth -= 1
         self.line(close)
 
+    @contextlib.contextmanager
+    def declaring(self, name: str, declaration: str) -> Iterator[None]:
+        """Puts `declaration` here, if the lines written inside use `name`."""
+        at = len(self._lines)
+        yield
+        if any(name in line for line in self._lines[at:]):
+            self._lines.insert(at, "    " * self._depth + declaration)
+
     def __str__(self) -> str:
         return "\n".join(self._lines) + "\n"
 

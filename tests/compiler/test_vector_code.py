@@ -17,6 +17,7 @@ from codegen.backends.toolchain import processor
 from tests.helpers import (
     assert_close,
     assert_like_numpy,
+    assert_same,
     assert_within_ulps,
     eager,
     integers,
@@ -217,3 +218,33 @@ def test_a_round_trip_through_integers_loses_the_sign_of_zero(backend):
 
     x = np.linspace(-0.9, 2.5, 37)
     assert_like_numpy(backend, trips, x, x.astype("f4"))
+
+
+@pytest.mark.parametrize("length", [4, 100])
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float32", "float64"])
+def test_truth_values_as_positions(dtype, length, backend):
+    """gcc 12 would index with the vector mask, in which true is -1."""
+
+    def lookups(xp, mask, x, table, rows):
+        written = rows.copy()
+        written[xp.arange(length), mask.astype("int32")] = 0
+        return (
+            *(table[bit.astype(kind)] for bit in (mask, x > 4) for kind in ("int32", "int64")),
+            *(table[2 * mask.astype(int)], table[xp.where(mask, 1, 0)], written),
+            xp.take(table, xp.minimum(x.astype("uint8") // 5, 1), mode="clip"),
+        )
+
+    x, table = integers(length, dtype), np.arange(1, 5).astype(dtype)
+    arguments = np.arange(length) % 3 > 0, x, table, integers((length, 2), dtype)
+    for k in range(len(lookups(np, *arguments))):  # apart, so that each is a vector loop
+        assert_like_numpy(backend, lambda xp, *a, k=k: lookups(xp, *a)[k], *arguments)
+
+
+@pytest.mark.parametrize("dtype", ["int16", "float32", "float64"])
+def test_truth_values_as_positions_in_lanes(dtype, backend):
+    def climb(x, table):
+        return lt.while_loop(lambda y: y < 20, lambda y: y + table[(y > 9).astype(int)], x)
+
+    xs, table = integers(100, dtype), np.arange(1, 300).astype(dtype)
+    climbed = lt.jit(lt.vmap(climb, (0, None)), backend=backend)(xs, table)
+    assert_same(climbed, np.full(100, 20, dtype))

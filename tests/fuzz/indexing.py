@@ -31,6 +31,8 @@ def indices(b, n, shape):
         return str([b.rng.randrange(-n, n) for _ in range(shape[0])])
     if shape == (n,) and b.chance(0.3):
         return f"xp.argsort({exactly(b, shape, 'int32')}, stable=True)"
+    if n > 1 and b.chance(0.1):  # which a C compiler may treat as a vector mask
+        return converted(b, exactly(b, shape, "bool"), b.choice("int64", "int32"))
     source = b.choice(b.argument(shape, "int32", "wild"), exactly(b, shape, "int64"))
     dtype = b.choice("int64", "int64", "int32", *["uint8", "int8"] * (n < 128))
     below = f" - {n}" * (dtype != "uint8" and b.chance(0.2))

@@ -84,7 +84,8 @@ class KernelPrinter:
             for buffer, offset in scratch_offsets(kernel, ALIGNMENT)[0].items():
                 kind = memory_type(buffer.dtype)
                 out.line(f"{kind} *restrict {buffer.name} = ({kind} *)(scratch + {offset});")
-            with out.block("for (i64 chunk = first; chunk < last; chunk++)"):
+            chunks = "for (i64 chunk = first; chunk < last; chunk++)"
+            with self._printer.function_body(), out.block(chunks):
                 (chunk or self._chunk)()
             if profiling:
                 out.line(f"if (!member->rank) state->{name}_time += member->clock() - began;")

@@ -86,7 +86,8 @@ class LanePrinter:
             self._calls[id(run)] = f"{name}({', '.join(['v', *(b.name for b in arrays)])})"
             declared = (f"{memory_type(b.dtype)} *restrict {b.name}" for b in arrays)
             parameters = ", ".join([f"{self._name}_Lanes *restrict v", *declared])
-            with out.block(f"__attribute__((noinline)) static i32 {name}({parameters})"):
+            header = f"__attribute__((noinline)) static i32 {name}({parameters})"
+            with out.block(header), self._printer.function_body():
                 (self._angles if run.kind is Kind.ANGLES else self._run)(run)
                 out.line("return 0;")
             out.line()

@@ -5,6 +5,8 @@ any `?:` whose arm it can sink one into. So a choice is a blend of bits, and a l
 only if it is contiguous. Any other stays inside its buffer by clamping; its value is not used.
 """
 
+from contextlib import AbstractContextManager
+
 from codegen.backends.cpu import machine
 from codegen.emit.scalar import Printer, value_type
 from codegen.emit.text import Library, header
@@ -74,6 +76,18 @@ def _long_conversion(cast: Expr) -> str | None:
 class CpuPrinter(Printer):
     is_in_lanes = False  # so that even what depends on no axis is vector code
     lane_axis: int | None = None  # of the vector loop that is open
+
+    def function_body(self) -> AbstractContextManager[None]:
+        return self.out.declaring("hidden_zero", "const i32 hidden_zero = lt_opaque(0);")
+
+    def data_form(self, index: ix.Index) -> str:
+        """Hides where a gather's or a scatter's positions come from.
+
+        If gcc 12 can trace them to a truth value, it takes the vector mask itself, so 1 becomes -1.
+        """
+        varies = any(isinstance(atom, ix.Operand) and atom.axes for atom in index.atoms())
+        is_scalar = ix.ENTRY in index.axes()
+        return "({} ^ hidden_zero)" if (varies or self.is_in_lanes) and not is_scalar else "{}"
 
     def text(self, expr: Expr) -> str:
         if expr.op == "load" and any(ex.guards(expr)):
