@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 
 from codegen.graph.node import Node, Type
-from lazytensor._language import arrays, nests
+from lazytensor._language import arrays, nests, views
 from lazytensor._language.scope import Scope
 from lazytensor._language.split import Distribution, distribution_of
 from lazytensor._language.tensor import Tensor
 
 Selection = int | str | Sequence[int | str]
 # A leaf's part of a key: (shape, dtype, transposed) for an array, with its distribution if it has
-# one; a dtype for one of NumPy's scalars, and the type of a Python number.
+# one; a dtype for one of NumPy's scalars, and the type of a Python number. `transposed` is None for
+# a strided array, which is read from a copy, but whose reshapes in NumPy may not be views.
 Kind = Any
 Key = tuple[Any, ...]  # the structure of (args, kwargs), then each leaf's kind
 
@@ -124,7 +125,10 @@ def stand_in(trace: Scope, kind: Kind) -> tuple[Node, Tensor]:
     if isinstance(kind, tuple):
         shape, dtype, transposed, *_ = kind
         node = trace.argument(Type(shape, dtype))
-        return node, Tensor(arrays.oriented(node, transposed), is_array=True)
+        tensor = Tensor(arrays.oriented(node, transposed), is_array=True)
+        if transposed is None:
+            tensor._first = views.STRIDED
+        return node, tensor
     node = trace.argument(Type((), np.dtype(kind)))
     return node, Tensor(node, weak=isinstance(kind, type))
 
@@ -148,7 +152,8 @@ def _converted(value: Any) -> tuple[Any, Kind]:
             "If it is a setting, name it in lt.jit(..., static=...)."
         )
     array, transposed = arrays.dense(value)
-    return array, (array.shape, array.dtype, transposed, *filter(None, [distribution_of(array)]))
+    layout = None if isinstance(value, np.ndarray) and not value.flags.forc else transposed
+    return array, (array.shape, array.dtype, layout, *filter(None, [distribution_of(array)]))
 
 
 def _listed(selection: Selection) -> list[int | str]:

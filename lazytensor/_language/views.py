@@ -9,7 +9,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from codegen.graph.node import Node, toposort
+from codegen.graph import primitives as prim
+from codegen.graph.node import BOOL, Node, Type, toposort
+
+# Stands for the first value of an argument that was contiguous in neither order.
+STRIDED = prim.placeholder(Type((), BOOL), object())
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,8 @@ class Chain:
 
 def _is_row_major(node: Node) -> bool:
     """NumPy lays a result out like its operands, so any transpose upstream leaves a doubt."""
+    if node is STRIDED:
+        return False
 
     def has_one_order(each: Node) -> bool:
         return each.op in ("dot", "result") or sum(n > 1 for n in each.shape) < 2

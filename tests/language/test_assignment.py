@@ -186,3 +186,16 @@ def test_what_numpy_copies_and_what_it_does_not():
         return a, row
 
     assert_like_numpy("numpy", program, integers((3, 3)), np.array(1))
+
+
+@pytest.mark.parametrize("strided", [integers((4, 6))[:, :3], integers(8)[::2]])
+def test_a_write_that_a_strided_argument_might_hide_is_refused(strided):
+    def program(a):
+        flat = a.ravel()  # in NumPy, a copy
+        a += 1
+        return flat
+
+    f = lt.jit(program, backend="numpy")
+    assert_same(f(strided.copy()), strided.ravel() + 1)
+    with pytest.raises(ValueError, match="memory layout"):
+        f(strided)
