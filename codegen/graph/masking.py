@@ -174,15 +174,15 @@ class _Batch:
 
     def custom(self, node: Node, xs: Nodes, mapped: Flags) -> list[Value]:
         """Every operand that gets a cotangent becomes a stack, whose transpose then sums them."""
-        primal, backward = node.bodies
-        flags = [flag or k < len(backward.outputs) for k, flag in enumerate(mapped)]
+        primal, backward = node.attrs
+        shares = len(backward.outputs) if isinstance(backward, Graph) else backward.shares
+        flags = [flag or k < shares for k, flag in enumerate(mapped)]
         operands = self._conformed(list(zip(xs, mapped, strict=True)), flags)
         params = prim.fresh(operands)
         outputs = replace(self, mask=None).stacks(primal, params, flags)
-        every = [*params, *prim.fresh([*outputs, *outputs])]
-        shares = dissolve(backward, every, [*flags, *[True] * 2 * len(outputs)], self.count)
-        graphs = Graph.closing(params, outputs), Graph.closing(every, shares)
-        return [(x, True) for x in prim.custom(operands, *graphs)]
+        types = tuple(x.type for x in (*params, *outputs, *outputs))
+        rule = _StackedRule(backward, shares, types, (*flags, *[True] * 2 * len(outputs)))
+        return [(x, True) for x in prim.custom(operands, Graph.closing(params, outputs), rule)]
 
     def call(self, node: Node, xs: Nodes, mapped: Flags) -> list[Value]:
         routine = node.attrs[0].routine
@@ -208,6 +208,21 @@ class _Batch:
         values = prim.cond(active, arguments, called, skipped)
         outputs = [prim.with_row(x, counter, value) for x, value in zip(own, values, strict=False)]
         return [(x, True) for x in prim.loop(operands, Graph.closing(params, outputs))]
+
+
+@dataclass(frozen=True)
+class _StackedRule:
+    """A backward rule for all members at once."""
+
+    member: Graph | prim.DeferredRule
+    shares: int
+    types: tuple[Type, ...]
+    mapped: tuple[bool, ...]
+
+    def graph(self, wanted: tuple[bool, ...]) -> Graph:
+        params, count = [prim.placeholder(type) for type in self.types], self.types[-1].shape[0]
+        rule = prim.backward_rule(self.member, wanted)
+        return Graph.closing(params, dissolve(rule, params, self.mapped, count))
 
 
 _SEVERAL: dict[str, Callable[[_Batch, Node, Nodes, Flags], list[Value]]] = {

@@ -5,7 +5,7 @@ agree; the language checks what users write, and the assertions here check the c
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -29,6 +29,27 @@ class Failure:
 
     def exception(self) -> Exception:
         return self.kind(with_origin(self.message, self.origin))
+
+
+@dataclass(frozen=True)
+class Alarm(Failure):
+    """A failure that a status also reports. It is raised only if that status goes unread."""
+
+
+@dataclass(frozen=True)
+class Heeded(Failure):
+    """Never raised: its check marks the status that answers for the alarms of the same line."""
+
+
+class DeferredRule(Protocol):
+    """A `custom` node's backward rule, traced only if a derivative is taken. It is hashable."""
+
+    @property
+    def shares(self) -> int:
+        """How many operands, from the first, get a cotangent."""
+
+    def graph(self, wanted: tuple[bool, ...]) -> Graph:
+        """The rule, which may give zeros for the operands that are not `wanted`."""
 
 
 @dataclass(frozen=True)
@@ -355,12 +376,16 @@ def stop_gradient(x: Node) -> Node:
     return Node("stop_gradient", (x,), (), x.types)
 
 
-def custom(operands: Sequence[Node], primal: Graph, backward: Graph) -> list[Node]:
+def custom(operands: Sequence[Node], primal: Graph, backward: Graph | DeferredRule) -> list[Node]:
     """`primal`, with a rule from (*operands, *results, *their cotangents) to the cotangents of the
     first operands.
     """
     types = tuple(output.type for output in primal.outputs)
     return results(Node("custom", operands, (primal, backward), types))
+
+
+def backward_rule(rule: Graph | DeferredRule, wanted: Sequence[bool]) -> Graph:
+    return rule if isinstance(rule, Graph) else rule.graph(tuple(wanted[: rule.shares]))
 
 
 def results(node: Node) -> list[Node]:

@@ -12,6 +12,7 @@ from typing import Any
 
 from codegen.backends import registry
 from codegen.backends.executable import Executable, Plan
+from codegen.graph.alarms import with_alarms_settled
 from codegen.graph.node import Graph, Node, nested_nodes, toposort
 from codegen.graph.sharding.listing import explicit_messages
 from codegen.options import Options
@@ -51,7 +52,7 @@ class Traced:
         advice.note_unrolling(nodes)
         bound = set(arguments)
         leaves = [n for n in toposort(outputs) if n.op == "input" and n not in bound]
-        self.graph = Graph.closing([*arguments, *leaves], outputs)
+        self.graph = with_alarms_settled(Graph.closing([*arguments, *leaves], outputs))
         self.sources = [_data_of(leaf) for leaf in leaves]
         held = (distribution_of(data.array) for data in self.sources)
         self.distributions = (*(distributions or [None] * len(arguments)), *held)

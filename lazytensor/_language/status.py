@@ -1,13 +1,27 @@
-"""The base of the solvers' and the integrators' statuses."""
+"""What solvers and integrators share: named statuses, and the alarm if one goes unread."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from lazytensor._language import arrays
+from codegen.graph import primitives as prim
+from lazytensor._language import arrays, nests
+from lazytensor._language.control import like
 from lazytensor._language.split import Split
 from lazytensor._language.tensor import Tensor
+
+
+def alarmed(nest: Any, ok: Tensor, alarm: prim.Alarm) -> Any:
+    """Tensors whose use raises unless all is `ok`, or the program also reads a `heeded` status."""
+    everywhere = ok.all()._node
+    return nests.map_leaves(lambda x: like(prim.check(x._node, everywhere, alarm), x), nest)
+
+
+def heeded(code: Tensor, ok: Tensor, alarm: prim.Alarm) -> Tensor:
+    """`code`, by reading which a program takes over the failures of the alarm's line."""
+    mark = prim.Heeded(alarm.kind, "", alarm.origin)
+    return like(prim.check(code._node, ok.all()._node, mark), code)
 
 
 @dataclass(frozen=True, eq=False)

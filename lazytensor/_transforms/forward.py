@@ -114,7 +114,8 @@ def _custom(node: Node, tangents: Maybe) -> Maybe:
     from lazytensor._transforms.reverse import pull_back
 
     kinds = [Kind.FIXED] * (len(node.inputs) + len(node.types)) + [Kind.LINEAR] * len(node.types)
-    if not {*judge(node.attrs[1], kinds)} <= {Kind.LINEAR, Kind.ZERO}:
+    rule = prim.backward_rule(node.attrs[1], [bool(t) for t in tangents])
+    if not {*judge(rule, kinds)} <= {Kind.LINEAR, Kind.ZERO}:
         raise NotImplementedError(
             f"Forward mode cannot use the custom_vjp at {node.origin.short}, whose backward rule "
             "is not plainly linear in its cotangent.\nUse lt.grad or lt.vjp."
@@ -122,7 +123,7 @@ def _custom(node: Node, tangents: Maybe) -> Maybe:
     results = prim.results(node)
     inexact = [x.dtype.kind in "fc" for x in results]
     cotangents = prim.fresh(results)
-    outputs = node.attrs[1]([*node.inputs, *results, *cotangents])
+    outputs = rule([*node.inputs, *results, *cotangents])
     found = pull_back(outputs, tangents[: len(outputs)], chosen(cotangents, inexact))
     zeros = {each: or_zeros(None, each) for each in cotangents}
     values = rewrite([x for x in found if x], known=zeros)

@@ -101,7 +101,8 @@ class _Sweep:
             return _map(node, cts, wanted)
         results = prim.results(node)
         if node.op == "custom":
-            return node.attrs[1]([*node.inputs, *results, *map(or_zeros, cts, results)])  # type: ignore[no-any-return]
+            rule = prim.backward_rule(node.attrs[1], wanted)
+            return rule([*node.inputs, *results, *map(or_zeros, cts, results)])
         if isinstance(routine := node.attrs[0].routine, Differentiable):
             values = [*map(Tensor, node.inputs)], [*map(Tensor, results)]
             if (shares := routine.vjp(*values, as_partials(cts), wanted)) is not None:

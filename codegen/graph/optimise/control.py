@@ -84,7 +84,7 @@ def _threaded(graph: Graph, arguments: Sequence[Node], token: Node) -> tuple[Nod
 
 def prune_results(graph: Graph) -> Graph:
     """Drops the results that nothing reads, the carries that never change, and unread operands."""
-    if not graph.contains("loop", "cond"):
+    if not graph.contains("loop", "cond", "map"):
         return graph
     used = results_read(graph)
 
@@ -99,6 +99,11 @@ def prune_results(graph: Graph) -> Graph:
             branches, read = _on_read_params(branches, always=())
             results = prim.cond(inputs[0], [inputs[1 + k] for k in read], *branches)
             return dict(zip(kept, results, strict=True))
+        if node.op == "map":
+            kept, (body, mapped, count) = sorted(used[node]), node.attrs
+            (body,), read = _on_read_params([_pruned(body, kept)], always=())
+            operands, flags = [inputs[k] for k in read], [mapped[k] for k in read]
+            return dict(zip(kept, prim.map_members(count, operands, flags, body), strict=True))
         return node.with_inputs(inputs)
 
     return Graph(graph.params, rewrite(graph.outputs, rule))
