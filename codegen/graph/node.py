@@ -46,7 +46,7 @@ class Type(NamedTuple):
 class Node:
     """One operation. Loops, branches and calls have several results, selected by `result`s."""
 
-    __slots__ = ("__weakref__", "attrs", "bodies", "inputs", "op", "origin", "types")
+    __slots__ = ("__weakref__", "attrs", "bodies", "inputs", "is_repeated", "op", "origin", "types")
 
     op: str
     inputs: tuple[Node, ...]
@@ -54,6 +54,7 @@ class Node:
     types: tuple[Type, ...]
     bodies: list[Graph]  # those among the attributes
     origin: Origin  # the line that first built it; no part of its identity
+    is_repeated: bool  # the user's code has built it more than once; likewise
 
     def __new__(
         cls, op: str, inputs: Sequence[Node], attrs: tuple[Any, ...], types: tuple[Type, ...]
@@ -66,7 +67,10 @@ class Node:
                 node.op, node.inputs, node.attrs, node.types = key
                 node.bodies = [attr for attr in attrs if isinstance(attr, Graph)]
                 node.origin = _inherited_origin.get() or user_line()
+                node.is_repeated = False
                 _interned[key] = node
+            elif not _inherited_origin.get():
+                node.is_repeated = True
         return node
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -5,6 +5,7 @@ to do. `public` adds where, also to what NumPy raised on our behalf.
 """
 
 import functools
+import itertools
 import re
 import sys
 import traceback
@@ -54,9 +55,19 @@ def public(function: Callable[P, R]) -> Callable[P, R]:
     @functools.wraps(function)
     def locating(*args: P.args, **kwargs: P.kwargs) -> R:
         try:
-            return function(*args, **kwargs)
+            result = function(*args, **kwargs)
         except Exception as error:
             locate_if_ours(error)
             raise
+        if note_copy := getattr(type(result), "_note_copy", None):
+            note_copy(result, args)
+        return result
 
     return locating
+
+
+def is_outermost_call() -> bool:
+    """Whether the user's code made the public call that is under way, and not another one."""
+    frames = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    ours = itertools.takewhile(lambda code: is_library(code.co_filename), frames)
+    return sum(code.co_name == "locating" for code in ours) == 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,7 @@ import lazytensor as lt  # operations are looked up on use, as they need this cl
 from codegen.graph.node import DType, Node, Shape
 from codegen.graph.origin import is_library, user_line, with_origin
 from lazytensor._language import limits, scope, views
-from lazytensor._language.errors import public
+from lazytensor._language.errors import is_outermost_call, public
 
 _BRANCH = "Use lt.cond or lt.where to branch, or lt.while_loop to stop a loop."
 _STATIC = (
@@ -86,7 +86,17 @@ class Tensor:
     It has the operators, indexing and most attributes and methods of a NumPy array.
     """
 
-    __slots__ = ("_chain", "_first", "_home", "_root", "_scalar", "_value", "_weak", "_writes")
+    __slots__ = (
+        "_chain",
+        "_first",
+        "_home",
+        "_is_copy",
+        "_root",
+        "_scalar",
+        "_value",
+        "_weak",
+        "_writes",
+    )
 
     def __init__(self, node: Node, *, weak: bool = False, is_array: bool = False) -> None:
         if not isinstance(node, Node):
@@ -100,6 +110,13 @@ class Tensor:
         self._root: Tensor | None = None  # for a view: what it shows, and how
         self._chain: views.Chain | None = None
         self._writes = 0  # how many writes to the root the value includes
+        self._is_copy = False  # the user made it of another tensor, whose node it shares
+
+    def _note_copy(self, arguments: Sequence[Any]) -> None:
+        """For `lt.grad(cost, self)`, which would count the uses of the original too."""
+        given = [x for x in arguments if isinstance(x, Tensor) and x._value is self._value]
+        if self._home is None and given and all(x is not self for x in given):
+            self._is_copy = is_outermost_call()
 
     @property
     def _node(self) -> Node:

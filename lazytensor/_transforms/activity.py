@@ -49,7 +49,7 @@ def chosen(items: Iterable[T], flags: Iterable[object]) -> list[T]:
     return [item for item, flag in zip(items, flags, strict=True) if flag]
 
 
-def spread(values: Iterable[Node], flags: Iterable[object]) -> list[Node | None]:
+def spread(values: Iterable[T], flags: Iterable[object]) -> list[T | None]:
     """Undoes `chosen`."""
     remaining = iter(values)
     return [next(remaining) if flag else None for flag in flags]

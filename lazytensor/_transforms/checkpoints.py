@@ -30,7 +30,7 @@ def reverse_loop(
     end, body = 1 + len(loop.types), replayable(loop.attrs[0])
     trips = _trips(loop, body)
     active = [False, *activity().results(loop, wanted), *wanted[end:]]
-    given = [None, *cts, *spread(totals, wanted[end:])]  # type: ignore[arg-type]
+    given = [None, *cts, *spread(totals, wanted[end:])]
     step, moving = _backward_step(body, active, list(map(bool, given)), pull_back)
     sums = filled(given, loop.inputs, moving)
     needed = _needed_carries(body, step)

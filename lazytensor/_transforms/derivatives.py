@@ -149,6 +149,13 @@ def _symbolic_gradient(cost: Tensor, wrt: Any) -> Any:
             "This tensor is a constant, which cannot be told from equal ones in the cost.\n"
             "Make it with lt.tensor or lt.shared, or differentiate a function: lt.grad(f)(x)."
         )
+    twins = (x._node for x in leaves if x._is_copy or (x._node.inputs and x._node.is_repeated))
+    if twin := next(twins, None):
+        raise ValueError(
+            f"The value from {twin.origin.short} was computed twice or copied, and the uses of "
+            "equal values cannot be told apart.\n"
+            "Differentiate a function of this one alone: lt.grad(lambda hidden: ...)(hidden)."
+        )
     _refuse_if_cut(cost._node, sources)
     found = pull_back([cost._node], [_seed(cost)], sources)
     return nests.unflatten(

@@ -1,11 +1,15 @@
 """Primitives whose derivatives are those of a longer way to compute the same."""
 
+import functools
 import math
+from collections.abc import Sequence
 
 from codegen.graph import primitives as prim
 from codegen.graph import scans
 from codegen.graph.node import INDEX, Graph, Node, Type
 from codegen.graph.routine import Sort
+from lazytensor._language.tensor import Tensor
+from lazytensor._ops.reductions import squared_modulus
 
 
 def equivalent(node: Node) -> Graph | None:
@@ -20,6 +24,21 @@ def equivalent(node: Node) -> Graph | None:
     else:
         return None
     return Graph.closing(params, [value])
+
+
+def smooth_square(node: Node) -> tuple[Graph, Sequence[Node]] | None:
+    """For the square of a root or a modulus: a function and operands that give it without one.
+
+    The square is smooth at zero, where the chain rule through the kink would lose its curvature.
+    """
+    if node.op != "multiply" or (root := node.inputs[0]) is not node.inputs[1]:
+        return None
+    if root.op not in ("sqrt", "absolute", "hypot"):
+        return None
+    params = prim.fresh(root.inputs)
+    terms = params if root.op == "sqrt" else [squared_modulus(Tensor(x))._node for x in params]
+    total = functools.reduce(functools.partial(prim.elementwise, "add"), terms)
+    return Graph.closing(params, [total]), root.inputs
 
 
 def _product_by_halves(x: Node, node: Node) -> Node:

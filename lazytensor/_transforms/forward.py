@@ -24,9 +24,9 @@ from lazytensor._transforms.activity import (
     plus,
     spread,
 )
-from lazytensor._transforms.equivalents import equivalent
+from lazytensor._transforms.equivalents import equivalent, smooth_square
 from lazytensor._transforms.linearity import Kind, judge
-from lazytensor._transforms.partials import NOT_HOLOMORPHIC, PARTIALS
+from lazytensor._transforms.partials import NOT_HOLOMORPHIC, PARTIALS, partials_of
 
 Duals = tuple[Nodes, Maybe]
 
@@ -34,7 +34,17 @@ Duals = tuple[Nodes, Maybe]
 def push_forward(graph: Graph, primals: Nodes, tangents: Maybe) -> Duals:
     """The outputs and their tangents."""
     known = dict(zip(graph.params, zip(primals, tangents, strict=True), strict=True))
-    duals = rewrite(graph.outputs, _rule, known)
+
+    def rule(node: Node, inputs: list[Any]) -> Any:
+        if square := smooth_square(node):
+            values, given = zip(*map(known.__getitem__, square[1]), strict=True)
+            primal = node.with_inputs([x for x, _ in inputs])
+            known[node] = primal, push_forward(square[0], values, given)[1][0]
+        else:
+            known[node] = _rule(node, inputs)
+        return known[node]
+
+    duals = rewrite(graph.outputs, rule, known)
     return [primal for primal, _ in duals], [tangent for _, tangent in duals]
 
 
@@ -70,7 +80,7 @@ def _tangent(node: Node, tangents: Maybe) -> Node | None:
     if not is_holomorphic(node):
         return NOT_HOLOMORPHIC[node.op](Tensor(or_zeros(tangents[0], node)), *values)._node
     if node.op in PARTIALS:
-        pairs = zip(PARTIALS[node.op], tangents, strict=True)
+        pairs = zip(partials_of(node), tangents, strict=True)
         return functools.reduce(
             plus, (f(Tensor(t), *values)._node for f, t in pairs if f and t), None
         )
@@ -127,7 +137,7 @@ def _custom(node: Node, tangents: Maybe) -> Maybe:
     found = pull_back(outputs, tangents[: len(outputs)], chosen(cotangents, inexact))
     zeros = {each: or_zeros(None, each) for each in cotangents}
     values = rewrite([x for x in found if x], known=zeros)
-    return spread(values, spread(found, inexact))  # type: ignore[arg-type]
+    return spread(values, spread(found, inexact))
 
 
 def _through_bodies(node: Node, tangents: Maybe) -> Duals:

@@ -49,6 +49,10 @@ def _rule(node: Node, kinds: list[Any]) -> Any:
         return Kind.FIXED if prim.constant_value(node) else Kind.ZERO
     if node.op in ("check", "empty"):
         return kinds[0] if kinds else Kind.ZERO
+    if node.op == "isnan" and kinds[0] in (Kind.LINEAR, Kind.ZERO):
+        return Kind.ZERO  # linearity is a matter of numbers
+    if node.op == "bitwise_and" and Kind.ZERO in kinds:
+        return Kind.ZERO
     if node.op in ("multiply", "dot") or (node.op == "divide" and kinds[1] is Kind.FIXED):
         if Kind.ZERO in kinds:
             return Kind.ZERO

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable
 
 from codegen.graph import primitives as prim
+from codegen.graph.node import Node
 from lazytensor._language.tensor import Tensor
 from lazytensor._ops import elementwise as ew
 
@@ -93,6 +94,36 @@ def _table() -> dict[str, tuple[Partial, ...]]:
 
 
 PARTIALS = _table()
+
+
+def _is_sum_of_squares(node: Node) -> bool:
+    """Or a multiple of one, as a variance is."""
+    pending, seen = [node], set()
+    while pending:
+        if (x := prim.viewed(pending.pop())) in seen:
+            continue
+        seen.add(x)
+        scaled = [y for y in x.inputs if prim.viewed(y).op != "const"]
+        if x.op == "multiply" and x.inputs[0] is x.inputs[1]:
+            continue
+        if x.op == "dot" and x.size == 1 and len({*map(prim.viewed, x.inputs)}) == 1:
+            continue
+        is_sum = x.op in ("add", "concat", "cast") or (x.op == "reduce" and x.attrs[0] == "add")
+        if x.op == "divide":
+            pending.append(x.inputs[0])
+        elif is_sum or (x.op == "multiply" and len(scaled) == 1):
+            pending += scaled
+        else:
+            return False
+    return True
+
+
+def partials_of(node: Node) -> tuple[Partial, ...]:
+    """Its row, except that a Euclidean length has the slope 0 at zero, as `abs` does."""
+    if node.op == "sqrt" and node.dtype.kind == "f" and _is_sum_of_squares(node.inputs[0]):
+        return (lambda t, y, x: ew.where(y == 0, 0, t * 0.5 / ew.where(y == 0, 1, y)),)
+    return PARTIALS[node.op]
+
 
 # Where a complex operand makes the row above wrong: the tangent, which is linear over the reals.
 NOT_HOLOMORPHIC: dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]] = {

@@ -33,7 +33,9 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any
         return reductions.sum(moduli != 0, axis, moduli.dtype, keepdims=keepdims)
     if ord == 1:
         return reductions.sum(moduli, axis, keepdims=keepdims)
-    return reductions.sum(moduli ** float(ord), axis, keepdims=keepdims) ** (1 / float(ord))
+    total = reductions.sum(moduli ** float(ord), axis, keepdims=keepdims)
+    length = total ** (1 / float(ord))
+    return elementwise.where(total == 0, 0, length) if ord > 1 else length  # a slope of 0 at 0
 
 
 @public
