@@ -12,15 +12,15 @@ from lazytensor._arguments import held, required, single
 from lazytensor._language.errors import public
 from lazytensor._language.records import STATIC, nest
 from lazytensor._language.tensor import Tensor
-from lazytensor._vectors import inner, norm, squared_norm
+from lazytensor._vectors import inner, quotient
 from lazytensor.prox._parameters import fitted, require_real
 from lazytensor.prox._shrinkage import (
     at_most,
     indicator,
+    lengths,
     modulus,
-    share_within,
-    shrunk,
-    water_level,
+    onto_simplex,
+    widened,
 )
 from lazytensor.prox._term import Term
 
@@ -93,17 +93,17 @@ class L2Ball(_Constraint):
 
     def _value(self, x: Tensor) -> Any:
         center, radius = self._ball(x)
-        rounding = lt.finfo(x.dtype).eps * norm(center)
-        return indicator(at_most(norm(x - center), radius + rounding), x)
+        rounding = lt.finfo(x.dtype).eps * lengths(center)
+        return indicator(at_most(lengths(x - center), radius + rounding), x)
 
     def _prox(self, v: Tensor, tau: Any) -> Any:
         center, radius = self._ball(v)
-        share = share_within(squared_norm(v - center), radius)
-        return lt.where(share == 1, v, center + share * (v - center))
+        distance = lengths(v - center)
+        return lt.where(distance <= radius, v, center + radius * quotient(v - center, distance))
 
     def _conjugate_value(self, y: Tensor) -> Any:
         center, radius = self._ball(y)
-        return inner(center, y) + radius * norm(y)
+        return inner(center, y) + radius * lengths(y).reshape(())
 
 
 @nest
@@ -120,7 +120,9 @@ class L1Ball(_Constraint):
         return indicator(at_most(lt.sum(modulus(x)), fitted(self.radius, x, "radius")), x)
 
     def _prox(self, v: Tensor, tau: Any) -> Any:
-        return shrunk(v, lt.maximum(water_level(modulus(v), fitted(self.radius, v, "radius")), 0))
+        sizes, radius = modulus(widened(v)), fitted(self.radius, v, "radius")
+        nearest = quotient(v, sizes) * onto_simplex(sizes, radius)
+        return lt.where(lt.sum(sizes) <= radius, v, nearest.astype(v.dtype))
 
     def _conjugate_value(self, y: Tensor) -> Any:
         return fitted(self.radius, y, "radius") * lt.max(modulus(y))
@@ -147,9 +149,7 @@ class Simplex(_Constraint):
         return indicator((x >= 0) & at_most(sums, total) & at_most(total, sums), x)
 
     def _prox(self, v: Tensor, tau: Any) -> Any:
-        total = self._total(v)
-        v = v - lt.max(v, axis=self.axis, keepdims=True)  # or a large offset would swamp the total
-        return lt.maximum(v - water_level(v, total, self.axis), 0)
+        return onto_simplex(v, self._total(v), self.axis)
 
     def _conjugate_value(self, y: Tensor) -> Any:
         return self._total(y) * lt.sum(lt.max(y, axis=self.axis))

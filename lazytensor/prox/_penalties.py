@@ -9,9 +9,19 @@ from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_axes, as_integers
 from lazytensor._language.records import STATIC, nest
 from lazytensor._language.tensor import Tensor
-from lazytensor._vectors import products, quotient, root
+from lazytensor._vectors import products, quotient
 from lazytensor.prox._parameters import fitted
-from lazytensor.prox._shrinkage import at_most, clipped, indicator, modulus, share_within, shrunk
+from lazytensor.prox._shrinkage import (
+    at_most,
+    clipped,
+    indicator,
+    lengths,
+    modulus,
+    plain_lengths,
+    projected,
+    shrunk,
+    widened,
+)
 from lazytensor.prox._term import Term
 
 
@@ -36,6 +46,9 @@ class L1(_Weighted):
 
     def _value(self, x: Tensor) -> Any:
         return lt.sum(self._weight(x) * modulus(x))
+
+    def _cost(self, x: Tensor) -> Any:
+        return lt.sum(self._weight(x) * (plain_lengths(x, ()) if x.dtype.kind == "c" else abs(x)))
 
     def _prox(self, v: Tensor, tau: Any) -> Any:
         return shrunk(v, tau * self._weight(v))
@@ -64,7 +77,8 @@ class L0(_Weighted):
         return lt.sum(self._weight(x) * (x != 0))
 
     def _prox(self, v: Tensor, tau: Any) -> Any:
-        return lt.where(products(v, v) <= 2 * tau * self._weight(v), 0, v)
+        wide = widened(v)  # the weight has the units of a square
+        return lt.where(products(wide, wide) <= 2 * widened(tau) * self._weight(wide), 0, v)
 
 
 @nest
@@ -75,7 +89,7 @@ class Ridge(_Weighted):
         return trait != "constraint"
 
     def _value(self, x: Tensor) -> Any:
-        return lt.sum(self._weight(x) * products(x, x)) / 2
+        return lt.sum(products(self._weight(x) * x, x)) / 2
 
     def _value_and_grad(self, x: Tensor) -> tuple[Any, Any]:
         return self._value(x), self._hessian_product(x)
@@ -91,7 +105,7 @@ class Ridge(_Weighted):
 
     def _conjugate_value(self, y: Tensor) -> Any:
         weight = self._weight(y)
-        return lt.sum(quotient(products(y, y), 2 * weight)) + indicator((weight > 0) | (y == 0), y)
+        return lt.sum(products(quotient(y, 2 * weight), y)) + indicator((weight > 0) | (y == 0), y)
 
 
 @nest
@@ -112,6 +126,9 @@ class ElasticNet(Term):
     def _value(self, x: Tensor) -> Any:
         return self._l1._value(x) + self._ridge._value(x)
 
+    def _cost(self, x: Tensor) -> Any:
+        return self._l1._cost(x) + self._ridge._cost(x)
+
     def _prox(self, v: Tensor, tau: Any) -> Any:
         return self._ridge._prox(self._l1._prox(v, tau), tau)
 
@@ -130,32 +147,35 @@ class L21(_Weighted):
         super().__init__(weight)
         self._define(axis=as_integers(axis))
 
-    def _groups(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Each group's squared norm and weight, in shapes that broadcast against `x`."""
-        axes = as_axes(self.axis, x.ndim)
-        squares = lt.sum(products(x, x), axis=axes, keepdims=True)
-        if getattr(self.weight, "shape", ()) == (flat := lt.squeeze(squares, axes)).shape:
-            return squares, self._weight(flat).reshape(squares.shape)
-        return squares, self._weight(squares)
+    def _axes(self, x: Tensor) -> tuple[int, ...]:
+        return as_axes(self.axis, x.ndim)
+
+    def _group_weights(self, x: Tensor) -> Tensor:
+        """In a shape that broadcasts against `x`."""
+        groups = lt.sum(x, self._axes(x), keepdims=True)
+        if getattr(self.weight, "shape", ()) == (flat := lt.squeeze(groups, self._axes(x))).shape:
+            return self._weight(flat).reshape(groups.shape)
+        return self._weight(groups)
 
     def _value(self, x: Tensor) -> Any:
-        squares, weight = self._groups(x)
-        return lt.sum(weight * root(squares))
+        return lt.sum(self._group_weights(x) * lengths(x, self._axes(x)))
+
+    def _cost(self, x: Tensor) -> Any:
+        return lt.sum(self._group_weights(x) * plain_lengths(x, self._axes(x)))
 
     def _prox(self, v: Tensor, tau: Any) -> Any:
-        squares, weight = self._groups(v)
-        return v * (1 - share_within(squares, tau * weight))
+        return v - projected(v, tau * self._group_weights(v), self._axes(v))
 
     def _conjugate_prox(self, v: Tensor, sigma: Any) -> Any:
-        return v * share_within(*self._groups(v))
+        return projected(v, self._group_weights(v), self._axes(v))
 
     def _conjugate_value(self, y: Tensor) -> Any:
-        squares, weight = self._groups(y)
-        return indicator(at_most(root(squares), weight), y)
+        return indicator(at_most(lengths(y, self._axes(y)), self._group_weights(y)), y)
 
     def _reweighted(self, x: Tensor, epsilon: Any) -> Term:
-        squares, weight = self._groups(x)
-        return L21(weight / (1 + root(squares) / fitted(epsilon, squares, "epsilon")), self.axis)
+        sizes = lengths(x, self._axes(x))
+        shares = 1 + sizes / fitted(epsilon, sizes, "epsilon")
+        return L21(self._group_weights(x) / shares, self.axis)
 
 
 @nest

@@ -1,4 +1,4 @@
-"""Total variation, whose prox is an iteration of its own."""
+"""Total variation. Its prox is direct along one axis, and an iteration over more."""
 
 from dataclasses import field
 from typing import Any
@@ -7,37 +7,41 @@ import lazytensor as lt
 from codegen.graph.node import Shape
 from lazytensor._arguments import non_negative, single
 from lazytensor._language.errors import public
-from lazytensor._language.promotion import as_integers
+from lazytensor._language.promotion import as_axes, as_integers
 from lazytensor._language.records import STATIC, nest
 from lazytensor._language.tensor import Tensor
-from lazytensor._vectors import inner, real_like, squared_norm
+from lazytensor.prox._isotropic import Denoiser
 from lazytensor.prox._penalties import L21
+from lazytensor.prox._shrinkage import unit_of, widened
+from lazytensor.prox._taut_string import denoised_lines
 from lazytensor.prox._term import Block, Term
 
-_STEPS_PER_TEST = 10  # the gap costs as much as a step
+_HEAVIEST = 1e100  # times the data. No flow comes near it, and its square is finite.
 
 
 @nest
 class TV(Term):
     """Isotropic total variation: `L21(weight) @ Gradient(x.shape, axes)`.
 
-    Its prox iterates until the duality gap is `tol` times the objective, or for about `max_iter`
-    steps. `minimize` and `primal_dual` split the term instead, and need neither.
+    Along one axis of real data its prox is exact. Otherwise it iterates until the duality gap
+    proves an error below `sqrt(tol)` times the change that it makes, and raises if that takes more
+    than `max_iter` steps. `tol=0` takes just that many steps, whatever their error.
     """
 
     _norm: L21
     axes: tuple[int, ...] | None = field(metadata=STATIC)
-    tol: Any
+    tol: Any  # None for 0, which is another program
     max_iter: Any
 
     @public
     def __init__(
-        self, weight: Any = 1.0, axes: Any = None, *, tol: Any = 1e-7, max_iter: int = 2000
+        self, weight: Any = 1.0, axes: Any = None, *, tol: Any = 1e-6, max_iter: int = 1_000_000
     ) -> None:
+        tol = single(tol, "TV's tol")
         self._define(
             _norm=L21(non_negative(weight, "TV's weight")),
             axes=None if axes is None else as_integers(axes),
-            tol=single(tol, "TV's tol"),
+            tol=tol if isinstance(tol, Tensor) or tol else None,
             max_iter=single(max_iter, "TV's max_iter", strict=True),
         )
 
@@ -51,26 +55,18 @@ class TV(Term):
         return self._norm._value(lt.linop.Gradient(x.shape, self.axes) @ x)
 
     def _prox(self, v: Tensor, tau: Any) -> Any:
-        """Fast gradient projection on the dual: Beck and Teboulle (2009), section IV."""
-        D, norm = lt.linop.Gradient(v.shape, self.axes), L21(tau * self._norm.weight)
-        step = 1 / (4 * D.output_shape[0])
-
-        def ascend(_: Tensor, state: tuple[Any, ...]) -> tuple[Any, ...]:
-            p, q, t = state
-            new = norm._conjugate_prox(q + step * (D @ (v - D.H @ q)), step)
-            t_new = (1 + lt.sqrt(1 + 4 * t * t)) / 2
-            return new, new + (t - 1) / t_new * (new - p), t_new
-
-        def several(loop: tuple[Any, ...]) -> tuple[Any, ...]:
-            state = lt.fori_loop(0, _STEPS_PER_TEST, ascend, loop[0])
-            p = state[0]
-            x = v - D.H @ p
-            penalty = norm._value(D @ x)
-            is_open = penalty - inner(p, D @ x) > self.tol * (penalty + squared_norm(x - v) / 2)
-            return state, is_open, loop[2] + 1
-
-        zero = lt.zeros(D.output_shape, v.dtype)
-        rounds = lt.ceil(self.max_iter / _STEPS_PER_TEST).astype(int)
-        start = (zero, zero, real_like(1, v)), True, 0
-        (p, *_), *_ = lt.while_loop(lambda s: s[1] & (s[2] < rounds), several, start, rounds)
-        return v - D.H @ p
+        u = widened(v)
+        weight = widened(tau) * self._norm._group_weights(u[None])
+        if not (axes := tuple(k for k in as_axes(self.axes, v.ndim) if v.shape[k] > 1)):
+            return v
+        # The prox commutes with any change of origin and units.
+        unit = unit_of(u, axes)
+        origin = lt.stop_gradient(lt.mean(u / unit, axes, keepdims=True))
+        u, weight = u / unit - origin, lt.minimum(weight / unit, _HEAVIEST)
+        weight = lt.broadcast_to(weight, (1, *v.shape))[0]
+        if len(axes) == 1 and v.dtype.kind != "c":
+            x = denoised_lines(u, weight, axes[0])
+        else:
+            denoiser = Denoiser(v.shape, axes, self.tol, lt.ceil(self.max_iter).astype(int))
+            x = denoiser.after_all_steps(u, weight) if self.tol is None else denoiser(u, weight)
+        return ((x + origin) * unit).astype(v.dtype)

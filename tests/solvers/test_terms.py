@@ -9,7 +9,7 @@ from scipy import sparse
 
 import lazytensor as lt
 from lazytensor import loss, prox
-from tests.conftest import compiled_only_in_full
+from tests.conftest import compiled_only_in_full, sampled_on
 from tests.helpers import assert_close, assert_names_line, uniform
 
 SHAPE, TAU = (4, 6), 0.7
@@ -109,6 +109,36 @@ def test_every_prox_is_optimal_and_keeps_single_precision(terms, v):
 @pytest.mark.parametrize(("terms", "v"), [(REAL, V), (COMPLEX, Z)], ids=["real", "complex"])
 def test_every_prox_is_optimal_on_every_back_end(terms, v, backend):
     check_optimality(terms, v, backend)
+
+
+@pytest.mark.parametrize("backend", sampled_on("numpy"))
+@pytest.mark.parametrize(
+    ("v", "scales"),
+    [(V.astype("f"), (1e-30, 1e30)), (Z.astype("F"), (1e-30, 1e30)), (Z, (1e-250, 1e250))],
+    ids=["float32", "complex64", "complex128"],
+)
+def test_proxes_and_values_follow_a_change_of_units(v, scales, backend):
+    def program(v, s):
+        norms = [prox.L1(s), prox.L21(3 * s), prox.Nuclear(3 * s), prox.TV(0.5 * s)]
+        sets = [prox.L2Ball(2 * s), prox.L1Ball(5 * s), *(g.conjugate() for g in norms[:2])]
+        sets += [prox.Simplex(3 * s)] if v.dtype.kind == "f" else []
+        values = [g(v) for g in (prox.L1(), prox.L21(), prox.TV(), prox.L2Ball().conjugate())]
+        return [g.prox(v) for g in norms + sets] + values
+
+    program = lt.jit(program, backend=backend)
+    expected = program(v, 1.0)
+    for s in scales:
+        for got, plain in zip(program(v * s, s), expected, strict=True):
+            np.testing.assert_allclose(got / s, plain, rtol=1e-5, atol=2e-3)
+
+
+def test_thresholds_and_radii_may_be_far_from_the_data(uncompiled):
+    v = np.array([3, -4, 0.5], "f")
+    assert_close(prox.L0(1e-60).prox(1e-30 * v) * 1e30, v * [True, True, False])
+    assert_close(prox.L0(1e60).prox(1e30 * v) / 1e30, v * [True, True, False])
+    assert_close(prox.L2Ball(1).prox(1e30 * v), v / norm(v))
+    assert_close(prox.L1Ball(1).prox(1e30 * v), np.array([0, -1, 0], "f"))
+    assert not prox.L21(1e30).prox(v, 1e30).any()
 
 
 def test_conjugates_meet_fenchel_and_young_with_equality():
