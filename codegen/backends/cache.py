@@ -52,18 +52,21 @@ def fetch(
     *,
     counted: bool = True,
 ) -> T:
-    """Loads the cached file for `key`, made by `build(path)` if it is missing or damaged."""
+    """Loads the cached file for `key`, made by `build(path)` if it is missing or will not load."""
     name = "lt-" + hashlib.sha256("\0".join(key).encode(errors="replace")).hexdigest()[:32] + suffix
     path = _trusted(folder()) / name
-    cached = _read_intact(path)
-    binary = cached or _built(build, name)
-    if counted:
-        counts["disk_hits" if cached else "compiles"] += 1
+    if _is_intact(path):
+        # Another host may have built it on other libraries, or have just removed it.
+        with contextlib.suppress(OSError):
+            loaded = load(path)
+            counts["disk_hits"] += counted
+            return loaded
+    binary = _built(build, name)
+    counts["compiles"] += counted
     try:
-        if not cached:
-            _publish(path, binary)
+        _publish(path, binary)
         return load(path)
-    except OSError as error:  # the folder is read-only, full, or mounted `noexec`
+    except OSError as error:  # the folder is read-only or full
         path = _stand_in(path.parent, error.strerror or "code cannot be loaded from it") / name
         _publish(path, binary)
         return load(path)
@@ -80,21 +83,20 @@ def _checksum(path: Path, binary: bytes) -> tuple[Path, bytes]:
     return path.with_suffix(".sha256"), hashlib.sha256(path.name.encode() + binary).digest()
 
 
-def _read_intact(path: Path) -> bytes | None:
+def _is_intact(path: Path) -> bool:
     # Loading a truncated library would kill the process.
     try:
         if not _is_private(path.stat()):
-            return None
-        binary = path.read_bytes()
-        place, checksum = _checksum(path, binary)
+            return False
+        place, checksum = _checksum(path, path.read_bytes())
         if place.read_bytes() != checksum:
-            return None
+            return False
     except OSError:
-        return None
+        return False
     with contextlib.suppress(OSError):
         for file in path, place:
             os.utime(file)
-    return binary
+    return True
 
 
 def _publish(path: Path, binary: bytes) -> None:

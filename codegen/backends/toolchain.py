@@ -1,6 +1,7 @@
 """Finds the host's C or C++ compiler, and turns source into a loaded, cached library."""
 
 import _ctypes
+import contextlib
 import ctypes
 import functools
 import importlib.util
@@ -9,6 +10,7 @@ import platform
 import shlex
 import shutil
 import subprocess
+import tempfile
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -71,18 +73,40 @@ class Compiler:
                     f"Set {_SEARCH[self.language][0]} to another compiler, or use backend='numpy'."
                 )
 
-        key = source, self.identity, *flags, *gcc_flags, processor()
-        return cache.fetch(
-            key, ".so", build, lambda path: _open(path, not counted), counted=counted
-        )
+        key = source, self.identity, *flags, *gcc_flags, processor(), *platform.libc_ver()
+        try:
+            return cache.fetch(
+                key, ".so", build, lambda path: _open(path, not counted), counted=counted
+            )
+        except OSError as error:
+            raise CompilerError(
+                f"What {self.command[0]} built could not be stored and loaded: {error}\n"
+                "Set TMPDIR to a folder from which code may run, or "
+                f"{_SEARCH[self.language][0]} to another compiler, or use backend='numpy'."
+            ) from None
 
 
 def _open(path: Path, stays: bool) -> ctypes.CDLL:
     """Unless it `stays`, the library is unmapped with its last reference, as ctypes' are not."""
-    library = ctypes.CDLL(str(path))
+    try:
+        library = _open_copy(path, None)
+    except OSError:  # the temporary folder may be mounted `noexec`
+        library = _open_copy(path, path.parent)
     if not stays and (close := getattr(_ctypes, "dlclose", None)):
         weakref.finalize(library, close, library._handle).atexit = False
     return library
+
+
+def _open_copy(path: Path, within: Path | None) -> ctypes.CDLL:
+    """On a shared disk, a mapped file that another host replaces or removes kills the process."""
+    handle, copy = tempfile.mkstemp(path.suffix, f"{path.stem}-", within)
+    try:
+        with open(handle, "wb") as file:
+            file.write(path.read_bytes())
+        return ctypes.CDLL(copy)
+    finally:
+        with contextlib.suppress(OSError):
+            os.unlink(copy)
 
 
 def find_compiler(language: Language = "c") -> Compiler:

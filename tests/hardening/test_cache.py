@@ -78,6 +78,33 @@ def test_a_truncated_file_is_replaced(folder, suffix):
     assert run_python(SOLVE) == FOUND
 
 
+def test_an_entry_that_cannot_be_loaded_is_rebuilt(folder):
+    compiles()
+    for file in folder.glob("*.so"):
+        cache._publish(file, b"built on a host with other libraries")
+    assert compiles() and not compiles()
+
+
+def test_a_library_that_can_never_be_loaded_is_explained(folder):
+    source = "int missing(void); int f(void) { return missing(); }"
+    with pytest.raises(RuntimeError, match=r"(?s)missing.*numpy"), pytest.warns(RuntimeWarning):
+        toolchain.find_compiler().load(source, [])
+
+
+def test_running_code_does_not_depend_on_the_folder(folder):
+    """What another host does to a shared disk looks like this to a process that maps the file."""
+    source = """
+        import os, numpy as np, lazytensor as lt
+        from codegen.backends import cache
+        double = lt.jit(lambda x: 2 * x, backend="cpu")
+        double(np.ones(3))
+        for file in cache.entries():
+            os.truncate(file, 0)
+        print(double(np.ones(3)).sum())
+    """
+    assert run_python(source) == "6.0"
+
+
 def test_code_for_another_processor_or_program_is_not_loaded(folder, monkeypatch):
     assert compiles() and not compiles()
     before = set(folder.iterdir())
