@@ -4,7 +4,7 @@ import functools
 import math
 import os
 import re
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from codegen.backends.launcher import local_ranks
@@ -14,12 +14,15 @@ from codegen.errors import out_of_memory
 MAX_THREADS = 256
 VECTOR_BYTES = LINE_BYTES = 64
 
+_CGROUPS = "/sys/fs/cgroup"
+_GRANTS = "OMP_NUM_THREADS", "SLURM_CPUS_PER_TASK"
+
 _sharers = 1
 
 
 def _read(path: str) -> str:
     try:
-        return Path(path).read_text(encoding="ascii").strip()
+        return Path(path).read_text(encoding="utf-8", errors="surrogateescape").strip()
     except OSError:
         return ""
 
@@ -29,11 +32,23 @@ def allowed_cores() -> set[int]:
     return os.sched_getaffinity(0) if has_affinity else set(range(os.cpu_count() or 1))
 
 
+def _cgroups(controller: str) -> list[str]:
+    """The folders of the process's own group and of all above it, since each one's limit holds."""
+    folders = [_CGROUPS, f"{_CGROUPS}/{controller}"]
+    for line in _read("/proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):  # version 2, or 1
+            mount, own = folders[bool(controllers)], PurePosixPath(path)
+            folders += [f"{mount}{each}" for each in (own, *own.parents) if each.name]
+    return folders
+
+
 def _within_quota(cores: int) -> int:
-    legacy = [_read(f"/sys/fs/cgroup/cpu/cpu.cfs_{name}_us") for name in ("quota", "period")]
-    quota, period = _read("/sys/fs/cgroup/cpu.max").split() or legacy
-    if quota.isdigit() and period.isdigit():
-        return min(cores, math.ceil(int(quota) / int(period)))
+    for folder in _cgroups("cpu"):
+        legacy = (_read(f"{folder}/cpu.cfs_{name}_us") for name in ("quota", "period"))
+        quota, period = _read(f"{folder}/cpu.max").split() or legacy
+        if quota.isdigit() and period.isdigit():
+            cores = min(cores, math.ceil(int(quota) / int(period)))
     return cores
 
 
@@ -48,17 +63,20 @@ def share_cores(ranks: int) -> None:
     _sharers = max(_sharers, ranks)
 
 
-def _own_cores() -> int:
+def own_cores() -> int:
     """A rank's share. Cores that a launcher has bound it to alone are not divided again."""
     of_host = _within_quota(os.cpu_count() or 1) // local_ranks().number
-    return max(min(of_host, len(allowed_cores()) // _sharers), 1)
+    # joblib and batch systems say this way what a process may take. OpenMP's may be a list.
+    granted = (os.environ.get(name, "").split(",")[0].strip() for name in _GRANTS)
+    limits = [int(each) for each in granted if each.isdecimal() and int(each)]
+    return max(min(of_host, len(allowed_cores()) // _sharers, *limits), 1)
 
 
 def thread_limit() -> int:
     chosen = os.environ.get("LAZYTENSOR_NUM_THREADS", "").strip()
     if chosen and not (chosen.isdecimal() and 1 <= int(chosen) <= MAX_THREADS):
         raise ValueError(f"LAZYTENSOR_NUM_THREADS is {chosen!r}, but takes 1 to {MAX_THREADS}.")
-    return int(chosen) if chosen else min(_own_cores(), MAX_THREADS)
+    return int(chosen) if chosen else min(own_cores(), MAX_THREADS)
 
 
 @functools.cache
@@ -97,7 +115,8 @@ def memory_bytes() -> float:
     sizes = dict(re.findall(r"(\w+):\s+(\d+) kB", _read("/proc/meminfo")))
     if "MemTotal" not in sizes:
         return math.inf
-    caps = map(_read, ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"))
+    names = "memory.max", "memory.limit_in_bytes"
+    caps = (_read(f"{folder}/{name}") for folder in _cgroups("memory") for name in names)
     memory = min([1024 * int(sizes["MemTotal"]), *(int(cap) for cap in caps if cap.isdigit())])
     return memory + 1024 * int(sizes.get("SwapTotal", 0))
 

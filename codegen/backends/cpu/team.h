@@ -84,16 +84,17 @@ static void lt_flush(lt_queue *queue, lt_member *member) {
     queue->count = 0;
 }
 
-// BLAS is column-major, so it is asked for C' = B' A'. `reals` is 2 for complex matrices.
-static void lt_gemm(void *function, int bytes, int reals, i64 batch, int m, int n, int k,
+// BLAS is column-major, so it is asked for C' = B' A'. `reals` is 2 for complex matrices. Its
+// integers may have 32 bits or 64, and on a little-endian machine a pointer to an i64 serves both.
+static void lt_gemm(void *function, int bytes, int reals, i64 batch, i64 m, i64 n, i64 k,
                     bool flip_a, bool flip_b, const void *a, const void *b, void *c) {
-    typedef void Gemm(const char *, const char *, int *, int *, int *, const void *, const void *,
-                      int *, const void *, int *, const void *, void *, int *);
+    typedef void Gemm(const char *, const char *, i64 *, i64 *, i64 *, const void *, const void *,
+                      i64 *, const void *, i64 *, const void *, void *, i64 *);
     static const f32 singles[] = {1, 0, 0};
     static const f64 doubles[] = {1, 0, 0};
     const char *one = bytes == 4 ? (const char *)singles : (const char *)doubles;
     const i64 size = bytes * reals;
-    int a_stride = flip_a ? m : k, b_stride = flip_b ? k : n;
+    i64 a_stride = flip_a ? m : k, b_stride = flip_b ? k : n;
     for (i64 item = 0; item < batch; item++)
         ((Gemm *)function)(flip_b ? "T" : "N", flip_a ? "T" : "N", &n, &m, &k, one,
                            (const char *)b + item * k * n * size, &b_stride,
