@@ -7,6 +7,7 @@ signature. Only the results are made up.
 import ast
 import ctypes
 import functools
+import gc
 import importlib.util
 import inspect
 import re
@@ -303,6 +304,15 @@ def test_adopt_copies_only_strided_or_misaligned_arrays(rig, device, foreign, la
     if layout:
         assert rig.log[-1] == ("copyto", {"dst": adopted, "src": array})
     assert (adopted is array) == (not layout)
+
+
+def test_foreign_memory_is_held_until_the_stream_is_done(rig, device):
+    producer = SimpleNamespace(__dlpack_device__=lambda: (2, 1), array=rig.array())
+    adopted = device.adopt(producer)
+    rig.log.clear()
+    del producer, adopted
+    gc.collect()
+    assert [name for name, _ in rig.log] == ["synchronize"]
 
 
 def test_adopt_refuses_arrays_that_are_elsewhere(rig, device):

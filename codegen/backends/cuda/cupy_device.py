@@ -4,6 +4,7 @@ import contextlib
 import functools
 import math
 import warnings
+import weakref
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -21,6 +22,11 @@ from codegen.graph.sharding.links import Link, on_device
 _DLPACK_CUDA = 2, 13  # kDLCUDA and kDLCUDAManaged
 _BLAS_PREFIX = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}
 _INT_MAX = 2**31 - 1
+
+
+def _let_go(stream: Any, memory: Any) -> None:
+    """`memory` is held until this returns."""
+    stream.synchronize()
 
 
 def open_device(ordinal: int | None = None) -> "CupyDevice":
@@ -116,6 +122,9 @@ class CupyDevice:
                 )
             # The producer is given our current stream, and orders its pending work before it.
             array = self._cupy.from_dlpack(array)
+            # It knows nothing of our work, and may reuse the memory as soon as we let go of it.
+            stream = self._cupy.cuda.get_current_stream()
+            weakref.finalize(array, _let_go, stream, array.data).atexit = False
         if array.device.id != self.ordinal:
             raise ValueError(
                 f"An array is on GPU {array.device.id}, but this call runs on GPU {self.ordinal}. "
