@@ -86,8 +86,8 @@ def _shown(kind: Any) -> str:
         return reprlib.repr(kind.value)
     if isinstance(kind, tuple):
         shape, dtype, is_transposed, *_ = kind
-        if is_transposed is None:
-            return f"strided {Type(shape, dtype)}"
+        if isinstance(is_transposed, str):
+            return f"{is_transposed} {Type(shape, dtype)}"
         return (
             f"{Type(shape[::-1], dtype)} by columns" if is_transposed else str(Type(shape, dtype))
         )

@@ -84,6 +84,7 @@ class Function:
             if not is_plain or (value.shape, value.dtype) != node.type:
                 if isinstance(value, Tensor):
                     raise TypeError(f"The input {name!r} must be an array.\nlt.jit takes tensors.")
+                node.attrs[0].check(value, f"the input {name!r}")
                 value, transposed = arrays.dense(conformed(value, node.type, f"The input {name!r}"))
             values.append(value)
             layout.append(transposed)

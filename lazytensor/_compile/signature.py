@@ -16,8 +16,8 @@ from lazytensor._language.tensor import Tensor
 
 Selection = int | str | Sequence[int | str]
 # A leaf's part of a key: (shape, dtype, transposed) for an array, with its distribution if it has
-# one; a dtype for one of NumPy's scalars, and the type of a Python number. `transposed` is None for
-# a strided array, which is read from a copy, but whose reshapes in NumPy may not be views.
+# one; a dtype for one of NumPy's scalars, and the type of a Python number. `transposed` is
+# "strided" or "permuted" for an array that is read from a copy, and whose reshapes NumPy may copy.
 Kind = Any
 Key = tuple[Any, ...]  # the structure of (args, kwargs), then each leaf's kind
 
@@ -125,9 +125,11 @@ def stand_in(trace: Scope, kind: Kind) -> tuple[Node, Tensor]:
     if isinstance(kind, tuple):
         shape, dtype, transposed, *_ = kind
         node = trace.argument(Type(shape, dtype))
-        tensor = Tensor(arrays.oriented(node, transposed), is_array=True)
-        if transposed is None:
+        tensor = Tensor(arrays.oriented(node, transposed is True), is_array=True)
+        if transposed == "strided":
             tensor._first = views.STRIDED
+        elif transposed == "permuted":
+            views.permuted.add(node)
         return node, tensor
     node = trace.argument(Type((), np.dtype(kind)))
     return node, Tensor(node, weak=isinstance(kind, type))
@@ -152,7 +154,9 @@ def _converted(value: Any) -> tuple[Any, Kind]:
             "If it is a setting, name it in lt.jit(..., static=...)."
         )
     array, transposed = arrays.dense(value)
-    layout = None if isinstance(value, np.ndarray) and not value.flags.forc else transposed
+    layout: bool | str = transposed
+    if isinstance(value, np.ndarray) and not value.flags.forc:
+        layout = "permuted" if views.is_permuted(value) else "strided"
     return array, (array.shape, array.dtype, layout, *filter(None, [distribution_of(array)]))
 
 

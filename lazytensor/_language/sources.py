@@ -9,12 +9,12 @@ import numpy as np
 
 from codegen.graph import primitives as prim
 from codegen.graph.node import Node, Type
-from lazytensor._language import arrays
+from lazytensor._language import arrays, views
 from lazytensor._language.arrays import Place
 
 
 @dataclass(eq=False)
-class Named:
+class Named(views.Unseen):
     """A placeholder, bound by `lt.function`."""
 
     name: str
@@ -86,7 +86,10 @@ def data_node(value: Any, *, borrow: bool = False) -> Node:
     data = _snapshots.get(key)
     if data is None or not np.array_equal(_bits(data.array), _bits(array)):
         data = _snapshots[key] = Data(array.copy(), is_snapshot=True)
-    return arrays.oriented(data.node, transposed)
+    node = data.node
+    if not transposed and views.is_permuted(value):
+        views.permuted.add(node)
+    return arrays.oriented(node, transposed)
 
 
 def _bits(array: Any) -> Any:

@@ -57,6 +57,8 @@ def _operator(name: str, reflected: bool = False) -> Callable[..., Tensor]:
         operands = (*other, self) if reflected else (self, *other)
         if other and not isinstance(other[0], Tensor) and lt._sparse.is_sparse(other[0]):
             return lt._sparse.apply_operator(name, *operands)
+        if other and lt._ops.dispatch.is_foreign(type(other[0]), "__array_ufunc__"):
+            return getattr(np, name)(*operands)
         return lt._ops.ufuncs.operator(getattr(np, name), *operands)
 
     return public(method)
@@ -65,7 +67,9 @@ def _operator(name: str, reflected: bool = False) -> Callable[..., Tensor]:
 def _operators(name: str) -> tuple[Callable[[Tensor, Any], Tensor], ...]:
     """`t + x`, `x + t` and `t += x`."""
 
-    def in_place(self: Tensor, other: Any) -> Tensor:
+    def in_place(self: Tensor, other: Any) -> Any:
+        if lt._ops.dispatch.is_foreign(type(other), "__array_ufunc__"):
+            return getattr(np, name)(self, other, out=None if self._scalar else self)
         return lt._ops.ufuncs.in_place(getattr(np, name), self, other)
 
     return _operator(name), _operator(name, reflected=True), public(in_place)
@@ -360,7 +364,7 @@ class Tensor:
 
     @public
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return lt._ops.dispatch.function(function, args, kwargs)
+        return lt._ops.dispatch.function(function, types, args, kwargs)
 
     def _computed(self, user: str, cure: str) -> NDArray[Any]:
         return lt._compile.evaluate.value_of(self, user, cure)
@@ -369,6 +373,8 @@ class Tensor:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if (answer := lt._sparse.answer_to_scipy(sys._getframe(2))) is not None:  # past `public`
             return answer
+        if copy is False:
+            raise ValueError("A tensor has no memory to share.\nAllow a copy.")
         user = f"Conversion to a NumPy array{_through(sys._getframe(2))}"
         return np.array(self._computed(user, _LAZY), dtype)
 

@@ -6,14 +6,47 @@ tensor, and every view of that root is derived again when it is next read.
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from codegen.graph import primitives as prim
 from codegen.graph.node import BOOL, Node, Type, toposort
 
 # Stands for the first value of an argument that was contiguous in neither order.
 STRIDED = prim.placeholder(Type((), BOOL), object())
+# Values whose axes NumPy would hold in another order, although no transpose in the graph says so.
+permuted: weakref.WeakSet[Node] = weakref.WeakSet()
+
+
+@dataclass(eq=False)
+class Unseen:
+    """A source whose array comes later, with what the graph has since assumed of its layout."""
+
+    is_contiguous = False
+    is_ordered = False
+
+    def check(self, value: Any, name: str) -> None:
+        is_strided = isinstance(value, np.ndarray) and not value.flags.c_contiguous
+        if (self.is_contiguous and is_strided) or (self.is_ordered and is_permuted(value)):
+            raise ValueError(
+                f"The function writes through a reshape, which NumPy might have copied for an "
+                f"array laid out like {name}.\nPass np.ascontiguousarray of it, or call .copy() "
+                "before reshaping."
+            )
+
+
+def is_permuted(value: Any) -> bool:
+    """Whether its axes lie in memory in another order, which NumPy keeps in what it computes."""
+    if not isinstance(value, np.ndarray) or value.flags.c_contiguous:
+        return False
+    steps = [
+        abs(step) for step, n in zip(value.strides, value.shape, strict=True) if step and n > 1
+    ]
+    return steps != sorted(steps, reverse=True)
 
 
 @dataclass(frozen=True)
@@ -58,10 +91,26 @@ def _is_row_major(node: Node) -> bool:
         return False
 
     def has_one_order(each: Node) -> bool:
-        return each.op in ("dot", "result") or sum(n > 1 for n in each.shape) < 2
+        maker = each.inputs[0] if each.op == "result" else each
+        # A transform, a sort or a special function keeps its operand's order, and LAPACK does not.
+        is_fresh = maker.attrs[0].routine.uses_blas if maker.op == "call" else maker.has_results
+        return is_fresh or each.op == "dot" or sum(n > 1 for n in each.shape) < 2
 
     upstream = toposort([node], has_one_order)
-    return all(each.op != "transpose" or has_one_order(each) for each in upstream)
+    ordered = [each for each in upstream if not has_one_order(each)]
+    if any(each.op == "transpose" or each in permuted for each in ordered):
+        return False
+    for each in node, *ordered:
+        if each.op == "input" and isinstance(source := each.attrs[0], Unseen):
+            source.is_contiguous |= each is node
+            source.is_ordered = True
+    return True
+
+
+def by_columns(node: Node) -> Node:
+    """The same value, of which `_is_row_major` and all that is computed from it have a doubt."""
+    order = range(len(node.shape))[::-1]
+    return prim.transpose(prim.transpose(node, order), order)
 
 
 def read_through(steps: list[View], root: Node) -> Node:

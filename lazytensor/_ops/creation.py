@@ -8,7 +8,7 @@ import numpy as np
 
 from codegen.graph import primitives as prim
 from codegen.graph.node import DType, Type
-from lazytensor._language import arrays, promotion
+from lazytensor._language import arrays, promotion, views
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_operand, as_shape, as_tensor, convert
 from lazytensor._language.sources import Named, data_node
@@ -80,7 +80,7 @@ def copy(a: Any, order: str = "K") -> Tensor:
     if order == "C":
         result._first = None
     elif order == "F":
-        result._first = arrays.oriented(source._node, transposed=True)
+        result._first = result._value = views.by_columns(source._node)
     elif order not in ("K", "A"):
         raise ValueError(f"order is {order!r}, but must be 'C', 'F', 'A' or 'K'.")
     return result
@@ -128,9 +128,12 @@ def full_like(
         return copy(result, order)
     # NumPy lays it out like the model.
     if isinstance(model, Tensor):
-        result._first = model._first if model._root is None else model._value
-    elif not model.flags.c_contiguous:
-        result._first = arrays.oriented(result._value, transposed=True)
+        first = result._first = model._first if model._root is None else model._value
+        is_permuted = first is not None and (first.op == "transpose" or first in views.permuted)
+    else:
+        is_permuted = views.is_permuted(model)
+    if is_permuted:
+        result._first = result._value = views.by_columns(result._value)
     return result
 
 

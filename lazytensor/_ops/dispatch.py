@@ -1,12 +1,13 @@
 """Keeps calls of NumPy's own functions, and of some of SciPy's ufuncs, on tensors lazy."""
 
 import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
 
 import lazytensor as lt
+from lazytensor._language import arrays, nests
 from lazytensor._language.tensor import Tensor
 from lazytensor._ops import special, subsets, ufunc_methods
 from lazytensor._ops.outputs import public_with_out
@@ -30,7 +31,27 @@ def _unsupported(name: str) -> NotImplementedError:
     )
 
 
+def is_foreign(kind: type, protocol: str) -> bool:
+    """Whether another library's array type asks to handle NumPy's calls, by NEP 13 or NEP 18.
+
+    CuPy's arrays and pandas' tables do, but they cannot hold a tensor, and are only data to us.
+    """
+    handler = getattr(kind, protocol, None)
+    if handler is None or handler is getattr(np.ndarray, protocol):
+        return False
+    is_data = hasattr(kind, "__cuda_array_interface__") or hasattr(kind, "__pandas_priority__")
+    return not is_data and kind.__module__.partition(".")[0] != "lazytensor"
+
+
 def ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
+    for other in (*inputs, *options.get("out", ()), options.get("where", True)):
+        if is_foreign(type(other), "__array_ufunc__"):
+            if not arrays.is_array(other):
+                return NotImplemented
+            # It goes first, as converting it could lose a unit or a label.
+            answer = other.__array_ufunc__(ufunc, method, *inputs, **options)
+            if answer is not NotImplemented:
+                return answer
     name = ufunc.__name__
     if len(options.get("out", ())) == 1:
         options = options | {"out": options["out"][0]}
@@ -51,7 +72,22 @@ def _model(value: Any) -> Any:
     return np.broadcast_to(np.zeros((), value.dtype), value.shape) if is_tensor else value
 
 
-def function(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def function(
+    function: Callable[..., Any],
+    types: Collection[type],
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+) -> Any:
+    for kind in types:
+        if is_foreign(kind, "__array_function__"):
+            handler = kind.__array_function__  # type: ignore[attr-defined]
+            if not hasattr(kind, "__array__"):
+                return NotImplemented
+            given: list[Any] = nests.leaves_of((args, kwargs))
+            for other in [x for x in given if type(x) is kind][:1]:
+                answer = handler(other, function, types, args, kwargs)
+                if answer is not NotImplemented:
+                    return answer
     if function in (np.result_type, np.can_cast):
         args = [x.dtype if isinstance(x, subsets.Subset) else x for x in args]
     if function in INSPECTORS:
