@@ -3,7 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
-from lazytensor import _numpy_names
+from lazytensor import _numpy_names, _startup
 from lazytensor._compile.evaluate import evaluate
 from lazytensor._compile.function import function
 from lazytensor._compile.jit import jit
@@ -105,3 +105,6 @@ def __getattr__(name: str) -> _typing.Any:
 
 def __dir__() -> list[str]:
     return [*__all__, *_SUBMODULES]
+
+
+_startup.watch_for_mpi()

@@ -22,6 +22,12 @@ class HostLink:
         self._folds = {"sum": MPI.SUM, "max": MPI.MAX, "min": MPI.MIN}
 
     def allreduce(self, source: Any, target: Any, fold: Fold) -> None:
+        if source.dtype == np.uint64 and fold != "sum":
+            # Some MPIs compare these as signed. With the top bit flipped, the two orders agree.
+            top = np.uint64(1 << 63)
+            self.allreduce((source ^ top).view(np.int64), target.view(np.int64), fold)
+            target ^= top
+            return
         for own, total in zip(_pieces(source), _pieces(target), strict=True):
             self._comm.Allreduce(own, total, self._folds[fold])
 

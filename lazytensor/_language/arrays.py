@@ -54,7 +54,7 @@ def is_array(value: Any) -> bool:
 def place_of(value: Any) -> Place | None:
     """The device that holds `value`, or None for the host."""
     if type(value) is np.ndarray or not hasattr(value, "__dlpack_device__"):
-        return place_of(value.local) if isinstance(value, Split) else None
+        return place_of(value._local) if isinstance(value, Split) else None
     kind, ordinal = value.__dlpack_device__()
     backend = _DEVICE_KINDS.get(int(kind))
     return (backend, int(ordinal)) if backend else None
@@ -82,7 +82,8 @@ def unwrapped(value: Any) -> Any:
             "Convert it with np.asarray, and write products with @."
         )
     if not _is_torch(value):
-        return value
+        offers_only_dlpack = is_array(value) and not hasattr(type(value), "__array__")
+        return np.from_dlpack(value) if offers_only_dlpack and not place_of(value) else value
     if value.requires_grad:
         raise TypeError(
             "This torch tensor requires grad, but torch cannot differentiate through lazytensor.\n"
@@ -108,6 +109,8 @@ def borrowed(value: Any, dtype: DType | None) -> NDArray[Any]:
         if unwrapped(value) is not value:
             raise ValueError("A conjugated or negated torch tensor needs a copy; copy=False.")
         value = value.numpy()  # its __array__ cannot promise not to copy
+    elif not hasattr(value, "__array__") and is_array(value):
+        value = np.from_dlpack(value)
     array = np.asanyarray(value, dtype, copy=False)
     if not (array.flags.forc and array.flags.aligned and array.dtype.isnative):
         raise ValueError("Only a contiguous, aligned array can be borrowed with copy=False.")
@@ -176,6 +179,24 @@ def run_routine(
     return results
 
 
+class _Copy(Routine):
+    name = "copy"
+
+    def run(self, xp: Any, *arrays: Any) -> Sequence[Any]:
+        return arrays
+
+
+def overwrite(target: Any, source: Any) -> None:
+    """Both are dense and of one type, but may be in different places."""
+    source = moved(source, place := place_of(target))
+    if place is None:
+        target[...] = source
+        return
+    device, types = device_at(place), (Type(target.shape, target.dtype),)
+    with device.activate():
+        device.call(Invocation(_Copy(), types, types), [*map(device.address, (source, target))])
+
+
 def current_place(backend: str) -> Place:
     return backend, registry.open_device(backend).properties.ordinal
 
@@ -184,7 +205,7 @@ def overlap(a: Any, b: Any) -> bool:
     """Whether two arrays share memory. Those on a device must be dense."""
     if a is b and isinstance(a, Split):  # also on a rank whose block is empty
         return True
-    a, b = (x.local if isinstance(x, Split) else x for x in (a, b))
+    a, b = (x._local if isinstance(x, Split) else x for x in (a, b))
     place = place_of(a)
     if b is None or place != place_of(b):
         return False

@@ -37,19 +37,24 @@ class Split:
 
     @property
     def local(self) -> Any:
-        """This rank's block, which is C-contiguous. Writing to it changes the array."""
-        return self._local
+        """This rank's block, for the user."""
+        raise NotImplementedError
+
+    @property
+    def _block(self) -> Any:
+        """`_local`, brought up to date if this is a view, for a call that all ranks make."""
+        raise NotImplementedError
 
     def _with(self, local: Any) -> Self:
         """The same split, of other blocks."""
         raise NotImplementedError
 
     def _mapped(self, function: Callable[[Any], Any]) -> Self:
-        local = function(self.local)
-        return self if local is self.local else self._with(local)
+        local = function(block := self._block)
+        return self if local is block else self._with(local)
 
     def copy(self) -> Self:
-        return self._with(self.local.copy())
+        return self._with(self._block.copy())
 
 
 def distribution_of(value: Any) -> Distribution | None:

@@ -1,8 +1,5 @@
 """Arrays that are split among MPI processes, which compiled functions take like any other."""
 
-import sys as _sys
-
-from lazytensor.dist import _job
 from lazytensor.dist._array import DistributedArray
 from lazytensor.dist._collectives import allgather, allreduce, broadcast, exchange, rank, size
 from lazytensor.dist._creation import from_local, load, scatter
@@ -22,6 +19,3 @@ __all__ = [
     "scatter",
     "size",
 ]
-
-if "mpi4py.MPI" in _sys.modules:  # other ranks may be waiting for this one already
-    _job.mpi()

@@ -15,12 +15,12 @@ from numpy.typing import NDArray
 from codegen.graph.node import Shape, Type
 from codegen.graph.sharding.layout import Layout
 from codegen.graph.sharding.links import as_bytes
-from lazytensor._language import arrays, nests, promotion, scope
+from lazytensor._language import arrays, nests, promotion, views
 from lazytensor._language.errors import public
 from lazytensor._language.split import Distribution, Split
 from lazytensor._language.tensor import Tensor
 from lazytensor._ops import dispatch
-from lazytensor.dist import _eager
+from lazytensor.dist import _eager, _views
 from lazytensor.dist._group import Group
 
 
@@ -41,11 +41,32 @@ def layout_of(shape: Shape, axis: int, sizes: Sequence[int] | None, ranks: int) 
     return Layout(axis, tuple(itertools.accumulate(sizes, initial=0)))
 
 
+def _applied(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """As in NumPy, some results are views, and any other without axes is a scalar."""
+    results, sources = _eager.apply(_eager.finding_views(function), *args, **kwargs)
+    given, numbers = _eager.with_axes((args, kwargs)), itertools.count()
+
+    def dressed(result: Any) -> Any:
+        position = sources[k := next(numbers)]
+        if position is None or not isinstance(base := given[position], DistributedArray):
+            return result[()] if type(result) is np.ndarray and not result.ndim else result
+        if isinstance(result, Tensor):  # a write to it could not reach the array
+            return result._viewed(views.View(lambda node: node, None))
+        memory, steps = base._source
+        steps = (*steps, _views.Step.of((function, args, kwargs), base, k))
+        if not isinstance(result, DistributedArray):
+            return memory.whole(result, steps)
+        result._view = _views.View((memory, steps))
+        return result
+
+    return nests.map_leaves(dressed, results)
+
+
 def _method(name: str) -> Callable[..., Any]:
     def method(self: DistributedArray, *args: Any, **kwargs: Any) -> Any:
         _refuse_out(kwargs)
         args, kwargs = _eager.with_settings((args, kwargs))
-        return _eager.apply(_eager.method, self, name, *args, **kwargs)
+        return _applied(_eager.method, self, name, *args, **kwargs)
 
     method.__name__, method.__doc__ = name, f"NumPy's `{name}` of the whole array."
     return public(method)
@@ -60,16 +81,55 @@ class DistributedArray(Split, NDArrayOperatorsMixin):
     """An array that is split along one axis among the ranks of a communicator.
 
     Make one with `scatter`, `from_local` or `load`. Shapes, indices and reductions are global, and
-    all ranks must make each call together. Results are new arrays, never views.
+    all ranks must make each call together. What NumPy gives as a view is one here too.
 
     `local` is this rank's block, and `comm` the communicator. NumPy's operators, functions and
     most of its methods work on the whole.
     """
 
+    _view: _views.View | None = None
+    _memory: _views.Memory | None = None  # of one that is no view, once it is viewed or written
+    _is_exposed = False  # whether the user may hold the block
+
     def __init__(self, local: Any, group: Group, layout: Layout) -> None:
         self._local, self._group, self._distribution = local, group, Distribution(group, layout)
-        axis, self.dtype = layout.axis, local.dtype
-        self.shape = (*local.shape[:axis], layout.length, *local.shape[axis + 1 :])
+        shape = (*local.shape[: layout.axis], layout.length, *local.shape[layout.axis + 1 :])
+        vars(self).update(shape=shape, dtype=local.dtype)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_") and hasattr(np.ndarray, name):
+            raise AttributeError(
+                f"`.{name}` of a DistributedArray cannot be set.\nAssign to an index, as in "
+                "`x.real[...] = v`, or use .reshape or .astype."
+            )
+        super().__setattr__(name, value)
+
+    @property
+    def local(self) -> Any:
+        """This rank's block, which is C-contiguous. Writing to it changes the array.
+
+        That of a view is read-only, and all ranks must ask for it if its base has changed.
+        """
+        if self._view:
+            return _views.read_only(self._block)
+        self._is_exposed = True
+        if self._memory:
+            self._memory.expose()
+        return self._local
+
+    @property
+    def _block(self) -> Any:
+        if self._view and not self._view.is_current():
+            arrays.overwrite(self._local, self._view.read(self._distribution.layout)._local)
+        return self._local
+
+    @property
+    def _source(self) -> _views.Source:
+        if self._view:
+            return self._view.source
+        if not self._memory:
+            self._memory = _views.Memory(self._with(self._local), self._is_exposed)
+        return self._memory, ()
 
     def _with(self, local: Any) -> DistributedArray:
         return DistributedArray(local, self._group, self._distribution.layout)
@@ -116,9 +176,9 @@ class DistributedArray(Split, NDArrayOperatorsMixin):
     def gather(self) -> NDArray[Any]:
         """The whole array, on the host of every rank."""
         group, whole = self._group, np.empty(self.shape, self.dtype)
-        whole[self.local_slice] = arrays.moved(self.local, None)
-        group.agree(f"gathers {self._description}")
+        whole[self.local_slice] = arrays.moved(self._block, None)
         with group.committed:
+            group.agree(f"gathers {self._description}")
             for rank in range(group.size):
                 place = whole[self._slice(rank)]
                 block = np.ascontiguousarray(place)
@@ -134,7 +194,8 @@ class DistributedArray(Split, NDArrayOperatorsMixin):
         """The same array, split along `axis` into blocks of these `sizes`, or else evenly."""
         group, axis = self._group, self.axis if axis is None else axis
         layout = nests.Static(layout_of(self.shape, axis, sizes, group.size))
-        group.agree(f"redistributes along axis {layout.value.axis} at {layout.value.bounds}")
+        with group.committed:
+            group.agree(f"redistributes along axis {layout.value.axis} at {layout.value.bounds}")
         moved: DistributedArray = _eager.apply(
             _eager.laid_out, self, layout, nests.Static(group.rank)
         )
@@ -156,7 +217,7 @@ class DistributedArray(Split, NDArrayOperatorsMixin):
 
     @public
     def __getitem__(self, key: Any) -> Any:
-        return _eager.apply(operator.getitem, self, key)
+        return _applied(operator.getitem, self, key)
 
     def __iter__(self) -> Iterator[Any]:
         return (self[k] for k in range(len(self)))
@@ -166,25 +227,13 @@ class DistributedArray(Split, NDArrayOperatorsMixin):
 
     @public
     def __setitem__(self, key: Any, value: Any) -> None:
-        self._change(_eager.assigned, key, value)
-
-    def _change(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
-        leaves: list[Any] = []
-        nests.flatten((args, kwargs), leaves)
-        if scope.current() or Tensor in map(type, leaves):
-            raise TypeError(
-                "A DistributedArray cannot be changed by a tensor, or inside a trace.\n"
-                "Pass it to the compiled function, and return the new value."
-            )
-        settings = map(nests.Static, (self._distribution.layout, self._group.rank))
-        new = _eager.apply(function, self, *settings, *args, **kwargs).local
-        if place := arrays.place_of(self):
-            self._local = arrays.moved(new, place)
-        else:
-            self._local[...] = arrays.moved(new, None)
+        _views.assign(self._source, key, value)
 
     @public
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        kinds = map(type, (*inputs, *options.get("out", ())))
+        if any(dispatch.is_foreign(kind, "__array_ufunc__") for kind in kinds):
+            return NotImplemented
         if not all(map(promotion.is_array_like, inputs)):
             return NotImplemented
         if method == "at":
@@ -193,17 +242,19 @@ class DistributedArray(Split, NDArrayOperatorsMixin):
         if ufunc is np.power and type(inputs[-1]) is int:  # so that a square is a product
             inputs = (*inputs[:-1], nests.Static(inputs[-1]))
         if out is None:
-            return _eager.apply(_eager.ufunc, ufunc, method, *inputs, **options)
-        if len(out) != 1 or not isinstance(out[0], DistributedArray):
+            return _applied(_eager.ufunc, ufunc, method, *inputs, **options)
+        if len(out) != 1 or not getattr(out[0], "_source", None):
             raise TypeError(
                 "A distributed result can be written only to one DistributedArray.\n"
                 "Write `a = a + x`, not `a += x`."
             )
-        out[0]._change(_eager.ufunc_into, ufunc, method, *inputs, **options)
+        _views.ufunc_into(out[0]._source, ufunc, method, inputs, options)
         return out[0]
 
     @public
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if any(dispatch.is_foreign(kind, "__array_function__") for kind in types):
+            return NotImplemented
         if function in dispatch.INSPECTORS or function is np.result_type:
             args, kwargs = nests.map_leaves(_model, (args, kwargs))
             return function(*args, **kwargs)
@@ -215,7 +266,7 @@ class DistributedArray(Split, NDArrayOperatorsMixin):
         if function in _LIKE and isinstance(args[0], Split) and kwargs.get("shape") is None:
             return args[0]._like(function, args[1:], kwargs)  # type: ignore[attr-defined]
         args, kwargs = _eager.with_settings((args, kwargs), floats_too="norm" in function.__name__)
-        return _eager.apply(function, *args, **kwargs)
+        return _applied(function, *args, **kwargs)
 
     def _like(self, function: Any, args: Any, kwargs: Any) -> Any:
         """A constant depends on no block, so it would be whole on every rank unless laid out."""

@@ -31,8 +31,8 @@ class _Explicit(Collective):
     action: str
 
     def run(self, xp: Any, *given: Any) -> Sequence[Any]:
-        self.transport.agree(self.action + " on a device" * (self.device is not None))
         with self.transport.committed:
+            self.transport.agree(self.action + " on a device" * (self.device is not None))
             return self.communicate(xp, given) if given else []
 
     @abc.abstractmethod

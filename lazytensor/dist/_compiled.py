@@ -1,8 +1,8 @@
 """One rank's part of a compiled function."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from codegen.backends import registry
 from codegen.backends.device import Device
@@ -16,6 +16,8 @@ from lazytensor._language.split import Distribution, Split
 from lazytensor.dist import _fingerprints
 from lazytensor.dist._array import DistributedArray
 from lazytensor.dist._group import Group
+
+T = TypeVar("T")
 
 
 class RankExecutable:
@@ -60,17 +62,17 @@ class RankExecutable:
             if at is None
         }
 
-    def _agreed(self, arguments: Sequence[Any]) -> list[Any]:
-        """This rank's operands, once it is known that the others run the same."""
-        if self._group.size > 1:
-            sums = [(name, _fingerprints.of_array(arguments[k])) for k, name in self._plain.items()]
+    def _together(self, work: Callable[[list[Any]], T], arguments: Sequence[Any]) -> T:
+        """`work` of this rank's operands, once it is known that the others run the same."""
+        operands = [x._block if isinstance(x, Split) else x for x in arguments]
+        compared = self._plain.items() if self._group.size > 1 else ()
+        sums = [(name, _fingerprints.of_array(arguments[k])) for k, name in compared]
+        with self._group.committed:
             self._group.agree(self._action, self._program, sums)
-        return [x.local if isinstance(x, Split) else x for x in arguments]
+            return work(operands)
 
     def run(self, arguments: Sequence[Any]) -> list[Any]:
-        operands = self._agreed(arguments)
-        with self._group.committed:
-            *results, _ = self._own.run(operands)
+        *results, _ = self._together(self._own.run, arguments)
         placed = zip(results, self._sharded.layouts, strict=True)
         return [DistributedArray(x, self._group, at) if at else x for x, at in placed]
 
@@ -78,6 +80,4 @@ class RankExecutable:
         return dataclasses.replace(self._own.plan(), messages=tuple(self._sharded.messages))
 
     def profile(self, arguments: Sequence[Any]) -> dict[str, tuple[int, float]]:
-        operands = self._agreed(arguments)
-        with self._group.committed:
-            return self._own.profile(operands)
+        return self._together(self._own.profile, arguments)

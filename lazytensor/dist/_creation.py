@@ -53,7 +53,9 @@ def from_local(block: Any, axis: int = 0, comm: Any = None) -> DistributedArray:
     sizes, kinds = zip(*group.each("calls from_local", describe), strict=True)
     _require_equal(kinds, "blocks", "They may differ only in their length along `axis`.")
     whole = resized(Type(block.shape, block.dtype), axis, sum(sizes))
-    return DistributedArray(block, group, layout_of(whole.shape, axis, sizes, group.size))
+    joined = DistributedArray(block, group, layout_of(whole.shape, axis, sizes, group.size))
+    joined._is_exposed = True
+    return joined
 
 
 @public
@@ -78,12 +80,13 @@ def scatter(
 
     whole, layout, backend = group.each("calls scatter", plan)[0]
     with group.committed:
+        group.agree("calls scatter")
         result = DistributedArray(np.empty(*layout.block(whole, group.rank)), group, layout)
         link = group.link(None)
         if group.rank:
-            link.exchange([], [(0, as_bytes(result.local))])
+            link.exchange([], [(0, as_bytes(result._local))])
         else:
-            result.local[...] = array[result.local_slice]
+            result._local[...] = array[result.local_slice]
             for rank in range(1, group.size):  # in turn, so that at most one block is copied
                 link.exchange([(rank, as_bytes(array[result._slice(rank)]))], [])
         on_device: DistributedArray = arrays.moved(
@@ -117,7 +120,7 @@ def load(
         loaded.append(
             x := DistributedArray(np.empty(*layout.block(whole, group.rank)), group, layout)
         )
-        x.local[...] = stored[x.local_slice]
+        x._local[...] = stored[x.local_slice]
         return x._description
 
     cure = "All ranks must read the same file, with the same `axis` and `sizes`."

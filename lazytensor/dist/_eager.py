@@ -25,12 +25,32 @@ def _compiled(function: Callable[..., Any]) -> Jitted:
 
 
 def apply(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Like NumPy, it gives a scalar for a result without axes."""
+    return _compiled(function)(args, kwargs)
 
-    def unboxed(x: Any) -> Any:
-        return x[()] if type(x) is np.ndarray and not x.ndim else x
 
-    return nests.map_leaves(unboxed, _compiled(function)(args, kwargs))
+def with_axes(nest: Any) -> list[Any]:
+    """The leaves that may be viewed, which are the same ones inside a trace as outside it."""
+    return [x for x in nests.leaves_of(nest) if getattr(x, "ndim", 0)]
+
+
+@functools.cache
+def finding_views(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Also gives, for each result, which argument `with_axes` it is a view of, or None."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        given, results = with_axes((args, kwargs)), function(*args, **kwargs)
+        if any(x._writes for x in given):
+            raise TypeError(
+                "This call cannot change its argument among distributed arrays.\n"
+                "Assign its result to `x[...]`, or use a ufunc's `out`."
+            )
+        positions = {id(x): k for k, x in enumerate(given)}
+        roots = (getattr(y, "_root", None) for y in nests.leaves_of(results))
+        pairs = zip(nests.leaves_of(results), roots, strict=True)
+        sources = tuple(positions.get(id(y if root is None else root)) for y, root in pairs)
+        return results, nests.Static(sources)
+
+    return call
 
 
 def with_settings(nest: Any, floats_too: bool = False) -> Any:
@@ -57,16 +77,6 @@ def method(x: Tensor, name: str, *args: Any, **kwargs: Any) -> Any:
 
 def ufunc(ufunc: np.ufunc, name: str, *args: Any, **kwargs: Any) -> Any:
     return getattr(ufunc, name)(*args, **kwargs)
-
-
-def ufunc_into(x: Tensor, layout: Layout, rank: int, *args: Any, **kwargs: Any) -> Tensor:
-    ufunc(*args, **kwargs, out=x)
-    return laid_out(x, layout, rank)
-
-
-def assigned(x: Tensor, layout: Layout, rank: int, key: Any, value: Any) -> Tensor:
-    x[key] = value
-    return laid_out(x, layout, rank)
 
 
 def like(function: Any, x: Tensor, layout: Layout, rank: int, *args: Any, **kwargs: Any) -> Tensor:

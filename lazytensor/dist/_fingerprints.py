@@ -1,18 +1,22 @@
 """Short stand-ins for a program and for its plain arrays, which ranks compare."""
 
+import functools
 import hashlib
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
+from types import CodeType
 from typing import Any
 
 import numpy as np
 
 from codegen.graph import primitives as prim
 from codegen.graph.node import Graph, Type
+from codegen.graph.origin import Origin
 from codegen.graph.routine import Invocation, Routine
+from codegen.graph.sharding.blocks import OnBlocks
 from codegen.graph.sharding.links import as_bytes
-from lazytensor._language import arrays
+from lazytensor._language import arrays, nests
 
 SMALL_BYTES = 1 << 15
 _SAMPLES = 1024
@@ -28,13 +32,34 @@ def of_graph(graph: Graph) -> str:
 
 
 def _plain(attribute: Any) -> Any:
-    if isinstance(attribute, Graph):
-        return of_graph(attribute)
-    if isinstance(attribute, Invocation):  # a function of each rank's block is the rank's own
-        return attribute.routine.name
-    if isinstance(attribute, prim.Failure):
-        return attribute.kind.__name__
-    return list(map(_plain, attribute)) if isinstance(attribute, tuple) else attribute
+    """What equal attributes share in every process, so neither addresses nor lines."""
+    match attribute:
+        case Graph():
+            return of_graph(attribute)
+        case OnBlocks():  # a function of each rank's block is the rank's own
+            return _plain([x for name, x in vars(attribute).items() if name != "body"])
+        case Invocation(routine=routine, results=results) if not results:
+            return routine.name  # it only reports, and may say something else on each rank
+        case prim.Failure():
+            return attribute.kind.__name__
+        case Origin():
+            return None
+        case nests.Static():
+            return _plain(attribute.value)
+        case tuple() | list():
+            return list(map(_plain, attribute))
+        case int() | float() | complex() | str() | bytes() | slice() | np.generic() | np.dtype():
+            return attribute
+        case np.ndarray():
+            return attribute.shape, attribute.dtype, zlib.crc32(attribute.tobytes())
+        case functools.partial():
+            return _plain([attribute.func, attribute.args, *attribute.keywords.items()])
+    if is_dataclass(attribute) and not isinstance(attribute, type):
+        values = [getattr(attribute, each.name) for each in fields(attribute) if each.compare]
+        return type(attribute).__name__, _plain(values)
+    code = getattr(attribute, "__code__", None)  # all lambdas have one name
+    body = isinstance(code, CodeType) and [code.co_code, code.co_names, code.co_consts]
+    return getattr(attribute, "__name__", type(attribute).__name__), _plain(body)
 
 
 @dataclass(frozen=True)
@@ -47,6 +72,7 @@ class _Sums(Routine):
         data = as_bytes(given[0])
         words = data.view(f"u{min(data.size & -data.size, 8)}")
         sample = words[:: words.size // _SAMPLES | 1].astype(np.uint64)
+        sample ^= sample >> 29  # or else an even number of changed signs would cancel
         weighted = sample * xp.arange(1, 2 * sample.size, 2, dtype=np.uint64)
         return [xp.stack([words.sum(dtype=np.uint64), weighted.sum()])]
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import builtins
 import functools
 import hashlib
+import secrets
 import struct
+import threading
 import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from codegen.backends.cpu import machine
 from codegen.backends.device import Device
 from codegen.backends.executable import Executable
 from codegen.backends.links import HostLink, StagedLink
@@ -21,17 +22,22 @@ from codegen.graph.origin import user_line
 from codegen.graph.sharding.links import Link
 from codegen.options import Options
 from lazytensor._language.split import Distribution
-from lazytensor.dist import _job
+from lazytensor.dist import _cores, _job, _waiting
+from lazytensor.dist._committed import THREADS_CURE, Committed
 
 T = TypeVar("T")
-Answer = Callable[[], tuple[bool, int]]  # whether all agree, and a rank that leaves or else -1
+Answer = Callable[[], tuple[bool, int]]  # whether all agree, and who leaves or else -1
 
 _WORDS = struct.Struct("5q")
+_LEAVING = "is exiting", "has freed the communicator"
+
+_making = threading.Lock()
 
 
 class _Stand(NamedTuple):
     """Where a rank is, told only after a handshake has failed."""
 
+    thread: str
     action: str
     detail: str
     checksums: Sequence[tuple[str, int]]
@@ -39,28 +45,24 @@ class _Stand(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1024)
-def _digest(action: str, detail: str) -> int:
-    digest = hashlib.blake2b(f"{action}\0{detail}".encode(), digest_size=8).digest()
+def _digest(*words: str) -> int:
+    digest = hashlib.blake2b(repr(words).encode(), digest_size=8).digest()
     return int.from_bytes(digest, "little", signed=True)
 
 
 @functools.cache
 def _attribute() -> int:
     """A group is kept on its communicator, whose handle MPI may reuse once it is freed."""
-    return int(_job.mpi().Comm.Create_keyval())
+    return int(_job.mpi().Comm.Create_keyval(delete_fn=lambda _, __, group: group._free()))
 
 
 class Group:
     def __init__(self, comm: Any) -> None:
         self.given = comm
-        self.comm = comm.Dup()  # so that no message of the user's can meet one of ours
         self.rank: int = comm.Get_rank()
         self.size: int = comm.Get_size()
-        self.committed = _job.Committed(self.size)
-        self._links: dict[Device | None, Link] = {None: HostLink(self.comm)}
-        if self.size > 1:
-            _job.farewells.append(self._farewell)
-            self._share_cores()
+        self._links: dict[Device | None, Link] = {}
+        self.committed, self._is_open = Committed(self.size), False
 
     @classmethod
     def of(cls, comm: Any) -> Group:
@@ -72,15 +74,55 @@ class Group:
             raise TypeError(
                 f"comm must be an mpi4py intracommunicator, not {found}.\nNone means all ranks."
             )
-        group: Group | None = comm.Get_attr(_attribute())
-        if group is None:
-            comm.Set_attr(_attribute(), group := cls(comm))
+        with _making:
+            group: Group | None = comm.Get_attr(_attribute())
+            if group is None:
+                comm.Set_attr(_attribute(), group := cls(comm))
+        if not group._is_open:
+            with group.committed:
+                group._open()
         return group
 
-    def _share_cores(self) -> None:
-        host, own = self.comm.Split_type(_job.mpi().COMM_TYPE_SHARED), machine.allowed_cores()
-        machine.share_cores(sum(bool(own & other) for other in host.allgather(own)))
-        host.Free()
+    def _open(self) -> None:
+        if self._is_open:  # by another thread, a moment ago
+            return
+        # `Dup` would block, and so hide a rank that never comes.
+        action = "makes its first call on a communicator"
+        _waiting.wait(self.given.Ibarrier(), self.given, _waiting.FIRST_USE, action)
+        _job.all_answered()  # frees what earlier groups left
+        self.comm = self.given.Dup()  # so that no message of the user's can meet one of ours
+        self._links[None] = HostLink(self.comm)
+        starts, seats = zip(
+            *self.comm.allgather((secrets.randbits(36), _cores.seat())), strict=True
+        )
+        self._meetings: int = starts[0]  # numbers them, apart from those of other groups
+        _cores.share(seats)
+        _job.farewells.append(self._farewell)
+        self._is_open = True
+
+    def _free(self) -> None:
+        """Called by MPI, as the user's communicator goes."""
+        self.committed.is_freed = True
+        # MPI ends by deleting the world's attributes, when it is too late for a message.
+        if self._farewell in _job.farewells and self.given != _job.mpi().COMM_WORLD:
+            self._farewell()
+
+    def _farewell(self) -> None:
+        """Unless all are leaving, it is never answered: a rank that stays ends the job."""
+        _job.farewells.remove(self._farewell)
+        leaver = 2 * _job.mpi().COMM_WORLD.rank + self.committed.is_freed
+        request, answer = self._offer(_digest("leaves"), 0, leaver)
+
+        def is_answered() -> bool:
+            if not (request.Test() and answer()[0]):
+                return False
+            if self.committed.is_freed:
+                self._links.clear()
+                self.comm.Free()
+            return True
+
+        if not is_answered():
+            _job.expect(is_answered)
 
     def link(self, device: Device | None) -> Link:
         if device is not None and device not in self._links:
@@ -108,28 +150,23 @@ class Group:
     ) -> None:
         """Raises on every rank, unless all are about to do the same with the same plain data.
 
-        `action` completes "rank 1 ...", `detail` is compared but not shown, and each checksum
-        comes with the name of its array.
+        It opens a `committed` block. `action` completes "rank 1 ...", `detail` is compared but not
+        shown, and each checksum comes with the name of its array.
         """
         if self.size == 1:
             return
-        with self.committed:
-            data = hash(tuple(value for _, value in checksums))
-            request, answer = self._offer(_digest(action, detail), data)
-            request.Wait()
-            is_agreed, leaver = answer()
-            if is_agreed:
-                return
-            own = _Stand(action, detail, checksums, user_line().short)
-            if leaver >= 0:
-                waiter = _job.mpi().COMM_WORLD.rank
-                _job.abort(f"is exiting while rank {waiter} {action} at {own.line}", leaver)
-            raise _job.shared(_disagreement(self.comm.allgather(own)))
-
-    def _farewell(self) -> Callable[[], bool]:
-        """Unless all are leaving, it is never done: a rank that stays ends the job."""
-        request, answer = self._offer(_digest("leaves", ""), 0, _job.mpi().COMM_WORLD.rank)
-        return lambda: request.Test() and answer()[0]
+        thread, data = threading.current_thread().name, hash(tuple(x for _, x in checksums))
+        request, answer = self._offer(_digest(thread, action, detail), data)
+        self._meetings += 1
+        _waiting.wait(request, self.comm, self._meetings, action)
+        is_agreed, leaver = answer()
+        if is_agreed:
+            return
+        own = _Stand(thread, action, detail, checksums, user_line().short)
+        if leaver >= 0:
+            other, waiter = f"{leaver // 2} {_LEAVING[leaver % 2]}", _job.mpi().COMM_WORLD.rank
+            _job.abort(f"rank {other} while rank {waiter} {action} at {own.line}")
+        raise _job.shared(_disagreement(self.comm.allgather(own)))
 
     def each(self, action: str, work: Callable[[], T]) -> list[T]:
         """Every rank's result of `work`. If it fails on one, that error is raised on all."""
@@ -139,8 +176,8 @@ class Group:
         except Exception as error:
             kinds = (kind.__name__ for kind in type(error).__mro__ if kind.__module__ == "builtins")
             failure, cause = (next(kinds), str(error)), error
-        self.agree(action)
         with self.committed:
+            self.agree(action)
             results, failures = zip(*self.comm.allgather((result, failure)), strict=True)
         for rank, failure in enumerate(failures):
             if failure:
@@ -178,6 +215,9 @@ def odd_one_out(values: Sequence[Any]) -> tuple[int, int] | None:
 
 def _disagreement(stands: Sequence[_Stand]) -> Exception:
     cure = "All ranks must make the same distributed calls, in one order and on the same types."
+    if pair := odd_one_out([each.thread for each in stands]):
+        odd, usual = (f"rank {k} calls from {stands[k].thread} at {stands[k].line}" for k in pair)
+        return RuntimeError(f"The ranks disagree: {odd}, but {usual}.\n{THREADS_CURE}")
     if pair := odd_one_out([each.action for each in stands]):
         odd, usual = (f"rank {k} {stands[k].action} at {stands[k].line}" for k in pair)
         return RuntimeError(f"The ranks disagree: {odd}, but {usual}.\n{cure}")

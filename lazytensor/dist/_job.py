@@ -5,17 +5,29 @@ import contextlib
 import functools
 import os
 import sys
+import threading
 import time
-import traceback
+from collections import deque
 from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
+
+from lazytensor.dist import _board
 
 E = TypeVar("E", bound=BaseException)
 
 PATIENCE = 5.0  # seconds in which all ranks may report an error that they share
 
-# Each tells some ranks that this one leaves. What it gives says whether they all have answered.
-farewells: list[Callable[[], Callable[[], bool]]] = []
+farewells: list[Callable[[], None]] = []  # each tells one group that this rank leaves
+_unanswered: list[Callable[[], bool]] = []  # each says whether a group has all left too
+_lock = threading.Lock()
+
+
+class _Trail(threading.local):
+    def __init__(self) -> None:
+        self.meetings: deque[int] = deque(maxlen=10)
+
+
+trail = _Trail()
 
 
 @functools.cache
@@ -29,19 +41,21 @@ def mpi() -> Any:
             "'lazytensor[mpi]'`, and `pip install mpich` if the machine has no MPI."
         ) from error
     if MPI.Is_initialized() and MPI.COMM_WORLD.size > 1:
-        _watch(MPI)
+        watch(MPI)
     return MPI
 
 
-def _watch(MPI: Any) -> None:
+@functools.cache
+def watch(MPI: Any) -> None:
     previous, owner = sys.excepthook, os.getpid()
+    _board.post(None, None)  # a name server may have outlived an earlier job
 
     def report(kind: type[BaseException], error: BaseException, trace: Any) -> None:
         previous(kind, error, trace)
         if os.getpid() == owner and not MPI.Is_finalized():
             sys.stderr.flush()
             if not (is_shared(error) and _leave(PATIENCE)):
-                abort(f"stopped with {kind.__name__}")
+                abort(f"rank {MPI.COMM_WORLD.rank} stopped with {kind.__name__}")
 
     def leave(*_: object) -> None:
         if os.getpid() == owner and not MPI.Is_finalized():
@@ -54,13 +68,26 @@ def _watch(MPI: Any) -> None:
 
 
 def _leave(patience: float = float("inf")) -> bool:
-    deadline, pending = time.monotonic() + patience, [start() for start in farewells]
-    farewells.clear()
-    while pending := [is_answered for is_answered in pending if not is_answered()]:
+    _board.post(None, _board.Notice(tuple(trail.meetings)))
+    deadline = time.monotonic() + patience
+    for farewell in [*farewells]:
+        farewell()
+    while not all_answered():
         if time.monotonic() > deadline:
             return False
         time.sleep(0.002)
     return True
+
+
+def expect(is_answered: Callable[[], bool]) -> None:
+    with _lock:
+        _unanswered.append(is_answered)
+
+
+def all_answered() -> bool:
+    with _lock:
+        _unanswered[:] = [is_answered for is_answered in _unanswered if not is_answered()]
+        return not _unanswered
 
 
 def shared(error: E) -> E:
@@ -73,28 +100,11 @@ def is_shared(error: BaseException) -> bool:
     return getattr(error, "is_on_every_rank", False)
 
 
-def abort(what: str, rank: int | None = None) -> NoReturn:
-    world = mpi().COMM_WORLD
-    rank = world.rank if rank is None else rank
+def abort(reason: str) -> NoReturn:
     with contextlib.suppress(OSError, ValueError):  # a closed stream must not save the job
-        sys.stderr.write(f"lazytensor is ending the job, because rank {rank} {what}.\n")
+        sys.stderr.write(f"lazytensor is ending the job, because {reason}.\n")
         sys.stderr.flush()
         sys.stdout.flush()
     time.sleep(0.2)  # a launcher drops the output that it has not yet passed on
-    world.Abort(1)
+    mpi().COMM_WORLD.Abort(1)
     os._exit(1)
-
-
-class Committed:
-    """Around work in which other ranks wait for this one's messages, so it cannot back out."""
-
-    def __init__(self, ranks: int) -> None:
-        self._is_alone = ranks == 1
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        if error is not None and not self._is_alone and not is_shared(error):
-            traceback.print_exception(error)
-            abort(f"raised {type(error).__name__} in the middle of a distributed call")

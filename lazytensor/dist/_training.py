@@ -49,7 +49,8 @@ class SharedEpochs(Epochs):
         settings |= {} if isinstance(epochs, Tensor) else {"epochs": epochs}
         if average == "gradients":  # nothing else would keep the ranks' parameters together
             settings |= {"optimizer": _described(own.optimizer)}
-        steps = math.ceil(own.rows / own.batch_size)
+        batch_size = max(own.batch_size, 1)
+        steps = math.ceil(own.rows / batch_size)
         parts = group.each("calls fit", lambda: (own.rows, steps, settings))
         rows, counts, chosen = zip(*parts, strict=True)
         for rank, theirs in enumerate(chosen):
@@ -59,8 +60,10 @@ class SharedEpochs(Epochs):
                     "These must be the same on all ranks."
                 )
                 raise _job.shared(ValueError(message))
+        if not any(rows):
+            raise _job.shared(ValueError("No rank's data has any rows to learn from."))
         shared = own.rows / sum(rows), group, max(counts), period, average == "gradients"
-        return cls(own.loss, own.data, own.optimizer, own.batch_size, *shared)
+        return cls(own.loss, own.data, own.optimizer, batch_size, *shared)
 
     def ranks(self) -> Group:
         return self.group
@@ -70,7 +73,11 @@ class SharedEpochs(Epochs):
 
     def step(self, carry: Training) -> Training:
         carry = carry._replace(loss=lt.zeros(()))
-        if self.steps == 1:
+        if not self.rows:
+            none = lt.arange(0)
+            carry = lt.fori_loop(1, self.steps, lambda _, c: self._shared(c, (), none), carry)
+            carry = self._shared(carry, (), none, seen=1)
+        elif self.steps == 1:
             carry = self._shared(carry, self.data, lt.arange(self.rows), seen=self.rows)
         else:
             order = self._order(carry)
@@ -88,7 +95,10 @@ class SharedEpochs(Epochs):
     ) -> Training:
         """One step. An epoch's last is told how many rows were `seen`, and pools the loss too."""
         params, state = carry.params, carry.optimizer
-        value, grads, state = self.optimizer._gradient(self.loss, params, state, batch, rows)
+        if self.rows:
+            value, grads, state = self.optimizer._gradient(self.loss, params, state, batch, rows)
+        else:  # it has no weight, and only follows the others
+            value, grads = lt.zeros(()), nests.map_leaves(lt.zeros_like, params)
         loss = carry.loss + len(rows) * lt.astype(value, "float64")
         # In the parameters' precision, so that it does not widen their message.
         report = [real_like(loss / seen, tensors_of(params)[0][0])] if seen else []

@@ -22,6 +22,7 @@ QUICK = [
     operators.are_differentiable,
     operators.refuse_what_does_not_fit,
     training.matches_one_large_batch,
+    training.weighs_ranks_by_their_rows,
     training.takes_equally_many_steps,
     training.diverges_together,
     training.refuses_what_cannot_work,

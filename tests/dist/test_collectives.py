@@ -1,6 +1,7 @@
 """Explicit messages, on arrays and inside compiled loops."""
 
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -91,10 +92,24 @@ def collectives_agree_with_numpy(backends):
     assert_same(lt.to_host(on_device), wanted)
     assert len(registry.open_device("cuda-sim").nccl_calls) == 4
 
+    unsigned_order_needs_no_help_from_mpi()
     links.LONGEST_MESSAGE = 3
     assert_same(every_collective(nest), wanted)
     devices_without_nccl_stage_through_the_host()
     bad_input_is_refused()
+
+
+def unsigned_order_needs_no_help_from_mpi():
+    world = lt.dist.scatter([0]).comm
+
+    def as_signed(own, total, op):  # as in some releases of Open MPI and MPICH
+        world.Allreduce(own.view("i8"), total.view("i8"), op)
+
+    link = links.HostLink(SimpleNamespace(Allreduce=as_signed))
+    every = np.array([[2**63 + 5, 1], [3, 2**64 - 1], [0, 7]], "u8")[: world.size]
+    for fold in "max", "min":
+        link.allreduce(every[world.rank], found := np.empty(2, "u8"), fold)
+        assert_same(found, getattr(every, fold)(0))
 
 
 def devices_without_nccl_stage_through_the_host():

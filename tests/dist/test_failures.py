@@ -4,6 +4,8 @@ import sys
 
 import numpy as np
 import pytest
+import threadpoolctl
+from scipy import special
 
 import lazytensor as lt
 from codegen.backends import launcher
@@ -25,6 +27,9 @@ def disagreements_raise_on_every_rank(backends):
     def loop(count):
         return jit(lambda x: lt.fori_loop(0, count, lambda _, x: x / x.sum(), x))
 
+    def called(function, *args):
+        return jit(lambda x: lt.callback(function, x, x, *args))(x)
+
     scaled = jit(lambda x, plain: x * lt.sum(plain))
     per_rank = jit(lambda n: lt.fori_loop(0, n, lambda _, s: lt.dist.allreduce(s), 1.0))
     cases = [
@@ -36,6 +41,17 @@ def disagreements_raise_on_every_rank(backends):
         ("calls scatter", lambda: lt.dist.scatter([1]) if odd else x.gather()),
         ("another program", lambda: jit(lt.max if odd else lt.min)(x)),
         ("another program", lambda: loop(2 + odd)(x)),
+        ("another program", lambda: (np.fft.ifft if odd else np.fft.fft)(x * 1j)),
+        ("another program", lambda: np.fft.fft(x, norm="ortho" if odd else None)),
+        ("another program", lambda: (special.j0 if odd else special.j1)(x)),
+        ("another program", lambda: np.linalg.eigvalsh(np.outer(x, x), "LU"[odd])),
+        ("another program", lambda: called(np.sin if odd else np.cos)),
+        ("another program", lambda: called((lambda v: v + 1) if odd else (lambda v: v - 1))),
+        ("another program", lambda: called(np.roll, odd)),
+        *(
+            ("not the same", lambda n=n: scaled(x, (1 - 2 * odd) * large[1:n]))
+            for n in (10_001, 10_011)
+        ),
         ("float64.3", lambda: scaled(x, np.ones(2 + odd))),
         ("input 2 .* not the same", lambda: scaled(x, float(odd))),
         ("not the same", lambda: scaled(x, changed)),
@@ -56,7 +72,11 @@ def disagreements_raise_on_every_rank(backends):
         with pytest.raises(IndexError, match=place):
             lt.jit(lambda table, i: table[i].sum(), backend=backend)(np.ones(3), indices)
     assert_same(scaled(x, large).gather(), np.arange(6.0) * large.sum())
-    assert machine.thread_limit() == max(machine.usable_cores() // (last + 1), 1)
+    jit(lambda x: [lt.debug_print("rank {}", odd), x + 1][1])(x)  # a report may differ
+
+    share = max(machine.usable_cores() // (last + 1), 1)
+    assert machine.thread_limit() == share
+    assert {pool["num_threads"] for pool in threadpoolctl.threadpool_info()} == {share}
 
 
 @pytest.mark.parametrize(
@@ -64,7 +84,9 @@ def disagreements_raise_on_every_rank(backends):
     [(2, ["numpy"]), pytest.param(3, ["cpu", "cuda-sim"], marks=pytest.mark.full)],
 )
 def test_disagreements_raise_on_every_rank(ranks, backends):
-    on_ranks(ranks, disagreements_raise_on_every_rank, backends, env={"LAZYTENSOR_NUM_THREADS": ""})
+    unset = {f"{name}_NUM_THREADS": "" for name in ("LAZYTENSOR", "OMP", "OPENBLAS")}
+    settings = unset | {"LAZYTENSOR_BACKEND": "numpy"}
+    on_ranks(ranks, disagreements_raise_on_every_rank, backends, env=settings)
 
 
 def rank_one_fails(how):
@@ -146,6 +168,11 @@ def test_ranks_compile_one_program_at_once_into_one_cache(tmp_path):
             32,
         ),
         ({"MPI_LOCALRANKID": "0", "MPI_LOCALNRANKS": "0"}, 64, 1, 64),
+        ({"OMP_NUM_THREADS": "4,2"}, 64, 1, 4),
+        ({"OMP_NUM_THREADS": "128"}, 64, 1, 64),
+        ({"OMP_NUM_THREADS": "0"}, 64, 1, 64),
+        ({"OMP_NUM_THREADS": "1", "LAZYTENSOR_NUM_THREADS": "8"}, 64, 1, 8),
+        ({"SLURM_CPUS_PER_TASK": "6"}, 64, 1, 6),
     ],
 )
 def test_ranks_on_one_host_divide_its_cores(monkeypatch, variables, allowed, sharers, threads):

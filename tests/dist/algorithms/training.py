@@ -8,6 +8,7 @@ import pytest
 
 import lazytensor as lt
 from codegen.backends.links import HostLink
+from lazytensor.optim import _fit
 from tests.dist.algorithms.parts import close, uneven
 
 RATE = 0.1
@@ -74,6 +75,25 @@ def averages_gradients():
     expected = lt.optim.fit(loss, start, rows, adam, epochs=5, backend="numpy")
     close(vector(result), vector(expected))
     close(result.history["loss"], expected.history["loss"])
+
+
+def weighs_ranks_by_their_rows():
+    """Each rank's rows are one number, so however they are batched the fit is the weighted mean."""
+    from mpi4py import MPI
+
+    def misfit(w, y):
+        return lt.mean((w - y) ** 2) / 2
+
+    ranks = np.arange(lt.dist.size())
+    modes = [{}, {"average_every": 5}, {"average": "gradients"}]
+    for few, batch_size in (1, None), (2, 4), (0, None), (0, 4):
+        rows = np.where(ranks, few, 11)
+        data = (np.full(rows[lt.dist.rank()], 1.0 + lt.dist.rank()),)
+        for mode in modes:
+            options = {"epochs": 61, "batch_size": batch_size, "comm": MPI.COMM_WORLD, **mode}
+            with mock.patch.object(_fit, "_columns", lambda data, *_, **__: data):
+                result = lt.optim.fit(misfit, np.zeros(()), data, lt.optim.SGD(0.5), **options)
+            close(result.params, np.average(1.0 + ranks, weights=rows))
 
 
 @contextlib.contextmanager
