@@ -1,8 +1,4 @@
-"""The routines for Cholesky, QR, eigenvalues and singular values, with their derivatives.
-
-The rules follow Giles (2008), "An extended collection of matrix derivative results", and Townsend
-(2016), "Differentiating the singular value decomposition".
-"""
+"""The routines for Cholesky, QR, eigenvalues and singular values, with their derivatives."""
 
 import abc
 import contextlib
@@ -17,24 +13,30 @@ from codegen.graph import primitives as prim
 from codegen.graph.node import BOOL, Node, Type
 from lazytensor._language.library import Differentiable, Partials, Tensors, call
 from lazytensor._language.tensor import Tensor
-from lazytensor._ops.creation import eye, ones, tril, triu
+from lazytensor._ops.creation import eye, ones, tril, triu, zeros_like
 from lazytensor._ops.elementwise import where
-from lazytensor._ops.joining import concat
 from lazytensor._ops.padding import pad
 from lazytensor._ops.shapes import broadcast_to
 from lazytensor.linalg import _inline
-from lazytensor.linalg._elimination import LU, Solve, Triangular, cubic_work
+from lazytensor.linalg import _spectral_rules as rules
+from lazytensor.linalg._elimination import Triangular, cubic_work
 from lazytensor.linalg._libraries import host_linalg, lapack, one_by_one
 from lazytensor.linalg._matrices import (
     adjoint,
     diagonals,
-    held,
     hermitian_from,
+    noise,
     on_diagonal,
     provided,
 )
 
 MAX_UNTHREADED = 32  # up to this side, NumPy's LAPACK wakes no threads, and takes a whole stack
+# SciPy's LAPACK counts in 32 bits, where NumPy's has 64. Workspaces are up to 7 times a matrix.
+MAX_FOR_SCIPY = 2**31 // 8
+_DEPENDENT = (
+    "The first min(m, n) columns are not independent, so their QR factors have no derivative.\n"
+    "lt.linalg.pinv and lt.linalg.lstsq take such matrices."
+)
 
 
 def _raising(xp: Any) -> Any:
@@ -81,7 +83,9 @@ class _Decomposition(Differentiable):
     def run(self, xp: Any, *arrays: Any) -> Sequence[Any]:
         (a,) = arrays
         if xp is np and (a.ndim == 2 or max(a.shape[-2:]) > MAX_UNTHREADED):
-            return one_by_one(xp, lambda each: self._flagged(xp, each, with_scipy=True), a)
+            matrix = Type(a.shape[-2:], a.dtype)
+            fits = max(each.size for each in (matrix, *self.types(matrix))) < MAX_FOR_SCIPY
+            return one_by_one(xp, lambda each: self._flagged(xp, each, with_scipy=fits), a)
         return self._flagged(xp, a, with_scipy=False)
 
     def reference(self, *arrays: Any) -> Sequence[Any]:
@@ -105,24 +109,28 @@ class _Decomposition(Differentiable):
         return [*self.tangents(operands[0], results[:-1], tangents[0]), None]
 
 
+class _Spectral(_Decomposition):
+    """Of values and, if it gives them, vectors."""
+
+    @abc.abstractmethod
+    def cotangent(self, a: Tensor, results: Tensors, gradients: Tensors) -> Tensor:
+        """Unlike the transpose of `tangents`, it holds at ties. Both sides are conjugated."""
+
+    def vjp(
+        self, operands: Tensors, results: Tensors, cotangents: Partials, wanted: Sequence[bool]
+    ) -> Partials | None:
+        pairs = list(zip(results[:-1], cotangents, strict=False))
+        if all(ct is None or x.ndim < operands[0].ndim for x, ct in pairs):
+            return None
+        gradients = [zeros_like(x) if ct is None else ct.conj() for x, ct in pairs]
+        found = self.cotangent(operands[0], results[:-1], gradients)
+        return [found.conj() if operands[0].dtype.kind == "c" else found.real]
+
+
 def _identity(type: Type) -> Tensor:
     if not type.size:
         return ones(*type)
     return broadcast_to(eye(type.shape[-1], dtype=type.dtype), type.shape).copy()
-
-
-def _over_gaps(x: Tensor, values: Tensor) -> Tensor:
-    """x[i, j] / (values[j] - values[i]), and zero on the diagonal."""
-    gaps = values[..., None, :] - values[..., None]
-    return x * where(on_diagonal(x), 0, 1 / where(on_diagonal(x), 1, gaps))
-
-
-def _completed(basis: Tensor, tangent: Tensor) -> Tensor:
-    """The tangent of a unitary `basis` from that of its first columns; the rest turn least."""
-    if tangent.shape == basis.shape:
-        return tangent
-    first, rest = basis[..., : tangent.shape[-1]], basis[..., tangent.shape[-1] :]
-    return concat([tangent, -first @ (adjoint(tangent) @ rest)], -1)
 
 
 @dataclass(frozen=True)
@@ -182,7 +190,10 @@ class QR(_Decomposition):
         basis, whole = QR("reduced")(a) if self.mode == "r" else results
         k = min(a.shape[-2:])
         q, r = basis[..., :k], whole[..., :k, :]
-        scaled = Triangular(lower=False, transposed=True)(r[..., :k], da[..., :k].mT).mT
+        square = r[..., :k]
+        is_dependent = abs(diagonals(square)) <= noise(a) * abs(square).max(-2)
+        square = provided(~is_dependent, square, _DEPENDENT)
+        scaled = Triangular(lower=False, transposed=True)(square, da[..., :k].mT).mT
         inner = adjoint(q) @ scaled
         # Qᴴ dQ is skew-Hermitian, and the diagonal of R stays real.
         half = where(on_diagonal(inner), inner / 2, tril(inner))
@@ -191,11 +202,14 @@ class QR(_Decomposition):
         if self.mode == "r":
             return [dr]
         widths = [(0, full - part) for full, part in zip(whole.shape, r.shape, strict=True)]
-        return [_completed(basis, scaled + q @ (turn - inner)), pad(dr, widths)]
+        return [
+            rules.completed(basis, scaled + q @ (turn - inner), is_checked=True),
+            pad(dr, widths),
+        ]
 
 
 @dataclass(frozen=True)
-class Eigh(_Decomposition):
+class Eigh(_Spectral):
     name = "eigh"
     failure = "The eigenvalues did not converge.\nLook for NaN or infinities in the matrix."
     lower: bool
@@ -226,11 +240,14 @@ class Eigh(_Decomposition):
         d_values = (vectors.conj() * moved).real.sum(-2)
         if not self.gives_vectors:
             return [d_values]
-        return [d_values, vectors @ _over_gaps(adjoint(vectors) @ moved, values)]
+        return [d_values, rules.eigh_vectors_tangent(values, vectors, moved)]
+
+    def cotangent(self, a: Tensor, results: Tensors, gradients: Tensors) -> Tensor:
+        return rules.eigh_cotangent(a, results, gradients, self.lower)
 
 
 @dataclass(frozen=True)
-class Eig(_Decomposition):
+class Eig(_Spectral):
     """Always complex, as a dtype cannot depend on values."""
 
     name = "eig"
@@ -254,17 +271,14 @@ class Eig(_Decomposition):
 
     def tangents(self, a: Tensor, results: Tensors, da: Tensor) -> Tensors:
         values, vectors = results if self.gives_vectors else Eig(True)(a)
-        factors, pivots = LU()(held(vectors))
-        inner = Solve()(vectors, factors, pivots, da @ vectors)
-        if not self.gives_vectors:
-            return [diagonals(inner)]
-        moved = vectors @ _over_gaps(inner, values)
-        stretch = (vectors.conj() * moved).sum(-2, keepdims=True)  # the vectors stay of length one
-        return [diagonals(inner), moved - vectors * stretch]
+        return rules.eig_tangents(values, vectors, da)[: 1 + self.gives_vectors]
+
+    def cotangent(self, a: Tensor, results: Tensors, gradients: Tensors) -> Tensor:
+        return rules.eig_cotangent(a, results, gradients)
 
 
 @dataclass(frozen=True)
-class SVD(_Decomposition):
+class SVD(_Spectral):
     name = "svd"
     failure = "The SVD did not converge.\nLook for NaN or infinities in the matrix."
     gives_vectors: bool
@@ -290,22 +304,12 @@ class SVD(_Decomposition):
 
     def tangents(self, a: Tensor, results: Tensors, da: Tensor) -> Tensors:
         left, s, right = results if self.gives_vectors else SVD(True)(a)
-        (m, n), k = a.shape[-2:], s.shape[-1]
-        u, v = left[..., :k], adjoint(right)[..., :k]
-        moved = da @ v
-        ds = (u.conj() * moved).sum(-2)
+        k = s.shape[-1]
+        ds = (left[..., :k].conj() * (da @ adjoint(right)[..., :k])).real.sum(-2)
         if not self.gives_vectors:
-            return [ds.real]
-        inner, across, down = adjoint(u) @ moved, s[..., None, :], s[..., None]
-        # Dividing by gaps and by sums apart, no singular value is squared.
-        alike = _over_gaps(inner + adjoint(inner), s) / 2
-        sums = across + down
-        if a.dtype.kind != "c":  # whose diagonal is zero even if a singular value is
-            sums = where(on_diagonal(inner), 1, sums)
-        opposed = (inner - adjoint(inner)) / (2 * sums)
-        du, dv = u @ (alike + opposed), v @ (alike - opposed)
-        if m > n:
-            du = du + (moved - u @ inner) / across
-        if n > m:
-            dv = dv + (adjoint(da) @ u - v @ adjoint(inner)) / across
-        return [_completed(left, du), ds.real, adjoint(_completed(adjoint(right), dv))]
+            return [ds]
+        du, dvh = rules.svd_vectors_tangents(left, s, right, da)
+        return [du, ds, dvh]
+
+    def cotangent(self, a: Tensor, results: Tensors, gradients: Tensors) -> Tensor:
+        return rules.svd_cotangent(a, results, gradients)

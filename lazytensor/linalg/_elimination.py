@@ -17,9 +17,13 @@ from lazytensor._ops.creation import arange, tril, triu, zeros
 from lazytensor._ops.elementwise import where
 from lazytensor._ops.shapes import moveaxis
 from lazytensor.linalg import _inline, _libraries
-from lazytensor.linalg._matrices import on_diagonal, triangle
+from lazytensor.linalg._matrices import diagonals, on_diagonal, provided, triangle
 
 PIVOT = np.dtype(np.int32)
+_ZERO_PIVOT = (
+    "A pivot before the last is zero, so the LU factors have no derivative.\n"
+    "lt.linalg.det and lt.linalg.pinv have one at singular matrices."
+)
 
 
 class _OnColumns(Differentiable):
@@ -226,6 +230,7 @@ class LU(Differentiable):
 
     name = "lu_factor"
     uses_blas = True
+    is_strict: bool = True  # a derivative that does not exist raises, and is not just any number
 
     def __call__(self, a: Tensor) -> Sequence[Tensor]:
         if not a.size:
@@ -254,7 +259,10 @@ class LU(Differentiable):
         (lower, upper), n = _unpacked(factors), da.shape[-1]
         whole = Triangular(lower=True, unit=True)(factors.mT, Exchange()(pivots, da))
         # The last pivot is not needed, and is zero where a determinant crosses zero.
-        safe = where(on_diagonal(factors) & (arange(n) == n - 1), 1, factors)
+        is_sound = (diagonals(factors) != 0) | (arange(n) == n - 1)
+        safe = where(on_diagonal(factors) & ((factors == 0) | (arange(n) == n - 1)), 1, factors)
+        if self.is_strict:
+            safe = provided(is_sound, safe, _ZERO_PIVOT)
         strict = tril(Triangular(lower=True)(safe, whole.mT).mT, -1)
         return [(tril(lower @ strict, -1) + triu(whole - strict @ upper)).mT, None]
 

@@ -42,6 +42,11 @@ def real_dtype(x: Tensor) -> DType:
     return prim.real_dtype(x.dtype)
 
 
+def noise(x: Tensor) -> float:
+    """The share of the largest value, of a decomposition, within which two cannot be told apart."""
+    return 16 * float(np.finfo(x.dtype).eps)
+
+
 def adjoint(a: Tensor) -> Tensor:
     return a.mT.conj()
 

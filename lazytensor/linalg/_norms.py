@@ -11,7 +11,7 @@ from lazytensor._language.tensor import Tensor
 from lazytensor._ops import elementwise, reductions
 from lazytensor._ops.shapes import expand_dims, moveaxis
 from lazytensor.linalg._matrices import as_matrices, as_square
-from lazytensor.linalg._spectra import svdvals
+from lazytensor.linalg._spectra import nuclear_norm, svdvals
 from lazytensor.linalg._systems import identity_like, solve_unchecked
 
 
@@ -50,8 +50,11 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> T
     if ord in (None, "fro", "f"):
         return vector_norm(values, axis=axes, keepdims=keepdims)
     if ord in (2, -2, "nuc"):
-        singular = svdvals(moveaxis(values, axes, (-2, -1)))
-        result = vector_norm(singular, axis=-1, ord=1 if ord == "nuc" else ord * math.inf)
+        matrices = moveaxis(values, axes, (-2, -1))
+        if ord == "nuc":
+            result = nuclear_norm(matrices)
+        else:
+            result = vector_norm(svdvals(matrices), axis=-1, ord=ord * math.inf)
         return expand_dims(result, axes) if keepdims else result
     if ord not in (1, -1, math.inf, -math.inf):
         raise ValueError(f"Invalid norm order {ord!r} for matrices.")

@@ -6,24 +6,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from codegen.graph.node import Node
 from lazytensor._language.errors import public
-from lazytensor._language.library import Differentiable, Partials, Tensors, call
+from lazytensor._language.library import Partials, Tensors
 from lazytensor._language.promotion import as_tensor, inexact
 from lazytensor._language.tensor import Tensor
 from lazytensor._ops import reductions
 from lazytensor._ops.creation import zeros
-from lazytensor._ops.elementwise import where
+from lazytensor._ops.elementwise import maximum, where
+from lazytensor._ops.shapes import broadcast_to
 from lazytensor.linalg._decompositions import QR, SVD, Eig, Eigh
+from lazytensor.linalg._given import Given, only_if
 from lazytensor.linalg._matrices import (
     adjoint,
     as_matrices,
     as_square,
     held,
     hermitian_from,
+    noise,
     provided,
     real_dtype,
 )
+from lazytensor.linalg._spectral_rules import function_tangent
 
 _UNSET: Any = object()
 
@@ -133,34 +136,31 @@ def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any =
     return _significant(singular, _rounding_level(x) if rtol is None else rtol).sum(-1)
 
 
-class _Given(Differentiable):
-    """(source, value): `value`, to which the subclass gives a derivative by `source`."""
-
-    is_harmless = True
-
-    def __call__(self, source: Tensor, value: Tensor) -> Tensor:
-        return call(self, [source, value], [value._node.type])[0] if source.size else value
-
-    def run(self, xp: Any, *arrays: Any) -> Sequence[Any]:
-        return [arrays[1].copy()]
-
-    def inline(self, operands: Sequence[Node], must: bool) -> Sequence[Node]:
-        return operands[1:]
-
-
 @dataclass(frozen=True)
-class _PseudoInverse(_Given):
-    """Golub and Pereyra (1973), theorem 4.3. Unlike the SVD's, it allows equal singular values."""
+class _PseudoInverse(Given):
+    """(a, its pseudo-inverse, its singular values, which of them count).
+
+    Golub and Pereyra (1973), theorem 4.3, holds to any order at equal singular values, but only if
+    those that do not count are zero.
+    """
 
     name = "pinv"
 
     def jvp(self, operands: Tensors, results: Tensors, tangents: Partials) -> Partials:
-        a, (p,), da = operands[0], results, tangents[0]
+        (a, _, singular, counts), (p,), da = operands, results, tangents[0]
         if da is None:
             return [None]
-        if a.shape[-2] < a.shape[-1]:  # so that no product is larger than the matrix
-            return [self._tall(a.mT, p.mT, da.mT).mT]
-        return [self._tall(a, p, da)]
+        is_cut = (_significant(singular, noise(a)) & ~counts).any(-1)[..., None, None]
+        (cut,) = only_if(is_cut.any(), self._truncated, a, counts, da)
+        is_wide = a.shape[-2] < a.shape[-1]  # so that no product is larger than the matrix
+        whole = self._tall(a.mT, p.mT, da.mT).mT if is_wide else self._tall(a, p, da)
+        return [where(is_cut, cut, whole)]
+
+    @staticmethod
+    def _truncated(a: Tensor, counts: Tensor, da: Tensor) -> Tensors:
+        factors = SVD(gives_vectors=True)(a)
+        f = where(counts, 1 / where(counts, factors[1], 1), 0)
+        return [adjoint(function_tangent(factors, da, f, counts, -f[..., None] * f[..., None, :]))]
 
     @staticmethod
     def _tall(a: Tensor, p: Tensor, da: Tensor) -> Tensor:
@@ -169,7 +169,7 @@ class _PseudoInverse(_Given):
 
 
 @dataclass(frozen=True)
-class _Refined(_Given):
+class _Refined(Given):
     """A more accurate value for `source`."""
 
     name = "refined"
@@ -186,11 +186,12 @@ class _Refined(_Given):
         return [cotangents[0], None]
 
 
-def _inverted(a: Tensor, share: Any) -> tuple[Tensor, Tensor, Tensor]:
-    """V S⁺ and Uᴴ, whose product is the pseudo-inverse, and which singular values count."""
+def _inverted(a: Tensor, share: Any) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The pseudo-inverse, V S⁺ and Uᴴ, whose product it is, and which singular values count."""
     u, singular, vh = SVD(gives_vectors=True)(held(a))
     counts = _significant(singular, share)
-    return adjoint(vh) * where(counts, 1 / singular, 0)[..., None, :], adjoint(u), counts
+    left = adjoint(vh) * where(counts, 1 / singular, 0)[..., None, :]
+    return _PseudoInverse()(a, left @ adjoint(u), singular, counts), left, adjoint(u), counts
 
 
 @public
@@ -201,8 +202,7 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _UNS
         rcond = 1e-15 if rtol is _UNSET else _rounding_level(matrices) if rtol is None else rtol
     elif rtol is not _UNSET:
         raise ValueError("Give rcond or rtol, not both.")
-    left, right, _ = _inverted(matrices, rcond)
-    return _PseudoInverse()(matrices, left @ right)
+    return _inverted(matrices, rcond)[0]
 
 
 @public
@@ -219,8 +219,8 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Tensor, Tensor, Tensor, Te
     if rcond is None:
         rcond = _rounding_level(matrix)
     rcond = where(as_tensor(rcond) < 0, np.finfo(matrix.dtype).eps / 2, rcond)
-    left, right, counts = _inverted(matrix, rcond)
-    x = _Refined()(_PseudoInverse()(matrix, left @ right) @ rhs, left @ (right @ rhs))
+    inverse, left, right, counts = _inverted(matrix, rcond)
+    x = _Refined()(inverse @ rhs, left @ (right @ rhs))
     residuals = zeros(0, real_dtype(matrix))
     if matrix.shape[0] > matrix.shape[1]:
         squares = reductions.squared_modulus(matrix @ x - rhs).sum(0).reshape(-1)
@@ -231,3 +231,37 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Tensor, Tensor, Tensor, Te
         residuals = provided(counts, squares, message)
     singular = SVD(gives_vectors=True)(held(matrix))[1]
     return x, residuals, counts.sum(dtype="int32"), _Refined()(svdvals(matrix), singular)
+
+
+def nuclear_norm(a: Any) -> Tensor:
+    """Like `abs` at zero, a singular value that is zero but for rounding has the slope zero."""
+    matrices = as_matrices(a)
+    singular = svdvals(matrices)
+    return where(_significant(singular, noise(matrices)), singular, held(singular)).sum(-1)
+
+
+@dataclass(frozen=True)
+class _Shrunk(Given):
+    """(a, the result, the amount for each singular value). The rule has no gaps to divide by."""
+
+    name = "shrunk"
+
+    def jvp(self, operands: Tensors, results: Tensors, tangents: Partials) -> Partials:
+        (a, _, amount), (da, _, d_amount) = operands, tangents
+        u, s, vh = SVD(gives_vectors=True)(a)
+        is_kept, change = (s > amount) | (amount == 0), None
+        if da is not None:
+            change = function_tangent((u, s, vh), da, where(is_kept, s - amount, 0), is_kept, 1.0)
+        if d_amount is not None:
+            less = (u * where(s > amount, -d_amount, 0)[..., None, :]) @ vh
+            change = less if change is None else change + less
+        return [change]
+
+
+def with_singular_values_shrunk(a: Any, amount: Tensor) -> tuple[Tensor, Tensor]:
+    """The matrices whose singular values are less by `amount`, but not negative, and those."""
+    matrices = as_matrices(a)
+    u, s, vh = SVD(gives_vectors=True)(matrices)
+    shrunk = maximum(s - amount, 0)
+    value = held((u * shrunk[..., None, :]) @ vh)
+    return _Shrunk()(matrices, value, broadcast_to(amount, s.shape)), shrunk

@@ -3,20 +3,23 @@
 import math
 import operator
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lazytensor._language.errors import public
+from lazytensor._language.library import Partials, Tensors
 from lazytensor._language.promotion import as_axes, as_node, as_tensor, common_shape, inexact
 from lazytensor._language.tensor import Tensor
 from lazytensor._ops import elementwise
 from lazytensor._ops.creation import arange, eye
 from lazytensor._ops.elementwise import where
 from lazytensor._ops.shapes import broadcast_to, moveaxis
-from lazytensor.linalg._decompositions import Cholesky
+from lazytensor.linalg._decompositions import SVD, Cholesky
 from lazytensor.linalg._elimination import LU, PIVOT, Solve, SolveLU, Triangular
-from lazytensor.linalg._matrices import as_square, diagonals, held, provided
+from lazytensor.linalg._given import Given, only_if
+from lazytensor.linalg._matrices import as_square, diagonals, held, on_diagonal, provided
 
 _SINGULAR = "The matrix is singular.\nlt.linalg.lstsq and lt.linalg.pinv take such matrices."
 _TRANSPOSITIONS = {0: "N", 1: "T", 2: "C", "N": "N", "T": "T", "C": "C"}
@@ -81,9 +84,9 @@ def inv(a: Any) -> Tensor:
     return solve(matrices, identity_like(matrices))
 
 
-def _determinant_parts(a: Any) -> tuple[Tensor, Tensor]:
+def _determinant_parts(a: Any, is_strict: bool = True) -> tuple[Tensor, Tensor]:
     """Whether the rows were exchanged an odd number of times, and the diagonal of U."""
-    factors, pivots = LU()(as_square(a))
+    factors, pivots = LU(is_strict)(as_square(a))
     return (pivots != arange(pivots.shape[-1])).sum(-1) % 2 == 1, diagonals(factors)
 
 
@@ -100,17 +103,47 @@ def slogdet(a: Any) -> SlogdetResult:
     return SlogdetResult(sign, elementwise.log(moduli).sum(-1))
 
 
+@dataclass(frozen=True)
+class _Determinant(Given):
+    """(a, its determinant, whether a pivot before the last is zero, so that LU has no tangent)."""
+
+    name = "det"
+
+    def jvp(self, operands: Tensors, results: Tensors, tangents: Partials) -> Partials:
+        (a, _, is_broken), (da, usual, _) = operands, tangents
+        assert da is not None and usual is not None
+        (cofactors,) = only_if(is_broken.any(), self._cofactors, a, is_broken)
+        return [where(is_broken, (cofactors * da).sum((-2, -1)), usual)]
+
+    @staticmethod
+    def _cofactors(a: Tensor, is_broken: Tensor) -> Tensors:
+        is_used = (is_broken & elementwise.isfinite(a).all((-2, -1)))[..., None, None]
+        harmless = where(on_diagonal(a), 1 + arange(a.shape[-1], dtype=a.real.dtype), 0)
+        u, s, vh = SVD(gives_vectors=True)(where(is_used, a, harmless))
+        others = where(on_diagonal(a), 1, s.astype("float64")[..., None, :]).prod(-1)
+        phase = _by_elimination(u @ vh)[0][..., None, None]
+        cofactors = phase * ((u * others.astype(s.dtype)[..., None, :]) @ vh).conj()
+        return [
+            where(is_used, cofactors, where(is_broken[..., None, None], math.nan, 0 * harmless))
+        ]
+
+
 @public
 def det(a: Any) -> Tensor:
     """The determinant of each matrix."""
-    is_odd, diagonal = _determinant_parts(a)
+    return _Determinant()(as_square(a), *_by_elimination(a))
+
+
+def _by_elimination(a: Any) -> tuple[Tensor, Tensor]:
+    is_odd, diagonal = _determinant_parts(a, is_strict=False)
     # Partial products may overflow where the whole does not, so only phases are multiplied.
     moduli = abs(held(diagonal))
     scales = where(elementwise.isfinite(moduli) & (moduli > 0), moduli, 1)
     modulus = elementwise.exp(elementwise.log(scales.astype("float64")).sum(-1))
     product = (diagonal / scales).prod(-1)
     product = product * where((product == 0) & (modulus == math.inf), 1, modulus)
-    return where(is_odd, -product, product).astype(diagonal.dtype) + 0  # never -0.0
+    value = where(is_odd, -product, product).astype(diagonal.dtype) + 0  # never -0.0
+    return value, (diagonal[..., :-1] == 0).any(-1)
 
 
 @public

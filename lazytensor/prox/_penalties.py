@@ -10,6 +10,7 @@ from lazytensor._language.promotion import as_axes, as_integers
 from lazytensor._language.records import STATIC, nest
 from lazytensor._language.tensor import Tensor
 from lazytensor._vectors import products, quotient
+from lazytensor.linalg._spectra import nuclear_norm, with_singular_values_shrunk
 from lazytensor.prox._parameters import fitted
 from lazytensor.prox._shrinkage import (
     at_most,
@@ -187,7 +188,7 @@ class Nuclear(_Weighted):
         self._define(weight=single(weight, "Nuclear's weight"))
 
     def _value(self, x: Tensor) -> Any:
-        return self._weight(x) * lt.sum(lt.linalg.svdvals(x))
+        return self._weight(x) * lt.sum(nuclear_norm(x))
 
     def _prox(self, v: Tensor, tau: Any) -> Any:
         return self._prox_and_cost(v, tau)[0]
@@ -195,9 +196,10 @@ class Nuclear(_Weighted):
     def _prox_and_cost(self, v: Tensor, tau: Any) -> tuple[Any, Any]:
         # LAPACK raises for NaN, where a solver should report that it has diverged.
         is_finite = lt.all(lt.isfinite(v))
-        u, s, vh = lt.linalg.svd(lt.where(is_finite, v, 0), full_matrices=False)
-        s = lt.where(is_finite, lt.maximum(s - tau * self._weight(v), 0), lt.nan)
-        return (u * s[..., None, :]) @ vh, self._weight(v) * lt.sum(s)
+        x, s = with_singular_values_shrunk(lt.where(is_finite, v, 0), tau * self._weight(v))
+        return lt.where(is_finite, x, lt.nan), lt.where(
+            is_finite, self._weight(v) * s.sum(), lt.nan
+        )
 
     def _conjugate_value(self, y: Tensor) -> Any:
         return indicator(at_most(lt.linalg.svdvals(y), self._weight(y)), y)
