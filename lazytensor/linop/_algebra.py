@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from codegen.graph.node import Shape
-from lazytensor._arguments import held
+from lazytensor._language import arrays
 from lazytensor._language.promotion import is_array_like
 from lazytensor._language.records import nest
 from lazytensor._language.tensor import Tensor
 from lazytensor._vectors import total
 from lazytensor.linop._arithmetic import magnitudes, times
 from lazytensor.linop._base import Bound, LinearOperator
+from lazytensor.linop._following import Derived, followed, now
 
 
 @nest
@@ -129,12 +130,20 @@ class Sum(Combination):
 
 
 def scalar(value: Any) -> Any:
-    if not is_array_like(value) or np.shape(value):
+    if not is_array_like(now(value)) or np.shape(now(value)):
         raise TypeError(
             "An operator can be scaled only by a scalar.\n"
             "Use @ to apply or compose it, and lt.linop.Diagonal for elementwise weights."
         )
-    return value if isinstance(value, int | float | complex) else held(value, "The factor")
+    return value if isinstance(value, int | float | complex) else followed(value, "The factor")
+
+
+def _inverse(divisor: Any) -> Any:
+    return 1 / now(scalar(divisor))
+
+
+def reciprocal(divisor: Any) -> Any:
+    return Derived(_inverse, divisor) if arrays.is_array(divisor) else _inverse(divisor)
 
 
 @nest
@@ -152,7 +161,7 @@ class Scaled(Combination):
         return times(self.factor.conjugate(), self._parts[0]._adjoint(y))
 
     def _broadcast(self, shape: Shape) -> LinearOperator:
-        return Scaled(self._parts[0]._broadcast(shape), self.factor)
+        return Scaled(self._parts[0]._broadcast(shape), self._held("factor"))
 
     def _bound(self) -> Bound:
         return magnitudes(self.factor) * bounds[0] if (bounds := self._bounds()) else None

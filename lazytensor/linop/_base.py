@@ -22,6 +22,7 @@ from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_tensor, inexact, is_array_like
 from lazytensor._language.records import STATIC, nest
 from lazytensor._language.tensor import Tensor
+from lazytensor.linop._following import Following
 from lazytensor.linop._power import largest_singular_value
 
 Bound = Tensor | float | None  # None if there is no closed form
@@ -31,7 +32,7 @@ _ROUGH_TOLERANCE, _MARGIN = 1e-2, 1.02
 
 
 @nest
-class LinearOperator:
+class LinearOperator(Following):
     """A linear map from arrays of `input_shape` to arrays of `output_shape`.
 
     `A @ x` has the precision of `x`, and is a tensor if `x` is one. A flat `x` gives a flat result.
@@ -51,7 +52,7 @@ class LinearOperator:
         )
 
     def _define(self, input_shape: Shape, output_shape: Shape, **fields: Any) -> None:
-        vars(self).update(input_shape=input_shape, output_shape=output_shape, **fields)
+        self._hold(input_shape=input_shape, output_shape=output_shape, **fields)
 
     def _forward(self, x: Tensor) -> Tensor:
         """`x` is real or complex, never integer, and has the input shape."""
@@ -156,7 +157,7 @@ class LinearOperator:
 
     @public
     def __truediv__(self, divisor: Any) -> LinearOperator:
-        return linop._algebra.Scaled(self, 1 / linop._algebra.scalar(divisor))
+        return linop._algebra.Scaled(self, linop._algebra.reciprocal(divisor))
 
     def __neg__(self) -> LinearOperator:
         return linop._algebra.Scaled(self, -1.0)

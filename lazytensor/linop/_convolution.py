@@ -3,7 +3,7 @@
 import functools
 import math
 from dataclasses import field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.fft import next_fast_len
@@ -19,6 +19,7 @@ from lazytensor.linop._arguments import checked_axes, checked_shape
 from lazytensor.linop._arithmetic import times
 from lazytensor.linop._base import Bound, LinearOperator
 from lazytensor.linop._boundaries import PAD_MODES, extended, folded
+from lazytensor.linop._following import Derived, followed
 
 _METHODS = "auto", "direct", "separable", "fft"
 _TAPS_PER_FFT_STAGE = 4  # so many taps cost as much as each halving in a pair of transforms
@@ -36,6 +37,28 @@ def _factors(kernel: Any) -> tuple[Any, ...] | None:
     factors = first, *(line / kernel[at] for line in rest)
     error = abs(functools.reduce(np.multiply, factors) - kernel).max()
     return factors if error <= 4 * np.finfo(kernel.dtype).eps * abs(kernel[at]) else None
+
+
+class _Plan(NamedTuple):
+    method: str
+    kernels: tuple[Any, ...]  # applied in turn
+
+
+def _planned(method: str, points: int, kernel: Any) -> _Plan:
+    kernel = held(kernel, "The kernel")
+    factors = _factors(kernel) if method in ("auto", "separable") else None
+    if method == "auto":
+        costs = {"direct": kernel.size, "fft": _TAPS_PER_FFT_STAGE * math.log2(points)}
+        costs["separable"] = sum(kernel.shape) if factors else math.inf
+        method = min(costs, key=costs.__getitem__)
+    if method != "separable":
+        return _Plan(method, (kernel,))
+    if not factors:
+        raise ValueError(
+            "The kernel is not a NumPy array that is an outer product of one factor per axis.\n"
+            "Leave the method to be chosen, or compose a Convolution for each axis."
+        )
+    return _Plan(method, factors)
 
 
 def _direct(x: Tensor, kernel: Tensor) -> Tensor:
@@ -75,14 +98,12 @@ class Convolution(LinearOperator):
 
     Args:
         boundary: "zero", "periodic" or "reflect", which repeats the edge.
-        method: "direct", "separable", "fft", or "auto" for the cheapest. A separable kernel is
-            factorised now, and so is not held by reference.
+        method: "direct", "separable", "fft", or "auto" for the cheapest.
     """
 
-    _kernels: tuple[Any, ...]  # applied in turn
+    _plan: _Plan
     axes: tuple[int, ...] = field(metadata=STATIC)
     boundary: str = field(metadata=STATIC)
-    method: str = field(metadata=STATIC)
 
     @public
     def __init__(
@@ -94,27 +115,24 @@ class Convolution(LinearOperator):
         boundary: str = "zero",
         method: str = "auto",
     ) -> None:
-        shape, kernel = checked_shape(shape), held(kernel, "The kernel")
+        shape, given, kernel = checked_shape(shape), kernel, held(kernel, "The kernel")
         boundary = one_of(PAD_MODES, boundary, "boundary")
         if not kernel.size or not 1 <= kernel.ndim <= len(shape):
             raise ValueError(f"A kernel of shape {kernel.shape} cannot convolve shape {shape}.")
         axes = checked_axes(range(-kernel.ndim, 0) if axes is None else axes, shape)
         if len(axes) != kernel.ndim:
             raise ValueError(f"The kernel has {kernel.ndim} axes, but `axes` names {len(axes)}.")
-        may_separate = one_of(_METHODS, method, "method") in ("auto", "separable")
-        factors = _factors(kernel) if may_separate else None
-        if method == "auto":
-            stages = math.log2(math.prod(shape[k] for k in axes))
-            costs = {"direct": kernel.size, "fft": _TAPS_PER_FFT_STAGE * stages}
-            costs["separable"] = sum(kernel.shape) if factors else math.inf
-            method = min(costs, key=costs.__getitem__)
-        if method == "separable" and not factors:
-            raise ValueError(
-                "The kernel is not a NumPy array that is an outer product of one factor per axis.\n"
-                "Leave the method to be chosen, or compose a Convolution for each axis."
-            )
-        kernels = factors if method == "separable" else (kernel,)
-        self._define(shape, shape, _kernels=kernels, axes=axes, boundary=boundary, method=method)
+        points = math.prod(shape[k] for k in axes)
+        planned = functools.partial(_planned, one_of(_METHODS, method, "method"), points)
+        plan: Any = planned(kernel)
+        # Only factors, or a converted kernel, are copies.
+        if plan.method == "separable" or isinstance(followed(given, "The kernel"), Derived):
+            plan = Derived(planned, given)
+        self._define(shape, shape, _plan=plan, axes=axes, boundary=boundary)
+
+    @property
+    def method(self) -> str:
+        return self._plan.method
 
     def _aligned(self, kernel: Any, x: Tensor) -> Tensor:
         """With the rank and the precision of `x`."""
@@ -136,13 +154,13 @@ class Convolution(LinearOperator):
         return self._valid(x, kernel)
 
     def _forward(self, x: Tensor) -> Tensor:
-        for each in self._kernels:
+        for each in self._plan.kernels:
             kernel = self._aligned(each, x)
             x = self._convolved(x, kernel, [k // 2 for k in kernel.shape])
         return x
 
     def _adjoint(self, y: Tensor) -> Tensor:
-        for each in self._kernels:
+        for each in self._plan.kernels:
             kernel = lt.flip(self._aligned(each, y)).conj()
             if self.boundary != "reflect":
                 y = self._convolved(y, kernel, [(k - 1) // 2 for k in kernel.shape])
@@ -157,7 +175,7 @@ class Convolution(LinearOperator):
         if self.boundary == "reflect":
             return None
         bound: Any = 1.0
-        for kernel in self._kernels:
+        for kernel in self._plan.kernels:
             sizes = list(zip((self.input_shape[k] for k in self.axes), kernel.shape, strict=True))
             # Rounding up to whole periods keeps the frequencies of a period among those tried.
             periodic = self.boundary == "periodic"
@@ -169,5 +187,5 @@ class Convolution(LinearOperator):
     @property
     def _bound_is_exact(self) -> bool:
         lengths = [self.input_shape[k] for k in self.axes]
-        fits = all(np.all(np.less_equal(kernel.shape, lengths)) for kernel in self._kernels)
+        fits = all(np.all(np.less_equal(kernel.shape, lengths)) for kernel in self._plan.kernels)
         return self.boundary == "periodic" and fits

@@ -1,5 +1,6 @@
 """Operators that only move, pick or repeat elements."""
 
+import functools
 import math
 from dataclasses import field
 from typing import Any
@@ -15,6 +16,7 @@ from lazytensor._language.tensor import Tensor
 from lazytensor.linop._arguments import checked_shape
 from lazytensor.linop._base import Bound, LinearOperator
 from lazytensor.linop._boundaries import PAD_MODES, extended, folded
+from lazytensor.linop._following import Derived, followed, now
 
 
 @nest
@@ -146,6 +148,16 @@ class Crop(Pad):
     _forward, _adjoint = Pad._adjoint, Pad._forward  # type: ignore[assignment]
 
 
+def _positions(count: int, mask: Any) -> Any:
+    positions = np.flatnonzero(gathered(held(mask, "The mask")))
+    if len(positions) != count:
+        raise ValueError(
+            f"A Restriction's mask selected {count} elements, and now selects {len(positions)}.\n"
+            "The count is part of its shape: make it again, or use lt.linop.Diagonal."
+        )
+    return positions
+
+
 @nest
 class Restriction(LinearOperator):
     """Takes the elements at `indices` along `axis`, or of the flattened array, as `np.take` does.
@@ -159,7 +171,8 @@ class Restriction(LinearOperator):
 
     @public
     def __init__(self, shape: Any, indices: Any, axis: int | None = None) -> None:
-        shape, indices = checked_shape(shape), held(indices, "The indices")
+        shape, given, kept = checked_shape(shape), indices, followed(indices, "The indices")
+        indices = now(kept)
         view, at = ((math.prod(shape),), 0) if axis is None else (shape, as_axis(axis, len(shape)))
         if indices.dtype == bool:
             if axis is None:
@@ -167,7 +180,8 @@ class Restriction(LinearOperator):
                 view = (*shape[:at], math.prod(shape[at:]))
             if indices.shape != (wanted := shape[at:] if axis is None else (shape[at],)):
                 raise ValueError(f"The mask has shape {indices.shape}, but must have {wanted}.")
-            indices = np.flatnonzero(gathered(indices))
+            kept = Derived(functools.partial(_positions, int(gathered(indices).sum())), given)
+            indices = kept.current()
         elif indices.dtype.kind not in "iu":
             raise TypeError(f"The indices must be integers or a Boolean mask, not {indices.dtype}.")
         if not indices.size:
@@ -178,7 +192,7 @@ class Restriction(LinearOperator):
                 f"The indices run from {indices.min()} to {indices.max()}, for {n} elements."
             )
         picked = checked_shape((*view[:at], *indices.shape, *view[at + 1 :]))
-        self._define(shape, picked, indices=indices, _view=view, axis=at)
+        self._define(shape, picked, indices=kept, _view=view, axis=at)
 
     @property
     def _key(self) -> tuple[Any, ...]:

@@ -1,11 +1,11 @@
 """Operators that are given by their entries."""
 
 import functools
+import operator
 from typing import Any
 
 import lazytensor as lt
 from codegen.graph.node import Shape
-from lazytensor._arguments import held
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import broadcasts
 from lazytensor._language.records import nest
@@ -15,6 +15,7 @@ from lazytensor._vectors import matched
 from lazytensor.linop._arguments import checked_shape
 from lazytensor.linop._arithmetic import by_parts, magnitudes, times
 from lazytensor.linop._base import Bound, LinearOperator
+from lazytensor.linop._following import Derived, followed, now
 
 
 @nest
@@ -47,10 +48,11 @@ class Diagonal(LinearOperator):
 
     @public
     def __init__(self, weights: Any, shape: Any = None) -> None:
-        weights = held(weights, "The weights")
-        shape = checked_shape(weights.shape if shape is None else shape)
-        if not broadcasts(weights.shape, shape):
-            raise ValueError(f"Weights of shape {weights.shape} do not broadcast to {shape}.")
+        weights = followed(weights, "The weights")
+        own = now(weights).shape
+        shape = checked_shape(own if shape is None else shape)
+        if not broadcasts(own, shape):
+            raise ValueError(f"Weights of shape {own} do not broadcast to {shape}.")
         self._define(shape, shape, weights=weights)
 
     def _forward(self, x: Tensor) -> Tensor:
@@ -60,7 +62,8 @@ class Diagonal(LinearOperator):
         return times(self.weights.conj(), y)
 
     def _broadcast(self, shape: Shape) -> LinearOperator:
-        return Diagonal(self.weights, shape) if broadcasts(self.input_shape, shape) else self
+        fits = broadcasts(self.input_shape, shape)
+        return Diagonal(self._held("weights"), shape) if fits else self
 
     def _bound(self) -> Bound:
         return lt.max(magnitudes(self.weights))
@@ -84,15 +87,15 @@ class Matrix(LinearOperator):
     @public
     def __init__(self, matrix: Any, columns: int | None = None) -> None:
         if not is_sparse(matrix):
-            matrix = held(matrix, "The matrix")
+            matrix = followed(matrix, "The matrix")
         elif matrix.format not in ("csr", "csc"):
-            matrix = matrix.tocsr()  # once, and not at every product
-        if len(matrix.shape) != 2:
+            matrix = Derived(operator.methodcaller("tocsr"), matrix)  # not at every product
+        if len(shape := now(matrix).shape) != 2:
             raise ValueError(
-                f"A matrix has two axes, but this has shape {matrix.shape}.\n"
+                f"A matrix has two axes, but this has shape {shape}.\n"
                 "For elementwise weights, use lt.linop.Diagonal."
             )
-        (m, n), more = matrix.shape, () if columns is None else (columns,)
+        (m, n), more = shape, () if columns is None else (columns,)
         self._define(checked_shape((n, *more)), checked_shape((m, *more)), matrix=matrix)
 
     def _like(self, x: Tensor) -> Any:

@@ -22,6 +22,7 @@ from lazytensor._vectors import matched
 from lazytensor.linop._arguments import checked_shape
 from lazytensor.linop._arithmetic import along, from_parts, padded, times
 from lazytensor.linop._base import LinearOperator
+from lazytensor.linop._following import Derived
 
 _FINEST, _FINEST_IN_SINGLE = 1e-14, 1e-6
 _SPARE = 8  # cells at the end of each row, or rows a power of two apart would share a cache set
@@ -62,6 +63,16 @@ def _footprints(points: Tensor, lengths: Shape, width: int, dtype: str) -> Any:
     return tuple(indices), tuple(weights)
 
 
+def _checked_footprints(points: Any, **settings: Any) -> Any:
+    points = held(points, "The points")
+    if isinstance(points, np.ndarray) and not np.all(abs(points) <= 3 * np.pi):
+        raise ValueError(
+            f"The points reach {abs(points).max():g}, but are in radians, from -pi to pi.\n"
+            "Multiply cycles per pixel by 2 pi, and cycles per image by 2 pi / n."
+        )
+    return _footprints(points, **settings)
+
+
 @nest
 class NUFFT(LinearOperator):
     """An image's Fourier series at `points`: the sum of `x[k] exp(-i k . point)`, unnormalised.
@@ -73,13 +84,12 @@ class NUFFT(LinearOperator):
         eps: The relative error, in the 2-norm, for a typical image. Single precision reaches 1e-6.
     """
 
-    _indices: tuple[Any, ...]
-    _weights: tuple[Any, ...]
+    _cells: tuple[tuple[Any, ...], tuple[Any, ...]]  # as `_footprints` gives them
     _width: int = field(metadata=STATIC)
 
     @public
     def __init__(self, points: Any, shape: Any, eps: float = 1e-6) -> None:
-        points, shape = held(points, "The points"), checked_shape(shape)
+        given, points, shape = points, held(points, "The points"), checked_shape(shape)
         if points.ndim != 2 or not points.size or points.shape[1] > len(shape):
             raise ValueError(
                 f"The points have shape {points.shape}, but must be (count, ndim), with a column "
@@ -87,21 +97,14 @@ class NUFFT(LinearOperator):
             )
         if points.dtype.kind == "c":
             raise TypeError("The points must be real.\nGive each coordinate its own column.")
-        if isinstance(points, np.ndarray) and not np.all(abs(points) <= 3 * np.pi):
-            raise ValueError(
-                f"The points reach {abs(points).max():g}, but are in radians, from -pi to pi.\n"
-                "Multiply cycles per pixel by 2 pi, and cycles per image by 2 pi / n."
-            )
         if not _FINEST <= eps < 1:
             raise ValueError(f"eps is {eps}, but must be at least {_FINEST}, and less than 1.")
         count, rank = points.shape
         width = _width(eps, rank)
         lengths = tuple(_grid_length(n, width) for n in shape[-rank:])
         dtype = "float64" if eps < _FINEST_IN_SINGLE else "float32"
-        indices, weights = _footprints(points, lengths, width, dtype)
-        self._define(
-            shape, (*shape[:-rank], count), _indices=indices, _weights=weights, _width=width
-        )
+        cells = functools.partial(_checked_footprints, lengths=lengths, width=width, dtype=dtype)
+        self._define(shape, (*shape[:-rank], count), _cells=Derived(cells, given), _width=width)
 
     @property
     def _is_complex(self) -> bool:
@@ -119,9 +122,9 @@ class NUFFT(LinearOperator):
 
     def _stencil(self, like: Tensor) -> tuple[list[Node], list[Tensor]]:
         """Each axis's cells and weights, laid out as (point, *footprint), and then the batch."""
-        shape = self.output_shape[-1], *[self._width] * len(self._indices)
+        shape = self.output_shape[-1], *[self._width] * len(self._axes)
         indices, factors = [], []
-        for k, (index, weight) in enumerate(zip(self._indices, self._weights, strict=True), 1):
+        for k, (index, weight) in enumerate(zip(*self._cells, strict=True), 1):
             own = [n if j in (0, k) else 1 for j, n in enumerate(shape)]
             indices.append(lt.broadcast_to(index.reshape(own), shape)._node)
             factors.append(matched(weight, like).reshape(*own, 1))
@@ -146,7 +149,7 @@ class NUFFT(LinearOperator):
 
     def _interpolated(self, grid: Tensor) -> Tensor:
         """The cells are in range by construction, so the primitive spares a check of each."""
-        rank = len(self._indices)
+        rank = len(self._axes)
         table = lt.moveaxis(
             lt.stack([grid.real, grid.imag]).reshape(-1, *grid.shape[-rank:]), 0, -1
         )
@@ -157,7 +160,7 @@ class NUFFT(LinearOperator):
 
     def _spread(self, y: Tensor) -> Tensor:
         """The adjoint of `_interpolated`."""
-        rank, count = len(self._indices), y.shape[-1]
+        rank, count = len(self._axes), y.shape[-1]
         *rows, length = (_grid_length(n, self._width) for n in self.input_shape[-rank:])
         samples = lt.stack([y.real, y.imag]).reshape(-1, count).T
         indices, factors = self._stencil(y)

@@ -11,6 +11,7 @@ from lazytensor.linop._algebra import Product
 from lazytensor.linop._arguments import checked_shape
 from lazytensor.linop._arithmetic import magnitudes, times
 from lazytensor.linop._base import Bound, LinearOperator
+from lazytensor.linop._following import followed, now
 from lazytensor.linop._fourier import FFT
 from lazytensor.linop._matrices import Diagonal
 from lazytensor.linop._nufft import NUFFT
@@ -21,7 +22,8 @@ class Coils(LinearOperator):
     maps: Any
 
     def __init__(self, maps: Any) -> None:
-        self._define(checked_shape(maps.shape[1:]), checked_shape(maps.shape), maps=maps)
+        shape = now(maps).shape
+        self._define(checked_shape(shape[1:]), checked_shape(shape), maps=maps)
 
     def _forward(self, x: Tensor) -> Tensor:
         return times(self.maps, x)
@@ -49,7 +51,8 @@ class SENSE(Product):
     def __init__(
         self, maps: Any, mask: Any = None, *, points: Any = None, eps: float = 1e-6
     ) -> None:
-        maps = held(maps, "The maps")
+        coils = followed(maps, "The maps")
+        maps = now(coils)
         if maps.ndim < 2:
             raise ValueError(f"The maps have shape {maps.shape}, but must be (coils, *image).")
         if points is not None and held(points, "The points").shape[1:] != (maps.ndim - 1,):
@@ -64,4 +67,4 @@ class SENSE(Product):
         )
         if mask is not None:
             sampling = Product(Diagonal(mask, sampling.output_shape), sampling)
-        super().__init__(sampling, Coils(maps))
+        super().__init__(sampling, Coils(coils))

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 import lazytensor as lt
-from lazytensor._arguments import held, required, single
+from lazytensor._arguments import required
 from lazytensor._language.errors import public
 from lazytensor._language.records import STATIC, nest
 from lazytensor._language.tensor import Tensor
 from lazytensor._vectors import inner, quotient
-from lazytensor.prox._parameters import fitted, require_real
+from lazytensor.linop._following import Following, followed, rechecked
+from lazytensor.prox._parameters import fitted, number, require_real
 from lazytensor.prox._shrinkage import (
     at_most,
     indicator,
@@ -26,9 +27,22 @@ from lazytensor.prox._term import Term
 
 
 @nest
-class _Constraint(Term):
+class _Constraint(Following, Term):
     def _has(self, trait: str) -> bool:
         return trait in ("convex", "prox", "constraint")
+
+
+def _upper(upper: Any) -> Any:
+    return required(upper, "Box's upper bound", lambda x: x == x, "cannot be NaN")
+
+
+def _lower(lower: Any, upper: Any) -> Any:
+    lower = required(lower, "Box's lower bound", lambda x: x == x, "cannot be NaN")
+    if not isinstance(lower, Tensor) and not isinstance(upper := _upper(upper), Tensor):
+        low, high = lt.to_host((lower, upper))
+        if np.any(low > high):
+            raise ValueError("Box is empty: its lower bound exceeds its upper bound.")
+    return lower
 
 
 @nest
@@ -40,13 +54,7 @@ class Box(_Constraint):
 
     @public
     def __init__(self, lower: Any = -math.inf, upper: Any = math.inf) -> None:
-        lower = required(lower, "Box's lower bound", lambda x: x == x, "cannot be NaN")
-        upper = required(upper, "Box's upper bound", lambda x: x == x, "cannot be NaN")
-        if not isinstance(lower, Tensor) and not isinstance(upper, Tensor):
-            low, high = lt.to_host((lower, upper))
-            if np.any(low > high):
-                raise ValueError("Box is empty: its lower bound exceeds its upper bound.")
-        self._define(lower=lower, upper=upper)
+        self._hold(lower=rechecked(_lower, lower, upper), upper=rechecked(_upper, upper))
 
     def _has(self, trait: str) -> bool:
         return trait == "elementwise" or super()._has(trait)
@@ -85,7 +93,7 @@ class L2Ball(_Constraint):
 
     @public
     def __init__(self, radius: Any = 1.0, center: Any = 0.0) -> None:
-        self._define(radius=single(radius, "L2Ball's radius"), center=held(center, "The center"))
+        self._hold(radius=number(radius, "L2Ball's radius"), center=followed(center, "The center"))
 
     def _ball(self, x: Tensor) -> tuple[Tensor, Tensor]:
         center = lt.broadcast_to(fitted(self.center, x, "L2Ball's center"), x.shape)
@@ -114,7 +122,7 @@ class L1Ball(_Constraint):
 
     @public
     def __init__(self, radius: Any = 1.0) -> None:
-        self._define(radius=single(radius, "L1Ball's radius"))
+        self._hold(radius=number(radius, "L1Ball's radius"))
 
     def _value(self, x: Tensor) -> Any:
         return indicator(at_most(lt.sum(modulus(x)), fitted(self.radius, x, "radius")), x)
@@ -138,7 +146,7 @@ class Simplex(_Constraint):
     @public
     def __init__(self, total: Any = 1.0, axis: int | None = None) -> None:
         axis = None if axis is None else operator.index(axis)
-        self._define(total=single(total, "Simplex's total"), axis=axis)
+        self._hold(total=number(total, "Simplex's total"), axis=axis)
 
     def _total(self, x: Tensor) -> Tensor:
         require_real(x, self)

@@ -1,10 +1,23 @@
 """Fits a term's parameters to the array that it meets."""
 
+from functools import partial
 from typing import Any
 
+from lazytensor._arguments import non_negative, single
 from lazytensor._language.promotion import broadcasts
 from lazytensor._language.tensor import Tensor
 from lazytensor._vectors import matched
+from lazytensor.linop._following import rechecked
+
+
+def weights(values: Any, name: str) -> Any:
+    """Numbers that are not negative, for a `Following` term to hold."""
+    return rechecked(partial(non_negative, name=name), values)
+
+
+def number(value: Any, name: str) -> Any:
+    """The same, of one."""
+    return rechecked(partial(single, name=name), value)
 
 
 def fitted(values: Any, x: Tensor, name: str) -> Tensor:

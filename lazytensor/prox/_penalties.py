@@ -4,14 +4,15 @@ from dataclasses import field
 from typing import Any
 
 import lazytensor as lt
-from lazytensor._arguments import non_negative, single
+from lazytensor._arguments import non_negative
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_axes, as_integers
 from lazytensor._language.records import STATIC, nest
 from lazytensor._language.tensor import Tensor
 from lazytensor._vectors import products, quotient
 from lazytensor.linalg._spectra import nuclear_norm, with_singular_values_shrunk
-from lazytensor.prox._parameters import fitted
+from lazytensor.linop._following import Following
+from lazytensor.prox._parameters import fitted, number, weights
 from lazytensor.prox._shrinkage import (
     at_most,
     clipped,
@@ -27,12 +28,12 @@ from lazytensor.prox._term import Term
 
 
 @nest
-class _Weighted(Term):
+class _Weighted(Following, Term):
     weight: Any
 
     @public
     def __init__(self, weight: Any = 1.0) -> None:
-        self._define(weight=non_negative(weight, f"{self!r}'s weight"))
+        self._hold(weight=weights(weight, f"{self!r}'s weight"))
 
     def _weight(self, x: Tensor) -> Tensor:
         return fitted(self.weight, x, f"{self!r}'s weight")
@@ -118,7 +119,8 @@ class ElasticNet(Term):
 
     @public
     def __init__(self, l1: Any, l2: Any) -> None:
-        l1, l2 = non_negative(l1, "ElasticNet's l1"), non_negative(l2, "ElasticNet's l2")
+        non_negative(l1, "ElasticNet's l1")
+        non_negative(l2, "ElasticNet's l2")
         self._define(_l1=L1(l1), _ridge=Ridge(l2))
 
     def _has(self, trait: str) -> bool:
@@ -185,7 +187,7 @@ class Nuclear(_Weighted):
 
     @public
     def __init__(self, weight: Any = 1.0) -> None:
-        self._define(weight=single(weight, "Nuclear's weight"))
+        self._hold(weight=number(weight, "Nuclear's weight"))
 
     def _value(self, x: Tensor) -> Any:
         return self._weight(x) * lt.sum(nuclear_norm(x))

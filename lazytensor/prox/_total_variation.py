@@ -37,9 +37,10 @@ class TV(Term):
     def __init__(
         self, weight: Any = 1.0, axes: Any = None, *, tol: Any = 1e-6, max_iter: int = 1_000_000
     ) -> None:
+        non_negative(weight, "TV's weight")
         tol = single(tol, "TV's tol")
         self._define(
-            _norm=L21(non_negative(weight, "TV's weight")),
+            _norm=L21(weight),
             axes=None if axes is None else as_integers(axes),
             tol=tol if isinstance(tol, Tensor) or tol else None,
             max_iter=single(max_iter, "TV's max_iter", strict=True),
