@@ -5,9 +5,12 @@ Files must open in every later release: to change anything, raise VERSION and ke
 
 from __future__ import annotations
 
+import contextlib
+import errno
 import itertools
 import json
 import os
+import stat
 import uuid
 import zipfile
 from pathlib import Path
@@ -18,7 +21,7 @@ import numpy as np
 from lazytensor._language import arrays, nests
 from lazytensor._language.errors import public
 from lazytensor.optim._fit import Training
-from lazytensor.optim._optimizer import OptimizerState
+from lazytensor.optim._optimizer import OptimizerState, check_types, trainable
 from lazytensor.solvers._result import Result, State
 
 FORMAT, VERSION = "lazytensor.optim", 1
@@ -95,15 +98,46 @@ def _state_entries(state: State, structure: nests.Structure) -> tuple[Entries, d
     return entries, {group: list(members) for group, members in named.items()}
 
 
+def _replaceable(target: Path) -> os.stat_result | None:
+    """The status of the file that is there, if a new one may take its place."""
+    try:
+        old = target.stat()
+    except FileNotFoundError:
+        return None
+    if not os.access(target, os.W_OK):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+    if stat.S_ISDIR(old.st_mode):
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
+    if not stat.S_ISREG(old.st_mode):
+        raise ValueError(f"{target} is not a regular file, so a save cannot replace it.")
+    if old.st_nlink > 1:
+        raise ValueError(
+            f"{target} has other hard links, which an atomic save would leave with the old data.\n"
+            "Remove this name first, or use a symbolic link."
+        )
+    return old
+
+
+def _inherit(file: int, old: os.stat_result) -> None:
+    for owner in (-1, old.st_gid), (old.st_uid, -1):
+        with contextlib.suppress(OSError):  # only some users may give a file away
+            os.fchown(file, *owner)
+    os.fchmod(file, stat.S_IMODE(old.st_mode))
+
+
 def _write(path: Path, entries: Entries) -> None:
     """A reader, or a crash, finds either the old file or the whole of the new."""
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    target = Path(os.path.realpath(path))
+    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
+        old = _replaceable(target)
         with open(partial, "xb") as file:
+            if old:
+                _inherit(file.fileno(), old)
             np.savez(file, **entries)
             file.flush()
             os.fsync(file.fileno())
-        os.replace(partial, path)
+        os.replace(partial, target)
     except OSError as error:
         raise type(error)(f"Cannot save {path}: {error.strerror or error}.") from error
     finally:
@@ -115,13 +149,18 @@ def _write(path: Path, entries: Entries) -> None:
 def save(path: str | os.PathLike[str], result: Any) -> None:
     """Writes a result of `fit`, with all that resuming needs, or else a nest of parameters.
 
-    The file has exactly this name. It is replaced atomically, and holds no pickle.
+    The file has exactly this name, or is the one that this link leads to. It is replaced
+    atomically, keeps its permissions, and holds no pickle.
     """
     is_result = isinstance(result, Result | Saved)
     state = result.state if is_result else None
     if isinstance(result, State) or (state and not isinstance(state.carry, Training)):
         raise TypeError("save takes a whole result of lt.optim.fit, or a nest of arrays.")
-    params = state.carry.params if state else result.params if is_result else result
+    params = result.params if is_result else result
+    if state and state.method == "SharedEpochs":  # a rank goes on from its own, not the average
+        params = state.carry.params
+    elif state:
+        check_types(state.carry.params, trainable(params), "params", "Save the parameters alone.")
     leaves: list[Any] = []
     structure = nests.flatten(params, leaves)
     if not leaves:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
@@ -10,8 +11,8 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 import lazytensor as lt
-from lazytensor._arguments import check_count, one_of
-from lazytensor._language import arrays
+from lazytensor._arguments import check_count, held, one_of
+from lazytensor._language import arrays, nests
 from lazytensor._language.errors import public
 from lazytensor._language.records import STATIC
 from lazytensor._language.tensor import Tensor
@@ -20,6 +21,7 @@ from lazytensor.optim._optimizer import (
     OptimizerState,
     check_state,
     check_types,
+    each,
     trainable,
 )
 from lazytensor.solvers._driver import run
@@ -142,18 +144,46 @@ def _check_averaging(comm: Any, period: Any, average: Any) -> None:
         raise ValueError("There are no ranks to average over.\nPass comm=MPI.COMM_WORLD too.")
 
 
-def _resumed(method: Epochs, params: Any, state: Any) -> State:
+def _resumed(method: Epochs, params: Any, state: Any, backend: str | None) -> State:
     if not isinstance(state, State) or not isinstance(state.carry, Training):
         raise TypeError(
             "state must be the `state` of an earlier fit.\n"
             "Write state=result.state, or state=lt.optim.load(path).state."
         )
-    params = trainable(params)
-    cure = "It belongs to another model. Start without it."
-    check_types(state.carry.params, params, "params", cure)
-    check_state(method.optimizer, params, method.rows, state.carry.optimizer)
+    carry, cure = state.carry, "It belongs to another model. Start without it."
+    check_types(carry.params, trainable(params), "params", cure)
+    check_state(method.optimizer, trainable(params), method.rows, carry.optimizer)
+    leaves: list[Any] = []
+    own, wanted = nests.flatten(params, leaves), nests.flatten(carry.params, [])
+    if (ordered := nests.aligned(leaves, own, wanted)) is None:
+        raise ValueError(f"The state's parameters are {nests.describe(wanted)}.\n{cure}")
+    params = nests.unflatten(wanted, map(_as_array, ordered))
+    if method.ranks():
+        params = _program(backend)(method, carry, params)
     # The epoch that diverged was undone, so a lower rate can go on from there.
-    return dataclasses.replace(state, fault=np.zeros((), np.int64))
+    no_fault = np.zeros((), np.int64)
+    return dataclasses.replace(state, carry=carry._replace(params=params), fault=no_fault)
+
+
+def _as_array(leaf: Any) -> Any:
+    return trainable(leaf) if isinstance(leaf, Tensor) else held(leaf, "A parameter")
+
+
+@functools.cache
+def _program(backend: str | None) -> Callable[..., Any]:
+    return lt.jit(_of_this_rank, backend=backend)
+
+
+def _of_this_rank(method: Epochs, carry: Training, params: Any) -> Any:
+    """Between averages each rank has its own parameters, and keeps them unless others are given."""
+
+    def are_equal(a: Any, b: Any) -> Tensor:
+        return lt.stack(nests.leaves_of(each(lambda x, y: lt.all(x == y), a, b))).all()
+
+    given = params, are_equal(params, carry.params)
+    params, is_own = lt.dist.broadcast(given, comm=method.ranks().given)
+    is_unchanged = is_own | are_equal(params, method.solution(carry))
+    return each(lambda old, new: lt.where(is_unchanged, old, new), carry.params, params)
 
 
 @public
@@ -194,8 +224,8 @@ def fit(
         callback: Gets a copy of the result so far every `every` epochs. True stops the run.
         metrics: Functions of the parameters, whose values join the history every `every` epochs.
         progress: Draws a bar on standard error.
-        state: An earlier result's, to continue bit for bit for `epochs` more. It takes the place
-            of `seed` and of the values in `params`.
+        state: An earlier result's, whose optimiser's memory, shuffles and history go on for
+            `epochs` more. With that result's `params`, it gives the same bits as not stopping.
     """
     if not callable(loss):
         raise TypeError(f"loss must be a function of the parameters and a batch, not {loss!r}.")
@@ -222,7 +252,9 @@ def fit(
         metrics=metrics,
         every=every,
         progress=progress,
-        state=state if isinstance(state, ExplainOnly | None) else _resumed(method, params, state),
+        state=state
+        if isinstance(state, ExplainOnly | None)
+        else _resumed(method, params, state, backend),
         backend=backend,
     )
     start = params, seed if isinstance(seed, Tensor) else np.uint64(seed)

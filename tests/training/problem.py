@@ -33,6 +33,10 @@ def fit(optimizer=None, params=PARAMS, data=DATA, **options):
     return lt.optim.fit(loss, params, data, optimizer or lt.optim.Adam(0.01), **options)
 
 
+def resume(earlier, optimizer=None, **options):
+    return fit(optimizer, earlier.params, state=earlier.state, **options)
+
+
 def flat(params):
     return np.concatenate([layer[name].ravel() for layer in params for name in ("weights", "bias")])
 

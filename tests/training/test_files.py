@@ -11,7 +11,7 @@ import pytest
 from lazytensor import optim
 from tests.helpers import assert_close, assert_same
 from tests.training import problem
-from tests.training.problem import PARAMS, fit, flat
+from tests.training.problem import PARAMS, fit, flat, resume
 
 # Never write this file again: it stands for those that users have.
 VERSION_1 = Path(__file__).with_name("version_1.npz")
@@ -42,10 +42,17 @@ def test_version_1_is_still_what_is_written(path):
 def test_a_callbacks_checkpoint_resumes_bit_for_bit(optimizer, path):
     options = {"metrics": {"a/b": lambda params: flat(params)[:2]}, "every": 2}
     fit(optimizer, epochs=3, callback=lambda result: optim.save(path, result), **options)
-    rest = fit(optimizer, epochs=4, state=optim.load(path).state, **options)
+    rest = resume(optim.load(path), optimizer, epochs=4, **options)
     whole = fit(optimizer, epochs=6, **options)
     assert_same(flat(rest.params), flat(whole.params))
     assert_same(list(rest.history.values()), list(whole.history.values()))
+
+
+def test_a_results_changed_parameters_are_saved(path):
+    result = fit(epochs=1)
+    result.params[0]["weights"][0] = 0
+    optim.save(path, result)
+    assert_same(flat(optim.load(path).params), flat(result.params))
 
 
 def test_parameters_alone_keep_their_nesting(tmp_path):
@@ -84,6 +91,33 @@ def test_a_failed_save_leaves_the_old_file_and_no_other(path, monkeypatch):
         optim.save(path, [np.zeros(2)])
     assert os.listdir(path.parent) == [path.name]
     assert_same(flat(optim.load(path).params), flat(PARAMS))
+
+
+@pytest.mark.parametrize("exists", [True, False])
+def test_a_save_goes_through_a_chain_of_links(exists, path, tmp_path):
+    (tmp_path / "store").mkdir()
+    target, middle = tmp_path / "store" / "kept.npz", tmp_path / "store" / "latest"
+    if exists:
+        optim.save(target, np.zeros(2))
+        target.chmod(0o640)
+    middle.symlink_to("kept.npz")
+    path.symlink_to("store/latest")
+    optim.save(path, np.ones(2))
+    assert path.is_symlink() and middle.is_symlink() and len(os.listdir(target.parent)) == 2
+    assert_same(optim.load(target).params, np.ones(2))
+    assert not exists or target.stat().st_mode & 0o777 == 0o640
+
+
+def test_what_an_atomic_save_would_damage_is_refused(path, tmp_path):
+    optim.save(path, np.zeros(2))
+    (tmp_path / "twin").hardlink_to(path)
+    (tmp_path / "loop").symlink_to("loop")
+    os.mkfifo(tmp_path / "pipe")
+    for name, message in {"twin": "hard links", "loop": "symbolic", "pipe": "regular"}.items():
+        with pytest.raises((ValueError, OSError), match=message):
+            optim.save(tmp_path / name, np.ones(2))
+    assert_same(optim.load(tmp_path / "twin").params, np.zeros(2))
+    assert len(os.listdir(tmp_path)) == 4
 
 
 def test_damage_is_refused_by_name_or_changes_nothing(path):

@@ -8,7 +8,7 @@ from lazytensor import optim
 from tests.conftest import BACKENDS
 from tests.helpers import assert_close, assert_names_line, assert_same
 from tests.training import problem
-from tests.training.problem import DATA, PARAMS, fit, flat, make_data, make_params
+from tests.training.problem import DATA, PARAMS, fit, flat, make_data, make_params, resume
 
 
 def test_new_data_rate_seed_and_epochs_trace_nothing(backend):
@@ -16,7 +16,7 @@ def test_new_data_rate_seed_and_epochs_trace_nothing(backend):
     before = lt.cache_info()
     optimizer = optim.Adam(np.float32(0.5), beta1=0)
     second = fit(optimizer, first.params, make_data(1), epochs=3, seed=7, backend=backend)
-    fit(state=second.state, epochs=1, backend=backend)
+    resume(second, epochs=1, backend=backend)
     assert lt.cache_info() == before
     assert (second.status, second.iterations) == ("max_iter", 3)
     assert_same(flat(PARAMS), flat(make_params()))
@@ -39,10 +39,24 @@ def test_data_on_a_device_keeps_the_run_there(backend, tmp_path):
     data = lt.to_device(DATA, backend)
     first = fit(data=data, epochs=1, backend=backend)
     optim.save(tmp_path / "run.npz", first)
-    for state in first.state, optim.load(tmp_path / "run.npz").state:
-        params = fit(data=data, state=state, epochs=1, backend=backend).params
+    for earlier in first, optim.load(tmp_path / "run.npz"):
+        params = resume(earlier, data=data, epochs=1, backend=backend).params
         assert type(params[0]["bias"]) is type(data[0])
         assert_same(flat(lt.to_host(params)), flat(fit(epochs=2, backend=backend).params))
+
+
+@pytest.mark.parametrize("kind", [optim.Adam, optim.SGD, optim.SAGA])
+def test_a_resumed_fit_starts_from_the_parameters_that_it_is_given(kind):
+    first = fit(kind(0.01), epochs=2)
+    pruned = [{name: x * (x > 0) for name, x in reversed(layer.items())} for layer in first.params]
+    before = flat(pruned)
+
+    def more(params, state):
+        return fit(kind(1e-9), params, state=state, epochs=1).params
+
+    for run in more, lt.jit(more, backend="numpy"):
+        np.testing.assert_allclose(flat(run(pruned, first.state)), before, atol=1e-7)
+    assert_same(flat(pruned), before)
 
 
 def test_a_nan_in_the_data_leaves_the_first_parameters(backend):
@@ -68,7 +82,7 @@ def test_divergence_keeps_the_last_finite_parameters_and_can_be_resumed():
 
     with pytest.warns(lt.solvers.ConvergenceWarning):
         failed = fit(optim.SGD(1e200))
-    mended = fit(optim.SGD(0.1), state=failed.state)
+    mended = resume(failed, optim.SGD(0.1))
     assert_same(flat(mended.params), flat(fit(optim.SGD(0.1)).params))
 
 
@@ -127,7 +141,7 @@ def test_ctrl_c_gives_a_state_that_resumes():
 
     stopped = fit(callback=press)
     assert (stopped.status, stopped.iterations) == ("interrupted", 3)
-    assert_same(flat(fit(state=stopped.state, epochs=17).params), flat(fit().params))
+    assert_same(flat(resume(stopped, epochs=17).params), flat(fit().params))
 
 
 def test_fit_can_be_mapped_over_rates():
