@@ -47,6 +47,11 @@ def noise(x: Tensor) -> float:
     return 16 * float(np.finfo(x.dtype).eps)
 
 
+def in_double(x: Tensor) -> Tensor:
+    """As NumPy computes. Where small singular values decide, less gives another result."""
+    return x.astype(np.result_type(x.dtype, "float64"))
+
+
 def adjoint(a: Tensor) -> Tensor:
     return a.mT.conj()
 

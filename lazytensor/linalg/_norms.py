@@ -10,7 +10,7 @@ from lazytensor._language.promotion import as_axes, inexact
 from lazytensor._language.tensor import Tensor
 from lazytensor._ops import elementwise, reductions
 from lazytensor._ops.shapes import expand_dims, moveaxis
-from lazytensor.linalg._matrices import as_matrices, as_square
+from lazytensor.linalg._matrices import as_matrices, as_square, in_double, real_dtype
 from lazytensor.linalg._spectra import nuclear_norm, svdvals
 from lazytensor.linalg._systems import identity_like, solve_unchecked
 
@@ -73,7 +73,8 @@ def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Tenso
 @public
 def cond(x: Any, p: Any = None) -> Tensor:
     """The condition number in the norm of order `p`, by default 2. It is infinite if singular."""
-    a = as_matrices(x)
+    given = as_matrices(x)
+    a = in_double(given)
     if 0 in a.shape[-2:]:
         raise np.linalg.LinAlgError("An empty matrix has no condition number.")
     if p in (None, 2, -2):
@@ -87,4 +88,4 @@ def cond(x: Any, p: Any = None) -> Tensor:
         ratio = matrix_norm(a, ord=p) * matrix_norm(inverse, ord=p)
         ratio = elementwise.where(is_regular, ratio, math.nan)
     is_singular = elementwise.isnan(ratio) & ~elementwise.isnan(a).any((-2, -1))
-    return elementwise.where(is_singular, math.inf, ratio)
+    return elementwise.where(is_singular, math.inf, ratio).astype(real_dtype(given))

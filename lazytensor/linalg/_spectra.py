@@ -21,10 +21,10 @@ from lazytensor.linalg._matrices import (
     as_matrices,
     as_square,
     held,
+    in_double,
     hermitian_from,
     noise,
     provided,
-    real_dtype,
 )
 from lazytensor.linalg._spectral_rules import function_tangent
 
@@ -202,7 +202,7 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _UNS
         rcond = 1e-15 if rtol is _UNSET else _rounding_level(matrices) if rtol is None else rtol
     elif rtol is not _UNSET:
         raise ValueError("Give rcond or rtol, not both.")
-    return _inverted(matrices, rcond)[0]
+    return _inverted(in_double(matrices), rcond)[0].astype(matrices.dtype)
 
 
 @public
@@ -215,22 +215,23 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Tensor, Tensor, Tensor, Te
         raise np.linalg.LinAlgError(
             f"lstsq needs shapes (m, n) and (m,) or (m, k), not {matrix.shape} and {rhs.shape}."
         )
-    matrix = matrix.astype(np.result_type(matrix.dtype, rhs.dtype))
+    dtype = np.result_type(matrix.dtype, rhs.dtype)
+    matrix, real = in_double(matrix.astype(dtype)), np.finfo(dtype).dtype
     if rcond is None:
         rcond = _rounding_level(matrix)
     rcond = where(as_tensor(rcond) < 0, np.finfo(matrix.dtype).eps / 2, rcond)
     inverse, left, right, counts = _inverted(matrix, rcond)
     x = _Refined()(inverse @ rhs, left @ (right @ rhs))
-    residuals = zeros(0, real_dtype(matrix))
+    residuals = zeros(0, real)
     if matrix.shape[0] > matrix.shape[1]:
         squares = reductions.squared_modulus(matrix @ x - rhs).sum(0).reshape(-1)
         message = (
             "The matrix is rank deficient, so NumPy's residuals would be empty.\n"
             "Use only the other results of lstsq, and compute a @ x - b yourself."
         )
-        residuals = provided(counts, squares, message)
-    singular = SVD(gives_vectors=True)(held(matrix))[1]
-    return x, residuals, counts.sum(dtype="int32"), _Refined()(svdvals(matrix), singular)
+        residuals = provided(counts, squares, message).astype(real)
+    singular = _Refined()(svdvals(matrix), SVD(gives_vectors=True)(held(matrix))[1])
+    return x.astype(dtype), residuals, counts.sum(dtype="int32"), singular.astype(real)
 
 
 def nuclear_norm(a: Any) -> Tensor:

@@ -158,7 +158,7 @@ class Scaled(Combination):
         return times(self.factor, self._parts[0]._forward(x))
 
     def _adjoint(self, y: Tensor) -> Tensor:
-        return times(self.factor.conjugate(), self._parts[0]._adjoint(y))
+        return self._parts[0]._adjoint(times(self.factor.conjugate(), y))
 
     def _broadcast(self, shape: Shape) -> LinearOperator:
         return Scaled(self._parts[0]._broadcast(shape), self._held("factor"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 # A lone large singular value barely shows in a random start, and needs time to surface.
 _LEAST_ITERATIONS = 30
+_MOST_PER_FOLD = 15  # for each factor of e in the size, at which one that leads by 1% has surfaced
 
 _State = tuple[Tensor, Tensor, Tensor, Tensor]
 
@@ -28,6 +30,9 @@ def _normalised(x: Tensor) -> tuple[Tensor, Tensor]:
 def largest_singular_value(operator: LinearOperator, tol: Any, max_iter: Any) -> Tensor:
     fixed, real = lt.stop_gradient(operator), np.finfo(operator.dtype).dtype
 
+    per_fold = _MOST_PER_FOLD * lt.sqrt(1e-4 / lt.maximum(tol, 1e-4))
+    least = lt.maximum(per_fold * math.log(operator.shape[1]), _LEAST_ITERATIONS)
+
     def step(state: _State) -> _State:
         v, estimate, _, k = state
         u, _ = _normalised(fixed._forward(v))
@@ -37,7 +42,7 @@ def largest_singular_value(operator: LinearOperator, tol: Any, max_iter: Any) ->
     def unsettled(state: _State) -> Any:
         # At worst the error falls as 1/k, and is then k times the last change.
         _, estimate, change, k = state
-        return (k < max_iter) & ((k < _LEAST_ITERATIONS) | (k * change > tol * estimate))
+        return (k < max_iter) & ((k < least) | (k * change > tol * estimate))
 
     noise = lt.random.uniform(lt.random.key(0), operator.input_shape, real, -1, 1)
     start = noise.astype(operator.dtype), lt.zeros(()), lt.zeros(()), 0

@@ -275,3 +275,12 @@ def test_what_numpy_refuses_is_refused(kind, call):
     with pytest.raises(kind) as caught:
         call(lt.linalg, lt.ones((2, 3)))
     assert_names_line(caught.value, call)
+
+
+def test_single_precision_has_numpys_rank(uncompiled):
+    flat, tall = np.ones((5, 4), "f"), (random((20_000, 2)) * [1, 1e-3]).astype("f")
+    b = tall.sum(axis=1)
+    assert_close(np.asarray(lt.linalg.pinv(flat)), np.linalg.pinv(flat))
+    assert_close(np.asarray(lt.linalg.lstsq(tall, b)[0]), np.linalg.lstsq(tall, b)[0])
+    hilbert = (1 / (1 + np.add.outer(np.arange(8), np.arange(8)))).astype("f")
+    assert float(lt.linalg.cond(hilbert)) == pytest.approx(np.linalg.cond(hilbert), 1e-4)

@@ -168,3 +168,16 @@ def test_mistakes_are_refused_by_name(message):
     with pytest.raises((TypeError, ValueError, IndexError), match=message) as info:
         REFUSALS[message]()
     assert "test_operators.py:" in str(info.value)
+
+
+def test_the_norm_finds_a_lone_singular_value_that_barely_leads(uncompiled):
+    weights = np.r_[np.ones(100_000), 1.02]
+    A = linop.from_function(lt.multiply, weights.shape, args=(weights,))
+    assert A.norm() == pytest.approx(1.02, 1e-3)
+
+
+def test_a_function_that_is_linear_only_over_the_reals_has_its_real_adjoint(uncompiled):
+    x, y = noise(6, "D"), noise(6, "D", 1)
+    for function in lambda x: lt.fft.fft(x.real), lambda x: lt.fft.fft(x).conj():
+        A = (1 + 2j) * linop.from_function(function, 6)
+        assert np.vdot(y, A @ x).real == pytest.approx(np.vdot(A.H @ y, x).real)
