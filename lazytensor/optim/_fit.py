@@ -16,6 +16,7 @@ from lazytensor._language import arrays, nests
 from lazytensor._language.errors import public
 from lazytensor._language.records import STATIC
 from lazytensor._language.tensor import Tensor
+from lazytensor.optim._divergence import judged
 from lazytensor.optim._optimizer import (
     Optimizer,
     OptimizerState,
@@ -210,6 +211,7 @@ def fit(
 
     The status is "max_iter" after all epochs, "interrupted" after Ctrl-C, and "diverged" if an
     epoch met NaN or infinity. The last two give the parameters of the latest sound, whole epoch.
+    A run whose loss ends a million times higher, with far larger parameters, has diverged too.
 
     Args:
         params: A nest of arrays, which stay unchanged.
@@ -260,5 +262,6 @@ def fit(
     start = params, seed if isinstance(seed, Tensor) else np.uint64(seed)
     result: Any = run(method, start, options, tol=0.0)
     if isinstance(result, Result):  # and not the plan, which lt.solvers.explain asks for
-        return FitResult(**vars(result))
+        earlier = state.iterations if isinstance(state, State) else 0
+        return FitResult(**vars(judged(result, params, earlier, comm)))
     return result  # type: ignore[no-any-return]

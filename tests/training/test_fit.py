@@ -5,7 +5,7 @@ import pytest
 
 import lazytensor as lt
 from lazytensor import optim
-from tests.conftest import BACKENDS
+from tests.conftest import BACKENDS, sampled_on
 from tests.helpers import assert_close, assert_names_line, assert_same
 from tests.training import problem
 from tests.training.problem import DATA, PARAMS, fit, flat, make_data, make_params, resume
@@ -84,6 +84,40 @@ def test_divergence_keeps_the_last_finite_parameters_and_can_be_resumed():
         failed = fit(optim.SGD(1e200))
     mended = resume(failed, optim.SGD(0.1))
     assert_same(flat(mended.params), flat(fit(optim.SGD(0.1)).params))
+
+
+def overshooting(rate, start=1.0, epochs=30, optimizer=optim.SGD):
+    def loss(p, x):
+        return lt.mean((p - x) ** 2)
+
+    return optim.fit(
+        loss, start, (np.full(2, 0.1),), optimizer(rate), epochs=epochs, backend="numpy"
+    )
+
+
+def test_a_loss_that_runs_away_has_diverged_before_it_overflows(uncompiled):
+    with pytest.warns(lt.solvers.ConvergenceWarning, match="its loss grew"):
+        assert overshooting(1.5).status == "diverged"
+    jitter = overshooting(0.01, start=0.1 + 1e-9, optimizer=optim.Adam)
+    assert jitter.history["loss"][-1] > 1e6 * jitter.history["loss"][0]
+    assert jitter.status == "max_iter"
+
+
+@pytest.mark.parametrize("backend", sampled_on("numpy"))
+@pytest.mark.parametrize("rate", [1.5, 1e200])
+def test_divergence_in_a_program_raises_unless_its_status_is_read(rate, backend):
+    def params(rate):
+        return overshooting(rate).params
+
+    def both(rate):
+        return (result := overshooting(rate)).params, result.status
+
+    rates = np.array([0.5, rate])
+    for program, given in (params, rate), (lt.vmap(params), rates), (lt.grad(params), rate):
+        with pytest.raises(RuntimeError, match="read its status"):
+            lt.jit(program, backend=backend)(given)
+    found, status = lt.jit(lt.vmap(both), backend=backend)(rates)
+    assert found[0] == pytest.approx(0.1) and list(status == "diverged") == [False, True]
 
 
 def test_each_epoch_sees_every_row_once_in_a_new_order():
