@@ -116,12 +116,18 @@ class _Spectral(_Decomposition):
     def cotangent(self, a: Tensor, results: Tensors, gradients: Tensors) -> Tensor:
         """Unlike the transpose of `tangents`, it holds at ties. Both sides are conjugated."""
 
+    def by_values(self) -> rules.GradientByValues | None:
+        """The rule for when only the values are used, if not the transpose of `tangents`."""
+        return None
+
     def vjp(
         self, operands: Tensors, results: Tensors, cotangents: Partials, wanted: Sequence[bool]
     ) -> Partials | None:
         pairs = list(zip(results[:-1], cotangents, strict=False))
         if all(ct is None or x.ndim < operands[0].ndim for x, ct in pairs):
-            return None
+            ((values, ct),) = (pair for pair in pairs if pair[0].ndim < operands[0].ndim)
+            rule = self.by_values()
+            return [rule.of(operands[0], values, ct).conj()] if rule and ct is not None else None
         gradients = [zeros_like(x) if ct is None else ct.conj() for x, ct in pairs]
         found = self.cotangent(operands[0], results[:-1], gradients)
         return [found.conj() if operands[0].dtype.kind == "c" else found.real]
@@ -245,6 +251,9 @@ class Eigh(_Spectral):
     def cotangent(self, a: Tensor, results: Tensors, gradients: Tensors) -> Tensor:
         return rules.eigh_cotangent(a, results, gradients, self.lower)
 
+    def by_values(self) -> rules.GradientByValues:
+        return rules.GradientByValues(Eigh(self.lower, True), self.lower)
+
 
 @dataclass(frozen=True)
 class Eig(_Spectral):
@@ -313,3 +322,6 @@ class SVD(_Spectral):
 
     def cotangent(self, a: Tensor, results: Tensors, gradients: Tensors) -> Tensor:
         return rules.svd_cotangent(a, results, gradients)
+
+    def by_values(self) -> rules.GradientByValues:
+        return rules.GradientByValues(SVD(True, self.is_full), None)

@@ -4,20 +4,30 @@ They follow Giles (2008), "An extended collection of matrix derivative results",
 (2016), "Differentiating the singular value decomposition". Cotangents here are conjugated.
 """
 
-from collections.abc import Sequence
+import functools
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from lazytensor._language.library import Partials, Tensors
 from lazytensor._language.tensor import Tensor
-from lazytensor._ops.creation import arange, eye
+from lazytensor._ops.creation import arange, eye, ones_like
 from lazytensor._ops.elementwise import sqrt, where
 from lazytensor._ops.joining import concat
 from lazytensor._ops.reductions import squared_modulus
 from lazytensor.linalg._elimination import LU, Solve
 from lazytensor.linalg._given import Given
-from lazytensor.linalg._matrices import adjoint, diagonals, held, on_diagonal, provided, triangle
+from lazytensor.linalg._matrices import (
+    adjoint,
+    diagonals,
+    held,
+    hermitian_from,
+    on_diagonal,
+    provided,
+    triangle,
+)
 from lazytensor.linalg._ties import Gaps, Quotients, over_gaps
 
 _ARBITRARY = (
@@ -100,6 +110,11 @@ def eigh_cotangent(a: Tensor, results: Tensors, gradients: Tensors, lower: bool)
     if vectors.dtype.kind == "c":
         inner = _unless_turned(inner, (vectors.conj() * gv).imag.sum(-2, keepdims=True), sizes)
     whole = vectors @ where(on_diagonal(inner), gw[..., None], inner) @ adjoint(vectors)
+    return _folded(whole, lower)
+
+
+def _folded(whole: Tensor, lower: bool) -> Tensor:
+    """The adjoint of `hermitian_from`, for a Hermitian matrix."""
     return where(on_diagonal(whole), whole.real, 2 * triangle(whole, lower, strict=True))
 
 
@@ -201,18 +216,84 @@ def function_tangent(
     `among_kept` has f's divided differences, in a closed form that holds at ties too. Zeros can be
     kept only if f is the identity.
     """
-    (u, s, vh), kept = svd, is_kept.astype("int8")
-    count, moved = Gaps(1).of(kept), da @ adjoint(vh)
+    (u, s, vh), count = svd, Gaps(1).of(is_kept.astype("int8"))
 
     def ratio(gaps: Gaps, is_used: Tensor) -> Tensor:
         is_zero = is_used & (gaps.of(s) == 0)
         is_used = is_used & ~is_zero
         return where(is_used, gaps.of(f) / where(is_used, gaps.of(s), 1), is_zero)
 
-    inner = adjoint(u) @ moved
     alike = where(count == 2, among_kept, ratio(Gaps(-1), count == 1))
-    turned = alike * (inner - _skew(inner)) + ratio(Gaps(1), count > 0) * _skew(inner)
-    (m, n), beyond = da.shape[-2:], ratio(Gaps(0), is_kept[..., None, :])
+    return _weighted(
+        u, vh, da, alike, ratio(Gaps(1), count > 0), ratio(Gaps(0), is_kept[..., None, :])
+    )
+
+
+def _weighted(u: Tensor, vh: Tensor, da: Tensor, *weights: Tensor) -> Tensor:
+    """`da`, with weights for its Hermitian and skew parts in these bases, and for the rest."""
+    (m, n), moved = da.shape[-2:], da @ adjoint(vh)
+    inner = adjoint(u) @ moved
+    turned = sum(map(operator.mul, weights, (inner - _skew(inner), _skew(inner))))
     if n > m:
-        return u @ (turned @ vh + beyond.mT * (adjoint(u) @ da - inner @ vh))
-    return (u @ turned + (moved - u @ inner) * beyond if m > n else u @ turned) @ vh
+        return u @ (turned @ vh + weights[2].mT * (adjoint(u) @ da - inner @ vh))
+    return (u @ turned + (moved - u @ inner) * weights[2] if m > n else u @ turned) @ vh
+
+
+@dataclass(frozen=True)
+class GradientByValues(Given):
+    """(a, the result, its values, their gradient g): (u * g) @ vh, for a function of values alone.
+
+    Its rule takes divided differences of g, so Hessians hold at ties. That rule is its own adjoint.
+    """
+
+    name = "gradient_by_values"
+    decomposition: Callable[[Tensor], Tensors]  # that gives vectors
+    lower: bool | None  # the triangle that eigh reads, or None for an SVD
+
+    def of(self, a: Tensor, values: Tensor, g: Tensor) -> Tensor:
+        return self(a, held(self._read_back(self._composed(self._bases(a), g))), values, g)
+
+    def _bases(self, a: Tensor) -> Tensors:
+        first, second, *rest = self.decomposition(a)
+        if self.lower is None:
+            return [first[..., : second.shape[-1]], rest[0][..., : second.shape[-1], :]]
+        return [second, adjoint(second)]
+
+    @staticmethod
+    def _composed(bases: Tensors, values: Tensor) -> Tensor:
+        return (bases[0] * values[..., None, :]) @ bases[1]
+
+    def _read(self, a: Tensor) -> Tensor:
+        return a if self.lower is None else hermitian_from(a, self.lower)
+
+    def _read_back(self, whole: Tensor) -> Tensor:
+        return whole if self.lower is None else _folded(whole, self.lower)
+
+    def _by_turning(self, operands: Tensors, da: Tensor) -> Tensor:
+        (a, _, values, g), gaps = operands, [_differences(operands[2])]
+        if self.lower is None:
+            gaps += [_sums(values, a.dtype), Gaps(0)][: 2 - (a.shape[-1] == a.shape[-2])]
+
+        def numerators(_: Tensors, g: Tensors) -> Tensors:
+            return [each.of(g[0]) for each in gaps]
+
+        u, vh = bases = self._bases(a)
+        quotients = Quotients(a, values, bases, numerators, gaps, self._composed, True)
+        weights = quotients(ones_like(g), [g], abs(g))
+        return self._read_back(_weighted(u, vh, self._read(da), *weights))
+
+    def jvp(self, operands: Tensors, results: Tensors, tangents: Partials) -> Partials:
+        (da, _, _, dg), parts = tangents, []
+        if da is not None:
+            parts.append(self._by_turning(operands, da))
+        if dg is not None:
+            parts.append(self._read_back(self._composed(self._bases(operands[0]), dg)))
+        return [functools.reduce(operator.add, parts) if parts else None]
+
+    def vjp(
+        self, operands: Tensors, results: Tensors, cotangents: Partials, wanted: Sequence[bool]
+    ) -> Partials:
+        assert cotangents[0] is not None
+        (u, vh), given = self._bases(operands[0]), cotangents[0].conj()
+        by_matrix = self._by_turning(operands, given).conj() if wanted[0] else None
+        return [by_matrix, None, None, (u.conj() * (self._read(given) @ adjoint(vh))).real.sum(-2)]

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from codegen.graph import primitives as prim
+from codegen.graph.elementwise import ELEMENTWISE
 from codegen.graph.node import Graph, Node, rewrite, toposort
 from lazytensor._language.library import Partials, Tensors
 from lazytensor._language.tensor import Tensor
@@ -31,7 +32,7 @@ _NO_LIMIT = (
     "their choice, and form it in the loop body or branch that has the decomposition."
 )
 _FORWARD = (
-    "Forward mode and second derivatives cannot follow vectors whose eigenvalues or singular "
+    "Forward mode and higher derivatives cannot follow vectors whose eigenvalues or singular "
     "values are tied or zero.\nUse lt.grad or lt.vjp, once."
 )
 _SUMS = "add", "subtract", "concat", "update", "scatter", "where", "complex"
@@ -82,6 +83,19 @@ def _gives_only_values(node: Node) -> bool:
     return node.op == "call" and not getattr(node.attrs[0].routine, "gives_vectors", True)
 
 
+def _treats_values_alike(operands: Nodes, variable: set[Node]) -> bool:
+    """Whether these are constants, or the same all along their last axis."""
+
+    def is_settled(node: Node) -> bool:
+        return node not in variable or node.op not in (*ELEMENTWISE, "broadcast", "check", "cast")
+
+    def is_alike(node: Node) -> bool:
+        return node not in variable or (not node.has_results and node.shape[-1:] in ((), (1,)))
+
+    sources = toposort(operands, lambda node: is_settled(node) or is_alike(node))
+    return all(map(is_alike, filter(is_settled, sources)))
+
+
 def _use_of(values: Node, matrix: Node, vectors: Nodes, cotangents: Nodes) -> _Use:
     """Loops and calls that take values only after they have met the vectors count as constants.
 
@@ -111,10 +125,13 @@ def _use_of(values: Node, matrix: Node, vectors: Nodes, cotangents: Nodes) -> _U
         ]
         if terms and (all if node.op in _SUMS else any)(terms):
             scaled.add(node)
-    is_whole &= all(x in scaled or x not in variable for x in cotangents)
     inner = moving - {values, matrix}
     needed = toposort(cotangents, lambda node: node not in inner)
     given = [values, matrix, *(x for x in needed if x not in moving)]
+    if vectors:
+        is_whole &= all(x in scaled or x not in variable for x in cotangents)
+    else:  # a cotangent that came whole from another body would hide how it depends on the values
+        is_whole = _treats_values_alike(given[2:], variable)
     params = prim.fresh(given)
     outputs = rewrite(cotangents, known=dict(zip(given, params, strict=True)))
     return _Use(Graph.closing(params, outputs), given[2:], is_whole)
@@ -142,6 +159,7 @@ class Quotients:
     gaps: Sequence[Gaps]
     # The matrix with these vectors and other values. Without it, no limit is taken.
     composed: Callable[[Tensors, Tensor], Tensor] | None
+    are_of_values: bool = False  # the cotangents, and not of the vectors
 
     def __call__(self, of_values: Tensor, of_vectors: Tensors, sizes: Tensor) -> list[Tensor]:
         """`sizes` has the length of the cotangents that go with each value."""
@@ -171,7 +189,8 @@ class Quotients:
     ) -> tuple[Tensors, bool]:
         """The quotients' limits as close values move apart, and whether to trust them."""
         vectors = [x._node for x in self.vectors]
-        use = _use_of(self.values._node, self.matrix._node, vectors, [x._node for x in cotangents])
+        sources = self.values._node, self.matrix._node, [] if self.are_of_values else vectors
+        use = _use_of(*sources, [x._node for x in cotangents])
 
         def limits(*given: Tensor) -> list[Tensor]:
             own, rest = given[: len(vectors)], [x._node for x in given[len(vectors) :]]

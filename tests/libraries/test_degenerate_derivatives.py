@@ -181,6 +181,30 @@ def test_second_derivatives_at_a_singular_matrix_and_of_tied_values():
     assert_close(lt.grad(lambda a: slope(a)[0, 1])(np.eye(2)), np.array([[0, -0.5], [-0.5, 0]]))
 
 
+@pytest.mark.parametrize(("shape", "dtype"), SHAPES)
+def test_hessians_of_functions_of_singular_values(shape, dtype):
+    gradient = lt.grad(lambda a: lt.sum(linalg.svdvals(a) ** 4 + linalg.svdvals(a) ** 2) / 2)
+    assert_slopes(gradient, lambda a: 2 * a @ adjoint(a) @ a + a, with_spectra(shape, dtype), True)
+
+
+@compiled_only_in_full
+@pytest.mark.parametrize("dtype", ["f8", pytest.param("c16", marks=full)])
+def test_hessians_of_functions_of_eigenvalues(dtype, backend):
+    def cost(a):
+        return lt.log(lt.exp(linalg.eigvalsh((a + adjoint(a)) / 2)).sum())
+
+    def softmax(a):
+        return (x := scipy.linalg.expm((a + adjoint(a)) / 2)) / np.trace(x)
+
+    assert_slopes(lt.grad(cost), softmax, with_spectra((3, 3), dtype, True), True, backend)
+    largest = lt.grad(lambda a: linalg.eigvalsh(a)[-1] ** 2)
+    assert_slopes(largest, largest, [np.diag([3, 2, 2]).astype(dtype)], True, backend)
+
+
+def values_through_a_branch(a):
+    return lt.sum((lt.cond(a[0, 0] > 0, linalg.eigvalsh, lambda a: a[0], a) - 1) ** 2)
+
+
 def through_a_branch(a):
     w, v = lt.cond(a[0, 0] > 0, linalg.eigh, lambda a: linalg.eigh(-a), a)
     return (v * lt.log(w)) @ v.T
@@ -196,10 +220,11 @@ def by_eig(a):
     [
         (lambda a: linalg.eigh(a)[1][:, 0] ** 3, np.ones((3, 3)), "tied or zero"),
         (through_a_branch, np.eye(3), "tied or zero"),
+        (lt.grad(values_through_a_branch), np.eye(3), "tied or zero"),
         (by_eig, np.zeros((3, 3)), "tied or zero"),
         (of_singular_values(np.exp), np.eye(4, 3) * [2, 1, 0], "tied or zero"),
         (lambda a: lt.jvp(exponential, (a,), (a,))[1], np.eye(3), "tied or zero"),
-        (lt.grad(lambda a: exponential(a).sum()), np.eye(3), "second derivatives"),
+        (lt.grad(lambda a: exponential(a).sum()), np.eye(3), "higher derivatives"),
         (linalg.eigvals, np.eye(3, k=1), "no basis of eigenvectors"),
         (lambda a: linalg.eigh(a)[1], random((3, 3), "c16"), "arbitrary choice"),
         (lambda a: linalg.svd(a)[0], random((3, 3), "c16"), "arbitrary choice"),
