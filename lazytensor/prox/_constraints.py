@@ -106,8 +106,10 @@ class L2Ball(_Constraint):
 
     def _prox(self, v: Tensor, tau: Any) -> Any:
         center, radius = self._ball(v)
-        distance = lengths(v - center)
-        return lt.where(distance <= radius, v, center + radius * quotient(v - center, distance))
+        offset = widened(v) - center
+        distance = lengths(offset)
+        nearest = center + radius * quotient(offset, distance)
+        return lt.where(distance <= radius, v, nearest.astype(v.dtype))
 
     def _conjugate_value(self, y: Tensor) -> Any:
         center, radius = self._ball(y)

@@ -22,6 +22,7 @@ from lazytensor.prox._shrinkage import (
     plain_lengths,
     projected,
     shrunk,
+    unit_of,
     widened,
 )
 from lazytensor.prox._term import Term
@@ -198,7 +199,10 @@ class Nuclear(_Weighted):
     def _prox_and_cost(self, v: Tensor, tau: Any) -> tuple[Any, Any]:
         # LAPACK raises for NaN, where a solver should report that it has diverged.
         is_finite = lt.all(lt.isfinite(v))
-        x, s = with_singular_values_shrunk(lt.where(is_finite, v, 0), tau * self._weight(v))
+        v = lt.where(is_finite, v, 0)
+        unit = unit_of(v).reshape(())  # a singular value may be larger than any element
+        x, s = with_singular_values_shrunk(v / unit, tau * self._weight(v) / unit)
+        x, s = x * unit, s * unit
         return lt.where(is_finite, x, lt.nan), lt.where(
             is_finite, self._weight(v) * s.sum(), lt.nan
         )

@@ -54,8 +54,15 @@ def denoised_lines(v: Tensor, weight: Tensor, axis: int) -> Tensor:
     margin = [(0, 0)] * (v.ndim - 1) + [(1, 0)]
     middle, width = (lt.pad(x, margin).ravel() for x in lt.stop_gradient((v.cumsum(-1), weight)))
     sides = _walls_touched(middle, width, n).reshape(-1, n + 1)[:, 1:].ravel()
-    flow, ends = sides * weight.ravel(), (sides != 0) | (weight.ravel() == 0)
+    weight = weight.ravel()
+    ends = (sides != 0) | (weight == 0)
     piece, zero = lt.cumsum(ends) - ends, lt.zeros(v.size)
-    sums = zero.at[piece].add(v.ravel() + (flow - lt.roll(flow, 1)))
-    x = sums[piece] / zero.at[piece].add(1.0)[piece]
+
+    def levels(sides: Tensor) -> Tensor:
+        flow = sides * weight
+        sums = zero.at[piece].add(v.ravel() + (flow - lt.roll(flow, 1)))
+        return sums[piece] / zero.at[piece].add(1.0)[piece]
+
+    x = levels(sides)  # where the weight is zero, its derivative needs the sign of the jump
+    x = levels(lt.where(weight == 0, lt.sign(lt.roll(x, -1) - x), sides))
     return lt.moveaxis(x.reshape(v.shape), -1, axis)

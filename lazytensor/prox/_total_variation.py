@@ -1,5 +1,6 @@
 """Total variation. Its prox is direct along one axis, and an iteration over more."""
 
+import math
 from dataclasses import field
 from typing import Any
 
@@ -12,11 +13,16 @@ from lazytensor._language.records import STATIC, nest
 from lazytensor._language.tensor import Tensor
 from lazytensor.prox._isotropic import Denoiser
 from lazytensor.prox._penalties import L21
-from lazytensor.prox._shrinkage import unit_of, widened
+from lazytensor.prox._shrinkage import plain_lengths, unit_of, widened
 from lazytensor.prox._taut_string import denoised_lines
 from lazytensor.prox._term import Block, Term
 
-_HEAVIEST = 1e100  # times the data. No flow comes near it, and its square is finite.
+
+def _enough(v: Tensor, axes: tuple[int, ...]) -> Tensor:
+    """A weight beyond which nothing changes: a flow without cycles carries less than all of `v`."""
+    count = len(axes) * math.prod(v.shape[k] for k in axes)
+    size = plain_lengths(lt.stop_gradient(v), axes)
+    return lt.where(size == 0, 1, 2 * math.sqrt(count) * size)
 
 
 @nest
@@ -63,8 +69,8 @@ class TV(Term):
         # The prox commutes with any change of origin and units.
         unit = unit_of(u, axes)
         origin = lt.stop_gradient(lt.mean(u / unit, axes, keepdims=True))
-        u, weight = u / unit - origin, lt.minimum(weight / unit, _HEAVIEST)
-        weight = lt.broadcast_to(weight, (1, *v.shape))[0]
+        u = u / unit - origin
+        weight = lt.minimum(lt.broadcast_to(weight, (1, *v.shape))[0] / unit, _enough(u, axes))
         if len(axes) == 1 and v.dtype.kind != "c":
             x = denoised_lines(u, weight, axes[0])
         else:

@@ -138,6 +138,9 @@ def test_thresholds_and_radii_may_be_far_from_the_data(uncompiled):
     assert_close(prox.L0(1e60).prox(1e30 * v) / 1e30, v * [True, True, False])
     assert_close(prox.L2Ball(1).prox(1e30 * v), v / norm(v))
     assert_close(prox.L1Ball(1).prox(1e30 * v), np.array([0, -1, 0], "f"))
+    largest = np.full((2, 2), 3e38, "f")
+    assert_close(prox.L2Ball(1).prox(largest), np.full((2, 2), 0.5, "f"))
+    assert_close(prox.Nuclear(2e38).prox(largest) / 1e38, np.full((2, 2), 2, "f"))
     assert not prox.L21(1e30).prox(v, 1e30).any()
 
 

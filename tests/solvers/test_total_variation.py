@@ -62,6 +62,18 @@ def test_images_are_as_accurate_as_promised_in_any_units(weight, backend):
         assert norm(x - expected) < 1e-3 * norm(IMAGE - expected)
 
 
+def test_heavy_weights_level_each_side_of_a_free_edge(uncompiled):
+    v, weight = uniform((12, 12)), np.where(np.arange(12) == 5, 0, 1e12)
+    expected = np.repeat([v[:, :6].mean(), v[:, 6:].mean()], 6)
+    assert abs(TV(weight).prox(v) - expected).max() < 1e-4
+
+
+@pytest.mark.parametrize("v", [IMAGE, IMAGE[0]], ids=["image", "line"])
+def test_the_slope_at_no_weight(v, uncompiled):
+    slope = lt.grad(lambda weight: lt.sum(v * TV(weight).prox(v)))(0.0)
+    assert slope == pytest.approx(-TV()(v))
+
+
 def test_a_hot_pixel_does_not_loosen_the_rest(uncompiled):
     warm, hot = IMAGE.copy(), IMAGE.copy()
     warm[0, 0], hot[0, 0] = 1e5, 1e9
