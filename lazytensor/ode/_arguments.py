@@ -18,10 +18,11 @@ from lazytensor._language.errors import warn
 from lazytensor._language.split import Split
 from lazytensor.ode._events import Event
 from lazytensor.ode._methods import METHODS
-from lazytensor.ode._problem import Member, Rhs, Settings, Tolerances
+from lazytensor.ode._problem import Limits, Member, Rhs, Settings
 
 MOST_STATES_TO_SWITCH = 1024  # a Jacobian is dense, and its factors cost the cube of this
 DEFAULT_MAX_EVENTS = 16
+DEPTH = 1e-6  # the default atol, in units of rtol times the state's peak
 
 
 def _array(value: Any) -> Any:
@@ -66,8 +67,6 @@ def _step(name: str, value: Any) -> Any:
 
 
 def _tolerance(name: str, value: Any, state: tuple[int, ...]) -> Any:
-    if value is None:
-        raise TypeError(f"{name} must be a number, not None.\nFor fixed steps, give dt.")
     value = _real(name, value, lambda x: x >= 0, "zero or more")
     if not promotion.broadcasts(shape := _shape(value), state):
         raise ValueError(f"{name} has the shape {shape}, which does not fit a state of {state}.")
@@ -105,7 +104,7 @@ def _times(name: str, times: Any, is_mapped: bool) -> Any:
     return times
 
 
-def _check_samples(t_eval: Any, t_span: tuple[Any, Any] | None, dtype: Any) -> None:
+def _check_samples(t_eval: Any, t_span: tuple[Any, Any] | None) -> None:
     """`t_span` is None where members have their own, which shared samples may well exceed."""
     if (times := _on_host(t_eval)) is None:
         return
@@ -114,8 +113,8 @@ def _check_samples(t_eval: Any, t_span: tuple[Any, Any] | None, dtype: Any) -> N
         raise ValueError("t_eval must be in ascending or descending order.")
     ends = [_on_host(end) for end in t_span or ()]
     if times.size and ends and all(end is not None for end in ends):
-        first, last = np.array([times.min(), times.max()], dtype)
-        low, high = np.sort(np.array(ends, dtype))
+        first, last = np.array([times.min(), times.max()], float)
+        low, high = np.sort(np.array(ends, float))
         if first < low or last > high:
             raise ValueError(
                 f"t_eval covers {first} to {last}, beyond t_span, which covers {low} to {high}."
@@ -171,7 +170,7 @@ def member(given: Member, over: tuple[str, ...]) -> Member:
         p = _array(p)
     t_span = _span(given.t_span, "t_span" in over)
     t_eval = _times("t_eval", given.t_eval, "t_eval" in over)
-    _check_samples(t_eval, None if "t_span" in over else t_span, _precision(y0))
+    _check_samples(t_eval, None if "t_span" in over else t_span)
     if (stops := _times("stops", given.stops, "stops" in over)) is not None:
         stops = _sorted(stops) if isinstance(stops, Split) else np.sort(_downloaded(stops))
     return Member(t_span, y0, p, t_eval, stops)
@@ -208,9 +207,7 @@ def settings(
     is_mapped: bool,
     *,
     method: str,
-    tolerances: Tolerances,
-    dt: Any,
-    max_steps: Any,
+    limits: Limits,
     events: Event | Sequence[Event] | None,
     max_events: int | None,
 ) -> Settings:
@@ -220,28 +217,27 @@ def settings(
     state = _shape(y0)[is_mapped:]
     if 0 in state:
         raise ValueError(f"The state has the shape {state}, and so nothing to solve for.")
-    if method == "auto" and (dt is not None or np.prod(state) > MOST_STATES_TO_SWITCH):
+    if method == "auto" and (limits.dt is not None or np.prod(state) > MOST_STATES_TO_SWITCH):
         method = "tsit5"
-    tolerances = Tolerances(
-        _tolerance("rtol", tolerances.rtol, state),
-        _tolerance("atol", tolerances.atol, state),
-        _step("first_step", tolerances.first_step),
-        _step("max_step", tolerances.max_step),
+    if limits.rtol is None:
+        raise TypeError("rtol must be a number, not None.\nFor fixed steps, give dt.")
+    atol = _tolerance("atol", 0 if limits.atol is None else limits.atol, state)
+    limits = Limits(
+        _tolerance("rtol", limits.rtol, state),
+        atol,
+        _step("first_step", limits.first_step),
+        _step("max_step", limits.max_step),
+        _step("dt", limits.dt),
+        _count(limits.max_steps),
+        # The default and a plain number share a program.
+        DEPTH * (limits.atol is None) if isinstance(atol, float) else None,
     )
-    if dt is None:
-        _warn_if_unreachable(tolerances.rtol, y0)
-    elif tolerances.first_step is not None or tolerances.max_step is not None:
+    if limits.dt is None:
+        _warn_if_unreachable(limits.rtol, y0)
+    elif limits.first_step is not None or limits.max_step is not None:
         raise ValueError("dt fixes every step, so first_step and max_step cannot be given too.")
     listed = _events(events)
-    return Settings(
-        _opened(rhs),
-        method,
-        tolerances,
-        _step("dt", dt),
-        _count(max_steps),
-        listed,
-        _rows(max_events, listed),
-    )
+    return Settings(_opened(rhs), method, limits, listed, _rows(max_events, listed))
 
 
 def _warn_if_unreachable(rtol: Any, y0: Any) -> None:

@@ -4,106 +4,193 @@ from typing import NamedTuple
 
 import lazytensor as lt
 from lazytensor import Tensor
-from lazytensor.ode._methods import Field, Point, Trial, squared
+from lazytensor.ode._methods import Field, Point, Trial, least_scale, like_state, squared
+from lazytensor.ode._problem import TIME, Limits
+from lazytensor.ode._solution import NON_FINITE, RUNNING, STEP_UNDERFLOW, UNSTABLE
+from lazytensor.ode._stiffness import Rates
 
 # With the commoner 0.9, Tsit5 takes steps too long for its estimate, and more work for equal error.
 SAFETY = 0.8
 MOST_SHRINKAGE, MOST_GROWTH = 0.2, 10.0
 LEAST_LOG_ERROR = -9.2  # that is remembered: log(1e-4)
 STRETCH = 1.001  # a step grows by this much rather than leave a sliver before its target
+FEWEST_STEPS = 10  # in a span, unless max_step is given
+
+RANGE = 1e-18  # the least atol, as a fraction of another state's
+# Many states are a field, whose empty part fills with ever smaller values that are of no account.
+FEWEST_IN_A_FIELD, RANGE_IN_A_FIELD = 64, 1e-2
+NOISE_PERIOD = 16  # attempts
+ROUNDING = 16  # units in the last place, which no error control should chase
+
+MOST_DRIFT = 0.1  # the relative error, summed over the fixed steps that look unstable
+
+
+class Attempt(NamedTuple):
+    start: Point
+    h: Tensor
+    trial: Trial
 
 
 class Pace(NamedTuple):
     size: Tensor  # of the next step, without its sign
     log_error: Tensor  # of the last accepted one
+    atol: Tensor | None  # each state's own, if none was given
 
 
-class Adaptive(NamedTuple):
+class Adaptive:
     """Gustafsson's PI control (1991) of the root-mean-square error."""
 
-    rtol: Tensor
-    atol: Tensor
-    first_step: Tensor | None
-    max_step: Tensor | None
-    error_power: int
+    def __init__(self, limits: Limits, y0: Tensor, span: Tensor, error_power: int) -> None:
+        self._limits, self._error_power = limits, error_power
+        self._eps = float(lt.finfo(limits.rtol.dtype).eps)
+        self._rtol = lt.maximum(limits.rtol, self._eps)
+        is_empty = y0 == 0 if y0.size >= FEWEST_IN_A_FIELD else False
+        self._range = like_state(lt.where(is_empty, RANGE_IN_A_FIELD, RANGE), y0)
+        self._max_step = lt.minimum(abs(span) / FEWEST_STEPS, 1e307)  # finite, so it can shrink
+        if limits.max_step is not None:
+            self._max_step = limits.max_step / STRETCH
 
-    def weights(self, y: Tensor, y_new: Tensor) -> Tensor:
+    def _own_atol(self, y: Tensor) -> Tensor:
+        depth = self._limits.depth
+        return lt.where(depth > 0, lt.maximum(depth * self._rtol, 0.01 * self._eps), 0) * abs(y)
+
+    def weights(self, pace: Pace, attempt: Attempt) -> Tensor:
         """One over the error that each state may have."""
-        limits, magnitude = lt.finfo(y.dtype), lt.maximum(abs(y), abs(y_new))
-        atol, rtol = lt.maximum(self.atol, limits.tiny), lt.maximum(self.rtol, limits.eps)
-        return 1 / (atol + rtol * magnitude)
+        start, h, trial = attempt
+        relative = self._rtol * lt.maximum(abs(start.y), abs(trial.y))
+        least = lt.maximum(self._limits.atol, least_scale(start.y))
+        if pace.atol is None:
+            return 1 / (least + relative)
+        least = lt.maximum(least, self._range * lt.max(pace.atol))
+        # A state that leaves zero like a root or a high power has one relative error in any step.
+        is_brief = (abs(h) <= 4 * ROUNDING * least_step(start.t)) & (self._limits.depth > 0)
+        is_born = (start.y == 0) & is_brief
+        return 1 / (pace.atol + lt.where(is_born, ROUNDING * abs(trial.y), 0) + least + relative)
 
-    def _limited(self, size: Tensor) -> Tensor:
-        return size if self.max_step is None else lt.minimum(size, self.max_step / STRETCH)
+    def _limited(self, size: Tensor, t: Tensor) -> Tensor:
+        return lt.minimum(size, lt.maximum(self._max_step, ROUNDING * least_step(t)))
 
     def begin(self, f: Field, start: Point, span: Tensor) -> Pace:
-        size = self._guess(f, start, span) if self.first_step is None else self.first_step
-        size = lt.maximum(size, 16 * least_step(start.t))
-        return Pace(lt.stop_gradient(self._limited(size)), lt.full_like(size, LEAST_LOG_ERROR))
+        given = self._limits.first_step
+        size = self._guess(f, start, span) if given is None else given
+        size = lt.maximum(size, ROUNDING * least_step(start.t))
+        if given is None or self._limits.max_step is not None:
+            size = self._limited(size, start.t)
+        own = None if self._limits.depth is None else self._own_atol(start.y)
+        return Pace(size, lt.full_like(size, LEAST_LOG_ERROR), own)
 
     def _guess(self, f: Field, start: Point, span: Tensor) -> Tensor:
         """Hairer, Nørsett and Wanner, Solving ODEs I, section II.4."""
-        (t, y, slope), weights = start, self.weights(start.y, start.y)
+        (t, y, slope), atol = start, self._limits.atol
+        allowed = self._rtol * abs(y)
+        allowed = allowed + lt.where(atol > 0, atol, 1e-3 * lt.max(allowed))
+        weights = lt.where(allowed > least_scale(y), 1 / allowed, 0)
 
         def norm(x: Tensor) -> Tensor:
-            return lt.sqrt(lt.mean(squared(x * weights)))
+            return lt.sqrt(lt.mean(squared(x * weights))).astype(TIME)
 
         small, size, speed = 1e-6 * lt.minimum(abs(span), 1), norm(y), norm(slope)
         is_telling = (size > 1e-5) & (speed > 1e-5) & lt.isfinite(speed)
         probe = lt.minimum(lt.where(is_telling, 0.01 * size / speed, small), abs(span))
         h = lt.copysign(probe, span)
-        change = lt.maximum(speed, norm(f(t + h, y + h * slope) - slope) / probe)
-        guess = lt.minimum(100 * probe, lt.exp(lt.log(0.01 / change) / self.error_power))
+        change = lt.maximum(speed, norm(f(t + h, y + like_state(h, y) * slope) - slope) / probe)
+        guess = lt.minimum(100 * probe, lt.exp(lt.log(0.01 / change) / self._error_power))
         return lt.where(guess > 0, guess, probe)
 
     def reach(self, pace: Pace, t: Tensor, direction: Tensor) -> Tensor:
         """The signed size of the next step, such that the time can advance by just that."""
         return (t + direction * pace.size) - t
 
-    def error(self, start: Point, trial: Trial) -> Tensor:
+    def error(self, pace: Pace, attempt: Attempt) -> Tensor:
         """The mean square of the error over what is allowed; NaN unless the new state is finite."""
-        ratios = squared(trial.error * self.weights(start.y, trial.y))
+        trial = attempt.trial
+        ratios = squared(trial.error * self.weights(pace, attempt))
         is_finite = lt.isfinite(trial.y) & lt.isfinite(trial.slope)
         return lt.sum(lt.where(is_finite, ratios, lt.nan)) * (1 / ratios.size)
 
-    def adapted(self, pace: Pace, h: Tensor, error: Tensor, was_cut: Tensor) -> Pace:
+    def adapted(
+        self, pace: Pace, attempt: Attempt, error: Tensor, end: Point, was_cut: Tensor
+    ) -> Pace:
         accepted = error <= 1
         log_error = 0.5 * lt.log(lt.maximum(error, lt.finfo(error.dtype).tiny))
-        exponent = lt.where(accepted, 0.4 * pace.log_error, 0) - 0.7 * log_error
-        factor = SAFETY * lt.exp(exponent * (1 / self.error_power))
+        exponent = lt.where(accepted, 0.4 * pace.log_error.astype(error.dtype), 0) - 0.7 * log_error
+        factor = SAFETY * lt.exp(exponent * (1 / self._error_power))
         factor = lt.where(factor > MOST_SHRINKAGE, lt.minimum(factor, MOST_GROWTH), MOST_SHRINKAGE)
-        # A step that was cut short to land on a stop says little about the next.
-        size = lt.where(was_cut, pace.size, factor * lt.minimum(abs(h), pace.size))
+        # A step that was cut short at a stop or a switch says little about the next.
+        size = lt.where(was_cut, pace.size, factor * lt.minimum(abs(attempt.h), pace.size))
         memory = lt.where(accepted, lt.maximum(log_error, LEAST_LOG_ERROR), pace.log_error)
-        return Pace(self._limited(size), memory)
+        atol = None if pace.atol is None else lt.maximum(pace.atol, self._own_atol(end.y))
+        return Pace(self._limited(size, end.t), memory, atol)
 
-    def is_stuck(self, pace: Pace, t: Tensor, error: Tensor) -> Tensor:
-        return ~(pace.size >= least_step(t))
+    def above_noise(
+        self, pace: Pace, f: Field, attempt: Attempt, accepted: Tensor, attempts: Tensor
+    ) -> Pace:
+        """Raises each state's own atol to what rounding puts into its slope.
+
+        A state whose slope cancels, as by symmetry, is nothing but noise, and has no scale.
+        """
+        if (atol := pace.atol) is None:
+            return pace
+        (t, y, slope), h = attempt.start, like_state(abs(attempt.h), atol)
+
+        def raised() -> Tensor:
+            turns = lt.arange(1, y.size + 1).reshape(y.shape) * (attempts + 1) * 0.6180339887
+            nudge = like_state(ROUNDING * self._eps * (turns - lt.rint(turns)), y)
+            delay = lt.copysign(ROUNDING * least_step(t), attempt.h)
+            noise = ROUNDING * h * abs(f(t + delay, y + nudge * y) - slope)
+            # A stiff state damps its noise, however long the step.
+            most = ROUNDING * self._eps * lt.max(abs(y)) + like_state(abs(delay), y) * abs(slope)
+            return lt.where(noise > atol, lt.maximum(atol, lt.minimum(noise, most)), atol)
+
+        is_due = ~accepted | (attempts & (NOISE_PERIOD - 1) == NOISE_PERIOD - 1)
+        return pace._replace(atol=lt.cond(is_due & (self._limits.depth > 0), raised, lambda: atol))
+
+    def status(self, pace: Pace, t: Tensor, error: Tensor) -> Tensor:
+        failure = lt.where(lt.isnan(error), NON_FINITE, STEP_UNDERFLOW)
+        return lt.where(pace.size >= least_step(t), RUNNING, failure)
 
 
-class Fixed(NamedTuple):
-    """Steps between the times origin + k dt, which are not summed, so that they cannot drift.
+class Beat(NamedTuple):
+    k: Tensor  # of the next time
+    peak: Tensor  # the largest magnitude so far
+    drift: Tensor
 
-    Its pace is the k of the next such time.
-    """
 
-    dt: Tensor  # with its sign
-    origin: Tensor
+class Fixed:
+    """Steps between the times origin + k dt, which are not summed, so that they cannot drift."""
 
-    def begin(self, f: Field, start: Point, span: Tensor) -> Tensor:
-        return lt.ones((), "int32")
+    def __init__(self, dt: Tensor, origin: Tensor) -> None:
+        self._dt, self._origin = dt, origin  # with its sign
 
-    def reach(self, pace: Tensor, t: Tensor, direction: Tensor) -> Tensor:
-        return self.origin + pace.astype(t.dtype) * self.dt - t
+    def begin(self, f: Field, start: Point, span: Tensor) -> Beat:
+        peak = lt.max(abs(start.y))
+        return Beat(lt.ones((), "int32"), peak, lt.zeros_like(peak))
 
-    def error(self, start: Point, trial: Trial) -> Tensor:
-        return lt.where(lt.all(lt.isfinite(trial.y)), lt.zeros_like(self.dt), lt.nan)
+    def reach(self, pace: Beat, t: Tensor, direction: Tensor) -> Tensor:
+        return self._origin + pace.k * self._dt - t
 
-    def adapted(self, pace: Tensor, h: Tensor, error: Tensor, was_cut: Tensor) -> Tensor:
-        return pace + ~was_cut
+    def _drift(self, pace: Beat, attempt: Attempt) -> Tensor:
+        """A blow-up grows ever faster, with steps that are long for the fastest mode and err."""
+        start, h, trial = attempt
+        size = lt.max(abs(trial.y))
+        grows = (size > pace.peak) & ~(lt.max(abs(trial.slope)) <= lt.max(abs(start.slope)))
+        is_long = ~(Rates.of(start, trial, h, 1 / size).fastest <= 1)
+        return pace.drift + lt.where(grows & is_long, lt.max(abs(trial.error)) / size, 0)
 
-    def is_stuck(self, pace: Tensor, t: Tensor, error: Tensor) -> Tensor:
-        return lt.isnan(error) | ~(abs(self.dt) >= least_step(t))
+    def error(self, pace: Beat, attempt: Attempt) -> Tensor:
+        is_sound = self._drift(pace, attempt) <= MOST_DRIFT
+        error = lt.where(is_sound, lt.zeros_like(pace.peak), lt.inf)
+        return lt.where(lt.all(lt.isfinite(attempt.trial.y)), error, lt.nan)
+
+    def adapted(
+        self, pace: Beat, attempt: Attempt, error: Tensor, end: Point, was_cut: Tensor
+    ) -> Beat:
+        peak = lt.maximum(pace.peak, lt.max(abs(end.y)))
+        return Beat(pace.k + ~was_cut, peak, self._drift(pace, attempt))
+
+    def status(self, pace: Beat, t: Tensor, error: Tensor) -> Tensor:
+        status = lt.where(abs(self._dt) >= least_step(t), RUNNING, STEP_UNDERFLOW)
+        return lt.where(lt.isnan(error), NON_FINITE, lt.where(error > 1, UNSTABLE, status))
 
 
 def least_step(t: Tensor) -> Tensor:

@@ -1,7 +1,6 @@
 """Finds where functions of the state cross zero within a step, on the step's interpolant."""
 
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -10,8 +9,9 @@ import lazytensor as lt
 from lazytensor import Tensor
 from lazytensor._language.records import STATIC
 from lazytensor.ode._methods import Arc
+from lazytensor.ode._roots import Piece, next_crossing, root, with_derivative
 
-PIECES = 4  # of a step, each of which is searched, as two crossings in one would cancel
+MOST_IN_A_STEP = 2**31  # reverse mode needs a bound
 
 
 @dataclass(frozen=True)
@@ -58,97 +58,81 @@ class Log(NamedTuple):
         return Log(self.found + fires, times, states)
 
 
+class Trigger(NamedTuple):
+    """What the search needs to know of an event besides its level."""
+
+    direction: int
+    terminal: bool
+
+    def crosses(self, before: Tensor, after: Tensor) -> Tensor:
+        rises, falls = (before < 0) & (after >= 0), (before > 0) & (after <= 0)
+        crosses: Tensor = {0: rises | falls, 1: rises, -1: falls}[self.direction]
+        return crosses
+
+
 class Findings(NamedTuple):
     logs: tuple[Log, ...]
     ended: Tensor
-    theta: Tensor  # how far along the arc the solve goes
+    theta: Tensor  # where it ended, if it did
+    piece: Piece
 
 
 def search(
-    events: Sequence[Event], p: Any, arc: Arc, is_real: Tensor, logs: tuple[Log, ...]
+    triggers: Sequence[Trigger],
+    functions: Sequence[Callable[[Tensor, Tensor], Tensor]],
+    landmarks: Callable[[Tensor, Tensor], Tensor] | None,
+    arc: Arc,
+    until: Tensor,
+    logs: tuple[Log, ...],
+    is_differentiated: bool,
 ) -> Findings:
-    """Notes the events along `arc` up to the first terminal one, unless its step was rejected."""
-    levels = [functools.partial(_level, event, p, arc) for event in events]
+    """Notes the events along `arc`, as far as `until` or the first terminal one."""
+    frozen = lt.stop_gradient(arc)
 
-    def search_piece(k: Tensor, before: Findings) -> Findings:
-        low, high = ((k + end).astype(arc.start.t.dtype) / PIECES for end in (0, 1))
-        ended, theta, roots = before.ended, before.theta, []
-        for event, level in zip(events, levels, strict=True):
-            crosses = _crosses(event, level(low), level(high)) & ~before.ended
-            root = lt.cond(crosses, functools.partial(_root, level, low, high), lambda: high)
-            roots.append((crosses, root))
-            if event.terminal:
-                theta = lt.where(crosses & (root <= theta), root, theta)
-                ended = ended | crosses
-        noted = (
-            log.noted(crosses & (root <= theta), arc.time(root), arc.state(root))
-            for log, (crosses, root) in zip(before.logs, roots, strict=True)
+    def level(k: int, along: Arc, theta: Tensor) -> Tensor:
+        return functions[k](along.time(theta), along.state(theta))
+
+    def levels(theta: Tensor) -> Tensor:
+        return lt.stack([level(k, frozen, theta) for k in range(len(triggers))])
+
+    def marks(theta: Tensor) -> Tensor:
+        assert landmarks
+        return landmarks(frozen.time(theta), frozen.state(theta))
+
+    def crossings(before: Tensor, after: Tensor) -> Tensor:
+        return lt.stack([each.crosses(before[k], after[k]) for k, each in enumerate(triggers)])
+
+    def located(k: int, piece: Piece) -> Tensor:
+        theta = root(functools.partial(level, k, frozen), piece.low, piece.high)
+        if not is_differentiated:
+            return theta
+        return with_derivative(functools.partial(level, k, arc), theta)
+
+    def noted(before: Findings) -> Findings:
+        _, ended, theta, piece = before
+        fired = crossings(levels(piece.low), levels(piece.high))
+        roots = [
+            lt.cond(fired[k], functools.partial(located, k), lambda piece: piece.high, piece)
+            for k in range(len(triggers))
+        ]
+        for trigger, fires, at in zip(triggers, fired, roots, strict=True):
+            if trigger.terminal:
+                theta, ended = lt.where(fires & (at <= theta), at, theta), ended | fires
+        logs = tuple(
+            log.noted(fires & (at <= theta), arc.time(at), arc.state(at))
+            for log, fires, at in zip(before.logs, fired, roots, strict=True)
         )
-        return Findings(tuple(noted), ended, theta)
+        rest = lt.where(ended, 0, until)
+        return Findings(
+            logs,
+            ended,
+            theta,
+            next_crossing(levels, marks if landmarks else None, crossings, piece, rest),
+        )
 
-    crossings = (
-        _crosses(event, level(k / PIECES), level((k + 1) / PIECES))
-        for event, level in zip(events, levels, strict=True)
-        for k in range(PIECES)
+    piece = next_crossing(
+        levels, marks if landmarks else None, crossings, Piece.before_the_step(), until
     )
-    pieces = lt.where(is_real & functools.reduce(operator.or_, crossings), PIECES, 0)
-    nothing = Findings(logs, lt.zeros((), bool), lt.ones_like(arc.start.t))
-    findings: Findings = lt.fori_loop(0, pieces, search_piece, nothing)
+    first = Findings(logs, lt.zeros((), bool), lt.ones(()), piece)
+    findings: Findings = lt.while_loop(lambda x: x.piece.crosses, noted, first, MOST_IN_A_STEP)
     return findings
-
-
-def _level(event: Event, p: Any, arc: Arc, theta: Tensor | float) -> Tensor:
-    value = lt.asarray(event.fn(arc.time(theta), arc.state(theta), p))
-    if value.size != 1 or value.dtype.kind not in "fi":
-        raise ValueError(
-            f"An event's fn must give one real number, not {value.dtype}{list(value.shape)}.\n"
-            "Give a value that changes sign at the event, and one Event for each condition."
-        )
-    return value.reshape(()).astype(arc.start.t.dtype)
-
-
-def _crosses(event: Event, before: Tensor, after: Tensor) -> Tensor:
-    rises, falls = (before < 0) & (after >= 0), (before > 0) & (after <= 0)
-    crosses: Tensor = {0: rises | falls, 1: rises, -1: falls}[event.direction]
-    return crosses
-
-
-class _Bracket(NamedTuple):
-    old: Tensor
-    old_level: Tensor
-    new: Tensor
-    new_level: Tensor
-    rounds: Tensor
-
-
-def _root(level: Callable[[Tensor], Tensor], low: Tensor, high: Tensor) -> Tensor:
-    """The Illinois method, bisecting in every fourth round so that it ends whatever `level` is.
-
-    The result is at or just past the crossing, so that a solve begun there does not meet it again.
-    """
-    eps = float(lt.finfo(low.dtype).eps)
-
-    def is_open(b: _Bracket) -> Tensor:
-        return (abs(b.new - b.old) > 2 * eps) & (b.new_level != 0)
-
-    def narrowed(b: _Bracket) -> _Bracket:
-        secant = b.new - (b.new - b.old) * (b.new_level / (b.new_level - b.old_level))
-        inside = lt.clip(secant, lt.minimum(b.old, b.new) + eps, lt.maximum(b.old, b.new) - eps)
-        theta = lt.where((b.rounds & 3 == 3) | lt.isnan(secant), (b.old + b.new) / 2, inside)
-        value = level(theta)
-        flips = (value < 0) != (b.new_level < 0)
-        old_level = lt.where(flips, b.new_level, b.old_level / 2)
-        return _Bracket(lt.where(flips, b.new, b.old), old_level, theta, value, b.rounds + 1)
-
-    first = _Bracket(low, level(low), high, level(high), lt.zeros((), "int32"))
-    last = lt.while_loop(is_open, narrowed, first)
-    theta = lt.stop_gradient(
-        lt.where(last.new_level == 0, last.new, lt.maximum(last.old, last.new))
-    )
-    # A Newton step of length zero has the root's derivative, by the implicit function theorem.
-    value, slope = lt.jvp(level, (theta,), (lt.ones_like(theta),))
-    shift = (value - lt.stop_gradient(value)) / lt.stop_gradient(
-        lt.where(abs(slope) > 0, slope, lt.inf)
-    )
-    root: Tensor = theta - lt.where(lt.isfinite(value), shift, 0)
-    return root

@@ -1,215 +1,139 @@
-"""The solve of one member: a loop whose iteration is one attempted step."""
+"""Steers one member along its course: a loop whose iteration is one attempted step."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
+
+import numpy as np
 
 import lazytensor as lt
 from lazytensor import Tensor
-from lazytensor._language import nests
-from lazytensor._language.control import like
-from lazytensor._transforms.tracing import trace
-from lazytensor.ode import _events
 from lazytensor.ode._control import STRETCH, Adaptive, Fixed
-from lazytensor.ode._events import Log
-from lazytensor.ode._methods import METHODS, Arc, Field, Point, Trial
-from lazytensor.ode._problem import Member, Settings
-from lazytensor.ode._solution import (
-    EVENT,
-    MAX_STEPS,
-    NON_FINITE,
-    RUNNING,
-    STEP_UNDERFLOW,
-    SUCCESS,
-    Solution,
-    Status,
-)
-from lazytensor.ode._switching import Regime
-from lazytensor.ode._timetable import Leg, Samples, Timetable
+from lazytensor.ode._course import Course, Place, Step
+from lazytensor.ode._inspection import defects, misses_a_feature, pole_weights
+from lazytensor.ode._problem import Limits
+from lazytensor.ode._sensitivity import Probed, Probes, Sensitivity
+from lazytensor.ode._solution import EVENT, MAX_STEPS, RUNNING, Solution, Status
+from lazytensor.ode._stiffness import Rates, Regime
+
+MISSED = 1e4  # the error of a step that has passed over a feature
 
 
-class _State(NamedTuple):
-    """The loop's carry. The parts for options that are not used are None or empty."""
-
-    point: Point
+class State(NamedTuple):
+    place: Place
     pace: Any
-    status: Tensor
     steps: Tensor
     attempts: Tensor
     stiff_steps: Tensor
     regime: Regime | None
-    leg: Leg | None
-    samples: Samples | None
-    logs: tuple[Log, ...]
+    probes: Probes | None
+
+    @property
+    def is_running(self) -> Tensor:
+        return self.place.status == RUNNING
+
+    @property
+    def is_stiff(self) -> Tensor:
+        return self.regime.is_stiff if self.regime else lt.zeros((), bool)
 
 
 class Integration:
-    def __init__(self, settings: Settings, given: Member) -> None:
-        member = given.typed()
-        settings = settings.typed(member.y0)
-        self._is_empty = lt.equal(*given.t_span)  # rounding may make other spans look so
-        self._settings, self._member, self._method = settings, member, METHODS[settings.method]
-        t0, t1 = member.t_span
-        self._direction = lt.where(t1 < t0, -1, lt.ones_like(t0))
-        self._t_eval, self._stops = (
-            None if times is None or not times.size else Timetable(times, self._direction)
-            for times in (member.t_eval, member.stops)
-        )
+    """No derivative may pass through this."""
+
+    def __init__(self, course: Course, limits: Limits, sensitivity: Sensitivity | None) -> None:
+        self._course, self._limits, self._sensitivity = course, limits, sensitivity
+        (t0, t1), y0 = course.member.t_span, course.member.y0
         self._control: Any = (
-            Adaptive(*settings.tolerances, self._method.error_power)
-            if settings.dt is None
-            else Fixed(*lt.stop_gradient((self._direction * settings.dt, t0)))
+            Adaptive(limits, y0, t1 - t0, course.method.error_power)
+            if limits.dt is None
+            else Fixed(course.direction * limits.dt, t0)
         )
 
     def run(self) -> Solution:
-        # The status ends the loop at max_steps, so the bound never raises; reverse mode needs it.
-        bound = self._settings.max_steps
-        last = lt.while_loop(lambda s: s.status == RUNNING, self._advance, self._begin(), bound)
-        logs = [lt.stack(column) for column in zip(*last.logs, strict=True)]
-        counts, times, states = logs or (None, None, None)
-        no_samples = None if self._member.t_eval is None else last.point.y[None][:0]
+        last: State = lt.while_loop(lambda state: state.is_running, self.advance, self.begin())
+        status, logs = last.place.status, last.place.logs
+        results = self._course.results(last.place)
         return Solution(
-            y_end=last.point.y,
-            t_end=last.point.t,
-            success=last.status <= EVENT,
-            status=Status(last.status),
+            **results._replace(y_end=lt.where(status <= EVENT, results.y_end, lt.nan))._asdict(),
+            success=status <= EVENT,
+            status=Status(status),
             steps=last.steps,
             rejected=last.attempts - last.steps,
-            stiff_steps=last.stiff_steps if self._method.explicit else last.steps,
-            ys=last.samples.ys if last.samples else no_samples,
-            t_events=times,
-            y_events=states,
-            event_counts=counts,
+            stiff_steps=last.stiff_steps if self._course.method.explicit else last.steps,
+            event_counts=lt.stack([log.found for log in logs]) if logs else None,
         )
 
-    def _field(self, leg: Leg | None) -> Field:
-        def f(t: Tensor, y: Tensor) -> Tensor:
-            return self._settings.slope(t, y, self._member.p)
-
-        return leg.confined(f) if leg else f
-
-    def _begin(self) -> _State:
-        (t0, t1), y0, zero = self._member.t_span, self._member.y0, lt.zeros((), "int32")
-        leg = Leg.after(self._stops, zero, t0, t1) if self._stops else None
-        f = self._field(leg)
-        has_slope, slope = _first_slope(f, t0, y0)
-
-        def tangent(t: Tensor) -> Any:
-            """`y0`, with the derivative by a time that is at the start."""
-            is_start = has_slope & (t == t0)
-            return y0 + lt.where(is_start, t - t0, 0) * lt.where(is_start, slope, 0)
-
-        point = Point(lt.where(t0 == t1, t1, t0), tangent(t1), slope)
-        is_sound = lt.all(lt.isfinite(y0)) & lt.isfinite(t0) & ~lt.isnan(t1)
-        status = lt.where(has_slope, zero + RUNNING, NON_FINITE)
-        status = lt.where(self._is_empty, SUCCESS, lt.where(t0 == t1, STEP_UNDERFLOW, status))
-        return _State(
-            point,
-            pace=self._control.begin(f, point, (leg.target if leg else t1) - t0),
-            status=lt.where(is_sound, status, NON_FINITE),
+    def begin(self) -> State:
+        course, zero = self._course, lt.zeros((), "int32")
+        place = course.begin()
+        span = course.target(place) - place.point.t
+        return State(
+            place,
+            pace=self._control.begin(course.field(place), place.point, span),
             steps=zero,
             attempts=zero,
             stiff_steps=zero,
-            regime=Regime(lt.zeros((), bool), zero) if self._method.switches else None,
-            leg=leg,
-            samples=Samples.begin(self._t_eval, t0, tangent) if self._t_eval else None,
-            logs=tuple(Log.empty(self._settings.max_events, t0, y0) for _ in self._settings.events),
+            regime=Regime(lt.zeros((), bool), zero) if course.method.switches else None,
+            probes=self._sensitivity.begin() if self._sensitivity else None,
         )
 
-    def _advance(self, state: _State) -> _State:
-        start, control, t_final = state.point, self._control, self._member.t_span[1]
-        target = state.leg.target if state.leg else t_final
-        reach = lt.stop_gradient(control.reach(state.pace, start.t, self._direction))
-        lands = abs(target - start.t) <= STRETCH * abs(reach)
-        h = lt.where(lands, target - start.t, reach)
-        is_stiff = state.regime.is_stiff if state.regime else lt.zeros((), bool)
+    def reach(self, state: State) -> Tensor:
+        """The next attempt's step, unless a stop or the end comes first."""
+        reach: Tensor = self._control.reach(state.pace, state.place.point.t, self._course.direction)
+        return reach
 
-        def attempt() -> tuple[Tensor, tuple[Trial, Tensor]]:
-            trial = self._method.attempt(self._field(state.leg), start, h, is_stiff)
-            error = lt.stop_gradient(control.error(start, trial))
-            return error <= 1, (trial, error)
+    def advance(self, state: State) -> State:
+        course, control, reach = self._course, self._control, self.reach(state)
+        step = course.step(state.place, reach, state.is_stiff)
+        error, probed = control.error(state.pace, step.attempt), None
+        if self._sensitivity and state.probes:
+            probed = self._sensitivity.stepped(state.probes, state.place, step, state.is_stiff)
+            error = lt.maximum(error, probed.error)
+        crossing = course.crossing(state.place, step.arc, error <= 1)
+        if self._limits.dt is None and course.switches.landmarks:
+            until = lt.where(error <= 1, crossing.theta if crossing else 1.0, 0)
+            error = lt.where(self._misses(state, step, probed, until), MISSED, error)
 
-        accepted, (trial, error) = _differentiable_if_true(attempt)
-        landed = accepted & lands
-        end = Point(lt.where(lands, target, start.t + h), trial.y, trial.slope)
-        point = Point(*(lt.where(accepted, new, old) for new, old in zip(end, start, strict=True)))
-        was_cut = landed & (STRETCH * abs(h) < abs(reach))
-        pace = control.adapted(state.pace, lt.stop_gradient(h), error, was_cut)
-        attempts = state.attempts + 1
+        accepted = error <= 1
+        place = course.taken(state.place, step, crossing, accepted)
+        is_short = accepted & (step.lands | (crossing.happens if crossing else False))
+        gain = place.point.t - state.place.point.t if crossing else step.attempt.h
+        was_cut = is_short & (STRETCH * abs(gain) < abs(reach))
+        pace = control.adapted(state.pace, step.attempt, error, place.point, was_cut)
+        if self._limits.dt is None:
+            f = course.field(state.place)
+            pace = control.above_noise(pace, f, step.attempt, accepted, state.attempts)
 
-        status = lt.where(attempts < self._settings.max_steps, state.status, MAX_STEPS)
-        failure = lt.where(lt.isnan(error), NON_FINITE, lt.full_like(status, STEP_UNDERFLOW))
-        status = lt.where(control.is_stuck(pace, point.t, error), failure, status)
-        status = lt.where(landed & (target == t_final), SUCCESS, status)
-        state = state._replace(
-            point=point,
-            pace=pace,
-            status=status,
+        attempts, failure = state.attempts + 1, control.status(pace, place.point.t, error)
+        is_spent = attempts >= self._limits.max_steps
+        if course.serves_derivative:  # switches that have been let go would lack their terms in it
+            is_spent = is_spent | course.follower().chatters(place.modes)
+        failure = lt.where((failure == RUNNING) & is_spent, MAX_STEPS, failure).astype(np.int32)
+        return State(
+            place._replace(status=lt.where(place.status == RUNNING, failure, place.status)),
+            pace,
             steps=state.steps + accepted,
             attempts=attempts,
-            stiff_steps=state.stiff_steps + (accepted & is_stiff),
-            regime=state.regime
-            and state.regime.after(start, trial, h, control.weights(start.y, trial.y)),
+            stiff_steps=state.stiff_steps + (accepted & state.is_stiff),
+            regime=state.regime and state.regime.after(self._rates(state, step, probed)),
+            probes=probed.taken(crossing, accepted, place) if probed else None,
         )
-        arc = Arc(start, point, tuple(lt.where(accepted, q, 0) for q in trial.bulge))
-        return self._restarted(self._sampled(self._watched(state, arc, accepted), arc), landed)
 
-    def _watched(self, state: _State, arc: Arc, accepted: Tensor) -> _State:
-        if not (events := self._settings.events):
-            return state
-        logs, ended, theta = _events.search(events, self._member.p, arc, accepted, state.logs)
-        if not any(event.terminal for event in events):
-            return state._replace(logs=logs)
-        point = Point(arc.time(theta), arc.state(theta), state.point.slope)
-        return state._replace(point=point, status=lt.where(ended, EVENT, state.status), logs=logs)
+    def _rates(self, state: State, step: Step, probed: Probed | None) -> Rates:
+        start, h, trial = step.attempt
+        own = Rates.of(start, trial, h, self._control.weights(state.pace, step.attempt))
+        if not probed:
+            return own
+        fastest, rate = probed.rates()
+        fastest = lt.where(state.is_stiff, 0, fastest)  # a stiff method has seen the whole Jacobian
+        return Rates(lt.fmax(own.fastest, fastest), lt.fmax(own.own, rate))
 
-    def _sampled(self, state: _State, arc: Arc) -> _State:
-        if not (state.samples and self._t_eval):
-            return state
+    def _misses(self, state: State, step: Step, probed: Probed | None, until: Tensor) -> Tensor:
+        course, weights = self._course, self._control.weights(state.pace, step.attempt)
+        weights = lt.maximum(weights, pole_weights(step.arc))
 
-        def at(t: Tensor) -> Tensor:
-            return arc.state((t - arc.start.t) / (arc.end.t - arc.start.t))
+        def worst(theta: Tensor) -> Tensor:
+            own = lt.max(abs(defects(course.field(state.place), step.arc, theta)) * weights)
+            return lt.fmax(own, probed.defect(theta)) if probed else own
 
-        samples = state.samples.extended(self._t_eval, arc.start.t, state.point.t, at)
-        return state._replace(samples=samples)
-
-    def _restarted(self, state: _State, landed: Tensor) -> _State:
-        """At a stop, the slope that the last step ended with is not the one to go on with."""
-        if not ((stops := self._stops) and (leg := state.leg)):
-            return state
-        t, y, slope = state.point
-
-        def restart() -> tuple[Leg, Tensor]:
-            following = Leg.after(stops, leg.passed, t, self._member.t_span[1])
-            return following, _first_slope(self._field(following), t, y)[1]
-
-        new = lt.cond(landed & (state.status == RUNNING), restart, lambda: (leg, slope))
-        return state._replace(leg=new[0], point=Point(t, y, new[1]))
-
-
-def _first_slope(f: Field, t: Tensor, y: Tensor) -> Any:
-    """Whether the slope is finite, and the slope."""
-
-    def evaluate() -> tuple[Tensor, Tensor]:
-        slope = f(t, y)
-        return lt.all(lt.isfinite(slope)), slope
-
-    return _differentiable_if_true(evaluate)
-
-
-def _differentiable_if_true(compute: Callable[[], tuple[Tensor, Any]]) -> Any:
-    """`compute()`, through which no derivative passes where its first result is false.
-
-    Discarding a rejected step is not enough, as reverse mode would multiply its NaN by zero. So
-    everything that it reads is gated as well. The two calls have equal values, and are merged
-    when they are compiled.
-    """
-    traced = trace(lambda _: compute(), ())
-    live = traced.captured
-    held = lt.stop_gradient(live)
-    verdict = like(traced.graph([x._node for x in held])[0], traced.outputs[0])
-    gated = (
-        lt.where(verdict, x, same) if x.dtype.kind in "fc" else x
-        for x, same in zip(live, held, strict=True)
-    )
-    results = traced.results(traced.graph([x._node for x in gated]))
-    return nests.unflatten(traced.structure, iter(results))
+        landmarks = course.follower().along(course.switches.landmarks, state.place.modes, step.arc)
+        assert landmarks
+        return misses_a_feature(landmarks, worst, until)

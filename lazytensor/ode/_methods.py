@@ -9,6 +9,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 import lazytensor as lt
 from lazytensor import Tensor
 from lazytensor.ode import _tableaus
@@ -43,12 +45,29 @@ class Arc(NamedTuple):
     end: Point
     bulge: tuple[Tensor, ...]
 
-    def time(self, theta: Tensor | float) -> Tensor:
-        return (1 - theta) * self.start.t + theta * self.end.t
+    def time(self, theta: Tensor) -> Tensor:
+        return _chord(self.start.t, self.end.t, theta)
 
-    def state(self, theta: Tensor | float) -> Tensor:
+    def state(self, theta: Tensor) -> Tensor:
         bulge = functools.reduce(lambda total, q: total * theta + q, reversed(self.bulge))
-        return (1 - theta) * self.start.y + theta * (self.end.y + (1 - theta) * bulge)
+        chord = _chord(self.start.y, self.end.y, theta)
+        return (chord + theta * (1 - theta) * bulge).astype(self.start.y.dtype)
+
+
+def _chord(first: Tensor, last: Tensor, theta: Tensor) -> Tensor:
+    """From the nearer end, so that it is exact at both, and between them if they are equal."""
+    is_early = theta < 0.5
+    return lt.where(is_early, first, last) + lt.where(is_early, theta, theta - 1) * (last - first)
+
+
+def like_state(x: Tensor, y: Tensor) -> Tensor:
+    """A duration in the state's precision."""
+    return x.astype(np.finfo(y.dtype).dtype)
+
+
+def least_scale(y: Tensor) -> float:
+    """Below this, a state counts as zero in any unit."""
+    return 1e-60 if np.finfo(y.dtype).bits == 64 else 1e-34
 
 
 def squared(x: Tensor) -> Tensor:
@@ -60,11 +79,11 @@ def _combined(weights: Sequence[float], stages: Sequence[Tensor]) -> Tensor:
     return functools.reduce(operator.add, terms)
 
 
-def _runge_kutta(tableau: ExplicitTableau, f: Field, start: Point, h: Tensor) -> Trial:
-    points, k = [start.y], [start.slope]
+def _runge_kutta(tableau: ExplicitTableau, f: Field, start: Point, step: Tensor) -> Trial:
+    points, k, h = [start.y], [start.slope], like_state(step, start.y)
     for c, row in zip(tableau.c[1:], tableau.a, strict=True):
         points.append(start.y + h * _combined(row, k))
-        k.append(f(start.t + c * h, points[-1]))
+        k.append(f(start.t + c * step, points[-1]))
     bulge = tuple(
         h * _combined([-math.fsum(column) for column in zip(*tableau.dense[m:], strict=True)], k)
         for m in range(1, len(tableau.dense))
@@ -103,8 +122,8 @@ class _Linearised:
         """Without its derivatives a state is accurate to first order only, like Euler's method."""
         return self._unpacked(lt.where(self._is_exact, _packed(estimate), _packed(euler)))
 
-    def spectral_radius(self, seed: Tensor) -> Tensor:
-        """By the power method, as a norm of J would depend on the units of the states.
+    def fastest_mode(self, seed: Tensor) -> tuple[Tensor, Tensor]:
+        """A `Trial`'s image and probe, by the power method, as a norm of J would depend on units.
 
         It takes J², since J alone only turns an oscillator's position into its velocity.
         """
@@ -113,7 +132,8 @@ class _Linearised:
         for _ in range(2):
             v = v + tiny  # so that it is not zero
             v = self._jacobian @ (self._jacobian @ (v * (1 / lt.max(abs(v)))))
-        return lt.sqrt(lt.max(abs(v)))
+        probe = lt.where(self._model == 0, least_scale(seed), self._model)
+        return lt.sqrt(lt.max(abs(v))) * probe, probe
 
 
 def _packed(y: Tensor) -> Tensor:
@@ -121,37 +141,39 @@ def _packed(y: Tensor) -> Tensor:
     return lt.concat([flat.real, flat.imag]) if y.dtype.kind == "c" else flat
 
 
-def _rodas(tableau: RodasTableau, f: Field, start: Point, h: Tensor) -> Trial:
-    t, y, inverse = start.t, start.y, 1 / h
+def _rodas(tableau: RodasTableau, f: Field, start: Point, step: Tensor) -> Trial:
+    t, y, h = start.t, start.y, like_state(step, start.y)
+    inverse = 1 / h
     linear = _Linearised(f, start, inverse * (1 / tableau.gamma))
     drift = h * linear.by_time
     u = [linear.solve(start.slope + tableau.d[0] * drift)]
     rows = zip(tableau.c[1:], tableau.d[1:], tableau.a, tableau.coupling, strict=True)
     for c, d, a, coupling in rows:
         point = y + _combined(a, u)
-        b = f(t + c * h, point) + inverse * _combined(coupling, u)
+        b = f(t + c * step, point) + inverse * _combined(coupling, u)
         u.append(linear.solve(b + d * drift if d else b))
     end, bulge = point + u[-1], tuple(_combined(row, u) for row in tableau.dense)
-    slope = f(t + h, end)
+    slope = f(t + step, end)
     error = linear.error(u[-1], h * (slope - start.slope))
-    return Trial(end, slope, error, bulge, linear.spectral_radius(u[-1]) * y, y)
+    return Trial(end, slope, error, bulge, *linear.fastest_mode(u[-1]))
 
 
-def _rosenbrock23(f: Field, start: Point, h: Tensor) -> Trial:
+def _rosenbrock23(f: Field, start: Point, step: Tensor) -> Trial:
     """Shampine and Reichelt, SIAM J. Sci. Comput. 18 (1997), section 3.1."""
     d, e32 = 1 / (2 + math.sqrt(2)), 6 + math.sqrt(2)
-    (t, y, f0), shift = start, 1 / (h * d)
+    (t, y, f0), h = start, like_state(step, start.y)
+    shift = 1 / (h * d)
     linear = _Linearised(f, start, shift)
     drift = h * d * linear.by_time
     k1 = shift * linear.solve(f0 + drift)
-    f1 = f(t + h / 2, y + h / 2 * k1)
+    f1 = f(t + step / 2, y + h / 2 * k1)
     k2 = shift * linear.solve(f1 - k1) + k1
     end = y + h * k2
-    f2 = f(t + h, end)
+    f2 = f(t + step, end)
     k3 = shift * linear.solve(f2 - e32 * (k2 - f1) - 2 * (k1 - f0) + drift)
     error = linear.error(h / 6 * (k1 - 2 * k2 + k3), h * (f2 - f0))
     bulge = h / (1 - 2 * d) * (k1 - k2)
-    return Trial(end, f2, error, (bulge,), linear.spectral_radius(error) * y, y)
+    return Trial(end, f2, error, (bulge,), *linear.fastest_mode(error))
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """A problem as tensors of settled types: what each member has of its own, and what all share."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from lazytensor._language.records import STATIC
 from lazytensor.ode._events import Event
 
 Rhs = Callable[[Any, Any, Any], Any]
+TIME = np.dtype(np.float64)  # whatever the state's precision
 
 
 class Member(NamedTuple):
@@ -24,50 +25,42 @@ class Member(NamedTuple):
     stops: Any
 
     def typed(self) -> "Member":
-        """The state decides the precision, for the times too."""
         y0 = lt.asarray(self.y0)
         y0 = y0 if y0.dtype.kind in "fc" else y0.astype(np.float64)
-        t_eval, stops = _as_real((self.t_eval, self.stops), y0)
-        return Member(_as_real(self.t_span, y0), y0, self.p, t_eval, stops)
+        t_eval, stops = _cast((self.t_eval, self.stops), TIME)
+        return Member(_cast(self.t_span, TIME), y0, self.p, t_eval, stops)
 
 
-class Tolerances(NamedTuple):
+class Limits(NamedTuple):
+    """What decides the steps."""
+
     rtol: Any
     atol: Any
     first_step: Any
     max_step: Any
+    dt: Any
+    max_steps: Any
+    depth: Any = None  # the default atol over rtol and the state's peak, or 0 if one is given
+
+    def typed(self, y0: Tensor) -> "Limits":
+        return Limits._make(
+            (
+                *_cast((self.rtol, self.atol), np.finfo(y0.dtype).dtype),
+                *_cast((self.first_step, self.max_step, self.dt), TIME),
+                lt.clip(self.max_steps, 1, np.iinfo(np.int32).max).astype(np.int32),
+                *_cast((self.depth,), np.finfo(y0.dtype).dtype),
+            )
+        )
 
 
 @dataclass(frozen=True)
 class Settings:
     rhs: Rhs
     method: str
-    tolerances: Tolerances
-    dt: Any
-    max_steps: Any
+    limits: Limits
     events: tuple[Event, ...]
     max_events: int = field(metadata=STATIC)
 
-    def typed(self, y0: Tensor) -> "Settings":
-        *tolerances, dt = _as_real((*self.tolerances, self.dt), y0)
-        max_steps = lt.clip(self.max_steps, 1, np.iinfo(np.int32).max).astype(np.int32)
-        return replace(self, tolerances=Tolerances(*tolerances), dt=dt, max_steps=max_steps)
 
-    def slope(self, t: Tensor, y: Tensor, p: Any) -> Tensor:
-        value = self.rhs(t.copy(), y.copy(), p)  # copies, as it may write to them
-        if value is None:
-            raise TypeError("The right-hand side returned None.\nIt must return dy/dt.")
-        slope = lt.asarray(value)
-        if slope.shape != y.shape and not slope.size == y.size == 1:
-            raise ValueError(
-                f"The right-hand side gives the shape {slope.shape} for a state of shape "
-                f"{y.shape}.\nThey must agree. In an ensemble, it sees one member at a time."
-            )
-        if slope.dtype.kind == "c" and y.dtype.kind != "c":
-            raise TypeError("The right-hand side is complex, but y0 is real.\nMake y0 complex.")
-        return slope.reshape(y.shape).astype(y.dtype)
-
-
-def _as_real(values: tuple[Any, ...], y0: Tensor) -> tuple[Any, ...]:
-    dtype = np.finfo(y0.dtype).dtype
+def _cast(values: tuple[Any, ...], dtype: Any) -> tuple[Any, ...]:
     return tuple(None if x is None else lt.asarray(x).astype(dtype) for x in values)

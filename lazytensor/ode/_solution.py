@@ -5,14 +5,14 @@ from typing import Any
 
 from lazytensor._language.status import NamedCode
 
-SUCCESS, EVENT, MAX_STEPS, STEP_UNDERFLOW, NON_FINITE = range(5)
+SUCCESS, EVENT, MAX_STEPS, STEP_UNDERFLOW, NON_FINITE, UNSTABLE = range(6)
 RUNNING = -1
 
 
 class Status(NamedCode):
     """Why a solve ended: a code for each member, which prints and compares as its name."""
 
-    names = "success", "event", "max_steps", "step_underflow", "non_finite"
+    names = "success", "event", "max_steps", "step_underflow", "non_finite", "unstable"
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,10 +20,11 @@ class Solution:
     """In an ensemble, every field has a leading member axis. What was not asked for is None.
 
     Attributes:
-        y_end: The last sound state, however the solve ended.
-        t_end: The time of that state.
+        y_end: The state at the end of the span or at a terminal event; NaN if the solve failed.
+        t_end: The time at which it ended, also if it failed.
+        y_last: The last sound state, at `t_end`, however the solve ended.
         success: Whether it reached the end of its span, or a terminal event.
-        status: "success", "event", "max_steps", "step_underflow" or "non_finite".
+        status: "success", "event", "max_steps", "step_underflow", "non_finite" or "unstable".
         steps: How many steps were accepted.
         rejected: How many were not.
         stiff_steps: How many of the accepted steps a stiff method took.
@@ -35,6 +36,7 @@ class Solution:
 
     y_end: Any
     t_end: Any
+    y_last: Any
     success: Any
     status: Status
     steps: Any

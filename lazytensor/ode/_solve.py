@@ -8,20 +8,20 @@ import lazytensor as lt
 from lazytensor._language import nests
 from lazytensor._language.errors import public
 from lazytensor.ode import _arguments
+from lazytensor.ode._derivatives import solved
 from lazytensor.ode._events import Event
-from lazytensor.ode._integration import Integration
-from lazytensor.ode._problem import Member, Rhs, Settings, Tolerances
+from lazytensor.ode._problem import Limits, Member, Rhs, Settings
 from lazytensor.ode._solution import Solution
 
 
 def _integrate(settings: Settings, given: Member, over: tuple[str, ...]) -> Solution:
     if not over:
-        return Integration(settings, given).run()
+        return solved(settings, given)
     leaves: list[Any] = []
     structure = nests.flatten(given, leaves)
 
     def one(*own: Any) -> Solution:
-        return Integration(settings, nests.unflatten(structure, iter(own))).run()
+        return solved(settings, nests.unflatten(structure, iter(own)))
 
     solution: Solution = lt.vmap(one, _arguments.member_axes(given, over))(*leaves)
     return solution
@@ -49,7 +49,7 @@ def solve(
     *,
     method: str = "auto",
     rtol: Any = 1e-6,
-    atol: Any = 1e-9,
+    atol: Any = None,
     t_eval: Any = None,
     events: Event | Sequence[Event] | None = None,
     stops: Any = None,
@@ -63,19 +63,21 @@ def solve(
     """Solves dy/dt = rhs(t, y, p) from `y0` at `t_span[0]` to `t_span[1]`, which may be earlier.
 
     Arrays in give arrays out; with tensors it stays lazy, and can be differentiated. A solve that
-    fails does not raise: see the solution's `success` and `status`.
+    fails has NaN for its `y_end` and its derivatives, and its `status` says why.
 
     Args:
-        y0: An array of any shape. Its dtype sets the precision, of the times too.
+        y0: An array of any shape. Its dtype sets the precision; times are always float64.
         p: Any nest of arrays and numbers.
         method: "tsit5" or "dopri5" (explicit), "rodas5p" or "rosenbrock23" (stiff), or "auto",
             which switches between Tsit5 and Rodas5P. With `dt` or above 1,024 states it is Tsit5.
         rtol, atol: A step may err by atol + rtol |y|. Each is a number or one for each state.
+            By default atol is 1e-6 rtol times the largest magnitude that the state has had.
         t_eval: Ordered times at which to interpolate `ys`. They do not change the steps.
         events: Conditions to locate, which may end the solve.
-        stops: Times at which `rhs` may jump. Steps land on them, and restart.
+        stops: Times to land on and restart at, for jumps that `rhs` hides, as in a callback.
         dt: A fixed step size, in place of error control.
-        first_step, max_step: The size of the first attempt, and a limit for all.
+        first_step, max_step: The size of the first attempt, and a limit for all, which is a tenth
+            of the span by default.
         max_steps: A limit for the attempts, accepted or not.
         max_events: How many occurrences of each event are kept: 16, or 1 if all are terminal.
     """
@@ -85,9 +87,7 @@ def solve(
         (),
         backend,
         method=method,
-        tolerances=Tolerances(rtol, atol, first_step, max_step),
-        dt=dt,
-        max_steps=max_steps,
+        limits=Limits(rtol, atol, first_step, max_step, dt, max_steps),
         events=events,
         max_events=max_events,
     )
@@ -103,7 +103,7 @@ def ensemble(
     over: str | Sequence[str] = ("y0", "p"),
     method: str = "auto",
     rtol: Any = 1e-6,
-    atol: Any = 1e-9,
+    atol: Any = None,
     t_eval: Any = None,
     events: Event | Sequence[Event] | None = None,
     stops: Any = None,
@@ -129,9 +129,7 @@ def ensemble(
         _arguments.names(over),
         backend,
         method=method,
-        tolerances=Tolerances(rtol, atol, first_step, max_step),
-        dt=dt,
-        max_steps=max_steps,
+        limits=Limits(rtol, atol, first_step, max_step, dt, max_steps),
         events=events,
         max_events=max_events,
     )

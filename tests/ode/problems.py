@@ -208,3 +208,8 @@ NON_STIFF = {
 # fmt: on
 
 PROBLEMS = STIFF | NON_STIFF
+
+
+def dosed(starts, length, end):
+    """At `end`, for y' = 100 - y / 10 during each dose and y' = -y / 10 between them."""
+    return np.sum(1000 * np.expm1(length / 10) * np.exp((np.asarray(starts) - end) / 10))

@@ -89,6 +89,33 @@ def test_crossings_within_one_step_flat_ones_and_jumps_are_located():
     np.testing.assert_allclose(solution.t_events, expected, rtol=1e-13)
 
 
+def test_the_three_roots_of_a_cubic_are_found_however_long_the_step(each_backend):
+    def slope(t, y, p):
+        return 3 * t * t - 28 * t + 61
+
+    options = {"events": Event(lambda t, y, p: y, terminal=False), "backend": each_backend}
+    for steps in {"method": "tsit5"}, {"dt": 10}:
+        solution = lt.ode.solve(slope, (0, 10), -84.0, max_events=4, **options, **steps)
+        np.testing.assert_allclose(solution.t_events, [[3, 4, 7, np.nan]], rtol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("level", "roots"),
+    [
+        (lambda y: (y - 0.53) ** 2 - 1e-12, [0.53 - 1e-6, 0.53 + 1e-6]),
+        (lambda y: np.exp(-(((y - 0.53) / 1e-3) ** 2)) - 1 / np.e, [0.529, 0.531]),
+        (lambda y: np.cos(100 * y), np.pi * (np.arange(32) + 0.5) / 100),
+        (lambda y: y * (1e-4 - y), [1e-4]),
+    ],
+)
+def test_every_root_within_one_step_is_found(level, roots):
+    event = Event(lambda t, y, p: level(y), terminal=False)
+    options = {"events": event, "max_events": len(roots), "dt": 1, "backend": "numpy"}
+    solution = lt.ode.solve(lambda t, y, p: 1, (0, 1), 0, **options)
+    assert solution.event_counts == len(roots)
+    np.testing.assert_allclose(solution.t_events[0], roots, rtol=1e-9)
+
+
 def test_a_ball_bounces_by_starting_again_at_each_event():
     ground = Event(lambda t, y, p: y[0], direction=-1)
 
@@ -143,13 +170,6 @@ def test_the_unit_of_time_does_not_matter(unit):
         lambda t, y, k: [-k * y[0], k * y[0]], (0, unit), [1, 0], 1 / unit, **options
     )
     np.testing.assert_allclose(solution.y_end, [np.exp(-1), 1 - np.exp(-1)], rtol=1e-6)
-
-
-def test_a_span_that_single_precision_cannot_resolve_is_no_success(each_backend):
-    ends, y0 = [1.7e9 + 10, 1.7e9, 1.7e9], np.float32([0, 1])
-    options = {"over": "t_span", "method": "tsit5", "backend": each_backend}
-    solution = lt.ode.ensemble(rotation, (1.7e9, ends), y0, **options)
-    assert list(solution.status) == ["step_underflow", "success", "success"]
 
 
 def test_two_pairs_are_refused_as_spans_because_they_read_two_ways():

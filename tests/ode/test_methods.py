@@ -119,7 +119,7 @@ def test_a_complex_matrix_state_runs_backwards_in_single_precision(method, each_
     options = {"method": method, "rtol": 1e-5, "atol": 1e-6, "backend": each_backend}
     start = np.complex64([[1], [1j]])
     solution = lt.ode.solve(lambda t, y, a: a @ y, (1, -0.5), start, a, **options)
-    assert (solution.y_end.dtype, solution.t_end.dtype) == (np.complex64, np.float32)
+    assert (solution.y_end.dtype, solution.t_end.dtype) == (np.complex64, np.float64)
     assert solution.t_end == -0.5
     np.testing.assert_allclose(solution.y_end, expm(-1.5 * a) @ start, atol=5e-5)
 

@@ -1,0 +1,70 @@
+"""Turns branches and short loops into straight code, so that what is inside them can be seen."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import lazytensor as lt
+from codegen.graph import primitives as prim
+from codegen.graph.dependence import Dependence
+from codegen.graph.masking import dissolve
+from codegen.graph.node import INDEX, Graph, Node, rewrite
+from lazytensor import Tensor
+
+MOST_UNROLLED = 4096  # nodes of one loop
+
+
+def flattened(graph: Graph, sources: Sequence[Node], is_wanted: Callable[[Graph], bool]) -> Graph:
+    """Opens each construct that depends on `sources` and has a wanted body, where it can."""
+    varying = Dependence().nodes(graph.outputs, sources)
+
+    def opened(body: Graph) -> Graph:
+        return flattened(body, body.params, lambda _: True)
+
+    def rule(node: Node, inputs: list[Any]) -> Any:
+        if node.op == "result" and not isinstance(inputs[0], Node):
+            return inputs[0][node.attrs[0]]
+        if node in varying and node.op in _OPENERS and any(map(is_wanted, node.bodies)):
+            bodies = list(map(opened, node.bodies))
+            if not any(body.contains("loop", "cond", "map", "effect", "call") for body in bodies):
+                return _OPENERS[node.op](node, inputs, bodies) or node.with_inputs(inputs)
+        return node.with_inputs(inputs)
+
+    return Graph(graph.params, rewrite(graph.outputs, rule))
+
+
+def _cond(node: Node, inputs: list[Node], bodies: list[Graph]) -> Sequence[Node]:
+    def branch(body: Graph, is_taken: Tensor) -> Sequence[Node]:
+        def rule(node: Node, inputs: list[Node]) -> Node:
+            if node.op == "check":
+                inputs[1] = (Tensor(inputs[1]) | ~is_taken)._node
+            return node.with_inputs(inputs)
+
+        return rewrite(body.outputs, rule, dict(zip(body.params, inputs[1:], strict=True)))
+
+    choice = Tensor(inputs[0])
+    pairs = zip(branch(bodies[0], choice), branch(bodies[1], ~choice), strict=True)
+    return [lt.where(choice, Tensor(yes), Tensor(no))._node for yes, no in pairs]
+
+
+def _map(node: Node, inputs: list[Node], bodies: list[Graph]) -> Sequence[Node]:
+    return dissolve(bodies[0], inputs, *node.attrs[1:])
+
+
+def _loop(node: Node, inputs: list[Node], bodies: list[Graph]) -> Sequence[Node] | None:
+    (body, *predicate), count, end = bodies, _known(inputs[0]), 1 + len(node.types)
+    if predicate or count is None or count * len(body.nodes()) > MOST_UNROLLED:
+        return None
+    carries: Sequence[Node] = inputs[1:end]
+    for k in range(count):
+        carries = body([prim.constant(k, INDEX), *carries, *inputs[end:]])
+    return carries
+
+
+def _known(count: Node) -> int | None:
+    if count.op == "subtract":
+        upper, lower = map(_known, count.inputs)
+        return None if upper is None or lower is None else upper - lower
+    return int(prim.constant_value(count)) if count.op == "const" else None
+
+
+_OPENERS = {"cond": _cond, "map": _map, "loop": _loop}

@@ -1,0 +1,72 @@
+"""Writes the operations that hide a switch in terms of comparisons and roundings."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+import lazytensor as lt
+from codegen.graph import primitives as prim
+from codegen.graph.node import Graph, Node, nested_nodes, rewrite
+from lazytensor import Tensor
+from lazytensor.ode._continuity import is_switch, motion
+
+MOST_RIVALS = 8  # elements of an argmax, each pair of which is compared
+
+
+def _half_turn(a: Tensor) -> Tensor:
+    return lt.where(lt.signbit(a), -np.pi, lt.full_like(a, np.pi))
+
+
+Spelling = Callable[[Tensor, Tensor], Tensor]
+JUMPS: dict[str, Spelling] = {
+    "sign": lambda a, _: lt.where(lt.isnan(a), a, (a > 0).astype(a.dtype) - (a < 0)),
+    "copysign": lambda a, b: lt.where(lt.signbit(b), -abs(a), abs(a)),
+    "remainder": lambda a, b: a - b * (a // b),
+    "fmod": lambda a, b: a - b * lt.trunc(a / b),
+    "arctan2": lambda a, b: lt.where(b < 0, lt.arctan2(-a, -b) + _half_turn(a), lt.arctan2(a, b)),
+}
+KINKS: dict[str, Spelling] = {
+    "absolute": lambda a, _: lt.where(a < 0, -a, a),
+    "maximum": lambda a, b: lt.where(lt.isnan(b), b, lt.where(a < b, b, a)),
+    "minimum": lambda a, b: lt.where(lt.isnan(b), b, lt.where(a > b, b, a)),
+}
+
+
+def has_switches(graph: Graph) -> bool:
+    nodes = nested_nodes(graph.outputs)
+    return any(is_switch(x) or x.op in JUMPS or x.op in KINKS for x in nodes)
+
+
+def spelled_out(graph: Graph, most_kinks: int) -> Graph:
+    """An array of more than `most_kinks` on the state is left as it is."""
+    moving, by_state = motion(graph)
+
+    def rule(node: Node, inputs: list[Node]) -> Node:
+        if moving.isdisjoint(node.inputs) or node.has_results or inputs[0].dtype.kind != "f":
+            return node.with_inputs(inputs)
+        a, b = Tensor(inputs[0]), Tensor(inputs[-1])
+        if node.op in JUMPS:
+            return JUMPS[node.op](a, b)._node
+        if node.op in KINKS and (node not in by_state or node.size <= most_kinks):
+            return KINKS[node.op](a, b)._node
+        if node.op == "equal" and (fold := _extreme(*node.inputs)):
+            return _wins(a if fold == "maximum" else -a)._node
+        return node.with_inputs(inputs)
+
+    return Graph(graph.params, rewrite(graph.outputs, rule))
+
+
+def _extreme(x: Node, other: Node) -> str | None:
+    """Which of the extremes of `x` the other is, if it is one."""
+    source = prim.viewed(other)
+    is_total = source.op == "reduce" and source.size == 1 and source.inputs[0] is x
+    if is_total and x.size <= MOST_RIVALS and source.attrs[0] in ("maximum", "minimum"):
+        return str(source.attrs[0])
+    return None
+
+
+def _wins(x: Tensor) -> Tensor:
+    """`x == x.max()`. A pair's two comparisons are in separate arrays, and so switch together."""
+    order, flat = lt.arange(x.size), x.ravel()
+    lead = lt.where(order[:, None] < order, flat[:, None] - flat, lt.nan)
+    return (~lt.any(lead < 0, 1) & ~lt.any(lead > 0, 0)).reshape(x.shape)
