@@ -21,8 +21,8 @@ from lazytensor.linalg._matrices import (
     as_matrices,
     as_square,
     held,
-    in_double,
     hermitian_from,
+    in_double,
     noise,
     provided,
 )
