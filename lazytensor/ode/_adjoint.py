@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import lazytensor as lt
 from codegen.graph import primitives as prim
-from codegen.graph.node import Graph, Type
+from codegen.graph.node import Graph, Node, Type
 from lazytensor import Tensor
 from lazytensor._language import nests
 from lazytensor._language.library import Partials
@@ -25,7 +25,7 @@ from lazytensor._transforms.activity import (
 from lazytensor._transforms.reverse import pull_back_graph
 from lazytensor.ode._course import Place, Scheme
 from lazytensor.ode._integration import State
-from lazytensor.ode._model import closed
+from lazytensor.ode._model import closed, with_derivative_of
 from lazytensor.ode._problem import Member
 from lazytensor.ode._replay import MOST_STEPS, PAGE, Page, Pilot, replayed, replaying
 
@@ -71,12 +71,14 @@ def cotangents_of(
     def advance(sweep: _Sweep) -> _Sweep:
         number, state = sweep.number, sweep.state
         stored = _zipped(lambda rows, x: rows.at[_ones(number)].set(x), sweep.checkpoints, state)
-        flown, page = pilot.flown(state)
+        flown, page = pilot.flown(lt.stop_gradient(state))
+        start = course.resumed(state.place)
+        flown = _following(turn(_nodes((member, start, page))), place, flown)
         is_due, earlier = (number == sweep.due) | ~flown.is_running, number & (number - 1)
         page = page._replace(length=lt.where(is_due, page.length, 0))
         found = pull_back_graph(
             turn,
-            _nodes((member, course.resumed(state.place), page)),
+            _nodes((member, start, page)),
             spread(_nodes(sweep.cotangents), moves),
             [*wanted, *moves, False, False],
             [*_nodes(sweep.totals), *[None] * sum(moves)],
@@ -96,16 +98,27 @@ def cotangents_of(
     sweep = _Sweep(
         lt.zeros((), int),
         lt.full((), 2**BITS),
-        first,
+        _following(begin(leaves), place, first),
         _zipped(lambda x: Tensor(prim.empty(Type((SLOTS, *x.shape), x.dtype))), first),
         list(map(Tensor, filled(last, _nodes(place), moves))),
         [lt.zeros(x.shape, x.dtype) for x in chosen(leaves, wanted)],
         lt.zeros((), bool),
     )
-    sweep = lt.while_loop(lambda sweep: sweep.due >= 0, advance, sweep)
+    sweep = lt.while_loop(lambda sweep: sweep.due >= 0, advance, sweep, BITS << BITS)
     at_start = spread(_nodes(sweep.cotangents), moves)
     found = pull_back_graph(begin, leaves, at_start, wanted, _nodes(sweep.totals))
     return [*map(Tensor, filled(found, leaves, wanted)), sweep.is_spoilt]
+
+
+def _following(nodes: Sequence[Node], model: Place, state: State) -> State:
+    """A pilot's state with the derivatives of a replay's place, for the sake of second ones."""
+    place = nests.unflatten(nests.flatten(model, []), map(Tensor, nodes))
+
+    def joined(carrier: Tensor, value: Tensor) -> Tensor:
+        return with_derivative_of(carrier, value) if value.dtype.kind in "fc" else value
+
+    point, leg = _zipped(joined, (place.point, place.leg), (state.place.point, state.place.leg))
+    return state._replace(place=state.place._replace(point=point, leg=leg))
 
 
 def _active(begin: Graph, turn: Graph, wanted: Sequence[bool]) -> Sequence[bool]:

@@ -1,8 +1,6 @@
 """Finds where functions of the position θ along a step, their *levels*, change sign."""
 
-import functools
 import math
-import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -66,9 +64,9 @@ def next_crossing(
     def tried(piece: Piece) -> Piece:
         low, width = piece.high, lt.minimum(piece.width, until - piece.high)
         high = lt.where(width < piece.width, until, lt.minimum(low + width, until))
-        thetas = lt.stack([low, *(low + float(x) * width for x in NODES[1:-1]), high])
+        thetas = lt.where(_constants(NODES) < 1, low + _constants(NODES) * width, high)
         samples = lt.vmap(levels)(thetas)
-        is_simple = lt.all(_is_simple(list(samples)))
+        is_simple = _is_simple(samples)
         is_forced = ~is_simple & (width <= piece.narrowest)
         passes = is_simple | is_forced
         if landmarks:
@@ -92,19 +90,20 @@ def changes_sign(before: Tensor, after: Tensor) -> Tensor:
     return ((before < 0) & (after >= 0)) | ((before > 0) & (after <= 0))
 
 
-def _is_simple(samples: list[Tensor]) -> Tensor:
-    changes = [x - samples[0] for x in samples[1:]]
-    *points, highest = (
-        functools.reduce(operator.add, map(operator.mul, row[1:], changes)) for row in FIT.tolist()
-    )
-    hull, doubt = lt.stack(points), CAUTION * abs(highest)
-    rises = hull[1:] - hull[:-1]
+def _is_simple(samples: Tensor) -> Tensor:
+    fit = lt.stack([_constants(row[1:]) for row in FIT]) @ (samples[1:] - samples[0])
+    hull, doubt = fit[:-1], CAUTION * abs(fit[-1])
 
     def is_one_sided(x: Tensor) -> Tensor:
         return ~((lt.min(x, 0) < doubt) & (lt.max(x, 0) > -doubt))  # and so true of NaN
 
-    is_simple: Tensor = is_one_sided(samples[0] + hull) | is_one_sided(rises)
-    return is_simple
+    is_clear, is_monotonic = is_one_sided(samples[0] + hull), is_one_sided(hull[1:] - hull[:-1])
+    return lt.all(is_clear | is_monotonic)
+
+
+def _constants(values: np.ndarray) -> Tensor:
+    """As part of the graph, where an array would be an input."""
+    return lt.stack([lt.full((), x) for x in values.tolist()])
 
 
 class _Bracket(NamedTuple):
