@@ -25,8 +25,9 @@ from lazytensor._transforms.activity import (
 from lazytensor._transforms.reverse import pull_back_graph
 from lazytensor.ode._course import Place, Scheme
 from lazytensor.ode._integration import State
-from lazytensor.ode._model import closed, with_derivative_of
+from lazytensor.ode._model import closed
 from lazytensor.ode._problem import Member
+from lazytensor.ode._relay import Relay
 from lazytensor.ode._replay import MOST_STEPS, PAGE, Page, Pilot, replayed, replaying
 
 BITS = (MOST_STEPS // PAGE).bit_length()  # of a page's number
@@ -114,10 +115,8 @@ def _following(nodes: Sequence[Node], model: Place, state: State) -> State:
     """A pilot's state with the derivatives of a replay's place, for the sake of second ones."""
     place = nests.unflatten(nests.flatten(model, []), map(Tensor, nodes))
 
-    def joined(carrier: Tensor, value: Tensor) -> Tensor:
-        return with_derivative_of(carrier, value) if value.dtype.kind in "fc" else value
-
-    point, leg = _zipped(joined, (place.point, place.leg), (state.place.point, state.place.leg))
+    relayed = functools.partial(_zipped, lambda source, value: Relay(1)([source], [value])[0])
+    point, leg = relayed((place.point, place.leg), (state.place.point, state.place.leg))
     return state._replace(place=state.place._replace(point=point, leg=leg))
 
 

@@ -1,7 +1,6 @@
 """Gives a solve's results the derivatives of a second solve, whose steps suit those too.
 
-The second is built only when a derivative is taken, and so knows by what. Until then it is a call
-that nothing reads.
+The second is built only when a derivative is taken, and so knows by what.
 """
 
 import dataclasses
@@ -10,10 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import lazytensor as lt
-from codegen.graph.node import Type
 from lazytensor import Tensor
-from lazytensor._language import library, nests
-from lazytensor._language.library import Differentiable, Partials, Tensors
+from lazytensor._language import nests
+from lazytensor._language.library import Partials, Tensors
 from lazytensor._transforms.activity import as_partials, from_partials, spread
 from lazytensor._transforms.forward import push_forward
 from lazytensor.ode import _model
@@ -22,6 +20,7 @@ from lazytensor.ode._course import Course, Results, Scheme
 from lazytensor.ode._events import Trigger
 from lazytensor.ode._integration import Integration
 from lazytensor.ode._problem import Member, Settings
+from lazytensor.ode._relay import Relay
 from lazytensor.ode._replay import Pilot, differentiable, replaying
 from lazytensor.ode._solution import Solution
 
@@ -37,24 +36,14 @@ def solved(settings: Settings, given: Member) -> Solution:
     leaves: list[Tensor] = []
     structure = nests.flatten((member, limits), leaves)
     values = {name: x for name in Results._fields if (x := getattr(solution, name)) is not None}
-    types = [Type(x.shape, x.dtype) for x in values.values()]
-    carriers = library.call(_Solve(scheme, structure), leaves, types)
-    joined: list[Any] = list(map(_model.with_derivative_of, carriers, values.values()))
+    joined: list[Any] = _Solve(len(values), scheme, structure)(leaves, list(values.values()))
     return dataclasses.replace(solution, **dict(zip(values, joined, strict=True)))
 
 
 @dataclass(frozen=True)
-class _Solve(Differentiable):
-    """A call of which only the derivatives are ever read."""
-
-    name = "ode"
-    stacks = False
-
+class _Solve(Relay):
     scheme: Scheme
-    structure: nests.Structure  # of the operands: a member and its limits
-
-    def run(self, xp: Any, *arrays: Any) -> Sequence[Any]:
-        raise AssertionError("a value was read that stands only for its derivatives")
+    structure: nests.Structure  # of the first operands: a member and its limits
 
     def _parts(self, operands: Tensors, is_active: Sequence[bool]) -> tuple[Scheme, Member, Pilot]:
         scheme = self.scheme._replace(model=self.scheme.model.without_effects())
@@ -63,6 +52,8 @@ class _Solve(Differentiable):
         return scheme, member, Pilot(scheme, member, limits, [active.y0, *active.p])
 
     def jvp(self, operands: Tensors, results: Tensors, tangents: Partials) -> Partials:
+        operands, tangents = operands[: -self.count], tangents[: -self.count]
+
         def replay(*operands: Tensor) -> list[Tensor]:
             scheme, member, pilot = self._parts(operands, [x is not None for x in tangents])
             return differentiable(pilot, replaying(scheme, member))
@@ -75,6 +66,8 @@ class _Solve(Differentiable):
     def vjp(
         self, operands: Tensors, results: Tensors, cotangents: Partials, wanted: Sequence[bool]
     ) -> Partials:
+        operands, wanted = operands[: -self.count], wanted[: -self.count]
+
         def sweep(operands: Tensors, cotangents: Partials) -> list[Tensor]:
             *found, is_spoilt = cotangents_of(*self._parts(operands, wanted), cotangents, wanted)
             return [_nan_if(is_spoilt, x) for x in found]

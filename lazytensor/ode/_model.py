@@ -60,14 +60,6 @@ def closed(function: Callable[..., Any], *args: Any) -> Graph:
     return Graph.closing(params, outputs)
 
 
-def with_derivative_of(carrier: Tensor, value: Tensor) -> Tensor:
-    """`value`, which has none of its own. `carrier` is computed only for a derivative."""
-    operands = [carrier._node, value._node]
-    params, every = prim.fresh(operands), prim.fresh([*operands, *operands])
-    rules = Graph.closing(params, params[1:]), Graph.closing(every, every[-1:])
-    return Tensor(prim.custom(operands, *rules)[0])
-
-
 def arguments(graph: Graph, t: Tensor, y: Tensor, operands: Sequence[Tensor]) -> list[Node]:
     token = scope.last_token() if len(graph.outputs) > 1 else prim.constant(True, BOOL)
     return [t._node, y._node, token, *(x._node for x in operands)]

@@ -43,14 +43,11 @@ class Limits(NamedTuple):
     depth: Any = None  # the default atol over rtol and the state's peak, or 0 if one is given
 
     def typed(self, y0: Tensor) -> "Limits":
-        return Limits._make(
-            (
-                *_cast((self.rtol, self.atol), np.finfo(y0.dtype).dtype),
-                *_cast((self.first_step, self.max_step, self.dt), TIME),
-                lt.clip(self.max_steps, 1, np.iinfo(np.int32).max).astype(np.int32),
-                *_cast((self.depth,), np.finfo(y0.dtype).dtype),
-            )
-        )
+        tolerances = (self.rtol, self.atol, self.depth) if self.dt is None else (None,) * 3
+        rtol, atol, depth = _cast(tolerances, np.finfo(y0.dtype).dtype)
+        first_step, max_step, dt = _cast((self.first_step, self.max_step, self.dt), TIME)
+        max_steps = lt.clip(self.max_steps, 1, np.iinfo(np.int32).max).astype(np.int32)
+        return Limits(rtol, atol, first_step, max_step, dt, max_steps, depth)
 
 
 @dataclass(frozen=True)

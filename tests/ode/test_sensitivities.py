@@ -221,3 +221,15 @@ def test_a_rule_that_only_reverse_mode_can_use_still_gives_a_gradient(uncompiled
     clipped.defvjp(lambda x: (x, None), lambda _, cotangent: (lt.clip(cotangent, -9, 9),))
     gradient = lt.grad(lambda k: end(lambda t, y, k: -clipped(k * y), (0, 1), 1.0, k))(1.0)
     assert gradient == pytest.approx(-1 / np.e, rel=1e-5)
+
+
+def test_a_jacobian_of_many_samples_by_one_parameter_takes_forward_mode():
+    times = np.linspace(0, 30, 200)
+
+    def samples(force):
+        return lt.ode.solve(spring, (0, 30), [0, 0], force, t_eval=times, method="tsit5").ys[:, 0]
+
+    jacobian = lt.jit(lt.jacobian(samples), backend="numpy")
+    np.testing.assert_allclose(jacobian(0.0), 1 - np.cos(times), atol=1e-5)
+    # Reverse mode would sweep once for each sample, with a cotangent for all of them.
+    assert "(200, 200" not in jacobian.explain(0.0).source
