@@ -10,6 +10,7 @@ from codegen.graph.elementwise import ELEMENTWISE
 from codegen.graph.node import Graph, Node, rewrite
 from lazytensor._transforms.forward import push_forward
 
+MOST_CELLS = 256  # whose switches a solve can afford to step to
 # Whether it holds where its first operand is the larger.
 COMPARISONS = {"less": -1, "less_equal": -1, "greater": 1, "greater_equal": 1, "signbit": -1}
 # The arguments that are rounded to m lie between m plus these.
@@ -20,6 +21,11 @@ def is_switch(node: Node) -> bool:
     rounds = node.op == "trunc" or (node.op == "cast" and node.dtype.kind in "iu")
     is_listed = rounds or node.op in COMPARISONS or node.op in ROUNDINGS
     return is_listed and node.inputs[0].dtype.kind == "f" and node.size > 0
+
+
+def is_field(graph: Graph, node: Node) -> bool:
+    """Whether it has an element for each cell of a grid, like a source that moves across one."""
+    return min(node.size, graph.params[1].size) > MOST_CELLS
 
 
 def motion(graph: Graph) -> tuple[set[Node], set[Node]]:

@@ -4,7 +4,6 @@ This is the part of a solve that derivatives pass through. It chooses no step.
 """
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -22,8 +21,6 @@ from lazytensor.ode._problem import Member
 from lazytensor.ode._solution import EVENT, NON_FINITE, RUNNING, SUCCESS
 from lazytensor.ode._switches import Switches
 from lazytensor.ode._timetable import Leg, Samples, Timetable
-
-MOST_SWITCHES = 256  # on the state in one array, that a solve steps to for its value alone
 
 
 class Scheme(NamedTuple):
@@ -83,7 +80,7 @@ class Course:
     ) -> None:
         self.scheme, self.member, self.method = scheme, member, METHODS[scheme.method]
         self.serves_derivative, self._is_differentiated = serves_derivative, is_differentiated
-        self.switches = Switches(scheme.model.rhs, math.inf if serves_derivative else MOST_SWITCHES)
+        self.switches = Switches(scheme.model.rhs, serves_derivative)
         t0, t1 = member.t_span
         self.direction = lt.where(t1 < t0, -1, lt.ones_like(t0))
         self._t_eval, self._stops = (
@@ -163,7 +160,8 @@ class Course:
             return None
         arc, operands = lt.stop_gradient((arc, self.member.p))
         happens, theta = self.follower(operands).crossing(place.modes, arc, is_real)
-        return Crossing(happens & (arc.time(theta) != self.member.t_span[1]), theta)
+        happens = happens & (arc.time(theta) != self.member.t_span[1])
+        return Crossing(happens, lt.where(happens, theta, 1))
 
     def taken(self, place: Place, step: Step, crossing: Crossing | None, accepted: Tensor) -> Place:
         """Where the step leads, which is nowhere unless it is accepted."""

@@ -9,10 +9,10 @@ from collections import defaultdict
 from codegen.graph import primitives as prim
 from codegen.graph.node import Graph, Node
 from lazytensor._ops.special_calls import Special
-from lazytensor.ode._continuity import motion
+from lazytensor.ode._continuity import is_field, motion
 
 RAMPS = "exp", "exp2", "expm1", "tanh", "cosh", "arctan"
-MOST_CENTRES = 64  # in an array that moves with the state; a larger one has some in every step
+MOST_CENTRES = 64  # in an array of the state or on a grid; a larger one has some in every step
 
 _KEEP_ZEROS = {"negative", "cast", "sqrt", "cbrt", *prim.VIEWS}
 _KEEP_SIGNS = {"add", "multiply", "divide", "cast", "concat", "reduce", "minimum", *prim.VIEWS}
@@ -60,7 +60,9 @@ def landmarks(graph: Graph) -> list[Node]:
         else:
             is_peak = node.op in (*RAMPS, "maximum", "minimum")
             peaks = [x for source in varied for x in centres[source]] if is_peak else []
-        found += (x for x in peaks if x not in by_state or x.size <= MOST_CENTRES)
+        found += (
+            x for x in peaks if x.size <= MOST_CENTRES or not (x in by_state or is_field(graph, x))
+        )
     real = (x for x in dict.fromkeys(found) if x.dtype.kind == "f" and x.size)
     return [x for x in real if not Graph(graph.params, (x,)).contains("effect")]
 

@@ -8,7 +8,7 @@ import lazytensor as lt
 from codegen.graph import primitives as prim
 from codegen.graph.node import Graph, Node, nested_nodes, rewrite
 from lazytensor import Tensor
-from lazytensor.ode._continuity import is_switch, motion
+from lazytensor.ode._continuity import is_field, is_switch, motion
 
 MOST_RIVALS = 8  # elements of an argmax, each pair of which is compared
 
@@ -17,12 +17,17 @@ def _half_turn(a: Tensor) -> Tensor:
     return lt.where(lt.signbit(a), -np.pi, lt.full_like(a, np.pi))
 
 
+def _less(a: Tensor, periods: Tensor, period: Tensor) -> Tensor:
+    rest: Tensor = a - periods * lt.where(periods == 0, 0, period)  # which may be infinite
+    return rest
+
+
 Spelling = Callable[[Tensor, Tensor], Tensor]
 JUMPS: dict[str, Spelling] = {
     "sign": lambda a, _: lt.where(lt.isnan(a), a, (a > 0).astype(a.dtype) - (a < 0)),
     "copysign": lambda a, b: lt.where(lt.signbit(b), -abs(a), abs(a)),
-    "remainder": lambda a, b: a - b * (a // b),
-    "fmod": lambda a, b: a - b * lt.trunc(a / b),
+    "remainder": lambda a, b: _less(a, a // b, b),
+    "fmod": lambda a, b: _less(a, lt.trunc(a / b), b),
     "arctan2": lambda a, b: lt.where(b < 0, lt.arctan2(-a, -b) + _half_turn(a), lt.arctan2(a, b)),
 }
 KINKS: dict[str, Spelling] = {
@@ -38,7 +43,7 @@ def has_switches(graph: Graph) -> bool:
 
 
 def spelled_out(graph: Graph, most_kinks: int) -> Graph:
-    """An array of more than `most_kinks` on the state is left as it is."""
+    """An array of more than `most_kinks` on the state or a field is left as it is."""
     moving, by_state = motion(graph)
 
     def rule(node: Node, inputs: list[Node]) -> Node:
@@ -47,7 +52,8 @@ def spelled_out(graph: Graph, most_kinks: int) -> Graph:
         a, b = Tensor(inputs[0]), Tensor(inputs[-1])
         if node.op in JUMPS:
             return JUMPS[node.op](a, b)._node
-        if node.op in KINKS and (node not in by_state or node.size <= most_kinks):
+        is_many = node in by_state or is_field(graph, node)
+        if node.op in KINKS and (node.size <= most_kinks or not is_many):
             return KINKS[node.op](a, b)._node
         if node.op == "equal" and (fold := _extreme(*node.inputs)):
             return _wins(a if fold == "maximum" else -a)._node

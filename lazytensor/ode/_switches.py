@@ -21,8 +21,10 @@ from lazytensor._transforms.forward import push_forward
 from lazytensor.ode import _model
 from lazytensor.ode._continuity import (
     COMPARISONS,
+    MOST_CELLS,
     ROUNDINGS,
     is_continuous,
+    is_field,
     is_smooth,
     is_switch,
     motion,
@@ -86,10 +88,10 @@ class Switches:
     """A right-hand side's switches and landmarks. There may be none of either.
 
     Args:
-        most: The largest array of jumps on the state that is followed.
+        follows_all: Whether jumps are followed even in a large array of the state or on a grid.
     """
 
-    def __init__(self, rhs: Graph, most: float) -> None:
+    def __init__(self, rhs: Graph, follows_all: bool) -> None:
         graph = spelled_out(flattened(rhs, rhs.params[:2], has_switches), MOST_KINKS)
         moving, by_state = motion(graph)
 
@@ -101,11 +103,12 @@ class Switches:
 
         found = list(filter(can_be_followed, graph.nodes()))
         on_state = [node for node in found if not by_state.isdisjoint(node.inputs)]
+        found = [node for node in found if follows_all or not is_field(graph, node)]
         jumps = [node for node in on_state if not is_continuous(graph, node, by_state)]
         kinks = [node for node in on_state if node not in jumps]
         few = [node for node in kinks if node.size <= MOST_KINKS]
         few = [node for node in few if not is_smooth(graph, node, by_state)]
-        followed = [node for node in jumps if node.size <= most]
+        followed = [node for node in jumps if follows_all or node.size <= MOST_CELLS]
         followed += few if sum(node.size for node in few) <= MOST_KINKS else []
         self._nodes = [node for node in found if node in followed or node not in on_state]
         self._graph = graph if self._nodes else rhs

@@ -50,7 +50,6 @@ CASES = [
         lambda x: end(lambda t, y, p: x[0] * np.cos(50 * t) + x[1], (0, 1), 1e9),
         lambda x: x[0] * np.sin(50) / 50 + x[1],
         [0, 1e9],
-        is_sampled=True,
     ),
     case(
         "by the height of a pulse that has none",
@@ -110,7 +109,6 @@ CASES = [
         ),
         lambda x: dosed(x, 0.5, 30),
         [3, 3.5, 20],
-        is_sampled=True,
     ),
     case(
         "by levels that two states reach at once",
@@ -161,6 +159,7 @@ def test_a_derivative_is_accurate_in_both_modes(ours, exact, x):
     assert along_ones == pytest.approx(expected.sum(), rel=1e-4)
 
 
+@FULL
 def test_each_members_derivative_has_the_term_of_its_own_switch(each_backend):
     def total(levels):
         return lt.ode.ensemble(
@@ -175,8 +174,8 @@ def test_each_members_derivative_has_the_term_of_its_own_switch(each_backend):
 @pytest.mark.parametrize(
     ("steps", "backend"),
     [
-        (np.array([3, 1030]), "numpy"),
-        pytest.param(np.array([3, 1024, 2100, 7200, 13000]), "cpu", marks=FULL),
+        pytest.param(np.array([3, 1030]), "numpy", marks=FULL),
+        (np.array([3, 1024, 2100, 7200, 13000]), "cpu"),
         pytest.param(np.array([3, 1024, 3100]), "cuda-sim", marks=FULL),
     ],
 )
@@ -216,6 +215,7 @@ def test_second_derivatives_pass_through_a_long_solve_a_switch_and_an_event(seco
     assert second(fall)(1.0) == pytest.approx(-0.25, rel=1e-9)
 
 
+@FULL
 def test_a_rule_that_only_reverse_mode_can_use_still_gives_a_gradient(uncompiled):
     clipped = lt.custom_vjp(lambda x: x)
     clipped.defvjp(lambda x: (x, None), lambda _, cotangent: (lt.clip(cotangent, -9, 9),))

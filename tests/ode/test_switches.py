@@ -33,6 +33,7 @@ SCHEDULES = {
     "square": (lambda t: (t - 5) ** 2 < 1e-6, [4.999], 0.002),
     "spike": (lambda t: np.exp(-(((t - 5) / 0.01) ** 2)) > np.exp(-1), [4.99], 0.02),
     "periodic": (lambda t: t % 8 < 0.01, [0, 8, 16], 0.01),
+    "once": (lambda t: t % np.inf < 0.01, [0], 0.01),
     "sine": (lambda t: np.sin(t) > 0.9999, RISE + 2 * np.pi * np.arange(4), np.pi - 2 * RISE),
     "times": (lambda t: np.sum((t >= TIMES) & (t < TIMES + 0.01)), TIMES, 0.01),
     "signs": (lambda t: (np.sign(t - 5) - np.sign(t - 5.01)) / 2, [5], 0.01),
@@ -99,6 +100,7 @@ def test_a_narrow_pulse_is_not_passed_over(name, of_state):
     assert solution.y_end[1] - 0.01 == pytest.approx(area, rel=2e-4)
 
 
+@FULL
 @pytest.mark.parametrize("ramp", RAMPS)
 def test_a_pulse_between_two_steep_ramps_is_not_passed_over(ramp):
     def rhs(t, y, p):
@@ -209,6 +211,18 @@ def test_two_slides_at_once_are_left_to_the_error_control_and_have_no_derivative
     assert np.isnan(slopes).all()
 
 
+def test_a_source_that_moves_across_a_grid_does_not_cost_a_step_for_each_cell():
+    cells = np.linspace(0, 1, 5000)
+
+    def rhs(t, y, p):
+        return np.maximum(0, 1 - abs(cells - t) / 0.2)
+
+    solution = lt.ode.solve(rhs, (-0.2, 1.2), np.ones(5000), rtol=1e-5, backend="numpy")
+    np.testing.assert_allclose(solution.y_end, 1.2, rtol=1e-3)
+    assert solution.steps < 200
+
+
+@FULL
 def test_a_network_is_not_searched_for_switches():
     def source(activation):
         def end(weights):
