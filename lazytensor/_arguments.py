@@ -1,5 +1,6 @@
 """Checks and conversions of arguments, which the libraries share so that their errors agree."""
 
+import math
 import numbers
 from collections.abc import Callable, Collection
 from typing import Any, cast
@@ -21,6 +22,12 @@ def held(value: Any, name: str) -> Any:
         raise TypeError(f"{name} must be an array, not a {type(value).__name__}.")
     stays = isinstance(value, Split) or arrays.place_of(value)
     return arrays.dense(value)[0] if stays else arrays.host_array(value)
+
+
+def without_column_axis(vector: Any, shape: tuple[int, ...]) -> Any:
+    """A vector for an array of `shape`, which may have come as a matrix of one column."""
+    is_column = getattr(vector, "shape", None) == (math.prod(shape), 1) != shape
+    return vector[:, 0] if is_column else vector
 
 
 def gathered(array: Any) -> Any:

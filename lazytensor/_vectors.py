@@ -46,6 +46,10 @@ def quotient(a: Any, b: Any) -> Tensor:
     return lt.where(is_zero, 0, a / lt.where(is_zero, 1, b))
 
 
+def epsilon(x: Any) -> float:
+    return float(lt.finfo(x.dtype).eps)
+
+
 def real_like(value: Any, model: Any) -> Tensor:
     """A real number in the precision of `model`, which it must not promote."""
     return lt.astype(lt.asarray(value), lt.finfo(model.dtype).dtype)

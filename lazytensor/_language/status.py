@@ -24,14 +24,27 @@ def heeded(code: Tensor, ok: Tensor, alarm: prim.Alarm) -> Tensor:
     return like(prim.check(code._node, ok.all()._node, mark), code)
 
 
+def is_unread_failure(ok: Any, status: "NamedCode") -> bool:
+    """For a result that a program has returned whole, and so has not raised for."""
+    if isinstance(ok, bool | Tensor) or hasattr(status, "_is_read"):
+        return False
+    return not arrays.host_array(ok.local if isinstance(ok, Split) else ok).all()
+
+
 @dataclass(frozen=True, eq=False)
 class NamedCode:
     """An integer code, or one for each member of a vmap, that prints and compares as its name."""
 
+    __slots__ = ("__dict__", "_is_read")  # a nest takes in all that is in its __dict__
+
     names: ClassVar[tuple[str, ...]]
     code: Any
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.code,)
+
     def _codes(self) -> Any:
+        object.__setattr__(self, "_is_read", True)
         return self.code if isinstance(self.code, Tensor | Split) else arrays.host_array(self.code)
 
     def __eq__(self, other: object) -> Any:

@@ -2,35 +2,37 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import lazytensor as lt
-from lazytensor._arguments import held, non_negative, required, single
+from lazytensor._arguments import non_negative, required, single, without_column_axis
 from lazytensor._language.errors import public
 from lazytensor._language.records import nest
 from lazytensor._language.tensor import Tensor
 from lazytensor._vectors import matched, products, real_like, squared_norm
+from lazytensor.linop._following import Following, followed, rechecked
 from lazytensor.prox._algebra import Composed
-from lazytensor.prox._parameters import fitted, require_real
+from lazytensor.prox._parameters import fitted, require_real, weights
 from lazytensor.prox._shrinkage import clipped
 from lazytensor.prox._term import Term
 
 
 @nest
-class _Misfit(Term):
+class _Misfit(Following, Term):
     """How far a prediction is from `data`."""
 
     data: Any
 
     def __init__(self, data: Any, **parameters: Any) -> None:
-        self._define(data=data, **parameters)
+        self._hold(data=data, **parameters)
 
     def _has(self, trait: str) -> bool:
         return trait in ("smooth", "lipschitz", "convex", "prox", "elementwise")
 
     def _data(self, z: Tensor) -> Tensor:
         data = matched(self.data, z)
-        if data.shape not in (z.shape, (z.size,)):
+        if data.shape not in (z.shape, (z.size,), (z.size, 1)):
             raise ValueError(f"{self!r} has data of shape {data.shape}, but x gives {z.shape}.")
         return data.reshape(z.shape)
 
@@ -50,9 +52,9 @@ class _Loss(Composed):
 
     def _compare(self, A: Any, misfit: _Misfit) -> None:
         operator = None if A is None else lt.linop.aslinearoperator(A)
-        shape = tuple(getattr(misfit.data, "shape", ()))
         if operator is not None:
-            operator = operator._broadcast(shape)
+            data = without_column_axis(misfit.data, operator.output_shape)
+            operator = operator._broadcast(shape := tuple(getattr(data, "shape", ())))
             if shape not in (operator.output_shape, operator.shape[:1]):
                 raise ValueError(
                     f"{self!r} has data of shape {shape}, but its operator gives "
@@ -93,7 +95,7 @@ class LeastSquares(_Loss):
 
     @public
     def __init__(self, A: Any, b: Any) -> None:
-        self._compare(A, _LeastSquares(held(b, "b")))
+        self._compare(A, _LeastSquares(followed(b, "b")))
 
     def _has(self, trait: str) -> bool:
         is_diagonal = isinstance(self._operator, lt.linop.Diagonal)
@@ -127,8 +129,8 @@ class Huber(_Loss):
 
     @public
     def __init__(self, A: Any, b: Any, delta: Any = 1.0) -> None:
-        delta = non_negative(delta, "Huber's delta", strict=True)
-        self._compare(A, _Huber(held(b, "b"), delta=delta))
+        delta = rechecked(partial(non_negative, name="Huber's delta", strict=True), delta)
+        self._compare(A, _Huber(followed(b, "b"), delta=delta))
 
 
 @nest
@@ -145,16 +147,17 @@ class _Logistic(_Misfit):
         return 0.25
 
 
+def _labels(labels: Any) -> Any:
+    return required(labels, "A label", lambda y: (y == 0) | (abs(y) == 1), "must be -1, 0 or 1")
+
+
 @nest
 class Logistic(_Loss):
     """sum(log(1 + exp(-y Ax))), where y is 1 for the label 1, and -1 for the labels 0 and -1."""
 
     @public
     def __init__(self, A: Any, labels: Any) -> None:
-        labels = required(
-            labels, "A label", lambda y: (y == 0) | (abs(y) == 1), "must be -1, 0 or 1"
-        )
-        self._compare(A, _Logistic(labels))
+        self._compare(A, _Logistic(rechecked(_labels, labels)))
 
 
 @nest
@@ -182,10 +185,14 @@ class _Poisson(_Misfit):
         return 0.0
 
     def _prox(self, v: Tensor, tau: Any) -> Any:
-        half, product = (v + self._background(v) - tau) / 2, tau * self._data(v)
+        half, counts = (v + self._background(v) - tau) / 2, self._data(v)
+        # In a unit of each element's own, or the squares could leave single precision.
+        unit = lt.maximum(lt.maximum(abs(half), counts), lt.maximum(tau, lt.finfo(v.dtype).tiny))
+        scale = lt.stop_gradient(1 / unit)
+        half, product = half * scale, (tau * scale) * (counts * scale)
         # The positive root of m^2 - 2 half m = product, in the form that does not cancel.
         larger = abs(half) + lt.sqrt(half * half + product)
-        return lt.where(half < 0, product / larger, larger) - self._background(v)
+        return lt.where(half < 0, product / larger, larger) / scale - self._background(v)
 
 
 @nest
@@ -197,8 +204,8 @@ class Poisson(_Loss):
 
     @public
     def __init__(self, A: Any, counts: Any, background: Any = 0.0) -> None:
-        background = non_negative(background, "Poisson's background")
-        self._compare(A, _Poisson(non_negative(counts, "A count"), background=background))
+        background = weights(background, "Poisson's background")
+        self._compare(A, _Poisson(weights(counts, "A count"), background=background))
 
 
 @nest

@@ -8,9 +8,14 @@ from codegen.graph import primitives as prim
 from codegen.graph.origin import user_line
 from lazytensor._language import nests
 from lazytensor._language.errors import warn
-from lazytensor._language.status import alarmed, heeded
 from lazytensor._language.tensor import Tensor
-from lazytensor.solvers._result import DIVERGED, ConvergenceWarning, Result, Status
+from lazytensor.solvers._result import (
+    DIVERGED,
+    ConvergenceError,
+    ConvergenceWarning,
+    Result,
+    Status,
+)
 
 # Both must grow, as a loss that starts near zero may rise any number of times without harm.
 _LOSS_GROWTH, _PARAMS_GROWTH = 1e6, 10
@@ -50,6 +55,6 @@ def _judged_in_a_program(result: Result, start: Any, count: Tensor, comm: Any) -
     )
     ok = (result.state.fault == 0) & ~has_run_away  # to read the status would answer the alarm
     message = "fit diverged, and a program that does not read its status uses its params."
-    alarm = prim.Alarm(RuntimeError, f"{message}\n{_CURE}", user_line())
-    status = Status(heeded(lt.where(ok, result.status.code, DIVERGED), ok, alarm))
-    return dataclasses.replace(result, x=alarmed(result.x, ok, alarm), status=status)
+    alarm = prim.Alarm(ConvergenceError, f"{message}\n{_CURE}", user_line())
+    status = Status(lt.where(ok, result.status.code, DIVERGED))
+    return dataclasses.replace(result, status=status)._guarded(ok, alarm)

@@ -26,7 +26,7 @@ from lazytensor.optim._optimizer import (
     trainable,
 )
 from lazytensor.solvers._driver import run
-from lazytensor.solvers._loop import Method
+from lazytensor.solvers._method import Method
 from lazytensor.solvers._options import ExplainOnly, Options
 from lazytensor.solvers._result import Result, State
 
@@ -112,7 +112,7 @@ class Epochs(Method):
         return True
 
 
-def _columns(data: Any) -> tuple[Any, ...]:
+def _columns(data: Any, may_be_empty: bool) -> tuple[Any, ...]:
     if not isinstance(data, tuple | list) or not data:
         raise TypeError(
             "data must be a tuple of one or more arrays.\nWrite (x, y), or (x,) for one array."
@@ -129,7 +129,7 @@ def _columns(data: Any) -> tuple[Any, ...]:
                 f"data[{k}] has {column.shape[0]} rows, but data[0] has {data[0].shape[0]}.\n"
                 "Each array needs one row for each sample, along its first axis."
             )
-    if not data[0].shape[0]:
+    if not (data[0].shape[0] or may_be_empty):
         raise ValueError("data has no rows to learn from.")
     return tuple(data)
 
@@ -238,7 +238,7 @@ def fit(
     for name, count in {"epochs": epochs, "seed": seed}.items():
         if not isinstance(count, Tensor):
             check_count(name, count, least=0)
-    columns = _columns(data)
+    columns = _columns(data, may_be_empty=comm is not None)
     rows = columns[0].shape[0]
     if batch_size is not None:
         check_count("batch_size", batch_size, least=1)

@@ -63,6 +63,13 @@ class Sum(Term):
             v = part._prox(v, tau)
         return v
 
+    def _conjugate_prox(self, v: Tensor, sigma: Any) -> Any:
+        """The first term's subgradient, and the boxes' share, neither lost in a difference."""
+        if not self._has("prox"):
+            return super()._conjugate_prox(v, sigma)
+        first, u, tau = self._parts[0], v / sigma, 1 / sigma
+        return first._conjugate_prox(v, sigma) + sigma * (first._prox(u, tau) - self._prox(u, tau))
+
     def _blocks(self, shape: Shape) -> list[Block]:
         if self._has("prox"):
             return [(self, None)]
@@ -115,6 +122,12 @@ class Scaled(Term):
     def _prox_and_cost(self, v: Tensor, tau: Any) -> tuple[Any, Any]:
         x, cost = self._term._prox_and_cost(v, self._times(tau))
         return x, self._times(cost)
+
+    def _conjugate_prox(self, v: Tensor, sigma: Any) -> Any:
+        factor = real_like(self._factor, v)
+        divisor = lt.where(factor == 0, 1, factor)
+        y = self._term._conjugate_prox(v / divisor, sigma / divisor)
+        return divisor * y if self._has("constraint") else factor * y
 
     def _conjugate_value(self, y: Tensor) -> Any:
         return self._times(self._term._conjugate_value(y / real_like(self._factor, y)))

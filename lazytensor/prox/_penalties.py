@@ -136,6 +136,10 @@ class ElasticNet(Term):
     def _prox(self, v: Tensor, tau: Any) -> Any:
         return self._ridge._prox(self._l1._prox(v, tau), tau)
 
+    def _conjugate_prox(self, v: Tensor, sigma: Any) -> Any:
+        x = self._prox(v / sigma, 1 / sigma)
+        return self._l1._conjugate_prox(v, sigma) + self._ridge._hessian_product(x)
+
     def _conjugate_value(self, y: Tensor) -> Any:
         return self._ridge._conjugate_value(self._l1._prox(y, 1))
 

@@ -17,9 +17,10 @@ from lazytensor.solvers._minimize import minimize
 from lazytensor.solvers._pogm import pogm
 from lazytensor.solvers._power_iteration import power_iteration
 from lazytensor.solvers._primal_dual import primal_dual
-from lazytensor.solvers._result import ConvergenceWarning, Result
+from lazytensor.solvers._result import ConvergenceError, ConvergenceWarning, Result
 
 __all__ = [
+    "ConvergenceError",
     "ConvergenceWarning",
     "Result",
     "admm",

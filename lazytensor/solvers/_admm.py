@@ -18,7 +18,8 @@ from lazytensor.solvers import _problem
 from lazytensor.solvers._balance import Balance
 from lazytensor.solvers._driver import run
 from lazytensor.solvers._krylov import reciprocal
-from lazytensor.solvers._loop import Method
+from lazytensor.solvers._method import Minimiser
+from lazytensor.solvers._objective import Objective, Split
 from lazytensor.solvers._options import Options
 from lazytensor.solvers._result import Result
 
@@ -45,7 +46,7 @@ class Iterate(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Admm(Method):
+class Admm(Minimiser):
     name: ClassVar[str] = "admm"
 
     f: Term
@@ -80,6 +81,17 @@ class Admm(Method):
         balance = old.balance.updated(primal, dual) if self.rho is None else old.balance
         residual = lt.maximum(primal, dual + error)
         return Iterate(x, z, y, old.momentum, balance, scales, residual, cost + penalty)
+
+    def objective(self, carry: Iterate) -> Objective:
+        rho = carry.scales.rho * carry.balance.factor
+        split, tau = Split(self.h, self.L, carry.y, rho), 1 / (rho * carry.scales.norm**2)
+        return Objective.of([self.f], [split], tau, self.real)
+
+    def moved(self, carry: Iterate, x: Tensor, cost: Tensor) -> Iterate:
+        return carry._replace(x=x, z=applied(self.L, x, "L"), cost=cost)
+
+    def invariants(self, carry: Iterate) -> tuple[Any, ...]:
+        return tuple(carry.scales)
 
     def _nearest(self, target: Tensor, rho: Any, x: Tensor) -> tuple[Any, Any, Any]:
         """The x that minimises f(x) + rho |Lx - target|^2 / 2, f there, and the gradient left."""

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Unpack
 
 import lazytensor as lt
 from lazytensor._language.errors import public
+from lazytensor._language.records import nest
 from lazytensor._language.tensor import Tensor
 from lazytensor._vectors import inner, norm, quotient, ratio, real_like
 from lazytensor.linop._arithmetic import times
 from lazytensor.linop._base import LinearOperator, applied
+from lazytensor.prox._term import Term
 from lazytensor.solvers._driver import run
 from lazytensor.solvers._krylov import TOLERANCE, Krylov, reciprocal
+from lazytensor.solvers._objective import Objective
 from lazytensor.solvers._options import Options
 from lazytensor.solvers._result import Result
 
@@ -28,11 +31,37 @@ class Iterate(NamedTuple):
     residual: Any
 
 
+@nest
+class _Energy(Term):
+    """sign (<x, Ax> / 2 - <b, x>), whose minimiser solves Ax = b."""
+
+    A: LinearOperator
+    b: Tensor
+    sign: Tensor  # -1 if A is negative definite
+
+    def __init__(self, A: LinearOperator, b: Tensor, sign: Tensor) -> None:
+        self._define(A=A, b=b, sign=sign)
+
+    def _has(self, trait: str) -> bool:
+        return trait in ("smooth", "quadratic", "convex")
+
+    def _hessian_product(self, v: Tensor) -> Any:
+        return self.sign * applied(self.A, v, "cg").reshape(v.shape)
+
+    def _value_and_grad(self, x: Tensor) -> tuple[Any, Any]:
+        gradient = self._hessian_product(x) - self.sign * self.b
+        return inner(x, gradient - self.sign * self.b) / 2, gradient
+
+    def _value(self, x: Tensor) -> Any:
+        return self._value_and_grad(x)[0]
+
+
 @dataclass(frozen=True)
 class ConjugateGradients(Krylov):
     name: ClassVar[str] = "cg"
     advice: ClassVar[str] = "Check A and b for NaN. If A is not Hermitian, use lsqr."
     fault_text: ClassVar[str] = "A is not positive definite.\nUse lsqr, which takes any operator."
+    is_fragile: ClassVar[bool] = True
 
     M: LinearOperator | None
 
@@ -68,33 +97,15 @@ class ConjugateGradients(Krylov):
     def fault(self, new: Iterate) -> Any:
         return new.is_indefinite
 
-
-@lt.jit
-def _with_implicit_derivatives(method: ConjugateGradients, x: Tensor, options: Options) -> Any:
-    """`x`, with the first and second derivatives of the exact solution.
-
-    Those of the iterations can be far off: they explore only what b excites, such as the symmetric
-    modes of a symmetric load. So two steps of iterative refinement follow, each of length zero.
-    """
-
-    def solve(r: Tensor) -> Any:
-        problem = replace(method, b=r.reshape(method.A.output_shape))
-        solved = run(problem, lt.zeros_like(r), options, TOLERANCE)
-        return lt.stop_gradient(lt.where(solved.status == "diverged", lt.nan, solved.x))
-
-    inverse = lt.custom_vjp(solve)
-    inverse.defvjp(lambda r: (inverse(r), None), lambda _, ct: (inverse(ct),))
-    refined = lt.custom_vjp(lambda x, r: x)
-    refined.defvjp(lambda x, r: (x, None), lambda _, ct: (ct, inverse(ct)))
-    x = lt.stop_gradient(x)
-    for _ in range(2):
-        x = refined(x, (method.data(x) - method.forward(x)).reshape(x.shape))
-    return x
+    def objective(self, carry: Iterate) -> Objective:
+        b = self.load(carry.x).reshape(carry.x.shape)
+        sign = lt.where(inner(b, self.forward(b).reshape(b.shape)) < 0, real_like(-1, b), 1)
+        return Objective(_Energy(self.A, b, sign), preconditioner=self.M, is_system=True)
 
 
 @public
 def cg(A: Any, b: Any, x0: Any = None, *, M: Any = None, **options: Unpack[Options]) -> Result:
-    """Solves Ax = b for a Hermitian, positive definite A, until |b - Ax| <= tol |b|.
+    """Solves Ax = b for a Hermitian, positive definite A.
 
     The preconditioner `M` approximates the inverse of A, as in SciPy. `tol` is 1e-5 by default, and
     the other `options` are those of `iterate`.
@@ -105,9 +116,4 @@ def cg(A: Any, b: Any, x0: Any = None, *, M: Any = None, **options: Unpack[Optio
         raise ValueError(f"cg needs a square operator, not {A!r}.\nFor least squares, use lsqr.")
     if M is not None and M.shape != A.shape:
         raise ValueError(f"The preconditioner {M!r} does not fit {A!r}.")
-    result = run(method := ConjugateGradients(A, b, M), x0, options, TOLERANCE)
-    is_unrolled = not isinstance(tol := options.get("tol"), Tensor) and tol == 0
-    if is_unrolled or not isinstance(getattr(result, "x", None), Tensor):
-        return result
-    x = _with_implicit_derivatives(method, result.x, options | {"state": None})
-    return replace(result, x=x)
+    return run(ConjugateGradients(A, b, M), x0, options, TOLERANCE)

@@ -11,7 +11,7 @@ from lazytensor._language.tensor import Tensor
 from lazytensor._vectors import inner, quotient, ratio, real_like, root, squared_norm
 from lazytensor.linop._arithmetic import times
 from lazytensor.solvers._driver import run
-from lazytensor.solvers._krylov import TOLERANCE, Krylov, reciprocal
+from lazytensor.solvers._krylov import TOLERANCE, DampedLeastSquares, Krylov, reciprocal
 from lazytensor.solvers._options import Options
 from lazytensor.solvers._result import Result
 
@@ -28,10 +28,8 @@ class Iterate(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Cgls(Krylov):
+class Cgls(DampedLeastSquares):
     name: ClassVar[str] = "cgls"
-
-    damp: Any
 
     def _turned(self, x: Tensor, r: Tensor, scale: Any, old: Iterate | None) -> Iterate:
         shift = real_like(self.damp, x) ** 2
@@ -59,7 +57,7 @@ class Cgls(Krylov):
 
 @public
 def cgls(A: Any, b: Any, x0: Any = None, *, damp: Any = 0.0, **options: Unpack[Options]) -> Result:
-    """Minimises (|Ax - b|^2 + damp^2 |x|^2) / 2, until the gradient is at most tol |A.H b|.
+    """Minimises (|Ax - b|^2 + damp^2 |x|^2) / 2. Of many minimisers it finds the nearest to x0.
 
     `tol` is 1e-5 by default, and the other `options` are those of `iterate`.
     """

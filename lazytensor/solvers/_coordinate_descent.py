@@ -19,7 +19,8 @@ from lazytensor.loss import LeastSquares
 from lazytensor.prox._term import Term
 from lazytensor.solvers import _problem
 from lazytensor.solvers._driver import run
-from lazytensor.solvers._loop import Method
+from lazytensor.solvers._method import Minimiser
+from lazytensor.solvers._objective import Objective
 from lazytensor.solvers._options import Options
 from lazytensor.solvers._result import Result
 
@@ -34,7 +35,7 @@ class Iterate(NamedTuple):
 
 
 @dataclass(frozen=True)
-class CoordinateDescent(Method):
+class CoordinateDescent(Minimiser):
     name: ClassVar[str] = "coordinate_descent"
     confirms: ClassVar[bool] = True
 
@@ -80,6 +81,16 @@ class CoordinateDescent(Method):
         r = matched(self.b, carry.x) - carry.x @ columns
         drift = _relative(columns.conj() @ (r - carry.r), carry)
         return carry._replace(r=r, residual=lt.maximum(carry.residual, drift))
+
+    def objective(self, carry: Iterate) -> Objective:
+        f = LeastSquares(self.columns.T, self.b)
+        return Objective.of([f, self.g], [], 1 / carry.curvatures, real=False)
+
+    def moved(self, carry: Iterate, x: Tensor, cost: Tensor) -> Iterate:
+        return carry._replace(x=x, r=matched(self.b, x) - x @ matched(self.columns, x), cost=cost)
+
+    def invariants(self, carry: Iterate) -> tuple[Any, ...]:
+        return carry.curvatures, carry.scale + norm(carry.r * norm(carry.curvatures) ** 0.5)
 
 
 def _relative(gradient: Tensor, at: Iterate) -> Tensor:

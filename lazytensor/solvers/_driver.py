@@ -18,76 +18,98 @@ import numpy as np
 
 import lazytensor as lt
 from codegen.backends import registry
+from codegen.graph import primitives as prim
+from codegen.graph.origin import user_line
 from lazytensor._compile.explain import Explanation
 from lazytensor._compile.jit import Jitted
 from lazytensor._language import arrays, nests, scope
 from lazytensor._language.errors import public
+from lazytensor._language.promotion import as_tensor
 from lazytensor._language.split import Split
 from lazytensor._language.tensor import Tensor
+from lazytensor._transforms.closures import as_constant
 from lazytensor.solvers import _loop, _report
-from lazytensor.solvers._loop import Method, Slice
+from lazytensor.solvers._implicit import Outcome
+from lazytensor.solvers._loop import Slice
+from lazytensor.solvers._method import Method, Minimiser
+from lazytensor.solvers._objective import is_tabular
 from lazytensor.solvers._options import ExplainOnly, Options, Settings
 from lazytensor.solvers._ranks import Agreement
 from lazytensor.solvers._result import (
+    CONVERGED,
     DIVERGED,
     INTERRUPTED,
     MAX_ITER,
     MEASURED_AT,
+    STALLED,
+    ConvergenceError,
     Result,
     State,
     Status,
 )
+from lazytensor.solvers._scaling import SMALL
+from lazytensor.solvers._watch import Watch
 
 SLICE_SECONDS = 0.15
 SLICE_ROOM = 4096  # entries of history that a slice has on the device
 
 
 @functools.cache
-def _programs(backend: str | None) -> tuple[Jitted, Jitted, Jitted]:
-    return (
-        lt.jit(_loop.begin, backend=backend),
-        lt.jit(_loop.begin_split, backend=backend),
-        lt.jit(_loop.advance, backend=backend, static=("room", "is_whole")),
-    )
+def _compiled(function: Callable[..., Any], backend: str | None) -> Jitted:
+    """Each part is a program of its own, so that a run compiles only those that it comes to."""
+    return lt.jit(function, backend=backend, static=["room"] * (function is _loop.advance))
 
 
-def run(method: Method, x0: Any, options: Options, tol: float = 1e-6) -> Result:
-    """Runs `method` from `x0`. `tol` is its default tolerance."""
+def run(
+    method: Method, x0: Any, options: Options, tol: float = 1e-6, max_iter: int = Settings.max_iter
+) -> Result:
+    """Runs `method` from `x0`. `tol` and `max_iter` are its defaults."""
     if unknown := sorted(set(options) - set(Options.__annotations__)):
         raise TypeError(
             f"{method.name} has no option {unknown[0]!r}.\n"
             f"Besides its own, every solver takes {', '.join(Options.__annotations__)}."
         )
-    settings = Settings(**{"tol": tol, **options})  # type: ignore[arg-type]
+    settings = Settings(**{"tol": tol, "max_iter": max_iter, **options})  # type: ignore[arg-type]
     if getattr(settings.state, "method", None) not in (None, type(method).__name__):
         raise ValueError(
             f"{method.name} cannot continue the state of another method.\nPass its x as x0 instead."
         )
     given = nests.leaves_of((method, x0, settings.state, settings.tol, settings.max_iter))
     if scope.current() or any(isinstance(leaf, Tensor) for leaf in given):
-        return _run_traced(method, x0, settings)
+        return _run_traced(method, x0, settings, has_budget="max_iter" in options)
     result: Result = _Run(method, x0, settings, given).finish()
     return result
 
 
-def _run_traced(method: Method, x0: Any, settings: Settings) -> Result:
+def _run_traced(method: Method, x0: Any, settings: Settings, has_budget: bool) -> Result:
+    """A `max_iter` that the user chose is a budget, and to use it up is no breakdown."""
     if settings.callback or settings.metrics or settings.progress:
         raise TypeError(
             f"On tensors, {method.name} is part of one compiled program, so it cannot have a "
             "callback, metrics or a progress bar.\nRead result.history, or call it on arrays."
         )
-    begin, _, advance = _programs(settings.backend)
     count, tol = settings.max_iter, lt.asarray(settings.tol)
     room = SLICE_ROOM if isinstance(count, Tensor) else max(int(count), 1)
-    state = settings.state
-    if not isinstance(state, State):
-        state = begin(method, nests.map_leaves(_lazy, x0))
-    state, x, status, history = advance(method, state, count, tol, room, is_whole=True)
-    return Result(x, Status(status), state.iterations, history, state)
+    is_unrolled = not isinstance(settings.tol, Tensor) and settings.tol == 0
+
+    def solve(method: Method, x0: Any, state: State | None) -> Slice:
+        state = _loop.resumed(method, state, tol) if state else _loop.begin(method, x0)
+        return _loop.advance(method, state, count, tol, room, True, reviews=not is_unrolled)
+
+    method, x0, state = nests.map_leaves(_lazy, (method, x0, settings.state))
+    alarm = prim.Alarm(ConvergenceError, _report.unread_failure(method), user_line())
+    if is_unrolled:
+        state, x, status, history = solve(method, x0, state)
+    else:
+        state, _, status, history = as_constant(lambda: solve(method, x0, state))
+        outcome = Outcome(lt.astype(tol, "float64"), status == CONVERGED, alarm)
+        x = method.differentiable(_loop.as_carried(state).carry, outcome)
+    is_sound = (status == CONVERGED) | ((status == MAX_ITER) & (has_budget | (tol == 0)))
+    return Result(x, Status(status), state.iterations, history, state)._guarded(is_sound, alarm)
 
 
 def _lazy(leaf: Any) -> Any:
-    return lt.asarray(leaf) if arrays.is_array(leaf) and not isinstance(leaf, Tensor) else leaf
+    return as_tensor(leaf)._detached() if arrays.is_array(leaf) else leaf
 
 
 @dataclass(frozen=True)
@@ -102,10 +124,12 @@ class _Reached:
 
 class _Run:
     def __init__(self, method: Method, x0: Any, settings: Settings, given: list[Any]) -> None:
-        begin, begin_split, self._advance = _programs(settings.backend)
+        self._advance = _compiled(_loop.advance, settings.backend)
         state = settings.state if isinstance(settings.state, State) else None
         self._history = {name: x.copy() for name, x in (state.history if state else {}).items()}
         state = state and dataclasses.replace(state, history={}, method=None)
+        if state and state.watch is None:  # it was loaded from a file
+            state = dataclasses.replace(state, watch=Watch.first())
         # Host arguments would be uploaded again for every slice.
         places = [place[0] for place in map(arrays.place_of, given) if place]
         backend = settings.backend or os.environ.get("LAZYTENSOR_BACKEND") or next(iter(places), "")
@@ -113,16 +137,16 @@ class _Run:
         if backend in registry.DEVICE_BACKENDS:
             method, x0, state = lt.to_device((method, x0, state), backend)
         self._method, self._settings, self._tol = method, settings, float(settings.tol)
-        if not state and any(isinstance(leaf, Split) for leaf in given):
-            state = begin_split(method, x0, 0)
-        self._initial: State = state or begin(method, x0)
+        if state and (self._tol or isinstance(method, Minimiser)):
+            state = _compiled(_loop.resumed, settings.backend)(method, state, self._tol)
+        elif not state and any(isinstance(leaf, Split) for leaf in given):
+            state = _compiled(_loop.begin_split, settings.backend)(method, x0, 0)
+        self._initial: State = state or _compiled(_loop.begin, settings.backend)(method, x0)
 
     def finish(self) -> Any:
         method, settings = self._method, self._settings
         if isinstance(settings.state, ExplainOnly):
             return self._advance.explain(method, self._initial, 1, self._tol, SLICE_ROOM)
-        if settings.state and self._tol and _number(self._initial.residual) <= self._tol:
-            self._initial = self._reopened_if_stale(self._initial)
         first = _number(self._initial.iterations)
         end = first + int(settings.max_iter)
         agreement = Agreement(method.ranks() or self._ranks_of_data())
@@ -135,7 +159,8 @@ class _Run:
         with agreement.interruptible():
             interrupted = self._iterate(first, end, bar, agreement)
         reached = self._reached
-        status = INTERRUPTED if interrupted and reached.status == MAX_ITER else reached.status
+        is_open = reached.status in (MAX_ITER, _loop.TO_REVIEW)
+        status = INTERRUPTED if interrupted and is_open else reached.status
         result = self._result(status, copied=False)
         bar.draw(reached.iterations - first, result.history, ending=str(result.status))
         if not agreement.speaks:
@@ -143,16 +168,11 @@ class _Run:
         state = reached.last.state
         if status == DIVERGED:
             _report.warn_of_divergence(method, _number(state.fault), reached.iterations)
+        elif status == STALLED:
+            _report.warn_of_stall(method, reached.iterations, _number(state.watch.error))
         elif status == MAX_ITER and self._tol > 0:
             _report.warn_of_limit(method, reached.iterations, _number(state.residual), self._tol)
         return result
-
-    def _reopened_if_stale(self, state: State) -> State:
-        """A state that has converged would otherwise pass for the solution of any other problem."""
-        trial = self._advance(self._method, state, 1, 0.0, SLICE_ROOM).state
-        if _number(trial.residual) <= 100 * self._tol:  # a residual need not fall at every step
-            return state
-        return dataclasses.replace(state, residual=trial.residual)
 
     def _ranks_of_data(self) -> Any:
         """The program is asked, since a step may have captured the distributed arrays."""
@@ -166,6 +186,7 @@ class _Run:
         """Runs until it ends, and says whether a callback or another rank stopped it."""
         settings, pace, stops = self._settings, 1, False
         is_watched = bool(settings.callback or settings.metrics)
+        self._review()
         while (reached := self._reached).status == MAX_ITER and reached.iterations < end:
             count = min(pace, end - reached.iterations, SLICE_ROOM)
             if is_watched:
@@ -175,6 +196,7 @@ class _Run:
             began = time.perf_counter()
             self._slice(reached.last.state, reached.iterations, count, reached.lengths)
             pace = max(1, int(count * SLICE_SECONDS / (time.perf_counter() - began)))
+            self._review()
             bar.draw(self._reached.iterations - first, self._recorded())
             stops = is_watched and self._reached.iterations % settings.every == 0 and self._watch()
         return not agreement.least(0 if stops else 1)
@@ -186,6 +208,20 @@ class _Run:
         if taken := set(self._settings.metrics or ()) & {*made, MEASURED_AT}:
             raise ValueError(f"A metric cannot be named {min(taken)!r}: the history has that name.")
         self._reached = _Reached(last, _number(last.status), iterations, self._add(made, lengths))
+
+    def _review(self) -> None:
+        """A large problem of the library's own operators seldom needs more than a glance."""
+        if self._reached.status != _loop.TO_REVIEW:
+            return
+        method = self._method
+        is_image = self._reached.last.x.size > SMALL and not is_tabular(method)
+        for review in [_loop.glance] * is_image + [_loop.review]:
+            if (reached := self._reached).status != _loop.TO_REVIEW:
+                return
+            last = _compiled(review, self._settings.backend)(method, reached.last.state, self._tol)
+            for name, value in lt.to_host(last.history).items():
+                self._recorded()[name][-1:] = value
+            self._reached = dataclasses.replace(reached, last=last, status=_number(last.status))
 
     def _add(self, entries: dict[str, Any], lengths: dict[str, int]) -> dict[str, int]:
         """Appends to the history, whose arrays grow by doubling, and gives its new lengths."""

@@ -8,12 +8,11 @@ from typing import Any, ClassVar, NamedTuple, Unpack
 import lazytensor as lt
 from lazytensor._arguments import held, one_of
 from lazytensor._language.errors import public
-from lazytensor._language.promotion import inexact
 from lazytensor._language.tensor import Tensor
 from lazytensor._vectors import inner, norm, real_like
 from lazytensor.solvers import _problem
 from lazytensor.solvers._driver import run
-from lazytensor.solvers._loop import Method
+from lazytensor.solvers._method import Method
 from lazytensor.solvers._options import Options
 from lazytensor.solvers._proximal_gradient import Progress, ProximalGradient
 from lazytensor.solvers._result import Result
@@ -32,9 +31,8 @@ class Fista(ProximalGradient):
 
     restarts: bool
 
-    def start(self, x0: Any) -> Iterate:
-        x = inexact(x0)
-        return Iterate(x, x, real_like(1, x), self.first_progress(x))
+    def first(self, x: Tensor, progress: Progress) -> Iterate:
+        return Iterate(x, x, real_like(1, x), progress)
 
     def step(self, carry: Iterate) -> Iterate:
         """Beck and Teboulle (2009), equations 4.1 to 4.3."""
@@ -60,11 +58,16 @@ class GreedyIterate(NamedTuple):
 class GreedyFista(ProximalGradient):
     name: ClassVar[str] = "fista"
 
-    def start(self, x0: Any) -> GreedyIterate:
-        x = inexact(x0)
-        progress = self.first_progress(x)
+    def first(self, x: Tensor, progress: Progress) -> GreedyIterate:
         bold = progress._replace(tau=1.3 * progress.tau)
         return GreedyIterate(x, x, progress.tau, real_like(0, x), bold)
+
+    def moved(self, carry: GreedyIterate, x: Tensor, cost: Tensor) -> Any:
+        safe = carry.progress._replace(tau=carry.safe_step)
+        return super().moved(carry._replace(progress=safe), x, cost)
+
+    def invariants(self, carry: GreedyIterate) -> tuple[Any, ...]:
+        return carry.progress.scale, carry.safe_step
 
     def step(self, carry: GreedyIterate) -> GreedyIterate:
         """Liang, Luo and Schönlieb (2022), greedy FISTA with its safeguard."""

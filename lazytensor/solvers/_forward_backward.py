@@ -7,7 +7,6 @@ from typing import Any, ClassVar, NamedTuple, Unpack
 
 from lazytensor._arguments import held
 from lazytensor._language.errors import public
-from lazytensor._language.promotion import inexact
 from lazytensor._language.tensor import Tensor
 from lazytensor.solvers._driver import run
 from lazytensor.solvers._options import Options
@@ -24,9 +23,8 @@ class Iterate(NamedTuple):
 class ForwardBackward(ProximalGradient):
     name: ClassVar[str] = "forward_backward"
 
-    def start(self, x0: Any) -> Iterate:
-        x = inexact(x0)
-        return Iterate(x, self.first_progress(x))
+    def first(self, x: Tensor, progress: Progress) -> Iterate:
+        return Iterate(x, progress)
 
     def step(self, carry: Iterate) -> Iterate:
         """Combettes and Wajs (2005), without relaxation."""

@@ -8,13 +8,13 @@ from typing import Any, ClassVar, NamedTuple, Unpack
 import lazytensor as lt
 from lazytensor._arguments import held
 from lazytensor._language.errors import public
-from lazytensor._language.promotion import inexact
 from lazytensor._language.tensor import Tensor
 from lazytensor._vectors import ratio, root, squared_norm, total
 from lazytensor.prox._algebra import Sum, summands
 from lazytensor.prox._term import as_term
 from lazytensor.solvers import _problem
 from lazytensor.solvers._driver import run
+from lazytensor.solvers._objective import Objective, Split
 from lazytensor.solvers._options import Options
 from lazytensor.solvers._proximal_gradient import Move, Progress, ProximalGradient
 from lazytensor.solvers._result import Result
@@ -30,9 +30,15 @@ class Iterate(NamedTuple):
 class GeneralizedForwardBackward(ProximalGradient):
     name: ClassVar[str] = "generalized_forward_backward"
 
-    def start(self, x0: Any) -> Iterate:
-        x = inexact(x0)
-        return Iterate(x, (x,) * len(summands(self.g)), self.first_progress(x))
+    def first(self, x: Tensor, progress: Progress) -> Iterate:
+        return Iterate(x, (x,) * len(summands(self.g)), progress)
+
+    def objective(self, carry: Iterate) -> Objective:
+        """At the solution, each prox has the subgradient that takes its z back to x."""
+        tau, descent = carry.progress.tau, carry.x - carry.progress.tau * self.evaluate(carry.x)[1]
+        sigma, pairs = 1 / (len(carry.z) * tau), zip(summands(self.g), carry.z, strict=True)
+        splits = (Split(g, None, sigma * (descent - z), sigma) for g, z in pairs)
+        return Objective.of([self.f], splits, tau, self.real)
 
     def step(self, old: Iterate) -> Iterate:
         """Raguet, Fadili and Peyré (2013), algorithm 1, with equal weights."""

@@ -11,7 +11,7 @@ from lazytensor._language.control import tensors_of
 from lazytensor._language.errors import public
 from lazytensor._vectors import ratio, squared_norm
 from lazytensor.solvers._driver import run
-from lazytensor.solvers._loop import Method
+from lazytensor.solvers._method import Method
 from lazytensor.solvers._options import Options
 from lazytensor.solvers._result import Result, State
 
@@ -49,6 +49,9 @@ class _Functions(Method):
     def solution(self, carry: Any) -> Any:
         return self.extract(carry) if self.extract else carry
 
+    def extrapolates(self) -> bool:
+        return self.measures_change and not self.residual
+
     def keeps_finite(self) -> bool:
         return self.keep_finite
 
@@ -63,7 +66,7 @@ def iterate(
     cost: Function | None = None,
     solution: Function | None = None,
     keep_finite: bool = False,
-    max_iter: Any = 1000,
+    max_iter: Any = None,
     tol: Any = None,
     callback: Callable[[Result], Any] | None = None,
     metrics: Mapping[str, Callable[[Any], Any]] | None = None,
@@ -75,7 +78,8 @@ def iterate(
     """Repeats `carry = step(carry, *args)` from `init`, as one compiled loop.
 
     Ctrl-C ends the run as "interrupted", with the latest iterate. On tensors (under jit, vmap or
-    grad) nothing warns, and the history has `max_iter` entries, NaN after the last iteration.
+    grad) a failure raises `ConvergenceError` unless the program reads the status, and the history
+    has `max_iter` entries, NaN after the last iteration.
 
     Args:
         args: Data and parameters. New values of the same shapes reuse the compiled loop.
@@ -84,7 +88,9 @@ def iterate(
         cost: `cost(new, *args)` gives a number for the history, or a dict of several.
         solution: `solution(carry)` gives `x`, by default the whole carry.
         keep_finite: If a step gives NaN or infinity, return the carry from before it.
-        tol: 0 runs to `max_iter`. Otherwise reaching `max_iter` warns.
+        max_iter: 1,000 by default.
+        tol: 0 runs to `max_iter`, and derivatives then go through the iterations. Otherwise they
+            are those of the fixed point, and reaching `max_iter` warns.
         callback: Gets a copy of the result so far every `every` iterations. True stops the run.
         metrics: Functions of `x` by name, whose values join the history every `every` iterations.
         progress: Draws a bar on standard error.
@@ -100,7 +106,6 @@ def iterate(
         step, tuple(args), residual, cost, solution, tol is not None, bool(keep_finite)
     )
     options = Options(
-        max_iter=max_iter,
         tol=tol if tol is not None else 1e-6 if residual else 0.0,
         callback=callback,
         metrics=metrics,
@@ -109,4 +114,6 @@ def iterate(
         state=state,
         backend=backend,
     )
-    return run(method, init, options)
+    if max_iter is not None:
+        options["max_iter"] = max_iter
+    return run(method, init, options, max_iter=1000)

@@ -7,13 +7,17 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import lazytensor as lt
-from lazytensor._arguments import held
+from lazytensor._arguments import held, without_column_axis
 from lazytensor._language.promotion import inexact
 from lazytensor._language.tensor import Tensor
-from lazytensor._vectors import matched
+from lazytensor._transforms.closures import Closure
+from lazytensor._vectors import matched, real_like
 from lazytensor.linop._arithmetic import times
 from lazytensor.linop._base import LinearOperator, applied, applied_back
-from lazytensor.solvers._loop import Method
+from lazytensor.solvers import _implicit
+from lazytensor.solvers._implicit import Outcome
+from lazytensor.solvers._method import Minimiser
+from lazytensor.solvers._objective import Objective
 from lazytensor.solvers._problem import data_norm
 
 TOLERANCE = 1e-5
@@ -25,7 +29,7 @@ def reciprocal(slope: Tensor) -> Any:
 
 
 @dataclass(frozen=True)
-class Krylov(Method):
+class Krylov(Minimiser):
     confirms: ClassVar[bool] = True
     advice: ClassVar[str] = "Check A and b for NaN and infinities, and A with lt.linop.dottest."
 
@@ -36,6 +40,7 @@ class Krylov(Method):
     def arguments(A: Any, b: Any, x0: Any) -> tuple[LinearOperator, Any, Any]:
         A, b = lt.linop.aslinearoperator(A), held(b, "b")
         x0 = None if x0 is None else held(x0, "x0")
+        b, x0 = without_column_axis(b, A.output_shape), without_column_axis(x0, A.input_shape)
         for name, given, shape in ("b", b, A.output_shape), ("x0", x0, A.input_shape):
             if given is not None and tuple(given.shape) not in (shape, (math.prod(shape),)):
                 raise ValueError(
@@ -53,7 +58,7 @@ class Krylov(Method):
         x = inexact(x0)
         x = x.astype(lt.result_type(x, dtype))
         x = times(1 / self.unit(x), x)
-        scale = lt.stop_gradient(self.scale(times(1 / self.unit(x), self.data(x))))
+        scale = lt.stop_gradient(self.scale(self.load(x)))
         # With a scale of zero the solution is zero, and nothing short of it would converge.
         return self.restart(lt.where(scale == 0, 0, x), scale)
 
@@ -66,9 +71,13 @@ class Krylov(Method):
         peak = lt.where(peak >= lt.finfo(x.dtype).tiny, peak, 1)
         return lt.exp2(lt.floor(lt.log2(peak)))
 
+    def load(self, x: Tensor) -> Tensor:
+        """b, in the carry's unit."""
+        return times(1 / self.unit(x), self.data(x))
+
     def remainder(self, x: Tensor) -> Tensor:
         """b - Ax, in the carry's unit."""
-        return times(1 / self.unit(x), self.data(x)) - self.forward(x)
+        return self.load(x) - self.forward(x)
 
     def observe(self, old: Any, new: Any) -> dict[str, Any]:
         unit = self.unit(new.x)
@@ -93,3 +102,32 @@ class Krylov(Method):
     def confirmed(self, carry: Any) -> Any:
         """A recurrence goes on falling after the true residual has stalled."""
         return self.restart(carry.x, carry.scale)
+
+    def moved(self, carry: Any, x: Tensor, cost: Tensor) -> Any:
+        return self.restart(x, carry.scale)
+
+    def invariants(self, carry: Any) -> tuple[Any, ...]:
+        return carry.scale, 1 + carry.residual
+
+
+@dataclass(frozen=True)
+class DampedLeastSquares(Krylov):
+    damp: Any
+
+    @property
+    def _is_wide(self) -> bool:
+        return self.A.shape[0] < self.A.shape[1]
+
+    def objective(self, carry: Any) -> Objective:
+        f = lt.loss.LeastSquares(self.A, self.load(carry.x))
+        return Objective(f + lt.prox.Ridge(self.damp**2), is_least_norm=self._is_wide)
+
+    def differentiable(self, carry: Any, outcome: Outcome) -> Any:
+        """If A is wide, x is A.H y for the y of the normal equations of the second kind."""
+        if not self._is_wide:
+            return super().differentiable(carry, outcome)
+        x, b = carry.x, self.load(carry.x)
+        shift = real_like(self.damp, x) ** 2
+        gram = Closure.of(lambda y: self.forward(self.back(y, x)) + shift * y, b)
+        x = _implicit.of_least_norm(x, gram, Closure.of(lambda y: self.back(y, x), b), b, outcome)
+        return self.solution(carry._replace(x=x))

@@ -15,7 +15,8 @@ from lazytensor._vectors import inner, norm, quotient, ratio, real_like, squared
 from lazytensor.prox._term import Term, as_term
 from lazytensor.solvers import _problem
 from lazytensor.solvers._driver import run
-from lazytensor.solvers._loop import Method
+from lazytensor.solvers._method import Minimiser
+from lazytensor.solvers._objective import Objective
 from lazytensor.solvers._options import Options
 from lazytensor.solvers._result import Result
 
@@ -30,7 +31,9 @@ class Point(NamedTuple):
 
 
 class Iterate(NamedTuple):
-    point: Point
+    x: Tensor
+    value: Any
+    gradient: Tensor
     s: Tensor  # a ring of the last steps
     y: Tensor  # and of the changes of gradient over them
     rho: Tensor  # 1 / <s, y>, or 0 for an empty place
@@ -42,9 +45,10 @@ class Iterate(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Lbfgs(Method):
+class Lbfgs(Minimiser):
     name: ClassVar[str] = "lbfgs"
     growth: ClassVar[float] = lt.inf  # the line search lets the gradient grow, but not the cost
+    is_fragile: ClassVar[bool] = True
     advice: ClassVar[str] = "Check the data for NaN, and that f is finite at x0."
     fault_text: ClassVar[str] = (
         "no step along the gradient is acceptable.\n"
@@ -63,7 +67,7 @@ class Lbfgs(Method):
         ring, rho = lt.zeros((self.memory, *x.shape), x.dtype), lt.zeros(self.memory, value.dtype)
         gamma, scale = _problem.first_step(value, gradient, x), _problem.gradient_scale(self.f, x)
         count, no = lt.zeros((), int), lt.zeros((), bool)
-        return Iterate(point, ring, ring, rho, count, gamma, scale, real_like(lt.inf, x), no)
+        return Iterate(*point, ring, ring, rho, count, gamma, scale, real_like(lt.inf, x), no)
 
     def _direction(self, old: Iterate) -> Any:
         """Nocedal and Wright (2006), algorithm 7.4."""
@@ -77,7 +81,7 @@ class Lbfgs(Method):
             i = (old.count + k) % self.memory
             return r + (alpha[i] - old.rho[i] * inner(old.y[i], r)) * old.s[i]
 
-        q, alpha = lt.fori_loop(0, self.memory, newest_first, (-old.point.gradient, old.rho))
+        q, alpha = lt.fori_loop(0, self.memory, newest_first, (-old.gradient, old.rho))
         return lt.fori_loop(0, self.memory, oldest_first, old.gamma * q)
 
     def _search(self, here: Point, d: Tensor, scale: Any) -> tuple[Point, Any]:
@@ -104,8 +108,8 @@ class Lbfgs(Method):
         return lt.cond(found, lambda: there, lambda: here), found
 
     def step(self, old: Iterate) -> Iterate:
-        point, found = self._search(old.point, self._direction(old), old.scale)
-        s, y = point.x - old.point.x, point.gradient - old.point.gradient
+        point, found = self._search(Point(*old[:3]), self._direction(old), old.scale)
+        s, y = point.x - old.x, point.gradient - old.gradient
         i = old.count % self.memory
         learns = inner(s, y) > lt.finfo(s.dtype).smallest_normal
         # After a failure the memory is cleared, and the gradient itself gets a try.
@@ -116,23 +120,29 @@ class Lbfgs(Method):
         residual = ratio(norm(point.gradient), scale)
         is_stuck = ~found & lt.all(old.rho == 0) & (residual > lt.finfo(s.dtype).eps ** 0.5)
         rings = old.s.at[i].set(s), old.y.at[i].set(y), rho
-        return Iterate(point, *rings, old.count + 1, gamma, old.scale, residual, is_stuck)
+        return Iterate(*point, *rings, old.count + 1, gamma, old.scale, residual, is_stuck)
 
     def observe(self, old: Iterate, new: Iterate) -> dict[str, Any]:
-        return {"residual": new.residual, "cost": new.point.value}
+        return {"residual": new.residual, "cost": new.value}
 
     def fault(self, new: Iterate) -> Any:
         return new.is_stuck
 
-    def solution(self, carry: Iterate) -> Tensor:
-        return carry.point.x
+    def objective(self, carry: Iterate) -> Objective:
+        return Objective(self.f, real=self.real)
+
+    def moved(self, carry: Iterate, x: Tensor, cost: Tensor) -> Iterate:
+        return carry._replace(**self._at(x)._asdict(), is_stuck=lt.zeros((), bool))
+
+    def invariants(self, carry: Iterate) -> tuple[Any, ...]:
+        return carry.value, carry.scale
 
 
 @public
 def lbfgs(
     f: Any, x0: Any, *, memory: int = 10, real: bool = False, **options: Unpack[Options]
 ) -> Result:
-    """Minimises a smooth term or function, until its gradient is `tol` times the one at zero.
+    """Minimises a smooth term or function, by limited-memory BFGS.
 
     It remembers `memory` steps. `real` is as in `fista`, and `options` are those of `iterate`.
     """

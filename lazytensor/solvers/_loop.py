@@ -4,56 +4,29 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import lazytensor as lt
 from lazytensor._language import nests, scope
 from lazytensor._language.control import tensors_of
 from lazytensor._language.promotion import as_tensor
 from lazytensor._language.tensor import Tensor
-from lazytensor.solvers._result import CONVERGED, DIVERGED, MAX_ITER, State
+from lazytensor.solvers import _watch
+from lazytensor.solvers._method import Method, Minimiser
+from lazytensor.solvers._result import (
+    CONVERGED,
+    DIVERGED,
+    GREW,
+    MAX_ITER,
+    NO_PROGRESS,
+    NOT_FINITE,
+    OWN_FAULT,
+    STALLED,
+    State,
+)
+from lazytensor.solvers._watch import Watch
 
-NOT_FINITE, GREW, OWN_FAULT = 1, 2, 3
-
-
-class Method:
-    """An iterative algorithm. A subclass is a frozen dataclass that holds the problem."""
-
-    name: ClassVar[str]
-    growth: ClassVar[float] = 1e8  # of the residual, beyond which the run has diverged
-    advice: ClassVar[str] = "Check the data for NaN and infinities, and shorten any step."
-    fault_text: ClassVar[str] = ""
-    confirms: ClassVar[bool] = False  # the residual is an estimate, for `confirmed` to check
-
-    def start(self, x0: Any) -> Any:
-        """The first carry."""
-        return x0
-
-    def step(self, carry: Any) -> Any:
-        raise NotImplementedError
-
-    def observe(self, old: Any, new: Any) -> dict[str, Any]:
-        """This iteration's entries of the history. "residual" is compared with `tol`."""
-        return {"residual": new.residual, "cost": new.cost}
-
-    def fault(self, new: Any) -> Any:
-        """Whether the method knows that it has failed, for the reason in `fault_text`."""
-        return False
-
-    def confirmed(self, carry: Any) -> Any:
-        """A carry to go on from, whose `residual` is exact."""
-        raise NotImplementedError
-
-    def solution(self, carry: Any) -> Any:
-        return carry.x
-
-    def keeps_finite(self) -> bool:
-        """Whether to undo a step that leaves NaN or infinity, at the price of two passes."""
-        return False
-
-    def ranks(self) -> Any:
-        """The group that it sends messages to by itself, and not through distributed arrays."""
-        return None
+TO_REVIEW = -1  # the status of a slice, never of a run
 
 
 class Slice(NamedTuple):
@@ -91,7 +64,8 @@ def begin(method: Method, x0: Any) -> State:
     )
     zero, unknown = lt.zeros((), "int64"), lt.full((), math.inf)
     weak = tuple(model._weak for model in models)
-    return State(nests.unflatten(structure, settled), zero, unknown, unknown, zero, weak)
+    carry = nests.unflatten(structure, settled)
+    return State(carry, zero, unknown, unknown, zero, weak, watch=_first_watch())
 
 
 def begin_split(method: Method, x0: Any, zero: Any) -> State:
@@ -124,19 +98,92 @@ def _next(method: Method, state: State) -> tuple[State, dict[str, Tensor]]:
     grew = residual > method.growth * lt.maximum(state.reference, 1)
     fault = lt.select([~is_sound, method.fault(new), grew], [NOT_FINITE, OWN_FAULT, GREW], 0)
     reference = lt.where(lt.isfinite(state.reference), state.reference, residual)
-    return State(new, state.iterations + 1, residual, reference, fault, state.weak), seen
+    watch = state.watch
+    if method.extrapolates():
+        watch = watch._replace(residual=lt.where(state.residual < math.inf, state.residual, 0))
+    count = state.iterations + 1
+    return State(new, count, residual, reference, fault, state.weak, watch=watch), seen
+
+
+def _first_watch() -> Watch:
+    watch: Watch = nests.map_leaves(lambda x: lt.full((), x), Watch.first())
+    return watch
+
+
+def as_carried(state: State) -> State:
+    carry, watch = _with_weakness(state.carry, state.weak), state.watch or _first_watch()
+    return dataclasses.replace(state, carry=carry, watch=watch, history={}, method=None)
+
+
+def _ended(method: Method, state: State, tol: Any, history: dict[str, Any]) -> Slice:
+    x = method.solution(state.carry)
+    # The residual and the cost need not read all of x, and a method may have neither.
+    fault = lt.where(everywhere(lambda x: ~lt.isnan(x), x), state.fault, NOT_FINITE)
+    state = dataclasses.replace(state, fault=fault)
+    cases = {
+        TO_REVIEW: _watch.needs_review(method, state, tol),
+        STALLED: fault == NO_PROGRESS,
+        DIVERGED: fault != 0,
+        CONVERGED: _watch.has_converged(method, state, tol),
+    }
+    return Slice(state, x, lt.select([*cases.values()], [*cases], MAX_ITER), history)
+
+
+def glance(method: Minimiser, state: State, tol: Any) -> Slice:
+    """For a slice that ended as `TO_REVIEW`, as this one does too if a glance is not enough."""
+    return _ended(method, _watch.glanced(method, as_carried(state), tol), tol, {})
+
+
+def review(method: Minimiser, state: State, tol: Any) -> Slice:
+    """For a slice that ended as `TO_REVIEW`. Its history replaces that slice's last entry."""
+    state = _watch.reviewed(method, as_carried(state), tol)
+    return _ended(method, state, tol, _costs(method, state))
+
+
+def _costs(method: Method, state: State) -> dict[str, Tensor]:
+    seen = _observed(method, state.carry, state.carry)
+    return {name: x for name, x in seen.items() if name == "cost"}
+
+
+def resumed(method: Method, state: State, tol: Any) -> State:
+    """`state`, if it belongs to this problem; or else a new start from its solution."""
+    state = as_carried(state)
+    if isinstance(method, Minimiser):
+        kept = method.invariants(state.carry)
+        fresh = as_carried(begin(method, method.solution(state.carry)))
+        fresh = dataclasses.replace(fresh, iterations=state.iterations)
+        fits: Any = True
+        for old, new in zip(kept, method.invariants(fresh.carry), strict=True):
+            fits &= lt.all(lt.isclose(old, new, lt.finfo(new.dtype).eps ** 0.5, 0) | lt.isnan(old))
+        state = lt.cond(fits, lambda: state, lambda: fresh)
+
+    def doubted() -> State:
+        """Not all of a problem shows in the invariants, but it does in the next step."""
+        trial = _next(method, state)[0].residual
+        residual = lt.where(trial <= 100 * tol, state.residual, trial)  # it need not fall each time
+        watch = _first_watch()._replace(residual=state.watch.residual)
+        return dataclasses.replace(state, residual=residual, watch=watch)
+
+    is_over = (state.residual <= tol) | state.watch.is_near
+    result: State = lt.cond(is_over & (tol > 0), doubted, lambda: state)
+    return result
 
 
 def advance(
-    method: Method, state: State, count: Any, tol: Any, room: int, is_whole: bool = False
+    method: Method,
+    state: State,
+    count: Any,
+    tol: Any,
+    room: int,
+    is_whole: bool = False,
+    reviews: bool = False,
 ) -> Slice:
     """At most `count` more iterations. The history has `room` entries, NaN where none was made.
 
-    Unless it `is_whole`, it may also end early at a convergence that was not confirmed.
+    Unless it `is_whole`, it may also end early at a convergence that was not confirmed. Unless it
+    `reviews`, it ends where a review is needed.
     """
-    state = dataclasses.replace(
-        state, carry=_with_weakness(state.carry, state.weak), history={}, method=None
-    )
+    state = as_carried(state)
     first = state.iterations
     with scope.tracing():
         models = _observed(method, state.carry, state.carry)
@@ -145,18 +192,20 @@ def advance(
         for name, x in models.items()
     }
 
-    def converged(state: State) -> Any:
-        return (state.residual <= tol) & (tol > 0)
-
     def goes_on(loop: tuple[State, Any]) -> Any:
         state, _ = loop
-        return (state.iterations - first < count) & (state.fault == 0) & ~converged(state)
+        pauses = _watch.has_converged(method, state, tol) | _watch.needs_review(method, state, tol)
+        return (state.iterations - first < count) & (state.fault == 0) & ~pauses
+
+    def recorded(
+        history: dict[str, Tensor], seen: dict[str, Tensor], state: State
+    ) -> dict[str, Tensor]:
+        slot = lt.clip(state.iterations - 1 - first, 0, room - 1)
+        return history | {name: history[name].at[slot].set(x) for name, x in seen.items()}
 
     def body(loop: tuple[State, Any]) -> tuple[State, Any]:
-        state, history = loop
-        slot = lt.minimum(state.iterations - first, room - 1)
-        state, seen = _next(method, state)
-        return state, {name: history[name].at[slot].set(x) for name, x in seen.items()}
+        state, seen = _next(method, loop[0])
+        return state, recorded(loop[1], seen, state)
 
     def confirmed(state: State) -> State:
         carry = method.confirmed(state.carry)
@@ -166,15 +215,18 @@ def advance(
     def attempt(loop: tuple[State, Any]) -> tuple[State, Any]:
         state, history = lt.while_loop(goes_on, body, loop, max_steps=count)
         if method.confirms:
-            state = lt.cond(converged(state), confirmed, lambda state: state, state)
+            state = lt.cond(_watch.is_small(state, tol), confirmed, lambda state: state, state)
+        if reviews and isinstance(method, Minimiser):
+            asks = _watch.needs_review(method, state, tol)
+            state = lt.cond(asks, lambda: _watch.reviewed(method, state, tol), lambda: state)
+            history = recorded(history, _costs(method, state), state)
         return state, history
 
-    if is_whole and method.confirms:
-        state, history = lt.while_loop(goes_on, attempt, (state, blank), max_steps=count)
+    def is_open(loop: tuple[State, Any]) -> Any:
+        return goes_on(loop) | (_watch.needs_review(method, loop[0], tol) & reviews)
+
+    if reviews or (is_whole and method.confirms):
+        state, history = lt.while_loop(is_open, attempt, (state, blank), max_steps=count + 1)
     else:
         state, history = attempt((state, blank))
-    x = method.solution(state.carry)
-    # The residual and the cost need not read all of x, and a method may have neither.
-    fault = lt.where(everywhere(lambda x: ~lt.isnan(x), x), state.fault, NOT_FINITE)
-    status = lt.select([fault != 0, converged(state)], [DIVERGED, CONVERGED], MAX_ITER)
-    return Slice(dataclasses.replace(state, fault=fault), x, status, history)
+    return _ended(method, state, tol, history)

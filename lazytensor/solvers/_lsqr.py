@@ -11,7 +11,7 @@ from lazytensor._language.errors import public
 from lazytensor._language.tensor import Tensor
 from lazytensor._vectors import norm, quotient, ratio, real_like, root, squared_norm
 from lazytensor.solvers._driver import run
-from lazytensor.solvers._krylov import TOLERANCE, Krylov
+from lazytensor.solvers._krylov import TOLERANCE, DampedLeastSquares, Krylov
 from lazytensor.solvers._options import Options
 from lazytensor.solvers._result import Result
 
@@ -33,10 +33,8 @@ class Iterate(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Lsqr(Krylov):
+class Lsqr(DampedLeastSquares):
     name: ClassVar[str] = "lsqr"
-
-    damp: Any
 
     def _bidiagonalised(self, u: Tensor, below: Tensor, v: Tensor) -> tuple[Any, ...]:
         beta = root(squared_norm(u) + squared_norm(below))

@@ -13,17 +13,20 @@ from lazytensor.prox._algebra import Sum, summands
 from lazytensor.prox._term import Term, as_term
 from lazytensor.solvers._fista import fista
 from lazytensor.solvers._lbfgs import lbfgs
+from lazytensor.solvers._objective import summed
 from lazytensor.solvers._options import Options
 from lazytensor.solvers._primal_dual import primal_dual
 from lazytensor.solvers._result import Result
 
 
 def _summed(terms: list[Term]) -> Term | None:
-    return Sum(*terms) if len(terms) > 1 else next(iter(terms), None)
+    return summed(terms) if terms else None
 
 
 def _has_prox(term: Term | None, x0: Any) -> bool:
     """Whether it has a closed-form prox that keeps a real x0 real."""
+    if isinstance(term, lt.prox.TV):  # on a line it is exact, where splitting would take long
+        return len(x0.shape) == 1 and x0.dtype.kind != "c"
     if term is None or not term._has("prox"):
         return False
     probe = lt.tensor("x", tuple(x0.shape), lt.result_type(x0.dtype, 1.0))
@@ -59,7 +62,7 @@ def minimize(objective: Any, x0: Any, *, real: bool = False, **options: Unpack[O
         )
     # Only g's prox has the last word on x, so a constraint gets that place first.
     candidates = sorted(rough, key=lambda term: not term._has("constraint")) if rough[1:] else []
-    g = next((term for term in candidates + f if _has_prox(term, x0)), None)
+    g = next((term for term in candidates + f if term._has("prox") and _has_prox(term, x0)), None)
     for terms in rough, f:
         if g in terms:
             terms.remove(g)

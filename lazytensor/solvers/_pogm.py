@@ -8,7 +8,6 @@ from typing import Any, ClassVar, NamedTuple, Unpack
 import lazytensor as lt
 from lazytensor._arguments import held
 from lazytensor._language.errors import public
-from lazytensor._language.promotion import inexact
 from lazytensor._language.tensor import Tensor
 from lazytensor._vectors import inner, norm, ratio, real_like
 from lazytensor.solvers import _problem
@@ -36,10 +35,9 @@ class Iterate(NamedTuple):
 class Pogm(ProximalGradient):
     name: ClassVar[str] = "pogm"
 
-    def start(self, x0: Any) -> Iterate:
-        x = inexact(x0)
+    def first(self, x: Tensor, progress: Progress) -> Iterate:
         one = real_like(1, x)
-        return Iterate(x, x, x, x, lt.zeros_like(x), one, one, one, self.first_progress(x))
+        return Iterate(x, x, x, x, lt.zeros_like(x), one, one, one, progress)
 
     def step(self, old: Iterate) -> Iterate:
         """Kim and Fessler (2018), POGM' with gradient restart and decreasing momentum."""

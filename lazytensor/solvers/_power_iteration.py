@@ -12,8 +12,9 @@ from lazytensor._language.promotion import inexact
 from lazytensor._language.tensor import Tensor
 from lazytensor._vectors import norm, quotient, ratio, real_like
 from lazytensor.linop._base import LinearOperator, applied
+from lazytensor.solvers import _implicit
 from lazytensor.solvers._driver import run
-from lazytensor.solvers._loop import Method
+from lazytensor.solvers._method import Method
 from lazytensor.solvers._options import Options
 from lazytensor.solvers._result import Result
 
@@ -51,6 +52,17 @@ class PowerIteration(Method):
 
     def fault(self, new: Iterate) -> Any:
         return (new.eigenvalue == 0) & (new.residual == 0)
+
+    def extrapolates(self) -> bool:
+        return True
+
+    def differentiable(self, carry: Iterate, outcome: _implicit.Outcome) -> Any:
+        def step(x: Tensor) -> Any:
+            """Without the eigenvalue's sign or phase, by which x would turn for ever."""
+            image = applied(self.A, x, self.name).reshape(x.shape)
+            return image * (lt.sign(lt.vdot(x, image)).conj() / norm(image))
+
+        return _implicit.of_iteration(step, carry.x, outcome)
 
 
 @public

@@ -16,7 +16,8 @@ from lazytensor.prox._term import Block, Term, as_term
 from lazytensor.solvers import _problem
 from lazytensor.solvers._balance import Balance
 from lazytensor.solvers._driver import run
-from lazytensor.solvers._loop import Method
+from lazytensor.solvers._method import Minimiser
+from lazytensor.solvers._objective import Objective, Split
 from lazytensor.solvers._options import Options
 from lazytensor.solvers._result import Result
 
@@ -42,7 +43,7 @@ class Iterate(NamedTuple):
 
 
 @dataclass(frozen=True)
-class PrimalDual(Method):
+class PrimalDual(Minimiser):
     name: ClassVar[str] = "primal_dual"
     fault_text: ClassVar[str] = (
         "the steps are too long.\nLeave them out, or keep tau * (sigma |L|^2 + Lf / 2) below 1, "
@@ -146,6 +147,17 @@ class PrimalDual(Method):
 
     def fault(self, new: Iterate) -> Any:
         return new.scales.is_too_long
+
+    def objective(self, carry: Iterate) -> Objective:
+        tau, sigmas = self._steps(carry.scales, carry.balance)
+        splits = (Split(*b, y, s) for b, y, s in zip(self.blocks, carry.y, sigmas, strict=True))
+        return Objective.of([self.f, self.g], splits, tau, self.real)
+
+    def moved(self, carry: Iterate, x: Tensor, cost: Tensor) -> Iterate:
+        return carry._replace(x=x, x_bar=x, cost=cost)
+
+    def invariants(self, carry: Iterate) -> tuple[Any, ...]:
+        return *carry.scales.norms, carry.scales.curvature, carry.scales.force
 
 
 @public

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import lazytensor as lt
+from lazytensor._language.promotion import inexact
 from lazytensor._language.tensor import Tensor
 from lazytensor._vectors import inner, norm, products, ratio, real_like, squared_norm
 from lazytensor.prox._term import Term
 from lazytensor.solvers import _problem
-from lazytensor.solvers._loop import Method
+from lazytensor.solvers._method import Minimiser
+from lazytensor.solvers._objective import Objective
 
 _MOST_HALVINGS = 100
 _REGROWTH = 1.1  # so that a step recovers from a poor guess, or from a steep region
@@ -28,7 +30,7 @@ class Progress(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ProximalGradient(Method):
+class ProximalGradient(Minimiser):
     """Minimises f + g. Its carry has an `x` and a `progress`."""
 
     growth: ClassVar[float] = 1e4
@@ -68,6 +70,22 @@ class ProximalGradient(Method):
             tau = _problem.first_step(*self.evaluate(x), x)
         unknown, no = real_like(lt.inf, x), lt.zeros((), bool)
         return Progress(tau, _problem.gradient_scale(self.f, x), unknown, unknown, unknown, no)
+
+    def first(self, x: Tensor, progress: Progress) -> Any:
+        """A carry with no momentum."""
+        raise NotImplementedError
+
+    def start(self, x0: Any) -> Any:
+        return self.first(x := inexact(x0), self.first_progress(x))
+
+    def objective(self, carry: Any) -> Objective:
+        return Objective.of([self.f, self.g], [], carry.progress.tau, self.real)
+
+    def moved(self, carry: Any, x: Tensor, cost: Tensor) -> Any:
+        return self.first(x, carry.progress._replace(cost=cost, ceiling=real_like(lt.inf, x)))
+
+    def invariants(self, carry: Any) -> tuple[Any, ...]:
+        return carry.progress.scale, *[carry.progress.tau] * (not self.backtracking)
 
     def evaluate(self, x: Tensor) -> tuple[Tensor, Tensor]:
         return _problem.value_and_grad(self.f, x, self.real)

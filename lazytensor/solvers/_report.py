@@ -6,8 +6,8 @@ import time
 from typing import Any
 
 from lazytensor._language.errors import warn
-from lazytensor.solvers._loop import GREW, NOT_FINITE, Method
-from lazytensor.solvers._result import MEASURED_AT, ConvergenceWarning
+from lazytensor.solvers._method import Method
+from lazytensor.solvers._result import GREW, MEASURED_AT, NOT_FINITE, ConvergenceWarning
 
 BAR_WIDTH = 20
 REDRAW_SECONDS = 0.1
@@ -31,6 +31,13 @@ class ProgressBar:
         self._drawn, self._width = now, len(line)
 
 
+def unread_failure(method: Method) -> str:
+    return (
+        f"{method.name} did not converge, and its x is used in a program that does not read its "
+        "status.\nReturn or test result.status, or call it outside jit, vmap and grad to see why."
+    )
+
+
 def warn_of_divergence(method: Method, fault: int, iterations: int) -> None:
     reason = {
         NOT_FINITE: f"a value is NaN or has overflowed.\n{method.advice}",
@@ -39,10 +46,21 @@ def warn_of_divergence(method: Method, fault: int, iterations: int) -> None:
     warn(f"{method.name} diverged at iteration {iterations}: {reason}", ConvergenceWarning)
 
 
-def warn_of_limit(method: Method, iterations: int, residual: float, tol: float) -> None:
+def warn_of_stall(method: Method, iterations: int, error: float) -> None:
+    share = f"about {error:.1g} of itself" if error < 1 else "any amount"
     warn(
-        f"{method.name} reached max_iter after {iterations} iterations, with the residual "
-        f"{residual:.3g} above tol={tol:g}.\n"
+        f"{method.name} stalled at iteration {iterations}: x may be off by {share}, and no longer "
+        "improves.\nThe problem is too ill-conditioned for this method or this precision. "
+        "Regularise it, bring its rows and columns to like sizes, or use float64.",
+        ConvergenceWarning,
+    )
+
+
+def warn_of_limit(method: Method, iterations: int, residual: float, tol: float) -> None:
+    found = f"the residual {residual:.3g} above tol={tol:g}"
+    warn(
+        f"{method.name} reached max_iter after {iterations} iterations, with "
+        f"{found if residual > tol else 'a small residual but an x that is not yet near'}.\n"
         "Go on with state=result.state, raise max_iter or tol, or pass tol=0 to run a fixed "
         "number.",
         ConvergenceWarning,

@@ -2,27 +2,35 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from codegen.graph.primitives import Alarm
 from lazytensor._language import arrays
+from lazytensor._language.errors import warn
 from lazytensor._language.records import STATIC
-from lazytensor._language.status import NamedCode
+from lazytensor._language.status import NamedCode, alarmed, heeded, is_unread_failure
+from lazytensor._language.tensor import Tensor
 
-CONVERGED, MAX_ITER, DIVERGED, INTERRUPTED = range(4)
+CONVERGED, MAX_ITER, DIVERGED, INTERRUPTED, STALLED = range(5)
+NOT_FINITE, GREW, OWN_FAULT, NO_PROGRESS = range(1, 5)  # the faults
 MEASURED_AT = "measured_at"  # in a history, the iterations that its metrics belong to
 
 
 class ConvergenceWarning(RuntimeWarning):
-    """A solver diverged, or reached `max_iter` before `tol`."""
+    """A solver diverged, stalled, or reached `max_iter` before `tol`."""
+
+
+class ConvergenceError(RuntimeError):
+    """A compiled program used the `x` of a solver that failed, and did not read its status."""
 
 
 class Status(NamedCode):
     """How a run ended: a code that prints and compares as its name."""
 
-    names = "converged", "max_iter", "diverged", "interrupted"
+    names = "converged", "max_iter", "diverged", "interrupted", "stalled"
 
 
 @dataclass(frozen=True)
@@ -38,6 +46,7 @@ class State:
     weak: tuple[bool, ...] = field(metadata=STATIC)
     history: dict[str, Any] = field(default_factory=dict)
     method: str | None = None  # the class that made the carry, if that is known
+    watch: Any = None  # what the reviews have found
 
 
 @dataclass(frozen=True)
@@ -46,7 +55,7 @@ class Result:
 
     Attributes:
         x: The solution, or the latest iterate.
-        status: Equal to "converged", "max_iter", "diverged" or "interrupted".
+        status: Equal to "converged", "max_iter", "diverged", "interrupted" or "stalled".
         iterations: How many were run, counting those of a run that this one continues.
         history: Arrays by name, such as "cost", "residual" and each metric.
         state: Pass it as `state=` to continue.
@@ -57,6 +66,23 @@ class Result:
     iterations: Any
     history: dict[str, Any] = field(repr=False)
     state: State = field(repr=False)
+    _is_sound: Any = field(default=True, repr=False)  # an array, if a program has returned this
+
+    if not TYPE_CHECKING:  # which would then accept any attribute
+
+        def __getattribute__(self, name: str) -> Any:
+            """Nothing has warned of a failure within a program, so the first use of x does."""
+            if name == "x" and is_unread_failure(self._is_sound, self.status):
+                warn(
+                    f"This x comes from a solver whose status is {self.status}.", ConvergenceWarning
+                )
+            return object.__getattribute__(self, name)
+
+    def _guarded(self, is_sound: Tensor, alarm: Alarm) -> Self:
+        """Of tensors. Unless it `is_sound`, a program that uses x must also read the status."""
+        status = Status(heeded(self.status.code, is_sound, alarm))
+        x = alarmed(self.x, is_sound, alarm)
+        return replace(self, x=x, status=status, _is_sound=is_sound)
 
     def plot(self, *names: str) -> Any:
         """A matplotlib figure with a panel for each named history, or for all."""

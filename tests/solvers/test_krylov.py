@@ -26,7 +26,9 @@ def test_cg_takes_scipys_steps_with_a_preconditioner(backend):
     expected, _ = linalg.cg(STIFF, LOAD, rtol=1e-8, M=jacobi, callback=steps.append)
     result = solvers.cg(STIFF, LOAD, M=jacobi, tol=1e-8, backend=backend)
     assert (result.status, result.iterations) == ("converged", len(steps))
-    assert_close(result.x, expected)
+    assert_close(result.x, np.linalg.solve(STIFF.toarray(), LOAD))
+    plain = solvers.cg(STIFF, LOAD, M=jacobi, tol=0, max_iter=len(steps), backend=backend)
+    assert_close(plain.x, expected)
 
 
 def test_cg_converges_only_if_the_true_residual_is_small():

@@ -8,7 +8,6 @@ import pytest
 
 import lazytensor as lt
 from codegen.backends.links import HostLink
-from lazytensor.optim import _fit
 from tests.dist.algorithms.parts import close, uneven
 
 RATE = 0.1
@@ -29,10 +28,11 @@ def descended(theta, x, y):
     return theta - RATE * design.T @ residual / len(x), np.mean(residual**2) / 2
 
 
-def fitted(data, optimizer=None, **options):
+def fitted(data, optimizer=None, start=None, **options):
     from mpi4py import MPI
 
-    start = {"w": np.full(3, 1.0 + lt.dist.rank()), "b": np.ones(())}  # only rank 0's count
+    # Only rank 0's count.
+    start = start or {"w": np.full(3, 1.0 + lt.dist.rank()), "b": np.ones(())}
     optimizer = optimizer or lt.optim.SGD(RATE)
     return lt.optim.fit(loss, start, data, optimizer, comm=MPI.COMM_WORLD, **options)
 
@@ -54,8 +54,11 @@ def follows_local_sgd():
     result = fitted(own, epochs=7, average_every=3)
     close(vector(result), weights @ thetas)
     close(result.history["loss"], np.array(losses))
-    earlier = fitted(own, epochs=4, average_every=3).state
-    assert (vector(fitted(own, epochs=3, average_every=3, state=earlier)) == vector(result)).all()
+    earlier = fitted(own, epochs=4, average_every=3)
+    rest = fitted(own, None, earlier.params, epochs=3, average_every=3, state=earlier.state)
+    assert (vector(rest) == vector(result)).all()
+    anew = fitted(own, lt.optim.SGD(0.0), epochs=1, average_every=3, state=earlier.state)
+    close(vector(anew), np.ones(4))
 
 
 def matches_one_large_batch():
@@ -91,8 +94,7 @@ def weighs_ranks_by_their_rows():
         data = (np.full(rows[lt.dist.rank()], 1.0 + lt.dist.rank()),)
         for mode in modes:
             options = {"epochs": 61, "batch_size": batch_size, "comm": MPI.COMM_WORLD, **mode}
-            with mock.patch.object(_fit, "_columns", lambda data, *_, **__: data):
-                result = lt.optim.fit(misfit, np.zeros(()), data, lt.optim.SGD(0.5), **options)
+            result = lt.optim.fit(misfit, np.zeros(()), data, lt.optim.SGD(0.5), **options)
             close(result.params, np.average(1.0 + ranks, weights=rows))
 
 

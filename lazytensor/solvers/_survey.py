@@ -1,0 +1,44 @@
+"""What a review must know of a problem before it corrects x: its units, and how hard to look."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import lazytensor as lt
+from lazytensor._language.tensor import Tensor
+from lazytensor._vectors import epsilon
+from lazytensor.solvers import _scaling
+from lazytensor.solvers._objective import Objective, summed
+from lazytensor.solvers._scaling import SMALL
+
+_RAW = 30.0  # units further apart than this are beyond the methods
+_STIFF = 1e-3  # and so are rows that are this light beside the heaviest
+# Unknowns, up to which a correction is solved for in full even if nothing looks amiss.
+_FOR_MATRICES, _FOR_FUNCTIONS = 2048, 512
+
+
+@dataclass(frozen=True)
+class Survey:
+    d: Tensor  # the unit of each variable, in which its curvature is about 1
+    is_curved: Tensor  # for each variable
+    is_stiff: Any
+    is_raw: Any  # stiff, or in mixed units
+    is_hidden: Any  # part of x rests on rows that are lost in the rounding of others
+    is_thorough: Any
+
+    @classmethod
+    def of(cls, problem: Objective, x: Tensor) -> Survey:
+        smooth = problem.without_splits() if problem.has_curvature else problem
+        d, is_curved = _scaling.units(smooth.hessian(x), x)
+        evenness, faint = lt.min(d) / lt.max(d), epsilon(x) ** 0.75
+        is_stiff = is_hidden = lt.zeros((), bool)
+        if problem.has_rows:
+            terms = summed([smooth.f, *(each.term for each in smooth.splits)])
+            is_stiff, is_hidden = _scaling.swamped(terms, d, x, (_STIFF, faint))
+            is_hidden |= problem.is_least_norm & (evenness < faint)
+        is_raw = is_stiff | (evenness < 1 / _RAW)
+        most = _FOR_MATRICES if problem.holds(lt.linop.Matrix) else _FOR_FUNCTIONS
+        is_affordable = x.size <= (SMALL if problem.is_system else most)
+        is_thorough = problem.is_tabular & (is_raw | is_affordable)
+        return cls(d, is_curved, is_stiff, is_raw, is_hidden, is_thorough)
