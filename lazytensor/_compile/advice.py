@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from codegen.graph.node import Node, Type
+from codegen.graph.node import Node, Type, toposort
 from codegen.graph.origin import Origin, is_library, user_line
 from lazytensor._compile.guard import Guard
 from lazytensor._compile.signature import Key, Signature
@@ -22,8 +22,18 @@ def _warn(message: str, origin: Origin) -> None:
     warnings.warn_explicit(message, RuntimeWarning, origin.file, origin.line)
 
 
-def note_unrolling(nodes: Sequence[Node]) -> None:
+def _most_in_a_body(roots: Sequence[Node]) -> Counter[tuple[Origin, str]]:
+    """Not summed over bodies, which transforms copy although the author wrote no loop."""
+    nodes = toposort(roots)
     counts = Counter((node.origin, node.op) for node in nodes)
+    for node in nodes:
+        for body in node.bodies:
+            counts |= _most_in_a_body(body.outputs)
+    return counts
+
+
+def note_unrolling(outputs: Sequence[Node]) -> None:
+    counts = _most_in_a_body(outputs)
     repeated = [(count, *key) for key, count in counts.items() if count >= UNROLLED]
     if steps := [each for each in repeated if each[2] not in ("const", "input", "param")]:
         count, origin, _ = max(steps)

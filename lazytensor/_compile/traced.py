@@ -49,7 +49,7 @@ class Traced:
         nodes = list(nested_nodes(outputs))
         limits.check_operations(len(nodes))
         limits.check_loops(outputs)
-        advice.note_unrolling(nodes)
+        advice.note_unrolling(outputs)
         bound = set(arguments)
         leaves = [n for n in toposort(outputs) if n.op == "input" and n not in bound]
         self.graph = with_alarms_settled(Graph.closing([*arguments, *leaves], outputs))

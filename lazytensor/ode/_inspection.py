@@ -1,21 +1,27 @@
 """Looks at the right-hand side where a step passes a landmark, which its stages may all miss."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import lazytensor as lt
 from lazytensor import Tensor
 from lazytensor.ode._methods import Arc, Field, like_state
-from lazytensor.ode._roots import Levels, changes_sign, root
+from lazytensor.ode._roots import Piece, changes_sign, next_crossing, root
 
 ASIDE = 2.0**-30  # of a step, from a zero at which there may be 0 / 0
 GROSS = 300  # tolerances. An interpolant's slope is far less accurate than its value.
 DWARFS = 30
-MOST_INSPECTED = 4  # in a step, the earliest first
+NEARBY = 2.0**-8  # of a step
+REFINEMENTS = 4
+
+
+class _Search(NamedTuple):
+    piece: Piece
+    is_missed: Tensor
 
 
 class _Round(NamedTuple):
     is_pending: Tensor
-    rounds: Tensor
     is_missed: Tensor
 
 
@@ -35,21 +41,61 @@ def pole_weights(arc: Arc) -> Tensor:
     return lt.where(motion > 0, GROSS / DWARFS / motion, 0)
 
 
-def misses_a_feature(levels: Levels, defect: Levels, until: Tensor) -> Tensor:
-    """Whether, at a zero of the landmarks' `levels`, the `defect` in tolerances is gross."""
-    before, after = lt.vmap(levels)(lt.stack([0, until]))
-    guesses = before / (before - after)
+def is_barred(f: Field, level: Field, arc: Arc, theta: Tensor) -> Tensor:
+    """Whether `arc` runs on through a zero of `level` that the state cannot reach.
 
-    def inspected(last: _Round) -> _Round:
-        is_next = lt.arange(len(before)) == lt.argmin(lt.where(last.is_pending, guesses, lt.inf))
-        zero = root(lambda x: lt.sum(lt.where(is_next, levels(x), 0)), lt.zeros(()), until)
-        return _Round(last.is_pending & ~is_next, last.rounds + 1, defect(zero + ASIDE) > GROSS)
+    The barrier in `y / (K + y)` may be thinner than the tolerance, or than θ resolves. So the zero
+    is refined in the state itself, and `f` is asked whether it still advances just before it.
+    """
+    t, eps = arc.time(theta), float(lt.finfo(arc.start.y.dtype).eps)
+    early, y, late = (arc.state(theta + x) for x in (-NEARBY, 0, NEARBY))
+    rise, change = late - early, level(t, late) - level(t, early)
 
-    def goes_on(last: _Round) -> Tensor:
-        return lt.any(last.is_pending) & (last.rounds < MOST_INSPECTED) & ~last.is_missed
+    def moved(y: Tensor, by: Tensor) -> Tensor:
+        return y - like_state(by / change, y) * rise
 
-    first = _Round(
-        changes_sign(before, after) & (until > 0), lt.zeros((), "int32"), lt.zeros((), bool)
-    )
-    is_missed: Tensor = lt.while_loop(goes_on, inspected, first).is_missed
-    return is_missed
+    def refined(_: Tensor, y: Tensor) -> Tensor:
+        new = moved(y, level(t, y))
+        return lt.where(abs(new) < NEARBY * abs(y), 0, new)  # what is left would be rounding
+
+    y = lt.fori_loop(0, REFINEMENTS, refined, y)
+    ulps = like_state(2 + lt.arange(y.size).reshape(y.shape) % 7, y)
+    y = moved(y, lt.copysign(level(t, y + eps * ulps * y), change))
+
+    def advance(slope: Tensor) -> Tensor:
+        """As a fraction of the arc's own."""
+        step = like_state(2 * NEARBY * (arc.end.t - arc.start.t), y) * slope
+        step = step * lt.where(abs(step) <= abs(rise), 1, abs(rise) / abs(step))
+        return level(t, y + step) / change
+
+    return (advance(f(t, y)) < 1 / DWARFS) & (advance(arc.end.slope) > 0)
+
+
+def misses_a_feature(
+    landmarks: Field, arc: Arc, until: Tensor, is_missed: Callable[[Field, Tensor], Tensor]
+) -> Tensor:
+    """Whether something `is_missed` at any zero of one of the `landmarks`, given it and its θ."""
+
+    def levels(theta: Tensor) -> Tensor:
+        return landmarks(arc.time(theta), arc.state(theta))
+
+    def searched(last: _Search) -> _Search:
+        piece = next_crossing(levels, None, changes_sign, last.piece, until)
+        before, after = lt.vmap(levels)(lt.stack([piece.low, piece.high]))
+
+        def inspected(last: _Round) -> _Round:
+            is_next = lt.arange(len(before)) == lt.argmax(last.is_pending)
+
+            def level(t: Tensor, y: Tensor) -> Tensor:
+                return lt.sum(lt.where(is_next, landmarks(t, y), 0))
+
+            zero = root(lambda x: level(arc.time(x), arc.state(x)), piece.low, piece.high)
+            return _Round(last.is_pending & ~is_next, is_missed(level, zero))
+
+        first = _Round(changes_sign(before, after) & piece.crosses, last.is_missed)
+        found = lt.while_loop(lambda x: lt.any(x.is_pending) & ~x.is_missed, inspected, first)
+        return _Search(piece, found.is_missed)
+
+    first = _Search(Piece.before_the_step(), lt.zeros((), bool))
+    last: _Search = lt.while_loop(lambda x: (x.piece.high < until) & ~x.is_missed, searched, first)
+    return last.is_missed

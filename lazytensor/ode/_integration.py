@@ -8,7 +8,8 @@ import lazytensor as lt
 from lazytensor import Tensor
 from lazytensor.ode._control import STRETCH, Adaptive, Fixed
 from lazytensor.ode._course import Course, Place, Step
-from lazytensor.ode._inspection import defects, misses_a_feature, pole_weights
+from lazytensor.ode._inspection import ASIDE, GROSS, defects, is_barred, misses_a_feature, pole_weights
+from lazytensor.ode._methods import Field
 from lazytensor.ode._problem import Limits
 from lazytensor.ode._sensitivity import Probed, Probes, Sensitivity
 from lazytensor.ode._solution import EVENT, MAX_STEPS, RUNNING, Solution, Status
@@ -88,9 +89,14 @@ class Integration:
             probed = self._sensitivity.stepped(state.probes, state.place, step, state.is_stiff)
             error = lt.maximum(error, probed.error)
         crossing = course.crossing(state.place, step.arc, error <= 1)
+        regime = state.regime and state.regime.after(self._rates(state, step, probed))
         if self._limits.dt is None and course.switches.landmarks:
             until = lt.where(error <= 1, crossing.theta if crossing else 1.0, 0)
-            error = lt.where(self._misses(state, step, probed, until), MISSED, error)
+            misses = self._misses(state, step, probed, until)
+            error = lt.where(misses, MISSED, error)
+            if regime and course.switches.has_landmarks_on_the_state:
+                # Explicit steps would chatter about a barrier that is thinner than the tolerance.
+                regime = Regime(regime.is_stiff | misses, lt.where(misses, 0, regime.dissent))
 
         accepted = error <= 1
         place = course.taken(state.place, step, crossing, accepted)
@@ -113,7 +119,7 @@ class Integration:
             steps=state.steps + accepted,
             attempts=attempts,
             stiff_steps=state.stiff_steps + (accepted & state.is_stiff),
-            regime=state.regime and state.regime.after(self._rates(state, step, probed)),
+            regime=regime,
             probes=probed.taken(crossing, accepted, place) if probed else None,
         )
 
@@ -130,10 +136,22 @@ class Integration:
         course, weights = self._course, self._control.weights(state.pace, step.attempt)
         weights = lt.maximum(weights, pole_weights(step.arc))
 
-        def worst(theta: Tensor) -> Tensor:
-            own = lt.max(abs(defects(course.field(state.place), step.arc, theta)) * weights)
-            return lt.fmax(own, probed.defect(theta)) if probed else own
+        f, modes = course.field(state.place), state.place.modes
 
-        landmarks = course.follower().along(course.switches.landmarks, state.place.modes, step.arc)
-        assert landmarks
-        return misses_a_feature(landmarks, worst, until)
+        def is_gross(theta: Tensor) -> Tensor:
+            own = lt.max(abs(defects(f, step.arc, theta)) * weights)
+            return (lt.fmax(own, probed.defect(theta)) if probed else own) > GROSS
+
+        def is_missed(level: Field, zero: Tensor) -> Tensor:
+            if not course.switches.has_landmarks_on_the_state:
+                return is_gross(zero + ASIDE)
+            return is_gross(zero + ASIDE) | is_barred(f, level, step.arc, zero)
+
+        landmarks = course.follower().values(course.switches.landmarks, modes)
+        misses = misses_a_feature(landmarks, step.arc, until, is_missed)
+        if not modes:
+            return misses
+        # A switch may end the step on the flank of a peak, where it has no stage.
+        is_cut = (until > 0) & (until < 1) & ~misses
+        missed: Tensor = lt.cond(is_cut, lambda: is_gross(until), lambda: misses)
+        return missed

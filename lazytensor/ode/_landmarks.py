@@ -6,15 +6,19 @@ Those are denominators, and the centres of peaks and ramps: the `x` in `x**2 / (
 
 from collections import defaultdict
 
+import lazytensor as lt
 from codegen.graph import primitives as prim
 from codegen.graph.node import Graph, Node
+from lazytensor import Tensor
 from lazytensor._ops.special_calls import Special
 from lazytensor.ode._continuity import is_field, motion
 
 RAMPS = "exp", "exp2", "expm1", "tanh", "cosh", "arctan"
 MOST_CENTRES = 64  # in an array of the state or on a grid; a larger one has some in every step
+LEAST_SHARP_POWER = 8
 
 _KEEP_ZEROS = {"negative", "cast", "sqrt", "cbrt", *prim.VIEWS}
+_KEEP_CENTRES = {"add", "subtract", "reduce", "concat"}
 _KEEP_SIGNS = {"add", "multiply", "divide", "cast", "concat", "reduce", "minimum", *prim.VIEWS}
 
 
@@ -38,6 +42,8 @@ def landmarks(graph: Graph) -> list[Node]:
         is_square = node.op == "multiply" and first is node.inputs[1]
         if is_square or (node.op in ("absolute", "power") and varied == [first]):
             centres[node] = zeros[node] = zeros[first]
+        elif node.op == "hypot":
+            centres[node] = zeros[node] = [x for side in varied for x in zeros[side]]
         elif node.op in _KEEP_ZEROS or (node.op == "divide" and first in moving):
             is_part = node.size < first.size and node not in unsigned
             centres[node], zeros[node] = centres[first], [node] if is_part else zeros[first]
@@ -47,8 +53,8 @@ def landmarks(graph: Graph) -> list[Node]:
                 for table in (centres, zeros)
             )
         else:
-            is_shift = node.op in ("add", "subtract") and len(varied) == 1
-            centres[node] = centres[varied[0]] if is_shift else []
+            terms = varied if node.op in _KEEP_CENTRES else []
+            centres[node] = list(dict.fromkeys(x for term in terms for x in centres[term]))
             zeros[node] = [node] * (node not in unsigned) + centres[node]
 
         if node.op == "divide" or (node.op == "power" and node.inputs[1] not in unsigned):
@@ -60,11 +66,25 @@ def landmarks(graph: Graph) -> list[Node]:
         else:
             is_peak = node.op in (*RAMPS, "maximum", "minimum")
             peaks = [x for source in varied for x in centres[source]] if is_peak else []
+        peaks = peaks if node in by_state else peaks + _flanks(node, moving)
         found += (
             x for x in peaks if x.size <= MOST_CENTRES or not (x in by_state or is_field(graph, x))
         )
     real = (x for x in dict.fromkeys(found) if x.dtype.kind == "f" and x.size)
     return [x for x in real if not Graph(graph.params, (x,)).contains("effect")]
+
+
+def _flanks(node: Node, moving: set[Node]) -> list[Node]:
+    """What vanishes where an exponential or a high power is 1 / e, however its peak is written."""
+    if node.op in ("exp", "exp2") and node.dtype.kind == "f":
+        return [(Tensor(node.inputs[0]) + 1)._node]
+    if node.op != "power" or node.dtype.kind != "f" or node.inputs[1] in moving:
+        return []
+    known = prim.viewed(node.inputs[1])
+    if known.op == "const" and prim.constant_value(known) < LEAST_SHARP_POWER:
+        return []
+    base, exponent = map(Tensor, node.inputs)
+    return [(base * base - lt.exp(-2 / exponent))._node]
 
 
 def _is_unsigned(node: Node, unsigned: set[Node]) -> bool:

@@ -13,7 +13,7 @@ import lazytensor as lt
 from codegen.graph.node import Node
 from lazytensor import Tensor
 from lazytensor.ode._methods import Arc, Field, like_state
-from lazytensor.ode._roots import Levels, Piece, next_crossing, root, with_derivative
+from lazytensor.ode._roots import Piece, next_crossing, root, with_derivative
 from lazytensor.ode._switches import At, Switches
 
 TINY = 1e-290  # a margin that is zero, but has a sign
@@ -104,14 +104,10 @@ class Follower:
 
         return f
 
-    def along(self, nodes: Sequence[Node], modes: Modes | None, arc: Arc) -> Levels | None:
-        """The values of some landmarks, if there are any."""
-
-        def values(theta: Tensor) -> Tensor:
-            at = self._at(arc.time(theta), arc.state(theta))
-            return self._switches.values(nodes, at, modes and modes.held, self._is_held(modes))
-
-        return values if nodes else None
+    def values(self, nodes: Sequence[Node], modes: Modes | None) -> Field:
+        """Those of some landmarks."""
+        held, is_held = modes and modes.held, self._is_held(modes)
+        return lambda t, y: self._switches.values(nodes, self._at(t, y), held, is_held)
 
     def _margins(self, modes: Modes, t: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         """Which conditions for keeping the modes have failed, and their margins.
@@ -141,7 +137,11 @@ class Follower:
         def crosses(before: Tensor, after: Tensor) -> Tensor:
             return (before < 0) | (after < 0)
 
-        landmarks = self.along(self._switches.landmarks_of_margins, modes, arc)
+        def marks(theta: Tensor) -> Tensor:
+            values = self.values(self._switches.landmarks_of_margins, modes)
+            return values(arc.time(theta), arc.state(theta))
+
+        landmarks = marks if self._switches.landmarks_of_margins else None
         piece = next_crossing(
             levels, landmarks, crosses, Piece.before_the_step(), lt.where(is_real, 1.0, 0)
         )

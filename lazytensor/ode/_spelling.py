@@ -39,7 +39,7 @@ KINKS: dict[str, Spelling] = {
 
 def has_switches(graph: Graph) -> bool:
     nodes = nested_nodes(graph.outputs)
-    return any(is_switch(x) or x.op in JUMPS or x.op in KINKS for x in nodes)
+    return any(is_switch(x) or x.op in JUMPS or x.op in KINKS or _is_extreme(x) for x in nodes)
 
 
 def spelled_out(graph: Graph, most_kinks: int) -> Graph:
@@ -52,9 +52,11 @@ def spelled_out(graph: Graph, most_kinks: int) -> Graph:
         a, b = Tensor(inputs[0]), Tensor(inputs[-1])
         if node.op in JUMPS:
             return JUMPS[node.op](a, b)._node
-        is_many = node in by_state or is_field(graph, node)
+        is_many = node in by_state or is_field(graph, node.inputs[0])
         if node.op in KINKS and (node.size <= most_kinks or not is_many):
             return KINKS[node.op](a, b)._node
+        if _is_extreme(node) and (a.size <= most_kinks or not is_many):
+            return _tournament(KINKS[node.attrs[0]], a, node.attrs[1]).reshape(node.shape)._node
         if node.op == "equal" and (fold := _extreme(*node.inputs)):
             return _wins(a if fold == "maximum" else -a)._node
         return node.with_inputs(inputs)
@@ -62,11 +64,25 @@ def spelled_out(graph: Graph, most_kinks: int) -> Graph:
     return Graph(graph.params, rewrite(graph.outputs, rule))
 
 
+def _is_extreme(node: Node) -> bool:
+    return node.op == "reduce" and node.attrs[0] in KINKS and node.inputs[0].size > 0
+
+
+def _tournament(better: Spelling, x: Tensor, axes: tuple[int, ...]) -> Tensor:
+    """A reduction, in pairs."""
+    x = lt.moveaxis(x, axes, tuple(range(len(axes))))
+    x = x.reshape(-1, *x.shape[len(axes) :])
+    while half := len(x) // 2:
+        winners = better(x[:half], x[half : 2 * half])
+        x = lt.concat([winners, x[-1:]]) if len(x) % 2 else winners
+    return x
+
+
 def _extreme(x: Node, other: Node) -> str | None:
     """Which of the extremes of `x` the other is, if it is one."""
     source = prim.viewed(other)
-    is_total = source.op == "reduce" and source.size == 1 and source.inputs[0] is x
-    if is_total and x.size <= MOST_RIVALS and source.attrs[0] in ("maximum", "minimum"):
+    is_total = _is_extreme(source) and source.size == 1 and source.inputs[0] is x
+    if is_total and x.size <= MOST_RIVALS:
         return str(source.attrs[0])
     return None
 

@@ -14,7 +14,7 @@ import numpy as np
 
 import lazytensor as lt
 from codegen.graph import primitives as prim
-from codegen.graph.node import Graph, Node, rewrite
+from codegen.graph.node import Graph, Node, rewrite, toposort
 from lazytensor import Tensor
 from lazytensor._transforms.activity import chosen
 from lazytensor._transforms.forward import push_forward
@@ -113,6 +113,7 @@ class Switches:
         self._nodes = [node for node in found if node in followed or node not in on_state]
         self._graph = graph if self._nodes else rhs
         self.landmarks = landmarks(self._graph)
+        self.has_landmarks_on_the_state = graph.params[1] in toposort(self.landmarks)
         self.landmarks_of_margins = landmarks(
             Graph(graph.params, tuple(x for node in self._nodes for x in node.inputs))
         )
