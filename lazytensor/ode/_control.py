@@ -34,7 +34,8 @@ class Attempt(NamedTuple):
 class Pace(NamedTuple):
     size: Tensor  # of the next step, without its sign
     log_error: Tensor  # of the last accepted one
-    atol: Tensor | None  # each state's own, if none was given
+    atol: Tensor | None  # each state's own, unless an array was given
+    age: Tensor  # of its floors, in attempts
 
 
 class Adaptive:
@@ -44,6 +45,7 @@ class Adaptive:
         self._limits, self._error_power = limits, error_power
         self._eps = float(lt.finfo(limits.rtol.dtype).eps)
         self._rtol = lt.maximum(limits.rtol, self._eps)
+        self._least = lt.maximum(limits.atol, least_scale(y0))
         is_empty = y0 == 0 if y0.size >= FEWEST_IN_A_FIELD else False
         self._range = like_state(lt.where(is_empty, RANGE_IN_A_FIELD, RANGE), y0)
         self._max_step = lt.minimum(abs(span) / FEWEST_STEPS, 1e307)  # finite, so it can shrink
@@ -57,15 +59,15 @@ class Adaptive:
     def weights(self, pace: Pace, attempt: Attempt) -> Tensor:
         """One over the error that each state may have."""
         start, h, trial = attempt
-        relative = self._rtol * lt.maximum(abs(start.y), abs(trial.y))
-        least = lt.maximum(self._limits.atol, least_scale(start.y))
+        size = lt.maximum(abs(start.y), abs(trial.y))
         if pace.atol is None:
-            return 1 / (least + relative)
-        least = lt.maximum(least, self._range * lt.max(pace.atol))
+            return 1 / (self._least + self._rtol * size)
         # A state that leaves zero like a root or a high power has one relative error in any step.
         is_brief = (abs(h) <= 4 * ROUNDING * least_step(start.t)) & (self._limits.depth > 0)
-        is_born = (start.y == 0) & is_brief
-        return 1 / (pace.atol + lt.where(is_born, ROUNDING * abs(trial.y), 0) + least + relative)
+        return 1 / (pace.atol + lt.where((start.y == 0) & is_brief, ROUNDING, self._rtol) * size)
+
+    def _in_range(self, atol: Tensor) -> Tensor:
+        return lt.maximum(lt.maximum(atol, self._least), self._range * lt.max(atol))
 
     def _limited(self, size: Tensor, t: Tensor) -> Tensor:
         return lt.minimum(size, lt.maximum(self._max_step, ROUNDING * least_step(t)))
@@ -76,8 +78,8 @@ class Adaptive:
         size = lt.maximum(size, ROUNDING * least_step(start.t))
         if given is None or self._limits.max_step is not None:
             size = self._limited(size, start.t)
-        own = None if self._limits.depth is None else self._own_atol(start.y)
-        return Pace(size, lt.full_like(size, LEAST_LOG_ERROR), own)
+        own = None if self._limits.depth is None else self._in_range(self._own_atol(start.y))
+        return Pace(size, lt.full_like(size, LEAST_LOG_ERROR), own, lt.zeros((), "int32"))
 
     def _guess(self, f: Field, start: Point, span: Tensor) -> Tensor:
         """Hairer, Nørsett and Wanner, Solving ODEs I, section II.4."""
@@ -120,30 +122,32 @@ class Adaptive:
         size = lt.where(was_cut, pace.size, factor * lt.minimum(abs(attempt.h), pace.size))
         memory = lt.where(accepted, lt.maximum(log_error, LEAST_LOG_ERROR), pace.log_error)
         atol = None if pace.atol is None else lt.maximum(pace.atol, self._own_atol(end.y))
-        return Pace(self._limited(size, end.t), memory, atol)
+        return Pace(
+            self._limited(size, end.t), memory, atol, lt.where(accepted, pace.age + 1, NOISE_PERIOD)
+        )
 
-    def above_noise(
-        self, pace: Pace, f: Field, attempt: Attempt, accepted: Tensor, attempts: Tensor
-    ) -> Pace:
-        """Raises each state's own atol to what rounding puts into its slope.
+    def floored(self, pace: Pace, f: Field, start: Point, sign: Tensor, attempts: Tensor) -> Pace:
+        """Now and then, raises each state's own atol to the others' range, and above its noise.
 
         A state whose slope cancels, as by symmetry, is nothing but noise, and has no scale.
         """
         if (atol := pace.atol) is None:
             return pace
-        (t, y, slope), h = attempt.start, like_state(abs(attempt.h), atol)
+        (t, y, slope), h = start, like_state(pace.size, atol)
 
-        def raised() -> Tensor:
+        def raised() -> Pace:
             turns = lt.arange(1, y.size + 1).reshape(y.shape) * (attempts + 1) * 0.6180339887
             nudge = like_state(ROUNDING * self._eps * (turns - lt.rint(turns)), y)
-            delay = lt.copysign(ROUNDING * least_step(t), attempt.h)
+            delay = sign * ROUNDING * least_step(t)
             noise = ROUNDING * h * abs(f(t + delay, y + nudge * y) - slope)
             # A stiff state damps its noise, however long the step.
             most = ROUNDING * self._eps * lt.max(abs(y)) + like_state(abs(delay), y) * abs(slope)
-            return lt.where(noise > atol, lt.maximum(atol, lt.minimum(noise, most)), atol)
+            new = self._in_range(lt.fmax(atol, lt.minimum(noise, most)))
+            return pace._replace(atol=new, age=lt.zeros_like(pace.age))
 
-        is_due = ~accepted | (attempts & (NOISE_PERIOD - 1) == NOISE_PERIOD - 1)
-        return pace._replace(atol=lt.cond(is_due & (self._limits.depth > 0), raised, lambda: atol))
+        period = lt.where(self._limits.depth > 0, NOISE_PERIOD, 2**31 - 1).astype("int32")
+        floored: Pace = lt.cond(pace.age >= period, raised, lambda: pace)
+        return floored
 
     def status(self, pace: Pace, t: Tensor, error: Tensor) -> Tensor:
         failure = lt.where(lt.isnan(error), NON_FINITE, STEP_UNDERFLOW)

@@ -9,7 +9,14 @@ import lazytensor as lt
 from lazytensor import Tensor
 from lazytensor._language.records import STATIC
 from lazytensor.ode._methods import Arc
-from lazytensor.ode._roots import Piece, next_crossing, root, with_derivative
+from lazytensor.ode._roots import (
+    Piece,
+    changes_sign,
+    keeps_clear,
+    next_crossing,
+    root,
+    with_derivative,
+)
 
 MOST_IN_A_STEP = 2**31  # reverse mode needs a bound
 
@@ -110,7 +117,8 @@ def search(
 
     def noted(before: Findings) -> Findings:
         _, ended, theta, piece = before
-        fired = crossings(levels(piece.low), levels(piece.high))
+        piece = next_crossing(levels, marks if landmarks else None, crossings, piece, until)
+        fired = piece.crosses & crossings(levels(piece.low), levels(piece.high))
         roots = [
             lt.cond(fired[k], functools.partial(located, k), lambda piece: piece.high, piece)
             for k in range(len(triggers))
@@ -122,17 +130,15 @@ def search(
             log.noted(fires & (at <= theta), arc.time(at), arc.state(at))
             for log, fires, at in zip(before.logs, fired, roots, strict=True)
         )
-        rest = lt.where(ended, 0, until)
-        return Findings(
-            logs,
-            ended,
-            theta,
-            next_crossing(levels, marks if landmarks else None, crossings, piece, rest),
-        )
+        return Findings(logs, ended, theta, piece)
 
-    piece = next_crossing(
-        levels, marks if landmarks else None, crossings, Piece.before_the_step(), until
-    )
-    first = Findings(logs, lt.zeros((), bool), lt.ones(()), piece)
-    findings: Findings = lt.while_loop(lambda x: x.piece.crosses, noted, first, MOST_IN_A_STEP)
+    def goes_on(found: Findings) -> Tensor:
+        return ~found.ended & (found.piece.high < end)
+
+    is_quiet = keeps_clear(levels)
+    if landmarks:
+        is_quiet = is_quiet & ~lt.any(changes_sign(marks(lt.zeros(())), marks(until)))
+    end = lt.where(is_quiet, 0, until)
+    first = Findings(logs, lt.zeros((), bool), lt.ones(()), Piece.before_the_step())
+    findings: Findings = lt.while_loop(goes_on, noted, first, MOST_IN_A_STEP)
     return findings

@@ -8,7 +8,14 @@ import lazytensor as lt
 from lazytensor import Tensor
 from lazytensor.ode._control import STRETCH, Adaptive, Fixed
 from lazytensor.ode._course import Course, Place, Step
-from lazytensor.ode._inspection import ASIDE, GROSS, defects, is_barred, misses_a_feature, pole_weights
+from lazytensor.ode._inspection import (
+    ASIDE,
+    GROSS,
+    defects,
+    is_barred,
+    misses_a_feature,
+    pole_weights,
+)
 from lazytensor.ode._methods import Field
 from lazytensor.ode._problem import Limits
 from lazytensor.ode._sensitivity import Probed, Probes, Sensitivity
@@ -82,7 +89,12 @@ class Integration:
         return reach
 
     def advance(self, state: State) -> State:
-        course, control, reach = self._course, self._control, self.reach(state)
+        course, control = self._course, self._control
+        if self._limits.dt is None:
+            f, start = course.field(state.place), state.place.point
+            pace = control.floored(state.pace, f, start, course.direction, state.attempts)
+            state = state._replace(pace=pace)
+        reach = self.reach(state)
         step = course.step(state.place, reach, state.is_stiff)
         error, probed = control.error(state.pace, step.attempt), None
         if self._sensitivity and state.probes:
@@ -104,9 +116,6 @@ class Integration:
         gain = place.point.t - state.place.point.t if crossing else step.attempt.h
         was_cut = is_short & (STRETCH * abs(gain) < abs(reach))
         pace = control.adapted(state.pace, step.attempt, error, place.point, was_cut)
-        if self._limits.dt is None:
-            f = course.field(state.place)
-            pace = control.above_noise(pace, f, step.attempt, accepted, state.attempts)
 
         attempts, failure = state.attempts + 1, control.status(pace, place.point.t, error)
         is_spent = attempts >= self._limits.max_steps

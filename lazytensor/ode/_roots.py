@@ -30,6 +30,8 @@ def _fit() -> np.ndarray:
 
 
 FIT = _fit()
+# The most by which a fit, with room for its error, leaves its chord when one inner sample does.
+SWAYS = (abs(FIT[:-1]).max(0) + CAUTION * abs(FIT[-1]))[1:-1]
 
 
 class Piece(NamedTuple):
@@ -84,6 +86,16 @@ def next_crossing(
     first = last._replace(crosses=lt.zeros((), bool))
     found: Piece = lt.while_loop(lambda x: ~x.crosses & (x.high < until), tried, first)
     return lt.stop_gradient(found)  # type: ignore[no-any-return]
+
+
+def keeps_clear(levels: Levels) -> Tensor:
+    """A quick test that the whole step has no root. Most steps pass it, and need no search."""
+    samples = lt.vmap(levels)(_constants(NODES))
+    first, last = samples[0], samples[-1]
+    sway = _constants(SWAYS) @ abs(
+        samples[1:-1] - first - _constants(NODES[1:-1])[:, None] * (last - first)
+    )
+    return lt.all(((first > sway) & (last > sway)) | ((first < -sway) & (last < -sway)))
 
 
 def changes_sign(before: Tensor, after: Tensor) -> Tensor:
