@@ -6,12 +6,11 @@ page runs it once, and one of n pages about 1 + log2(n) / 2 times.
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import lazytensor as lt
-from codegen.graph import primitives as prim
-from codegen.graph.node import Graph, Node, Type
+from codegen.graph.node import Graph, Node
 from lazytensor import Tensor
 from lazytensor._language import nests
 from lazytensor._language.library import Partials
@@ -25,13 +24,17 @@ from lazytensor._transforms.activity import (
 from lazytensor._transforms.reverse import pull_back_graph
 from lazytensor.ode._course import Place, Scheme
 from lazytensor.ode._integration import State
+from lazytensor.ode._methods import Point
 from lazytensor.ode._model import closed
-from lazytensor.ode._problem import Member
+from lazytensor.ode._problem import TIME, Member
 from lazytensor.ode._relay import Relay
-from lazytensor.ode._replay import MOST_STEPS, PAGE, Page, Pilot, replayed, replaying
+from lazytensor.ode._replay import MOST_STEPS, SHORTEST_PAGE, Page, Pilot, replayed, replaying
+from lazytensor.ode._rows import blank_rows, row, with_row, zipped
+from lazytensor.ode._timetable import Leg
 
-BITS = (MOST_STEPS // PAGE).bit_length()  # of a page's number
-SLOTS = 2 * BITS  # half are needed; a shorter table would be held in registers
+ALL = 2**31 - 1  # samples
+BITS = (MOST_STEPS // SHORTEST_PAGE).bit_length()  # of a page's number
+SLOTS = 42  # more than BITS; a shorter table would be held in registers
 
 
 class _Sweep(NamedTuple):
@@ -51,16 +54,16 @@ def cotangents_of(
 ) -> list[Tensor]:
     """Those of the `wanted` leaves of `member`, and then whether a lost result was used."""
     course, first = replaying(scheme, member), pilot.begin()
-    leaves, place = _nodes(member), course.resumed(first.place)
+    leaves, place = _nodes(member), course.resumed(first.place, ALL)
     wanted = wanted[: len(leaves)]
     begin = closed(lambda member: replaying(scheme, member).begin(), member)
     end = closed(lambda member, place: replaying(scheme, member).results(place), member, place)
-    turn = closed(
-        lambda member, place, page: replayed(replaying(scheme, member), page, place),
-        *(member, place, Page.blank()),
+    step = closed(
+        lambda member, place, size: replayed(replaying(scheme, member), place, size),
+        *(member, place, lt.zeros((), TIME)),
     )
 
-    is_active = _active(begin, turn, wanted)
+    is_active = _active(begin, step, wanted)
     flags = [*[False] * len(leaves), *is_active]
     last = pull_back_graph(end, [*leaves, *_nodes(place)], from_partials(given), flags)[
         len(leaves) :
@@ -69,38 +72,64 @@ def cotangents_of(
     is_read = nests.leaves_of(_where_read(place))
     moves = [a and (b or bool(x)) for a, b, x in zip(is_active, is_read, last, strict=True)]
 
+    def retraced(page: Page, start: Place) -> tuple[Page, Place]:
+        """The page and the place after it. Only second derivatives need this loop to run."""
+
+        def replay(k: Tensor, carry: tuple[Any, Place]) -> tuple[Any, Place]:
+            (table, at), k = carry, k & (len(page.sizes) - 1)
+            following = _like(place, step(_nodes((member, at, page.sizes[k]))))
+            return with_row(table, k, (at.point, at.leg)), following
+
+        blank = zipped(lt.zeros_like, (page.starts.point, page.starts.leg))
+        table, last = lt.fori_loop(0, page.length, replay, (blank, course.resumed(start, ALL)))
+        return page._replace(starts=_following(*table, page.starts)), last
+
+    def undone(page: Page, count: Tensor, sweep: _Sweep) -> list[list[Tensor]]:
+        def undo(j: Tensor, carry: list[Any]) -> list[Any]:
+            (taken, cotangents, totals), k = carry, (count - 1 - j) & (len(page.sizes) - 1)
+            at = course.resumed(row(page.starts, k), taken)
+            found = pull_back_graph(
+                step,
+                _nodes((member, at, page.sizes[k])),
+                spread(_nodes(cotangents), moves),
+                [*wanted, *moves, False],
+                [*_nodes(totals), *[None] * sum(moves)],
+            )
+            return [
+                at.samples.taken if at.samples else taken,
+                list(map(Tensor, filled(found[len(leaves) : -1], _nodes(place), moves))),
+                list(map(Tensor, filled(found[: len(leaves)], leaves, wanted))),
+            ]
+
+        first = [lt.full((), ALL, "int32"), sweep.cotangents, sweep.totals]
+        return list(lt.fori_loop(0, count, undo, first)[1:])
+
     def advance(sweep: _Sweep) -> _Sweep:
         number, state = sweep.number, sweep.state
-        stored = _zipped(lambda rows, x: rows.at[_ones(number)].set(x), sweep.checkpoints, state)
+        stored = with_row(sweep.checkpoints, _ones(number), state)
         flown, page = pilot.flown(lt.stop_gradient(state))
-        start = course.resumed(state.place)
-        flown = _following(turn(_nodes((member, start, page))), place, flown)
+        page, last = retraced(page, state.place)
+        flown = flown._replace(place=_following(last.point, last.leg, flown.place))
         is_due, earlier = (number == sweep.due) | ~flown.is_running, number & (number - 1)
-        page = page._replace(length=lt.where(is_due, page.length, 0))
-        found = pull_back_graph(
-            turn,
-            _nodes((member, start, page)),
-            spread(_nodes(sweep.cotangents), moves),
-            [*wanted, *moves, False, False],
-            [*_nodes(sweep.totals), *[None] * sum(moves)],
-        )
+        cotangents, totals = undone(page, lt.where(is_due, page.length, 0), sweep)
         uses = zip(given, pilot.lost(flown), strict=True)
         spoils = (lt.any((x != 0) & is_lost) for x, is_lost in uses if x is not None)
         return _Sweep(
             lt.where(is_due, earlier, number + 1),
             lt.where(is_due, number - 1, sweep.due),
-            _zipped(lambda rows, x: lt.where(is_due, rows[_ones(earlier)], x), stored, flown),
+            zipped(functools.partial(lt.where, is_due), row(stored, _ones(earlier)), flown),
             stored,
-            list(map(Tensor, filled(found[len(leaves) : -2], _nodes(place), moves))),
-            list(map(Tensor, filled(found[: len(leaves)], leaves, wanted))),
+            cotangents,
+            totals,
             functools.reduce(operator.or_, spoils, sweep.is_spoilt),
         )
 
+    start = _like(place, begin(leaves))
     sweep = _Sweep(
         lt.zeros((), int),
         lt.full((), 2**BITS),
-        _following(begin(leaves), place, first),
-        _zipped(lambda x: Tensor(prim.empty(Type((SLOTS, *x.shape), x.dtype))), first),
+        first._replace(place=_following(start.point, start.leg, first.place)),
+        blank_rows(SLOTS, first),
         list(map(Tensor, filled(last, _nodes(place), moves))),
         [lt.zeros(x.shape, x.dtype) for x in chosen(leaves, wanted)],
         lt.zeros((), bool),
@@ -111,29 +140,28 @@ def cotangents_of(
     return [*map(Tensor, filled(found, leaves, wanted)), sweep.is_spoilt]
 
 
-def _following(nodes: Sequence[Node], model: Place, state: State) -> State:
-    """A pilot's state with the derivatives of a replay's place, for the sake of second ones."""
-    place = nests.unflatten(nests.flatten(model, []), map(Tensor, nodes))
+def _following(point: Point, leg: Leg | None, place: Place) -> Place:
+    """A pilot's place with the derivatives of a replay's, for the sake of second ones."""
+    point, leg = zipped(
+        lambda source, value: Relay(1)([source], [value])[0], (point, leg), (place.point, place.leg)
+    )
+    return place._replace(point=point, leg=leg)
 
-    relayed = functools.partial(_zipped, lambda source, value: Relay(1)([source], [value])[0])
-    point, leg = relayed((place.point, place.leg), (state.place.point, state.place.leg))
-    return state._replace(place=state.place._replace(point=point, leg=leg))
 
-
-def _active(begin: Graph, turn: Graph, wanted: Sequence[bool]) -> Sequence[bool]:
+def _active(begin: Graph, step: Graph, wanted: Sequence[bool]) -> Sequence[bool]:
     """Which leaves of a place have a derivative, sooner or later."""
     dependence = activity()
     flags = dependence.outputs(begin, wanted)
     while True:
-        later = dependence.outputs(turn, [*wanted, *flags, False, False])
+        later = dependence.outputs(step, [*wanted, *flags, False])
         if (grown := tuple(map(operator.or_, flags, later))) == flags:
             return flags
         flags = grown
 
 
 def _where_read(place: Place) -> Place:
-    samples, logs = _zipped(lambda _: 0, (place.samples, place.logs))
-    marked: Place = _zipped(lambda _: 1, place)._replace(samples=samples, logs=logs)
+    samples, logs = zipped(lambda _: 0, (place.samples, place.logs))
+    marked: Place = zipped(lambda _: 1, place)._replace(samples=samples, logs=logs)
     return marked
 
 
@@ -145,6 +173,6 @@ def _nodes(nest: Any) -> list[Any]:
     return [x._node for x in nests.leaves_of(nest)]
 
 
-def _zipped(function: Callable[..., Any], *alike: Any) -> Any:
-    structure = nests.flatten(alike[0], [])
-    return nests.unflatten(structure, map(function, *map(nests.leaves_of, alike)))
+def _like(model: Place, nodes: Sequence[Node]) -> Place:
+    place: Place = nests.unflatten(nests.flatten(model, []), map(Tensor, nodes))
+    return place

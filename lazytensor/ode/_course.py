@@ -128,6 +128,7 @@ class Course:
             """`y0`, with the derivative by a time that is at the start."""
             return _caught_up(Point(t0, y0, slope), t, has_slope).y
 
+        table = self._t_eval
         is_sound = lt.all(lt.isfinite(y0)) & lt.isfinite(t0) & ~lt.isnan(t1)
         status = lt.where(t0 == t1, SUCCESS, lt.where(has_slope, zero + RUNNING, NON_FINITE))
         return Place(
@@ -135,14 +136,17 @@ class Course:
             lt.where(is_sound, status, NON_FINITE),
             leg,
             modes,
-            Samples.begin(self._t_eval, t0, tangent) if self._t_eval else None,
+            Samples.blank(table, y0).extended(table, t0, t0, tangent) if table else None,
             tuple(Log.empty(self.scheme.max_events, t0, y0) for _ in self.scheme.triggers),
         )
 
-    def resumed(self, place: Place) -> Place:
+    def resumed(self, place: Place, most_taken: Tensor | int) -> Place:
         """A pilot's place, with room for the samples and the events from there on."""
         t, y, _ = place.point
-        samples = Samples.begin(self._t_eval, t, lambda _: y) if self._t_eval else None
+        samples = None
+        if table := self._t_eval:
+            most = lt.minimum(most_taken, len(table.times)).astype("int32")
+            samples = Samples.blank(table, y)._replace(taken=table.passed_earlier(most, t))
         blank = Log.empty(self.scheme.max_events, t, y)
         logs = tuple(blank._replace(found=log.found) for log in place.logs)
         return place._replace(samples=samples, logs=logs)

@@ -9,28 +9,32 @@ from typing import NamedTuple
 import numpy as np
 
 import lazytensor as lt
-from codegen.graph import primitives as prim
-from codegen.graph.node import Type
 from lazytensor import Tensor
+from lazytensor._language import nests
 from lazytensor.ode._course import Course, Place, Results, Scheme
 from lazytensor.ode._integration import Integration, State
 from lazytensor.ode._problem import TIME, Limits, Member
+from lazytensor.ode._rows import blank_rows, with_row
 from lazytensor.ode._sensitivity import Sensitivity
 from lazytensor.ode._solution import EVENT
 from lazytensor.ode._switches import has_rate
 
-PAGE = 1024  # steps that are noted at a time, so that memory does not grow with their number
-MOST_STEPS = np.iinfo(np.int32).max - PAGE
+# Steps are noted a page at a time, so that memory does not grow with their number.
+SHORTEST_PAGE, LONGEST_PAGE, MOST_PAGE_BYTES = 8, 256, 1 << 30
+MOST_STEPS = np.iinfo(np.int32).max - LONGEST_PAGE
 SPARE_STEPS = 8  # times max_steps, as derivatives may need more steps than the state
 
 
 class Page(NamedTuple):
     length: Tensor
     sizes: Tensor  # of the steps, negated where they are stiff
+    starts: Place  # a row for each, which spares reverse mode a pass forwards
 
-    @staticmethod
-    def blank() -> "Page":
-        return Page(lt.zeros((), "int32"), Tensor(prim.empty(Type((PAGE,), TIME))))
+
+def page_size(place: Place) -> int:
+    """A power of two."""
+    fitting = MOST_PAGE_BYTES // sum(x.size * x.dtype.itemsize for x in nests.leaves_of(place))
+    return 1 << min(max(fitting, SHORTEST_PAGE), LONGEST_PAGE).bit_length() - 1
 
 
 class Pilot:
@@ -59,18 +63,21 @@ class Pilot:
 
     def flown(self, first: State) -> tuple[State, Page]:
         """For one page, or until it ends."""
+        count = page_size(first.place)
 
-        def advance(carry: tuple[State, Tensor]) -> tuple[State, Tensor]:
-            state, sizes = carry
-            size, k = abs(self._integration.reach(state)), (state.steps - first.steps) & (PAGE - 1)
-            noted = sizes.at[k].set(lt.where(state.is_stiff, -size, size))
-            return self._integration.advance(state), noted
+        def advance(carry: tuple[State, Page]) -> tuple[State, Page]:
+            state, page = carry
+            size, k = abs(self._integration.reach(state)), page.length & (count - 1)
+            noted = with_row(page[1:], k, (lt.where(state.is_stiff, -size, size), state.place))
+            state = self._integration.advance(state)
+            return state, Page(state.steps - first.steps, *noted)
 
-        def goes_on(carry: tuple[State, Tensor]) -> Tensor:
-            return carry[0].is_running & (carry[0].steps - first.steps < PAGE)
+        def goes_on(carry: tuple[State, Page]) -> Tensor:
+            return carry[0].is_running & (carry[1].length < count)
 
-        last, sizes = lt.while_loop(goes_on, advance, (first, Page.blank().sizes))
-        return last, Page(last.steps - first.steps, sizes)
+        blank = Page(lt.zeros((), "int32"), *blank_rows(count, (lt.zeros((), TIME), first.place)))
+        flown: tuple[State, Page] = lt.while_loop(goes_on, advance, (first, blank))
+        return flown
 
     def lost(self, last: State) -> list[Tensor]:
         """For each result that there is, where a failure has left it without a derivative."""
@@ -93,14 +100,11 @@ def replaying(scheme: Scheme, member: Member) -> Course:
     return Course(scheme, member, serves_derivative=True, is_differentiated=True)
 
 
-def replayed(course: Course, page: Page, first: Place) -> Place:
-    def replay(k: Tensor, place: Place) -> Place:
-        size, accepted = page.sizes[k & (PAGE - 1)], lt.ones((), bool)
-        step = course.step(place, course.direction * abs(size), size < 0)
-        return course.taken(place, step, course.crossing(place, step.arc, accepted), accepted)
-
-    last: Place = lt.fori_loop(0, page.length, replay, first)
-    return last
+def replayed(course: Course, place: Place, size: Tensor) -> Place:
+    """After one step of a page."""
+    step = course.step(place, course.direction * abs(size), size < 0)
+    accepted = lt.ones((), bool)
+    return course.taken(place, step, course.crossing(place, step.arc, accepted), accepted)
 
 
 def differentiable(pilot: Pilot, course: Course) -> list[Tensor]:
@@ -108,8 +112,12 @@ def differentiable(pilot: Pilot, course: Course) -> list[Tensor]:
 
     def turn(carry: tuple[State, Place]) -> tuple[State, Place]:
         state, page = pilot.flown(carry[0])
-        return state, replayed(course, page, carry[1])
 
-    first, bound = (pilot.begin(), course.begin()), MOST_STEPS // PAGE + 1
+        def replay(k: Tensor, place: Place) -> Place:
+            return replayed(course, place, page.sizes[k & (len(page.sizes) - 1)])
+
+        return state, lt.fori_loop(0, page.length, replay, carry[1])
+
+    first, bound = (pilot.begin(), course.begin()), MOST_STEPS // SHORTEST_PAGE + 1
     state, place = lt.while_loop(lambda carry: carry[0].is_running, turn, first, bound)
     return [*course.results(place).present(), *pilot.lost(state)]

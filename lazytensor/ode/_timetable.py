@@ -33,16 +33,26 @@ class Timetable:
         count: Tensor = lt.while_loop(is_behind, lambda k: k + 1, k)
         return count
 
+    def passed_earlier(self, k: Tensor, t: Tensor) -> Tensor:
+        """How many of the times are not beyond `t`, given that at most `k` are."""
+
+        def is_ahead(k: Tensor) -> Tensor:
+            latest = self.times[self.position(lt.maximum(k - 1, 0))]
+            return (k > 0) & (self._direction * (latest - t) > 0)
+
+        count: Tensor = lt.while_loop(is_ahead, lambda k: k - 1, k)
+        return count
+
 
 class Samples(NamedTuple):
     taken: Tensor
     ys: Tensor
 
     @staticmethod
-    def begin(table: Timetable, t: Tensor, state: Callable[[Tensor], Tensor]) -> "Samples":
-        y = state(t)
-        blank = lt.full((len(table.times), *y.shape), lt.nan, y.dtype)
-        return Samples(lt.zeros((), "int32"), blank).extended(table, t, t, state)
+    def blank(table: Timetable, y: Tensor) -> "Samples":
+        return Samples(
+            lt.zeros((), "int32"), lt.full((len(table.times), *y.shape), lt.nan, y.dtype)
+        )
 
     def extended(
         self, table: Timetable, since: Tensor, until: Tensor, state: Callable[[Tensor], Tensor]
