@@ -27,6 +27,7 @@ class Probes(NamedTuple):
     """Each field has a row for each probe."""
 
     y: Tensor
+    slope: Tensor  # NaN where the last step has left none to go on with
     peak: Tensor
 
 
@@ -46,7 +47,7 @@ class Sensitivity:
         self.rtol = SLACK * lt.maximum(lt.where(rtol > 0, rtol, 1e-6), 32 * self.eps)
 
     def begin(self) -> Probes:
-        return Probes(self._first, _largest(self._first))
+        return Probes(self._first, lt.full_like(self._first, lt.nan), _largest(self._first))
 
     def tangents(
         self, function: Callable[[Any, Sequence[Tensor]], Any], at: Any, tangents: Any
@@ -75,7 +76,8 @@ class Sensitivity:
                 course.field(place, operands), Point(t, *start), h, is_stiff
             )
 
-        slopes = self.tangents(sloped, y, probes.y)
+        is_known = lt.all(lt.isfinite(probes.slope))
+        slopes = lt.cond(is_known, lambda: probes.slope, lambda: self.tangents(sloped, y, probes.y))
         trials = self.tangents(tried, (y, slope), (probes.y, slopes))
         return Probed(self, probes, place, step, slopes, trials)
 
@@ -140,8 +142,12 @@ class Probed:
 
             jumped = functools.partial(self._along_arc, past_the_switch)
             y = lt.cond(accepted & crossing.happens, jumped, lambda: y)
+        restarts = self._step.lands | (crossing.happens if crossing else False)
+        slope = lt.where(restarts | ~lt.all(lt.isfinite(y)), lt.nan, self._trials.slope)
         y = _where_it_exists(y)
-        return Probes(y, lt.maximum(self._probes.peak, _largest(y)))
+        return Probes(
+            y, lt.where(accepted, slope, self._slopes), lt.maximum(self._probes.peak, _largest(y))
+        )
 
 
 def _where_it_exists(x: Tensor) -> Tensor:

@@ -18,6 +18,7 @@ def test_the_bifurcation_sweep_finds_a_peak_in_each_turn(example):
     assert "6 peaks" in printed
 
 
+@pytest.mark.full
 def test_the_kinetics_ensemble_mixes_methods(example):
     printed = example(
         "kinetics", "--members", "2", MAX_STEPS=80, END=0.002, TIMES=np.array([1e-3, 2e-3])
@@ -28,6 +29,7 @@ def test_the_kinetics_ensemble_mixes_methods(example):
     assert float(re.search(r"conserved to (\S+)", printed)[1]) < 1e-12
 
 
+@pytest.mark.full
 def test_the_fit_recovers_the_rates(example):
     printed = example("fit_rates", GUESS=0.8, TIMES=np.array([0.5]), END=0.5, NOISE=1e-4)
     found, true = np.array(re.findall(r"(\S+) \(true: (\S+)\)", printed), float).T

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from scipy.integrate import solve_ivp
-from scipy.special import erf, sici
+from scipy.integrate import quad, solve_ivp
+from scipy.special import erf, i0e, sici
 
 import lazytensor as lt
 from tests.ode.problems import dosed
@@ -98,6 +98,55 @@ def test_a_narrow_pulse_is_not_passed_over(name, of_state):
 
     solution = lt.ode.solve(rhs, (0, 24), [0, 0.01], method="tsit5", backend="numpy")
     assert solution.y_end[1] - 0.01 == pytest.approx(area, rel=2e-4)
+
+
+# Functions of x = (t - 5.3) / 0.01, and their areas in x.
+PEAKS = {
+    "greatest": (lambda x: np.max(lt.stack([0 * x, 1 - x**2])), 4 / 3),
+    "least": (lambda x: np.maximum(0, np.min(lt.stack([x, 2 - x]))), 1),
+    "nearest": (lambda x: np.exp(-np.min((x - 100 * np.arange(12)) ** 2)), 12 * np.sqrt(np.pi)),
+    "distance": (lambda x: np.exp(-np.sum((x * np.ones(2)) ** 2)), np.sqrt(np.pi / 2)),
+    "expanded": (lambda x: np.exp(2 * x - x * x - 1), np.sqrt(np.pi)),
+    "hollow": (lambda x: x**2 * np.exp(-(x**2)), np.sqrt(np.pi) / 2),
+    "synapse": (lambda x: np.maximum(x, 0) * np.exp(-np.maximum(x, 0)), 1),
+    "power": (lambda x: np.cos(x / 1000) ** 1_000_000, np.sqrt(2 * np.pi)),
+    "periodic": (lambda x: np.exp(1e4 * (np.cos(x / 100) - 1)), 3 * 200 * np.pi * i0e(1e4)),
+    "last of many": (lambda x: np.eye(9)[8] @ np.exp(-((x - 5 * np.arange(9)) ** 2)), np.pi**0.5),
+    "flank": (
+        lambda x: lt.where(x < -0.2, 1 / (1 + x**2) ** 4, 0),
+        quad(lambda x: (1 + x**2) ** -4, -np.inf, -0.2)[0],
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    "name", [x if x in ("greatest", "hollow") else pytest.param(x, marks=FULL) for x in PEAKS]
+)
+def test_a_peak_is_found_however_it_is_written(name):
+    shape, area = PEAKS[name]
+    options = {"method": "tsit5", "backend": "numpy"}
+    solution = lt.ode.solve(lambda t, y, p: shape((t - 5.3) / 0.01), (0, 24), 0.01, **options)
+    assert solution.y_end - 0.01 == pytest.approx(0.01 * area, rel=1e-3)
+
+
+BARRIERS = {
+    "saturating": lambda t, y, k: -y / (k + y),
+    "fed": lambda t, y, k: 0.5 - 1.5 * y / (k + y),
+    "cooperative": lambda t, y, k: -(y**2) / (k**2 + y**2),
+    "shifted": lambda t, y, k: -(y + 0.5) / (k + (y + 0.5)),
+}
+
+
+@pytest.mark.parametrize("tolerances", [{}, pytest.param({"rtol": 1e-3, "atol": 1e-3}, marks=FULL)])
+@pytest.mark.parametrize(
+    "name", [x if x == "saturating" else pytest.param(x, marks=FULL) for x in BARRIERS]
+)
+def test_no_barrier_is_too_thin_to_stop_the_state(name, tolerances, each_backend):
+    widths = np.array([1e-5, 1e-9, 1e-12, 1e-14] + [1e-15, 1e-20] * (name != "shifted"))
+    options = {"over": "p", "max_steps": 400, "backend": each_backend, **tolerances}
+    solution = lt.ode.ensemble(BARRIERS[name], (0, 3), 1.0, widths, **options)
+    assert solution.success[:3].all()
+    np.testing.assert_allclose(solution.y_last, -0.5 * (name == "shifted"), atol=1e-3)
 
 
 @FULL
