@@ -1,4 +1,4 @@
-"""Turns branches and short loops into straight code, so that what is inside them can be seen."""
+"""Turns branches and loops into straight code, so that what is inside them can be seen."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,6 +11,7 @@ from codegen.graph.node import INDEX, Graph, Node, rewrite
 from lazytensor import Tensor
 
 MOST_UNROLLED = 4096  # nodes of one loop
+MOST_TABULATED = 1 << 20  # elements, for a longer one
 
 
 def flattened(graph: Graph, sources: Sequence[Node], is_wanted: Callable[[Graph], bool]) -> Graph:
@@ -52,12 +53,32 @@ def _map(node: Node, inputs: list[Node], bodies: list[Graph]) -> Sequence[Node]:
 
 def _loop(node: Node, inputs: list[Node], bodies: list[Graph]) -> Sequence[Node] | None:
     (body, *predicate), count, end = bodies, _known(inputs[0]), 1 + len(node.types)
-    if predicate or count is None or count * len(body.nodes()) > MOST_UNROLLED:
+    if predicate or count is None:
         return None
+    if count * len(body.nodes()) > MOST_UNROLLED:
+        return _tabulated(body, inputs, count)
     carries: Sequence[Node] = inputs[1:end]
     for k in range(count):
         carries = body([prim.constant(k, INDEX), *carries, *inputs[end:]])
     return carries
+
+
+def _tabulated(body: Graph, inputs: list[Node], count: int) -> Sequence[Node] | None:
+    """The same loop, with what no carry affects, such as each dose of a sum, computed before it."""
+    counter, end = body.params[0], 1 + len(body.outputs)
+    carried = Dependence().nodes(body.outputs, body.params[1:end])
+    given = Dependence().nodes(body.outputs, body.params[end:])
+    read = [*(x for node in body.nodes() if node in carried for x in node.inputs), *body.outputs]
+    terms = [x for x in dict.fromkeys(read) if x.inputs and x in given and x not in carried]
+    if not 0 < count * sum(x.size for x in terms) <= MOST_TABULATED:
+        return None
+    of_counter = Graph.closing([counter, *body.params[end:]], terms)
+    operands = [lt.arange(count, dtype=INDEX)._node, *inputs[end:]]
+    tables = dissolve(of_counter, operands, [True] + [False] * len(inputs[end:]), count)
+    params = prim.fresh(tables)
+    rows = {x: prim.row(table, counter) for x, table in zip(terms, params, strict=True)}
+    outputs = rewrite(body.outputs, Node.with_inputs, rows)
+    return prim.loop([*inputs, *tables], Graph.closing([*body.params, *params], outputs))
 
 
 def _known(count: Node) -> int | None:

@@ -1,5 +1,6 @@
 """Looks at the right-hand side where a step passes a landmark, which its stages may all miss."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from lazytensor.ode._methods import Arc, Field, like_state
 from lazytensor.ode._roots import Piece, changes_sign, next_crossing, root
 
 ASIDE = 2.0**-30  # of a step, from a zero at which there may be 0 / 0
+WELL_ASIDE = 2.0**-12  # from one at which there is
 GROSS = 300  # tolerances. An interpolant's slope is far less accurate than its value.
 DWARFS = 30
 NEARBY = 2.0**-8  # of a step
@@ -41,34 +43,46 @@ def pole_weights(arc: Arc) -> Tensor:
     return lt.where(motion > 0, GROSS / DWARFS / motion, 0)
 
 
-def is_barred(f: Field, level: Field, arc: Arc, theta: Tensor) -> Tensor:
-    """Whether `arc` runs on through a zero of `level` that the state cannot reach.
+class Zero:
+    """Where a step passes a zero of a `level` that depends on the state.
 
     The barrier in `y / (K + y)` may be thinner than the tolerance, or than θ resolves. So the zero
-    is refined in the state itself, and `f` is asked whether it still advances just before it.
+    is refined in the state itself.
     """
-    t, eps = arc.time(theta), float(lt.finfo(arc.start.y.dtype).eps)
-    early, y, late = (arc.state(theta + x) for x in (-NEARBY, 0, NEARBY))
-    rise, change = late - early, level(t, late) - level(t, early)
 
-    def moved(y: Tensor, by: Tensor) -> Tensor:
-        return y - like_state(by / change, y) * rise
+    def __init__(self, level: Field, arc: Arc, theta: Tensor) -> None:
+        self._arc, self._t = arc, arc.time(theta)
+        self._level = functools.partial(level, self._t)
+        early, y, late = (arc.state(theta + x) for x in (-NEARBY, 0, NEARBY))
+        self._rise, self._change = late - early, self._level(late) - self._level(early)
 
-    def refined(_: Tensor, y: Tensor) -> Tensor:
-        new = moved(y, level(t, y))
-        return lt.where(abs(new) < NEARBY * abs(y), 0, new)  # what is left would be rounding
+        def refined(_: Tensor, y: Tensor) -> Tensor:
+            new = self._moved(y, self._level(y))
+            return lt.where(abs(new) < NEARBY * abs(y), 0, new)  # what is left would be rounding
 
-    y = lt.fori_loop(0, REFINEMENTS, refined, y)
-    ulps = like_state(2 + lt.arange(y.size).reshape(y.shape) % 7, y)
-    y = moved(y, lt.copysign(level(t, y + eps * ulps * y), change))
+        self._y: Tensor = lt.fori_loop(0, REFINEMENTS, refined, y)
 
-    def advance(slope: Tensor) -> Tensor:
-        """As a fraction of the arc's own."""
-        step = like_state(2 * NEARBY * (arc.end.t - arc.start.t), y) * slope
-        step = step * lt.where(abs(step) <= abs(rise), 1, abs(rise) / abs(step))
-        return level(t, y + step) / change
+    def _moved(self, y: Tensor, by: Tensor) -> Tensor:
+        return y - like_state(by / self._change, y) * self._rise
 
-    return (advance(f(t, y)) < 1 / DWARFS) & (advance(arc.end.slope) > 0)
+    def is_removable(self, f: Field) -> Tensor:
+        """Whether `f` is 0 / 0 there, and so mere rounding close by."""
+        return lt.any(lt.isnan(f(self._t, self._y))) & (abs(self._change) > 0)
+
+    def is_barred(self, f: Field) -> Tensor:
+        """Whether the step runs on beyond it, although `f` does not advance just before it."""
+        (start, end, _), rise, y = self._arc, self._rise, self._y
+        ulps = like_state(2 + lt.arange(y.size).reshape(y.shape) % 7, y)
+        resolution = self._level(y + float(lt.finfo(y.dtype).eps) * ulps * y)
+        before = self._moved(y, lt.copysign(resolution, self._change))
+
+        def advance(slope: Tensor) -> Tensor:
+            """As a fraction of the step's own."""
+            step = like_state(2 * NEARBY * (end.t - start.t), y) * slope
+            step = step * lt.where(abs(step) <= abs(rise), 1, abs(rise) / abs(step))
+            return self._level(before + step) / self._change
+
+        return (advance(f(self._t, before)) < 1 / DWARFS) & (advance(end.slope) > 0)
 
 
 def misses_a_feature(

@@ -11,8 +11,9 @@ from lazytensor.ode._course import Course, Place, Step
 from lazytensor.ode._inspection import (
     ASIDE,
     GROSS,
+    WELL_ASIDE,
+    Zero,
     defects,
-    is_barred,
     misses_a_feature,
     pole_weights,
 )
@@ -154,7 +155,10 @@ class Integration:
         def is_missed(level: Field, zero: Tensor) -> Tensor:
             if not course.switches.has_landmarks_on_the_state:
                 return is_gross(zero + ASIDE)
-            return is_gross(zero + ASIDE) | is_barred(f, level, step.arc, zero)
+            there = Zero(level, step.arc, zero)
+            is_removable = there.is_removable(f)
+            is_barred = there.is_barred(f) & ~is_removable
+            return is_barred | is_gross(zero + lt.where(is_removable, WELL_ASIDE, ASIDE))
 
         landmarks = course.follower().values(course.switches.landmarks, modes)
         misses = misses_a_feature(landmarks, step.arc, until, is_missed)

@@ -30,7 +30,7 @@ from lazytensor.ode._continuity import (
     motion,
 )
 from lazytensor.ode._flattening import flattened
-from lazytensor.ode._landmarks import landmarks
+from lazytensor.ode._landmarks import RAMPS, landmarks
 from lazytensor.ode._spelling import has_switches, spelled_out
 
 # On the state. Where there are more, as in a network or a flux limiter, the error control has them.
@@ -43,6 +43,10 @@ def _may_be_undefined(node: Node) -> bool:
     if node.op == "power" and (exponent := prim.viewed(node.inputs[1])).op == "const":
         return bool(prim.constant_value(exponent).real % 1)
     return node.op in UNDEFINED_BEYOND_A_POINT
+
+
+def _may_hide_something(body: Graph) -> bool:
+    return has_switches(body) or body.contains("divide", "power", *RAMPS)
 
 
 def has_rate(graph: Graph, by: Sequence[bool]) -> bool:
@@ -92,7 +96,8 @@ class Switches:
     """
 
     def __init__(self, rhs: Graph, follows_all: bool) -> None:
-        graph = spelled_out(flattened(rhs, rhs.params[:2], has_switches), MOST_KINKS)
+        opened = flattened(rhs, rhs.params[:2], _may_hide_something)
+        graph = spelled_out(opened, MOST_KINKS)
         moving, by_state = motion(graph)
 
         def can_be_followed(node: Node) -> bool:
@@ -111,7 +116,7 @@ class Switches:
         followed = [node for node in jumps if follows_all or node.size <= MOST_CELLS]
         followed += few if sum(node.size for node in few) <= MOST_KINKS else []
         self._nodes = [node for node in found if node in followed or node not in on_state]
-        self._graph = graph if self._nodes else rhs
+        self._graph = graph if self._nodes else opened if landmarks(opened) else rhs
         self.landmarks = landmarks(self._graph)
         self.has_landmarks_on_the_state = graph.params[1] in toposort(self.landmarks)
         self.landmarks_of_margins = landmarks(

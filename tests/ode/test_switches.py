@@ -129,6 +129,39 @@ def test_a_peak_is_found_however_it_is_written(name):
     assert solution.y_end - 0.01 == pytest.approx(0.01 * area, rel=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("shape", "area", "count"),
+    [
+        (lambda x: 1.0 * (abs(x) < 1), 2, 400),
+        pytest.param(lambda x: np.exp(-(x**2)), np.sqrt(np.pi), 400, marks=FULL),
+        pytest.param(lambda x: np.exp(-(x**2)), np.sqrt(np.pi), 3, marks=FULL),
+    ],
+)
+def test_doses_that_a_loop_adds_up_arrive_however_many_it_has(shape, area, count, each_backend):
+    times = 5.3 + 7 * np.arange(count)
+
+    def rhs(t, y, amount):
+        def add(k, total):
+            return total + amount * shape((t - lt.asarray(times)[k]) / 1e-3)
+
+        return lt.fori_loop(0, count, add, 0.0)
+
+    solution = lt.ode.solve(rhs, (0, 15), 1.0, 1e3, method="tsit5", backend=each_backend)
+    assert solution.y_end == pytest.approx(1 + 2 * area, rel=1e-4)
+
+
+@FULL
+@pytest.mark.parametrize("centre", [0, 3])
+def test_the_rounding_beside_a_zero_over_zero_is_no_barrier(centre):
+    def rate(x):
+        return (1 - np.cos(x)) / x**2
+
+    duration = 2 * quad(lambda x: 1 / rate(x), 0, 1)[0]
+    options = {"method": "tsit5", "backend": "numpy"}
+    solution = lt.ode.solve(lambda t, y, p: -rate(y - centre), (0, duration), centre + 1, **options)
+    assert solution.y_end == pytest.approx(centre - 1, rel=1e-5)
+
+
 BARRIERS = {
     "saturating": lambda t, y, k: -y / (k + y),
     "fed": lambda t, y, k: 0.5 - 1.5 * y / (k + y),
