@@ -82,7 +82,9 @@ class Zero:
             step = step * lt.where(abs(step) <= abs(rise), 1, abs(rise) / abs(step))
             return self._level(before + step) / self._change
 
-        return (advance(f(self._t, before)) < 1 / DWARFS) & (advance(end.slope) > 0)
+        is_zero = abs(self._level(y)) <= NEARBY * abs(self._change)  # and not the level's own pole
+        runs_on = (self._level(end.y) / self._change > 0) & (advance(end.slope) > 0)
+        return is_zero & runs_on & (advance(f(self._t, before)) < 1 / DWARFS)
 
 
 def misses_a_feature(

@@ -82,6 +82,7 @@ def test_an_events_time_and_state_have_derivatives(each_backend):
     assert along_ones == pytest.approx(gradient.sum(), rel=1e-10)
 
 
+@FULL
 def test_the_time_of_a_stop_has_a_derivative():
     def remaining(x):
         def infusion(t, y, until):

@@ -12,6 +12,7 @@ from benchmarks.harness import Runner
 pytestmark = pytest.mark.usefixtures("uncompiled")
 
 
+@pytest.mark.full
 def test_the_bifurcation_sweep_finds_a_peak_in_each_turn(example):
     printed = example("bifurcation", "--members", "3", SETTLING=1, WATCHING=12)
     assert "3 of 3 members reached the end" in printed

@@ -30,6 +30,7 @@ def test_a_tiny_state_that_starts_at_zero_is_accurate_beside_a_huge_one():
 
 @pytest.mark.parametrize("method", ["tsit5", pytest.param("rodas5p", marks=pytest.mark.full)])
 @pytest.mark.parametrize(("power", "start"), [(6, 0), (6, 5), (0.5, 0), (0.5, 5)])
+@pytest.mark.full
 def test_a_state_may_leave_zero_like_any_power_of_time(power, start, method):
     def rhs(t, y, p):
         return np.maximum(t - start, 0) ** power

@@ -43,7 +43,6 @@ CASES = [
         lambda x: end(spring, (0, 30), x, 1e5)[0],
         lambda x: x[0] * np.cos(30) + x[1] * np.sin(30),
         [1e5, 0],
-        is_sampled=True,
     ),
     case(
         "by a captured zero beside a huge value",
@@ -175,7 +174,7 @@ def test_each_members_derivative_has_the_term_of_its_own_switch(each_backend):
     ("steps", "backend"),
     [
         pytest.param(np.array([3, 1030]), "numpy", marks=FULL),
-        (np.array([3, 1024, 2100, 7200, 13000]), "cpu"),
+        pytest.param(np.array([3, 1024, 2100, 7200, 13000]), "cpu", marks=FULL),
         pytest.param(np.array([3, 1024, 3100]), "cuda-sim", marks=FULL),
     ],
 )

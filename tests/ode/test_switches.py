@@ -13,6 +13,10 @@ TIMES = np.array([3, 7.5, 20])
 RISE = np.arcsin(0.9999)
 
 
+def sampled(cases, *names):
+    return [pytest.param(name, marks=[FULL] * (name not in names)) for name in cases]
+
+
 def looped(t):
     def add(k, total):
         return total + lt.where(
@@ -44,7 +48,7 @@ SCHEDULES = {
 }
 
 
-@pytest.mark.parametrize("name", SCHEDULES)
+@pytest.mark.parametrize("name", sampled(SCHEDULES, "window", "periodic", "times", "branches"))
 def test_a_dose_after_a_rest_arrives(name):
     is_on, starts, length = SCHEDULES[name]
     options = {"method": "tsit5", "backend": "numpy"}
@@ -89,7 +93,7 @@ RAMPS = np.tanh, erf, lambda x: 2 * lt.sigmoid(x)
 
 
 @pytest.mark.parametrize("of_state", [False, pytest.param(True, marks=FULL)])
-@pytest.mark.parametrize("name", PULSES)
+@pytest.mark.parametrize("name", sampled(PULSES, "bell", "resonance", "tent"))
 def test_a_narrow_pulse_is_not_passed_over(name, of_state):
     shape, area = PULSES[name]
 
@@ -119,9 +123,7 @@ PEAKS = {
 }
 
 
-@pytest.mark.parametrize(
-    "name", [x if x in ("greatest", "hollow") else pytest.param(x, marks=FULL) for x in PEAKS]
-)
+@pytest.mark.parametrize("name", sampled(PEAKS, "greatest", "hollow"))
 def test_a_peak_is_found_however_it_is_written(name):
     shape, area = PEAKS[name]
     options = {"method": "tsit5", "backend": "numpy"}
@@ -171,9 +173,7 @@ BARRIERS = {
 
 
 @pytest.mark.parametrize("tolerances", [{}, pytest.param({"rtol": 1e-3, "atol": 1e-3}, marks=FULL)])
-@pytest.mark.parametrize(
-    "name", [x if x == "saturating" else pytest.param(x, marks=FULL) for x in BARRIERS]
-)
+@pytest.mark.parametrize("name", sampled(BARRIERS, "saturating"))
 def test_no_barrier_is_too_thin_to_stop_the_state(name, tolerances, each_backend):
     widths = np.array([1e-5, 1e-9, 1e-12, 1e-14] + [1e-15, 1e-20] * (name != "shifted"))
     options = {"over": "p", "max_steps": 400, "backend": each_backend, **tolerances}
@@ -214,6 +214,7 @@ def test_no_step_is_longer_than_a_tenth_of_the_span_unless_that_is_asked_for():
         pytest.param(lambda y: 1 / (1 + 1e-6 / y), 10.0, marks=FULL),
     ],
 )
+@FULL
 def test_a_saturated_rate_stops_where_its_substrate_runs_out(rate, y0, each_backend):
     solution = lt.ode.solve(lambda t, y, p: -rate(y), (0, 30), y0, backend=each_backend)
     np.testing.assert_allclose(solution.y_end, 0, atol=1e-9)
@@ -246,6 +247,7 @@ def test_a_neuron_passes_the_zeros_of_its_rates_denominators(dtype):
     np.testing.assert_allclose(solution.y_end, expected.y[:, -1], rtol=1e-4)
 
 
+@FULL
 def test_a_branch_need_not_be_defined_beyond_its_switch():
     def rhs(t, y, p):
         return lt.where(t < 1, 1 + np.sqrt(1 - t), 0)
@@ -273,6 +275,7 @@ def test_friction_turns_a_block_back_and_then_holds_it(each_backend):
         (lambda t, y, p: t / 10 - np.sign(y), 0.0, 80),
     ],
 )
+@FULL
 def test_a_slide_ends_when_its_surface_moves_or_a_side_lets_go(rhs, y0, expected):
     solution = lt.ode.solve(rhs, (0, 50), y0, method="tsit5", backend="numpy")
     assert solution.y_end == pytest.approx(expected, rel=1e-6)
