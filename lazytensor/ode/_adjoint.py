@@ -82,7 +82,7 @@ def cotangents_of(
 
         blank = zipped(lt.zeros_like, (page.starts.point, page.starts.leg))
         table, last = lt.fori_loop(0, page.length, replay, (blank, course.resumed(start, ALL)))
-        return page._replace(starts=_following(*table, page.starts)), last
+        return page._replace(starts=_following(table[0], table[1], page.starts)), last
 
     def undone(page: Page, count: Tensor, sweep: _Sweep) -> list[list[Tensor]]:
         def undo(j: Tensor, carry: list[Any]) -> list[Any]:

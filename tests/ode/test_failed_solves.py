@@ -18,6 +18,7 @@ def test_a_failed_member_ends_in_nan_and_keeps_its_last_sound_state(each_backend
     np.testing.assert_allclose(solution.y_last, [2, 1 / (1 - solution.t_end[1])], rtol=1e-4)
 
 
+@pytest.mark.full
 def test_only_what_a_failed_solve_reached_has_derivatives(uncompiled):
     def results(rate):
         options = {"method": "tsit5", "max_steps": 30, "t_eval": [0.5, 2]}

@@ -152,6 +152,7 @@ def test_fixed_steps_keep_to_their_grid_around_a_stop():
     np.testing.assert_allclose(solved(-0.5).y_end, circle(-0.5), atol=1e-6)
 
 
+@pytest.mark.full
 def test_max_step_keeps_a_narrow_pulse_from_being_stepped_over():
     def pulse(t, y, p):
         return np.exp(-(((t - 3) / 0.02) ** 2))
@@ -178,6 +179,7 @@ def test_two_pairs_are_refused_as_spans_because_they_read_two_ways():
 
 
 @pytest.mark.parametrize("method", ["rodas5p", "rosenbrock23"])
+@pytest.mark.full
 def test_stiff_methods_leave_a_point_without_derivatives(method, each_backend):
     def rough(t, y, p):
         return [1 - np.sqrt(y[0]), np.sqrt(t) - y[1], 1 - y[2] * lt.linalg.norm(y[2:])]

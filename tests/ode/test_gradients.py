@@ -64,6 +64,7 @@ def test_derivatives_by_state_parameters_span_and_sample_times(method, backend):
     assert along_ones == pytest.approx(gradient.sum(), rel=1e-10)
 
 
+@FULL
 def test_an_events_time_and_state_have_derivatives(each_backend):
     def impact(x):
         height, gravity, floor = x

@@ -222,6 +222,7 @@ def test_a_rule_that_only_reverse_mode_can_use_still_gives_a_gradient(uncompiled
     assert gradient == pytest.approx(-1 / np.e, rel=1e-5)
 
 
+@FULL
 def test_a_jacobian_of_many_samples_by_one_parameter_takes_forward_mode():
     times = np.linspace(0, 30, 200)
 

@@ -220,6 +220,7 @@ def test_a_saturated_rate_stops_where_its_substrate_runs_out(rate, y0, each_back
     np.testing.assert_allclose(solution.y_end, 0, atol=1e-9)
 
 
+@FULL
 def test_a_denominator_may_pass_zero_only_where_the_quotient_stays_finite():
     options = {"method": "tsit5", "backend": "numpy"}
     removable = lt.ode.solve(lambda t, y, p: np.sin(t) / t, (-5, 5.3), 0.0, **options)
@@ -256,6 +257,7 @@ def test_a_branch_need_not_be_defined_beyond_its_switch():
     assert solution.y_end == pytest.approx(5 / 3, rel=1e-5)
 
 
+@FULL
 def test_friction_turns_a_block_back_and_then_holds_it(each_backend):
     def block(t, y, friction):
         return [y[1], -y[0] - friction * np.sign(y[1])]
@@ -296,6 +298,7 @@ def test_two_slides_at_once_are_left_to_the_error_control_and_have_no_derivative
     assert np.isnan(slopes).all()
 
 
+@FULL
 def test_a_source_that_moves_across_a_grid_does_not_cost_a_step_for_each_cell():
     cells = np.linspace(0, 1, 5000)
 
