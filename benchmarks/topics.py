@@ -15,6 +15,7 @@ from benchmarks.workloads import Arrays
 
 TOPICS = [
     "transforms",
+    "nests",
     "inverse",
     "ode",
     "training",

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 OPTIMISATIONS = (
     "simplify",  # constant folding, view algebra, dead carries
+    "ranges",  # checks, wraps and clamps of indices go, or leave their loop
     "hoist",  # loop-invariant values leave their loop
     "inline",  # producers are computed where they are read
     "fuse",  # stages share a loop nest
@@ -26,6 +27,7 @@ class Options:
     disabled: frozenset[str] = frozenset()
     loop_form: str | None = None  # how CUDA runs loops; None leaves it to the cost model
     stress: bool = False  # for tests: small arrays get the threads, tiles and pauses of large ones
+    verifies: bool = False  # for tests: the graph is verified after every pass, not only before
 
     def enabled(self, optimisation: str) -> bool:
         return optimisation not in self.disabled
@@ -38,8 +40,12 @@ class Options:
         forms = _choices("LAZYTENSOR_CUDA_LOOP", LOOP_FORMS)
         if len(forms) > 1:
             raise ValueError(f"LAZYTENSOR_CUDA_LOOP takes one of {', '.join(LOOP_FORMS)}.")
-        stress = os.environ.get("LAZYTENSOR_STRESS", "0") not in ("", "0")
-        return cls(fastmath, donated, frozenset(disabled), forms[0] if forms else None, stress)
+        stress, verifies = (
+            os.environ.get(f"LAZYTENSOR_{name}", "0") not in ("", "0")
+            for name in ("STRESS", "VERIFY")
+        )
+        form = forms[0] if forms else None
+        return cls(fastmath, donated, frozenset(disabled), form, stress, verifies)
 
 
 def _choices(variable: str, known: tuple[str, ...]) -> list[str]:

@@ -40,6 +40,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     # A shell starts background jobs with Ctrl-C ignored, and tests of endless loops rely on it.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    os.environ["LAZYTENSOR_VERIFY"] = "1"
     if "LAZYTENSOR_CACHE_DIR" not in os.environ:
         folder = tempfile.TemporaryDirectory(prefix="lazytensor-tests-")
         config.add_cleanup(folder.cleanup)

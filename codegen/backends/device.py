@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from codegen.graph.primitives import Gemm as Gemm
+from codegen.graph.attributes import Gemm as Gemm
 from codegen.graph.routine import Invocation as Invocation
 from codegen.graph.sharding.links import Link
 

@@ -15,6 +15,7 @@ from codegen.emit import outline
 from codegen.emit.scalar import Math, Printer, memory_type, value_type
 from codegen.emit.text import Source
 from codegen.schedule.buffer import Buffer
+from codegen.schedule.liveness import SHORT_LOOP
 from codegen.schedule.program import (
     Assign,
     Barrier,
@@ -27,6 +28,7 @@ from codegen.schedule.program import (
     Loop,
     Program,
     Put,
+    Rename,
     Statement,
     Swap,
     Wavefront,
@@ -43,6 +45,7 @@ HEADER = (
     "i64 resume;  // the number of the loop or call that paused, or zero",
     "i64 fuel;    // the work left before the next pause",
 )
+_SCALAR = Assign, Put, Check, Rename, Barrier, If
 STATEMENT_WORK = 4  # in the units of `Kernel.work`
 
 
@@ -198,8 +201,11 @@ class Resumable(Statements):
                 work = f"{round(own)} + {statement.spent.name}" if statement.spent else work
                 out.line(f"{statement.counter.name} = 0;")
                 with out.block(f"resume{number}: while ({self.continues(statement)})"):
-                    self.block(statement.body)
-                    out.line(f"{statement.counter.name}++;")
+                    if all(isinstance(x, _SCALAR) for x in walk(statement.body)):
+                        work = f"{round(own) + 1} * {self._strip(statement)}"
+                    else:
+                        self.block(statement.body)
+                        out.line(f"{statement.counter.name}++;")
                     pause = f"(fuel -= {work}) < 0{self.other_pause}"
                     out.line(f"if ({pause}) {{ resume = {number}; goto leave; }}")
             elif isinstance(statement, If):
@@ -215,6 +221,19 @@ class Resumable(Statements):
                 self.team_statement(statement)
             else:
                 self.scalar_statement(statement)
+
+    def _strip(self, loop: Loop) -> str:
+        """Prints a run of iterations with no pause between them, and gives their number."""
+        counter, printer = loop.counter.name, Printer(self.out, self.math_name)
+        count, going = printer.values([loop.count, loop.going])
+        self.out.line(f"const i64 first = {counter};")
+        self.out.line(
+            f"const i64 last = {count} - first > {SHORT_LOOP} ? first + {SHORT_LOOP} : {count};"
+        )
+        test = f"{counter} < last" + (f" && {going}" if going != "1" else "")
+        with self.out.block(f"for (; {test}; {counter}++)"):
+            self.block(loop.body)
+        return f"({counter} - first)"
 
     def _work(self, statements: Block) -> tuple[float, float]:
         """What each member does, and what they share. Inner loops pay for themselves."""

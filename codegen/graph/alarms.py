@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 
-from codegen.graph import primitives as prim
+from codegen.graph import ops
+from codegen.graph.attributes import Alarm, Heeded
 from codegen.graph.node import Graph, Node, nested_nodes
 from codegen.graph.optimise.control import prune_results
 from codegen.graph.resolve import replaced, without_derivative_rules
 
 
-def _marks(graph: Graph) -> set[prim.Heeded]:
-    checks = (node for node in nested_nodes(graph.outputs) if node.op == "check")
-    return {node.attrs[0] for node in checks if isinstance(node.attrs[0], prim.Heeded)}
+def _marks(graph: Graph) -> set[Heeded]:
+    checks = (node for node in nested_nodes(graph.outputs) if isinstance(node, ops.Check))
+    return {node.failure for node in checks if isinstance(node.failure, Heeded)}
 
 
 def with_alarms_settled(graph: Graph) -> Graph:
@@ -20,9 +21,9 @@ def with_alarms_settled(graph: Graph) -> Graph:
     graph = without_derivative_rules(graph)
     lines = {mark.origin for mark in _marks(prune_results(graph))}
 
-    def lifted(check: Node) -> Sequence[Node] | None:
-        (failure,) = check.attrs
-        is_answered = isinstance(failure, prim.Alarm) and failure.origin in lines
-        return check.inputs[:1] if is_answered or isinstance(failure, prim.Heeded) else None
+    def lifted(check: ops.Check) -> Sequence[Node] | None:
+        failure = check.failure
+        is_answered = isinstance(failure, Alarm) and failure.origin in lines
+        return check.inputs[:1] if is_answered or isinstance(failure, Heeded) else None
 
     return replaced(graph, ["check"], lifted)

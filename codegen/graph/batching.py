@@ -6,7 +6,9 @@ A rule takes the member's node, the new operands, which of those are stacks, and
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
+from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.elementwise import ELEMENTWISE
 from codegen.graph.node import INDEX, Node, Type
@@ -28,20 +30,16 @@ def per_member(x: Node, shape: tuple[int, ...]) -> Node:
     return prim.broadcast(prim.reshape(x, (*x.shape, *[1] * (len(shape) - 1))), shape)
 
 
-def _same(
-    node: Node, xs: Nodes, mapped: Flags, count: int, *, attrs: tuple[object, ...] = ()
-) -> Node:
-    type = Type((count, *node.shape), node.dtype)
-    return Node(node.op, all_stacked(xs, mapped, count), attrs, (type,))
+def _same(node: Node, xs: Nodes, mapped: Flags, count: int) -> Node:
+    return node.like(all_stacked(xs, mapped, count), Type((count, *node.shape), node.dtype))
 
 
 def _shifted(axes: Sequence[int]) -> tuple[int, ...]:
     return tuple(k + 1 for k in axes)
 
 
-def _slice(node: Node, xs: Nodes, _: Flags, count: int) -> Node:
-    starts, steps = node.attrs
-    return prim.strided_slice(xs[0], (0, *starts), (1, *steps), (count, *node.shape))
+def _slice(node: ops.Slice, xs: Nodes, _: Flags, count: int) -> Node:
+    return prim.strided_slice(xs[0], (0, *node.starts), (1, *node.steps), (count, *node.shape))
 
 
 def _dot(node: Node, xs: Nodes, mapped: Flags, count: int) -> Node:
@@ -91,16 +89,18 @@ def _dynamic_slice(node: Node, xs: Nodes, mapped: Flags, count: int) -> Node:
     return prim.transpose(window, sorted(range(rank + 1), key=order.__getitem__))
 
 
-def update(node: Node, xs: Nodes, mapped: Flags, count: int, mask: Node | None = None) -> Node:
+def update(
+    node: ops.Update, xs: Nodes, mapped: Flags, count: int, mask: Node | None = None
+) -> Node:
     """Members outside `mask` keep what they have."""
-    (x, value), starts, (steps,) = all_stacked(xs[:2], mapped[:2], count), xs[2:], node.attrs
+    (x, value), starts, steps = all_stacked(xs[:2], mapped[:2], count), xs[2:], node.steps
     if not any(mapped[2:]):
         starts, steps = [prim.constant(0, INDEX), *starts], (1, *steps)
         if mask is not None:
             old = prim.window(x, starts, steps, value.shape)
             value = prim.elementwise("where", per_member(mask, value.shape), value, old)
         return prim.update(x, value, starts, steps)
-    part, rank = node.inputs[1], len(node.shape)
+    part, rank = node.window, len(node.shape)
     axes = [k for k in range(rank) if part.shape[k] != node.shape[k]]
     indices = _window(node, part, all_stacked(starts, mapped[2:], count), steps, axes)
     value = prim.transpose(value, _windowed_first(rank, axes))
@@ -122,13 +122,16 @@ def _gathered(x: Node, is_mapped: bool, axes: Sequence[int], indices: Nodes) -> 
     return prim.gather(x, (0, *_shifted(axes)), [_members(indices[0]), *indices])
 
 
-def _gather(node: Node, xs: Nodes, mapped: Flags, count: int) -> Node:
-    return _gathered(xs[0], mapped[0], node.attrs[0], all_stacked(xs[1:], mapped[1:], count))
+def _gather(node: ops.Gather, xs: Nodes, mapped: Flags, count: int) -> Node:
+    return _gathered(xs[0], mapped[0], node.axes, all_stacked(xs[1:], mapped[1:], count))
 
 
-def scatter(node: Node, xs: Nodes, mapped: Flags, count: int, mask: Node | None = None) -> Node:
+def scatter(
+    node: ops.Scatter, xs: Nodes, mapped: Flags, count: int, mask: Node | None = None
+) -> Node:
     """Members outside `mask` keep what they have."""
-    (x, values, *indices), (axes, fold, is_unique) = all_stacked(xs, mapped, count), node.attrs
+    x, values, *indices = all_stacked(xs, mapped, count)
+    axes, fold, is_unique = node.axes, node.fold, node.is_unique
     if mask is None and not any(mapped[2:]):
         values = prim.move_axis(values, 0, len(xs[2].shape))
         return prim.scatter(x, _shifted(axes), xs[2:], values, fold, is_unique)
@@ -136,8 +139,8 @@ def scatter(node: Node, xs: Nodes, mapped: Flags, count: int, mask: Node | None 
     return prim.scatter(x, (0, *_shifted(axes)), indices, values, fold, is_unique)
 
 
-def _segments(node: Node, xs: Nodes, mapped: Flags, count: int) -> Node:
-    (values, offsets), (op,) = xs, node.attrs
+def _segments(node: ops.Segments, xs: Nodes, mapped: Flags, count: int) -> Node:
+    (values, offsets), op = xs, node.fold
     if not mapped[1]:
         return prim.move_axis(prim.fold_segments(op, prim.move_axis(values, 0, 1), offsets), 1, 0)
     # The members lie end to end, with a segment between each two that is then dropped.
@@ -153,19 +156,17 @@ def _segments(node: Node, xs: Nodes, mapped: Flags, count: int) -> Node:
     return prim.slice_axis(folded, 1, slice(-1))
 
 
-RULES: dict[str, Callable[[Node, Nodes, Flags, int], Node]] = {
+RULES: dict[str, Callable[[Any, Nodes, Flags, int], Node]] = {
     **dict.fromkeys([*ELEMENTWISE, "stop_gradient"], _same),
     "broadcast": lambda node, xs, _, count: prim.broadcast(xs[0], (count, *node.shape)),
     "reshape": lambda node, xs, _, count: prim.reshape(xs[0], (count, *node.shape)),
-    "transpose": lambda node, xs, *_: prim.transpose(xs[0], (0, *_shifted(node.attrs[0]))),
+    "transpose": lambda node, xs, *_: prim.transpose(xs[0], (0, *_shifted(node.order))),
     "slice": _slice,
-    "concat": lambda node, *rest: _same(node, *rest, attrs=_shifted(node.attrs)),
-    "reduce": lambda node, xs, *_: prim.reduce(node.attrs[0], xs[0], _shifted(node.attrs[1])),
-    "cumulate": lambda node, xs, *_: prim.cumulate(node.attrs[0], xs[0], node.attrs[1] + 1),
+    "concat": lambda node, *rest: prim.concat(all_stacked(*rest), node.axis + 1),
+    "reduce": lambda node, xs, *_: prim.reduce(node.fold, xs[0], _shifted(node.axes)),
+    "cumulate": lambda node, xs, *_: prim.cumulate(node.fold, xs[0], node.axis + 1),
     "dot": _dot,
     "dynamic_slice": _dynamic_slice,
-    "update": update,
     "gather": _gather,
-    "scatter": scatter,
     "segments": _segments,
 }

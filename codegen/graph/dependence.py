@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
+from codegen.graph import ops
 from codegen.graph.node import Graph, Node, toposort
 
 Flags = tuple[bool, ...]
@@ -25,8 +26,8 @@ class Dependence:
                 continue
             if node.bodies:
                 results[node] = self.results(node, flags)
-            elif node.op == "result" and node.inputs[0] in results:
-                flags = (results[node.inputs[0]][node.attrs[0]],)
+            elif isinstance(node, ops.Result) and node.maker in results:
+                flags = (results[node.maker][node.position],)
             elif node.op == "check":
                 flags = flags[:1]
             if any(flags) and self._passes(node):
@@ -44,21 +45,20 @@ class Dependence:
     def results(self, node: Node, flags: Sequence[bool]) -> Flags:
         """For a node with bodies, whose inputs have these flags."""
         everything = (True,) * len(node.types)
-        if node.op == "map":
-            return self.outputs(node.attrs[0], flags)
+        if isinstance(node, ops.Map):
+            return self.outputs(node.body, flags)
         if node.op == "cond" and not flags[0]:
             branches = (self.outputs(branch, flags[1:]) for branch in node.bodies)
             return tuple(map(any, zip(*branches, strict=True)))
-        if node.op == "loop" and not self.diverges(node, flags):
-            return self._settled(node, flags)[1 : 1 + len(node.types)]
+        if isinstance(node, ops.Loop) and not self.diverges(node, flags):
+            return self._settled(node, flags)[node.carried]
         return everything
 
     def diverges(self, node: Node, flags: Sequence[bool]) -> bool:
         """Whether the branch that is taken, or the number of iterations, depends on them."""
-        predicate = node.attrs[1] if node.op == "loop" else None
-        if flags[0] or predicate is None:
+        if flags[0] or not isinstance(node, ops.Loop) or node.predicate is None:
             return flags[0]
-        return self.outputs(predicate, self._settled(node, flags))[0]
+        return self.outputs(node.predicate, self._settled(node, flags))[0]
 
     def anywhere(self, graph: Graph, flags: Sequence[bool]) -> bool:
         """Whether some loop or branch in `graph`, however deep, diverges."""
@@ -66,22 +66,22 @@ class Dependence:
         found = self.nodes(graph.outputs, sources)
         for node in (each for each in graph.nodes() if each.op in ("loop", "cond", "map")):
             given = tuple(source in found for source in node.inputs)
-            if node.op == "map":
-                given = tuple(map(any, zip(given, node.attrs[1], strict=True)))
+            if isinstance(node, ops.Map):
+                given = tuple(map(any, zip(given, node.mapped, strict=True)))
             elif self.diverges(node, given):
                 return True
             else:
-                given = self._settled(node, given) if node.op == "loop" else given[1:]
+                given = self._settled(node, given) if isinstance(node, ops.Loop) else given[1:]
             if any(self.anywhere(body, given) for body in node.bodies):
                 return True
         return False
 
-    def _settled(self, loop: Node, flags: Sequence[bool]) -> Flags:
+    def _settled(self, loop: ops.Loop, flags: Sequence[bool]) -> Flags:
         """The flags of a loop's parameters, once its carries pass no more on."""
-        current, end = tuple(flags), 1 + len(loop.types)
+        current = tuple(flags)
         while True:
-            pairs = zip(current[1:end], self.outputs(loop.attrs[0], current), strict=True)
-            following = (False, *map(any, pairs), *current[end:])
+            pairs = zip(current[loop.carried], self.outputs(loop.body, current), strict=True)
+            following = (False, *map(any, pairs), *current[loop.fixed])
             if following == current:
                 return current
             current = following
@@ -91,6 +91,6 @@ def results_read(graph: Graph) -> dict[Node, list[int]]:
     """For each node that has several results, the positions of those that the graph reads."""
     used: dict[Node, list[int]] = defaultdict(list)
     for node in graph.nodes():
-        if node.op == "result":
-            used[node.inputs[0]].append(node.attrs[0])
+        if isinstance(node, ops.Result):
+            used[node.maker].append(node.position)
     return used

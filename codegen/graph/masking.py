@@ -10,8 +10,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from codegen.graph import batching
+from codegen.graph import batching, ops
 from codegen.graph import primitives as prim
+from codegen.graph.attributes import DeferredRule
 from codegen.graph.batching import Flags, Nodes, all_stacked, per_member, stacked
 from codegen.graph.dependence import Dependence
 from codegen.graph.node import BOOL, INDEX, Graph, Node, Type, rewrite
@@ -54,20 +55,21 @@ class _Batch:
         return [stacked(x, is_stack or not want, self.count) for (x, is_stack), want in pairs]
 
     def _rule(self, node: Node, inputs: list[Any]) -> Value | list[Value]:
-        if node.op == "result":
-            return inputs[0][node.attrs[0]]  # type: ignore[no-any-return]
+        if isinstance(node, ops.Result):
+            return inputs[0][node.position]  # type: ignore[no-any-return]
         xs, mapped = [x for x, _ in inputs], [flag for _, flag in inputs]
-        if node.op == "check":
-            return prim.check(xs[0], self._everywhere(*inputs[1]), *node.attrs), mapped[0]
+        if isinstance(node, ops.Check):
+            return prim.check(xs[0], self._everywhere(*inputs[1]), node.failure), mapped[0]
         several = _SEVERAL.get(node.op)
         if not any(mapped):
             same = node.with_inputs(xs)
             return [(x, False) for x in prim.results(same)] if several else (same, False)
         if several:
             return several(self, node, xs, mapped)
-        if node.op in ("update", "scatter"):
-            write = batching.update if node.op == "update" else batching.scatter
-            return write(node, xs, mapped, self.count, self.mask), True
+        if isinstance(node, ops.Update):
+            return batching.update(node, xs, mapped, self.count, self.mask), True
+        if isinstance(node, ops.Scatter):
+            return batching.scatter(node, xs, mapped, self.count, self.mask), True
         return batching.RULES[node.op](node, xs, mapped, self.count), True
 
     def _everywhere(self, ok: Node, is_stack: bool) -> Node:
@@ -111,22 +113,22 @@ class _Batch:
         )
         return [(_select(xs[0], yes, no), True) for yes, no in zip(*sides, strict=True)]
 
-    def loop(self, node: Node, xs: Nodes, mapped: Flags) -> list[Value]:
-        (body, predicate), end = node.attrs, 1 + len(node.types)
+    def loop(self, node: ops.Loop, xs: Nodes, mapped: Flags) -> list[Value]:
+        body, predicate, own, fixed = node.body, node.predicate, node.carried, node.fixed
         wanted = self.dependence.results(node, mapped)
-        carries = self._conformed(list(zip(xs[1:end], mapped[1:end], strict=True)), wanted)
-        flags = [False, *wanted, *mapped[end:]]
+        carries = self._conformed(list(zip(xs[own], mapped[own], strict=True)), wanted)
+        flags = [False, *wanted, *mapped[fixed]]
         if self.dependence.diverges(node, mapped):
             limit = stacked(xs[0], mapped[0], self.count)
-            return [(x, True) for x in self._divergent(node, limit, [*carries, *xs[end:]], flags)]
-        operands = [xs[0], *carries, *xs[end:]]
+            return [(x, True) for x in self._divergent(node, limit, [*carries, *xs[fixed]], flags)]
+        operands = [xs[0], *carries, *xs[fixed]]
         test = predicate and self._body(predicate, operands, flags, [False])
         final = prim.loop(self._passed(operands), self._body(body, operands, flags, wanted), test)
         return list(zip(final, wanted, strict=True))
 
-    def _divergent(self, node: Node, limit: Node, operands: Nodes, flags: Flags) -> list[Node]:
+    def _divergent(self, node: ops.Loop, limit: Node, operands: Nodes, flags: Flags) -> list[Node]:
         """Goes on until the slowest member ends. The mask is the first carry."""
-        (body, predicate), count = node.attrs, len(node.types)
+        body, predicate, count = node.body, node.predicate, len(node.types)
 
         def going(batch: _Batch, limit: Node, arguments: Nodes) -> Node:
             mask = batch._within(op("less", prim.broadcast(arguments[0], limit.shape), limit))
@@ -150,9 +152,9 @@ class _Batch:
         graphs = Graph.closing(params, outputs), Graph.closing(params, [_any(mask)])
         return prim.loop(outer, *graphs)[1:]
 
-    def map(self, node: Node, xs: Nodes, mapped: Flags) -> list[Value]:
+    def map(self, node: ops.Map, xs: Nodes, mapped: Flags) -> list[Value]:
         """The members of members become one stack."""
-        (body, inner, count), operands = node.attrs, []
+        body, inner, count, operands = node.body, node.mapped, node.count, []
         if self.mask is not None or not count:
             flat = Graph.closing(
                 params := prim.fresh(node.inputs), dissolve(body, params, inner, count)
@@ -172,9 +174,9 @@ class _Batch:
         flags = self.dependence.results(node, mapped)
         return [(x if flag else _row(x, 0), flag) for x, flag in zip(values, flags, strict=True)]
 
-    def custom(self, node: Node, xs: Nodes, mapped: Flags) -> list[Value]:
+    def custom(self, node: ops.Custom, xs: Nodes, mapped: Flags) -> list[Value]:
         """Every operand that gets a cotangent becomes a stack, whose transpose then sums them."""
-        primal, backward = node.attrs
+        primal, backward = node.primal, node.backward
         shares = len(backward.outputs) if isinstance(backward, Graph) else backward.shares
         flags = [flag or k < shares for k, flag in enumerate(mapped)]
         operands = self._conformed(list(zip(xs, mapped, strict=True)), flags)
@@ -184,8 +186,8 @@ class _Batch:
         rule = _StackedRule(backward, shares, types, (*flags, *[True] * 2 * len(outputs)))
         return [(x, True) for x in prim.custom(operands, Graph.closing(params, outputs), rule)]
 
-    def call(self, node: Node, xs: Nodes, mapped: Flags) -> list[Value]:
-        routine = node.attrs[0].routine
+    def call(self, node: ops.Invoking, xs: Nodes, mapped: Flags) -> list[Value]:
+        routine = node.routine
         if node.op == "effect" or not routine.stacks:
             return self._one_by_one(node, xs, mapped)
         types = [Type((self.count, *type.shape), type.dtype) for type in node.types]
@@ -214,7 +216,7 @@ class _Batch:
 class _StackedRule:
     """A backward rule for all members at once."""
 
-    member: Graph | prim.DeferredRule
+    member: Graph | DeferredRule
     shares: int
     types: tuple[Type, ...]
     mapped: tuple[bool, ...]
@@ -225,7 +227,7 @@ class _StackedRule:
         return Graph.closing(params, dissolve(rule, params, self.mapped, count))
 
 
-_SEVERAL: dict[str, Callable[[_Batch, Node, Nodes, Flags], list[Value]]] = {
+_SEVERAL: dict[str, Callable[[_Batch, Any, Nodes, Flags], list[Value]]] = {
     "cond": _Batch.cond,
     "loop": _Batch.loop,
     "map": _Batch.map,

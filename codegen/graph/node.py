@@ -10,10 +10,19 @@ import contextlib
 import math
 import operator
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, Self, TypeVar
+from dataclasses import dataclass, field
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    NamedTuple,
+    Protocol,
+    Self,
+    TypeVar,
+    dataclass_transform,
+)
 
 import numpy as np
 
@@ -43,35 +52,60 @@ class Type(NamedTuple):
         return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
 
 
-class Node:
-    """One operation. Loops, branches and calls have several results, selected by `result`s."""
+@dataclass_transform(eq_default=False, field_specifiers=(field,))
+class _Record:
+    """A subclass's annotations are the arguments that make it, after those of its base."""
 
-    __slots__ = ("__weakref__", "attrs", "bodies", "inputs", "is_repeated", "op", "origin", "types")
+    _fields: ClassVar[tuple[str, ...]] = ()
 
-    op: str
+    def __init_subclass__(cls) -> None:
+        own = vars(cls).get("__annotations__", {})
+        cls._fields += tuple(name for name in own if name not in vars(cls))
+
+
+class Node(_Record):
+    """One operation. Each primitive is a subclass, in `ops.py`, that adds its attributes."""
+
     inputs: tuple[Node, ...]
-    attrs: tuple[Any, ...]
     types: tuple[Type, ...]
-    bodies: list[Graph]  # those among the attributes
-    origin: Origin  # the line that first built it; no part of its identity
-    is_repeated: bool  # the user's code has built it more than once; likewise
+    bodies: list[Graph] = field(init=False)  # those among the attributes
+    # No part of its identity: the line that first built it, and whether the user built it again.
+    origin: Origin = field(init=False)
+    is_repeated: bool = field(init=False)
 
-    def __new__(
-        cls, op: str, inputs: Sequence[Node], attrs: tuple[Any, ...], types: tuple[Type, ...]
-    ) -> Node:
-        key = op, tuple(inputs), attrs, types
-        with _interning:
-            node = _interned.get(key)
-            if node is None:
-                node = super().__new__(cls)
-                node.op, node.inputs, node.attrs, node.types = key
-                node.bodies = [attr for attr in attrs if isinstance(attr, Graph)]
-                node.origin = _inherited_origin.get() or user_line()
-                node.is_repeated = False
-                _interned[key] = node
-            elif not _inherited_origin.get():
-                node.is_repeated = True
-        return node
+    has_results: ClassVar[bool] = False  # it is no value itself, but has `Result` nodes
+    is_view: ClassVar[bool] = False  # its elements are some of its first operand's
+    is_write: ClassVar[bool] = False  # it is its first operand, but for some elements
+    is_ordered: ClassVar[bool] = False  # it ends up chained on a token
+
+    if TYPE_CHECKING:
+
+        @property
+        def op(self) -> str: ...
+
+    else:
+
+        def __new__(cls, inputs, types, *attributes):
+            key = cls, tuple(inputs), types, *attributes
+            with _interning:
+                node = _interned.get(key)
+                if node is None:
+                    node = _interned[key] = super().__new__(cls)
+                    for name, value in zip(cls._fields, key[1:], strict=True):
+                        setattr(node, name, value)
+                    node.bodies = [each for each in attributes if isinstance(each, Graph)]
+                    node.origin, node.is_repeated = _inherited_origin.get() or user_line(), False
+                elif not _inherited_origin.get():
+                    node.is_repeated = True
+            return node
+
+    def is_well_typed(self) -> bool:
+        """The primitive's type rule: whether its operands and attributes give its types."""
+        raise NotImplementedError
+
+    @property
+    def attributes(self) -> tuple[Hashable, ...]:
+        return tuple([getattr(self, name) for name in self._fields[2:]])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return operator.getitem, (_Table((self,)), 0)
@@ -92,18 +126,23 @@ class Node:
     def size(self) -> int:
         return math.prod(self.types[0].shape)
 
-    @property
-    def has_results(self) -> bool:
-        """Whether it is no value itself, but has `result` nodes."""
-        return self.op in ("loop", "cond", "call", "effect", "map", "members", "custom")
+    def like(self, inputs: Sequence[Node], *types: Type) -> Self:
+        """The same primitive, with the same attributes."""
+        return self.__class__(tuple(inputs), types, *self.attributes)
 
-    def with_inputs(self, inputs: Sequence[Node]) -> Node:
-        if tuple(inputs) == self.inputs:
-            return self
-        return Node(self.op, inputs, self.attrs, self.types)
+    def with_inputs(self, inputs: Sequence[Node]) -> Self:
+        return self if tuple(inputs) == self.inputs else self.like(inputs, *self.types)
 
     def __repr__(self) -> str:
         return f"<{self.op} {', '.join(map(str, self.types))}>"
+
+
+class Param(Node):
+    op = "param"
+    position: int
+
+    def is_well_typed(self) -> bool:
+        return not self.inputs
 
 
 _interned: weakref.WeakValueDictionary[Any, Node] = weakref.WeakValueDictionary()
@@ -121,7 +160,7 @@ class Graph:
     @classmethod
     def closing(cls, arguments: Sequence[Node], outputs: Sequence[Node]) -> Graph:
         """The function that computes `outputs` from `arguments`, which may be any nodes."""
-        params = tuple(Node("param", (), (k,), a.types) for k, a in enumerate(arguments))
+        params = tuple(Param((), a.types, k) for k, a in enumerate(arguments))
         return cls(params, rewrite(outputs, known=dict(zip(arguments, params, strict=True))))
 
     def __call__(self, arguments: Sequence[Node]) -> tuple[Node, ...]:
@@ -155,15 +194,17 @@ class _Table(NamedTuple):
 
     def __reduce__(self) -> tuple[Any, ...]:
         rank = {node: k for k, node in enumerate(toposort(self.roots))}
-        rows = [(x.op, [rank[y] for y in x.inputs], x.attrs, x.types, x.origin) for x in rank]
+        rows = [
+            (type(x), [*map(rank.get, x.inputs)], x.types, x.attributes, x.origin) for x in rank
+        ]
         return _from_rows, (rows, [rank[root] for root in self.roots])
 
 
 def _from_rows(rows: Sequence[Any], roots: Sequence[int]) -> tuple[Node, ...]:
     nodes: list[Node] = []
-    for op, inputs, attrs, types, origin in rows:
+    for record, inputs, types, attributes, origin in rows:
         with inheriting(origin):
-            nodes.append(Node(op, [nodes[k] for k in inputs], attrs, types))
+            nodes.append(record([nodes[k] for k in inputs], types, *attributes))
     return tuple(nodes[k] for k in roots)
 
 
@@ -177,6 +218,7 @@ class HasInputs(Protocol):
 
 
 N = TypeVar("N", bound=HasInputs)
+R = TypeVar("R", bound=Node)
 
 
 def toposort(
@@ -248,9 +290,9 @@ def nested_nodes(roots: Iterable[Node]) -> Iterator[Node]:
             yield from nested_nodes(body.outputs)
 
 
-def map_bodies(node: Node, inputs: Sequence[Node], transform: Callable[[Graph], Graph]) -> Node:
+def map_bodies(node: R, inputs: Sequence[Node], transform: Callable[[Graph], Graph]) -> R:
     """`node` on new inputs, with each of its bodies transformed."""
     if not node.bodies:
         return node.with_inputs(inputs)
-    attrs = tuple(transform(a) if isinstance(a, Graph) else a for a in node.attrs)
-    return Node(node.op, inputs, attrs, node.types)
+    attributes = (transform(a) if isinstance(a, Graph) else a for a in node.attributes)
+    return type(node)(tuple(inputs), node.types, *attributes)

@@ -1,80 +1,31 @@
-"""The primitives' constructors. Casts and broadcasts are explicit, so operands must already
-agree; the language checks what users write, and the assertions here check the compiler.
+"""The primitives' constructors, which find their types and skip what would change nothing.
+
+Casts and broadcasts are explicit, so operands must already agree. The language checks what users
+write, and `verify.py` checks the compiler.
 """
 
-import math
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from codegen.graph.elementwise import ELEMENTWISE
-from codegen.graph.node import BOOL, INDEX, DType, Graph, Node, Shape, Type
-from codegen.graph.origin import Origin, with_origin
+from codegen.graph import ops
+from codegen.graph.attributes import DeferredRule, Failure, Gemm
+from codegen.graph.node import INDEX, DType, Graph, Node, Shape, Type
+from codegen.graph.ops import other_axes as other_axes
+from codegen.graph.ops import real_dtype as real_dtype
 from codegen.graph.routine import Invocation, Routine
 
-VIEWS = frozenset({"slice", "dynamic_slice", "broadcast", "transpose", "reshape"})
-ORDERED = frozenset({"check", "effect", "members"})  # these end up chained on a token
 UNBOUNDED = np.iinfo(INDEX).max  # the trip count of a loop that only its predicate ends
 
 
-@dataclass(frozen=True)
-class Failure:
-    """The exception that a failed check raises on the host."""
-
-    kind: type[Exception]
-    message: str
-    origin: Origin
-
-    def exception(self) -> Exception:
-        return self.kind(with_origin(self.message, self.origin))
-
-
-@dataclass(frozen=True)
-class Alarm(Failure):
-    """A failure that a status also reports. It is raised only if that status goes unread."""
-
-
-@dataclass(frozen=True)
-class Heeded(Failure):
-    """Never raised: its check marks the status that answers for the alarms of the same line."""
-
-
-class DeferredRule(Protocol):
-    """A `custom` node's backward rule, traced only if a derivative is taken. It is hashable."""
-
-    @property
-    def shares(self) -> int:
-        """How many operands, from the first, get a cotangent."""
-
-    def graph(self, wanted: tuple[bool, ...]) -> Graph:
-        """The rule, which may give zeros for the operands that are not `wanted`."""
-
-
-@dataclass(frozen=True)
-class Gemm:
-    """`batch` contiguous row-major products C = A B, of shapes (m, k) and (k, n).
-
-    A transposed operand is stored as (k, m) or (n, k).
-    """
-
-    dtype: DType
-    batch: int
-    m: int
-    n: int
-    k: int
-    transpose_a: bool
-    transpose_b: bool
-
-
-def _node(op: str, inputs: Sequence[Node], attrs: Any, shape: Sequence[int], dtype: DType) -> Node:
-    return Node(op, inputs, attrs, (Type(tuple(shape), dtype),))
+def _typed(shape: Sequence[int], dtype: DType) -> tuple[Type]:
+    return (Type(tuple(shape), dtype),)
 
 
 def placeholder(type: Type, source: Hashable = None) -> Node:
     """A free variable, equal only to others of the same `source`."""
-    return Node("input", (), (object() if source is None else source,), (type,))
+    return ops.Input((), (type,), object() if source is None else source)
 
 
 def fresh(models: Sequence[Node]) -> list[Node]:
@@ -84,11 +35,11 @@ def fresh(models: Sequence[Node]) -> list[Node]:
 def constant(value: Any, dtype: DType) -> Node:
     # Keyed by bits, as Python equates 0.0 with -0.0.
     with np.errstate(all="ignore"):
-        return _node("const", (), (np.asarray(value, dtype).tobytes(),), (), dtype)
+        return ops.Const((), _typed((), dtype), np.asarray(value, dtype).tobytes())
 
 
 def constant_value(node: Node) -> Any:
-    return np.frombuffer(node.attrs[0], node.dtype)[0]
+    return np.frombuffer(ops.narrowed(node, ops.Const).bits, node.dtype)[0]
 
 
 def full(shape: Shape, value: Any, dtype: DType) -> Node:
@@ -97,11 +48,11 @@ def full(shape: Shape, value: Any, dtype: DType) -> Node:
 
 def empty(type: Type) -> Node:
     """An array of which no element is read before it has been updated."""
-    return Node("empty", (), (), (type,))
+    return ops.Empty((), (type,))
 
 
 def iota(length: int) -> Node:
-    return _node("iota", (), (), (length,), INDEX)
+    return ops.Iota((), _typed((length,), INDEX))
 
 
 def positions(shape: Shape, axis: int) -> Node:
@@ -110,22 +61,9 @@ def positions(shape: Shape, axis: int) -> Node:
     return broadcast(reshape(iota(shape[axis]), line), shape)
 
 
-def real_dtype(dtype: DType) -> DType:
-    return np.dtype(dtype.char.lower()) if dtype.kind == "c" else dtype
-
-
 def elementwise(op: str, *inputs: Node) -> Node:
     last = inputs[-1]
-    assert all(x.shape == last.shape for x in inputs), (op, inputs)
-    assert all(x.dtype == last.dtype for x in inputs[op == "where" :]), (op, inputs)
-    dtype = last.dtype
-    if ELEMENTWISE[op].predicate:
-        dtype = BOOL
-    elif op in ("absolute", "real", "imag"):
-        dtype = real_dtype(dtype)
-    elif op == "complex":
-        dtype = np.dtype(dtype.char.upper())
-    return _node(op, inputs, (), last.shape, dtype)
+    return ops.Pointwise(inputs, _typed(last.shape, ops.pointwise_dtype(op, last.dtype)), op)
 
 
 def clamp(x: Node, low: int, high: int) -> Node:
@@ -134,7 +72,7 @@ def clamp(x: Node, low: int, high: int) -> Node:
 
 
 def cast(x: Node, dtype: DType) -> Node:
-    return x if x.dtype == dtype else _node("cast", (x,), (), x.shape, dtype)
+    return x if x.dtype == dtype else ops.Pointwise((x,), _typed(x.shape, dtype), "cast")
 
 
 def broadcast(x: Node, shape: Shape) -> Node:
@@ -142,19 +80,17 @@ def broadcast(x: Node, shape: Shape) -> Node:
     if x.shape == shape:
         return x
     x = reshape(x, (1,) * (len(shape) - len(x.shape)) + x.shape)
-    assert all(old in (1, new) for old, new in zip(x.shape, shape, strict=True)), (x, shape)
-    return x if x.shape == shape else _node("broadcast", (x,), (), shape, x.dtype)
+    return x if x.shape == shape else ops.Broadcast((x,), _typed(shape, x.dtype))
 
 
 def reshape(x: Node, shape: Shape) -> Node:
-    assert math.prod(shape) == x.size, (x, shape)
-    return x if x.shape == shape else _node("reshape", (x,), (), shape, x.dtype)
+    return x if x.shape == shape else ops.Reshape((x,), _typed(shape, x.dtype))
 
 
 def transpose(x: Node, order: Sequence[int]) -> Node:
     if list(order) == list(range(len(x.shape))):
         return x
-    return _node("transpose", (x,), (tuple(order),), [x.shape[k] for k in order], x.dtype)
+    return ops.Transpose((x,), _typed([x.shape[k] for k in order], x.dtype), tuple(order))
 
 
 def move_axis(x: Node, source: int, destination: int) -> Node:
@@ -169,7 +105,7 @@ def strided_slice(x: Node, starts: Sequence[int], steps: Sequence[int], shape: S
     steps = tuple(step if n > 1 else 1 for step, n in zip(steps, shape, strict=True))
     if shape == x.shape and all(step == 1 for step in steps):
         return x
-    return _node("slice", (x,), (starts, steps), shape, x.dtype)
+    return ops.Slice((x,), _typed(shape, x.dtype), starts, steps)
 
 
 def slice_axis(x: Node, axis: int, part: slice) -> Node:
@@ -184,15 +120,14 @@ def flip(x: Node, axis: int) -> Node:
 
 def viewed(x: Node) -> Node:
     """The array of which `x` is a view that is fixed at compilation; otherwise `x`."""
-    while x.op in VIEWS and x.op != "dynamic_slice":
+    while x.is_view and x.op != "dynamic_slice":
         x = x.inputs[0]
     return x
 
 
 def dynamic_slice(x: Node, starts: Sequence[Node], shape: Shape) -> Node:
     """A window at run-time offsets, which are clamped so that it fits."""
-    assert all(start.type == Type((), INDEX) for start in starts), starts
-    return _node("dynamic_slice", (x, *starts), (), shape, x.dtype)
+    return ops.DynamicSlice((x, *starts), _typed(shape, x.dtype), False)
 
 
 def window(x: Node, starts: Sequence[Node], steps: Sequence[int], shape: Shape) -> Node:
@@ -203,13 +138,12 @@ def window(x: Node, starts: Sequence[Node], steps: Sequence[int], shape: Shape) 
 
 def update(x: Node, value: Node, starts: Sequence[Node], steps: Sequence[int]) -> Node:
     """`x` with `value` written over a window. Steps are positive, and starts are clamped."""
-    assert value.dtype == x.dtype and len(value.shape) == len(x.shape), (x, value)
     if value.size == 0:
         return x
     if value.shape == x.shape:
         return value
     steps = tuple(step if n > 1 else 1 for step, n in zip(steps, value.shape, strict=True))
-    return _node("update", (x, value, *starts), (steps,), x.shape, x.dtype)
+    return ops.Update((x, value, *starts), x.types, steps, False)
 
 
 def _row_starts(x: Node, position: Node) -> list[Node]:
@@ -225,20 +159,15 @@ def with_row(x: Node, position: Node, value: Node) -> Node:
     return update(x, value, _row_starts(x, position), [1] * len(x.shape))
 
 
-def other_axes(shape: Shape, axes: Sequence[int]) -> Shape:
-    return tuple(n for k, n in enumerate(shape) if k not in axes)
-
-
 def gather(x: Node, axes: Sequence[int], indices: Sequence[Node]) -> Node:
     """`x` at `indices`, one array for each of `axes`, which are clamped to fit.
 
     The result has their common shape, and then the other axes of `x`.
     """
-    assert all(i.shape == indices[0].shape and i.dtype.kind == "i" for i in indices), indices
     shape = (*indices[0].shape, *other_axes(x.shape, axes))
     if not x.size:
         return full(shape, 0, x.dtype)
-    return _node("gather", (x, *indices), (tuple(axes),), shape, x.dtype)
+    return ops.Gather((x, *indices), _typed(shape, x.dtype), tuple(axes))
 
 
 def scatter(
@@ -253,11 +182,10 @@ def scatter(
 
     The last write wins, and one outside `x` is dropped. `is_unique` promises that none meet.
     """
-    assert values.type == gather(x, axes, indices).type, (x, axes, indices, values)
     if not x.size or not values.size:
         return x
-    attrs = tuple(axes), fold, is_unique or indices[0].size == 1
-    return Node("scatter", (x, values, *indices), attrs, x.types)
+    is_unique = is_unique or indices[0].size == 1
+    return ops.Scatter((x, values, *indices), x.types, tuple(axes), fold, is_unique)
 
 
 def concat(pieces: Sequence[Node], axis: int) -> Node:
@@ -265,31 +193,29 @@ def concat(pieces: Sequence[Node], axis: int) -> Node:
     pieces = [piece for piece in pieces if piece.shape[axis]] or [first]
     if len(pieces) == 1:
         return pieces[0]
-    assert all(piece.dtype == first.dtype for piece in pieces), pieces
     shape = list(first.shape)
     shape[axis] = sum(piece.shape[axis] for piece in pieces)
-    return _node("concat", pieces, (axis,), shape, first.dtype)
+    return ops.Concat(tuple(pieces), _typed(shape, first.dtype), axis)
 
 
 def reduce(op: str, x: Node, axes: Sequence[int]) -> Node:
     """Folds `axes` away with add, multiply, maximum or minimum, in `x`'s own dtype."""
     if not axes:
         return x
-    return _node("reduce", (x,), (op, tuple(sorted(axes))), other_axes(x.shape, axes), x.dtype)
+    return ops.Reduce((x,), _typed(other_axes(x.shape, axes), x.dtype), op, tuple(sorted(axes)))
 
 
 def cumulate(op: str, x: Node, axis: int) -> Node:
     """Each element folded with those before it along `axis`."""
-    return x if x.shape[axis] < 2 else Node("cumulate", (x,), (op, axis), x.types)
+    return x if x.shape[axis] < 2 else ops.Cumulate((x,), x.types, op, axis)
 
 
 def fold_segments(op: str, values: Node, offsets: Node) -> Node:
     """Row `i` folds `values[offsets[i]:offsets[i + 1]]`. Offsets ascend, and are clamped."""
-    assert len(offsets.shape) == 1 and offsets.dtype.kind == "i", offsets
     shape = (offsets.size - 1, *values.shape[1:])
     if not values.size:
         return full(shape, identity(op, values.dtype), values.dtype)
-    return _node("segments", (values, offsets), (op,), shape, values.dtype)
+    return ops.Segments((values, offsets), _typed(shape, values.dtype), op)
 
 
 def identity(op: str, dtype: DType) -> Any:
@@ -305,24 +231,23 @@ def identity(op: str, dtype: DType) -> Any:
 
 def dot(a: Node, b: Node) -> Node:
     """The matrix product of shapes (*batch, m, k) and (*batch, k, n)."""
-    assert a.dtype == b.dtype and (*a.shape[:-2], a.shape[-1]) == b.shape[:-1], (a, b)
-    return _node("dot", (a, b), (), (*a.shape[:-1], b.shape[-1]), a.dtype)
+    return ops.Dot((a, b), _typed((*a.shape[:-1], b.shape[-1]), a.dtype))
 
 
 def gemm(a: Node, b: Node, product: Gemm, type: Type) -> Node:
     """A `dot` that is left to a library, on its operands as they are stored."""
-    return Node("gemm", (a, b), (product,), (type,))
+    return ops.LibraryProduct((a, b), (type,), product)
 
 
 def tall_product(a: Node, b: Node, sums_rows: bool) -> Node:
     """`a.T @ b` or `a @ b`, taken a block of `a`'s rows at a time."""
     shape = a.shape[sums_rows], b.shape[1]
-    return _node("tall_product", (a, b), (sums_rows,), shape, a.dtype)
+    return ops.TallProduct((a, b), _typed(shape, a.dtype), sums_rows)
 
 
 def call(routine: Routine, operands: Sequence[Node], types: Sequence[Type]) -> list[Node]:
     invocation = Invocation(routine, tuple(x.type for x in operands), tuple(types))
-    return results(Node("call", operands, (invocation,), invocation.results))
+    return results(ops.Call(tuple(operands), invocation.results, invocation))
 
 
 def effect(
@@ -330,20 +255,19 @@ def effect(
 ) -> list[Node]:
     """A call that happens exactly once, after the effect that gave `token`. Its own comes first."""
     invocation = Invocation(routine, tuple(x.type for x in operands), tuple(types))
-    return results(Node("effect", (token, *operands), (invocation,), (token.type, *types)))
+    return results(ops.Effect((token, *operands), (token.type, *types), invocation))
 
 
 def dense(x: Node) -> Node:
     """`x`, which its readers are to find in row-major memory."""
-    return Node("dense", (x,), (), x.types)
+    return ops.Dense((x,), x.types)
 
 
 def check(value: Node, ok: Node, failure: Failure) -> Node:
     """`value`, provided that the scalar `ok` holds; otherwise the call fails."""
-    assert ok.type == Type((), BOOL), ok
     if ok.op == "const" and constant_value(ok):
         return value
-    return Node("check", (value, ok), (failure,), value.types)
+    return ops.Check((value, ok), value.types, failure)
 
 
 def loop(operands: Sequence[Node], body: Graph, predicate: Graph | None = None) -> list[Node]:
@@ -353,15 +277,12 @@ def loop(operands: Sequence[Node], body: Graph, predicate: Graph | None = None) 
     (iteration, *carries, *invariants).
     """
     types = tuple(output.type for output in body.outputs)
-    assert [x.type for x in operands] == [x.type for x in body.params], (operands, body.params)
-    assert types == tuple(x.type for x in operands[1 : 1 + len(types)]), (types, operands)
-    return results(Node("loop", operands, (body, predicate), types))
+    return results(ops.Loop(tuple(operands), types, body, predicate))
 
 
 def cond(predicate: Node, operands: Sequence[Node], if_true: Graph, if_false: Graph) -> list[Node]:
     types = tuple(output.type for output in if_true.outputs)
-    assert types == tuple(output.type for output in if_false.outputs), (if_true, if_false)
-    return results(Node("cond", (predicate, *operands), (if_true, if_false), types))
+    return results(ops.Cond((predicate, *operands), types, if_true, if_false))
 
 
 def map_members(
@@ -369,11 +290,11 @@ def map_members(
 ) -> list[Node]:
     """`body` for each of `count` members, stacked. A `mapped` operand has a row for each."""
     types = tuple(Type((count, *output.shape), output.dtype) for output in body.outputs)
-    return results(Node("map", operands, (body, tuple(mapped), count), types))
+    return results(ops.Map(tuple(operands), types, body, tuple(mapped), count))
 
 
 def stop_gradient(x: Node) -> Node:
-    return Node("stop_gradient", (x,), (), x.types)
+    return ops.StopGradient((x,), x.types)
 
 
 def custom(operands: Sequence[Node], primal: Graph, backward: Graph | DeferredRule) -> list[Node]:
@@ -381,7 +302,7 @@ def custom(operands: Sequence[Node], primal: Graph, backward: Graph | DeferredRu
     first operands.
     """
     types = tuple(output.type for output in primal.outputs)
-    return results(Node("custom", operands, (primal, backward), types))
+    return results(ops.Custom(tuple(operands), types, primal, backward))
 
 
 def backward_rule(rule: Graph | DeferredRule, wanted: Sequence[bool]) -> Graph:
@@ -389,4 +310,4 @@ def backward_rule(rule: Graph | DeferredRule, wanted: Sequence[bool]) -> Graph:
 
 
 def results(node: Node) -> list[Node]:
-    return [Node("result", (node,), (k,), (type,)) for k, type in enumerate(node.types)]
+    return [ops.Result((node,), (type,), k) for k, type in enumerate(node.types)]

@@ -3,26 +3,27 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from codegen.graph import ops
 from codegen.graph.masking import dissolve
 from codegen.graph.node import Graph, Node, map_bodies, rewrite
 
-# Gives a node's results in other terms, or None to keep it.
-Replacement = Callable[[Node], Sequence[Node] | None]
+# Gives the results of a node of the chosen kinds in other terms, or None to keep it.
+Replacement = Callable[[Any], Sequence[Node] | None]
 
 
-def replaced(graph: Graph, ops: Sequence[str], replace: Replacement, skips: str = "") -> Graph:
-    """Applies `replace` to each of `ops`, inner ones first, but not within a `skips`."""
-    if not graph.contains(*ops):
+def replaced(graph: Graph, names: Sequence[str], replace: Replacement, skips: str = "") -> Graph:
+    """Applies `replace` to each of these primitives, inner ones first, but not within a `skips`."""
+    if not graph.contains(*names):
         return graph
 
     def rule(node: Node, inputs: list[Any]) -> Any:
-        if node.op == "result" and not isinstance(inputs[0], Node):
-            return inputs[0][node.attrs[0]]
+        if isinstance(node, ops.Result) and not isinstance(inputs[0], Node):
+            return inputs[0][node.position]
         if node.op == skips:
             node = node.with_inputs(inputs)
         else:
-            node = map_bodies(node, inputs, lambda body: replaced(body, ops, replace, skips))
-        results = replace(node) if node.op in ops else None
+            node = map_bodies(node, inputs, lambda body: replaced(body, names, replace, skips))
+        results = replace(node) if node.op in names else None
         return node if results is None else results if node.has_results else results[0]
 
     return Graph(graph.params, rewrite(graph.outputs, rule))
@@ -39,7 +40,7 @@ def without_derivative_rules(graph: Graph) -> Graph:
 
 
 def as_array_code(graph: Graph) -> Graph:
-    def masked(node: Node) -> Sequence[Node]:
-        return dissolve(node.attrs[0], node.inputs, *node.attrs[1:])
+    def masked(node: ops.Map) -> Sequence[Node]:
+        return dissolve(node.body, node.inputs, node.mapped, node.count)
 
     return replaced(without_derivative_rules(graph), ["map"], masked)

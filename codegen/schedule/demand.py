@@ -12,10 +12,11 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.elementwise import RECOMPUTED_COST, SHORT_REDUCTION
 from codegen.graph.node import INDEX, Graph, Node, Shape, toposort
-from codegen.graph.writes import WRITES, updated_operands
+from codegen.graph.writes import updated_operands
 from codegen.options import Options
 from codegen.schedule import elements, layout
 from codegen.schedule import expr as ex
@@ -76,7 +77,7 @@ class Demands:
     )  # by user and operand
     recipes: dict[Node, dict[Indices, elements.Recipe]] = field(default_factory=dict)
     offsets: dict[Node, list[Index]] = field(default_factory=dict)  # of windows
-    clamps: dict[tuple[Node, int], Buffer] = field(default_factory=dict)  # run-time offsets
+    clamps: dict[tuple[Node, int, bool], Buffer] = field(default_factory=dict)  # run-time offsets
     patches: set[Node] = field(default_factory=set)  # updates that write only their window
     pairwise: set[Node] = field(default_factory=set)  # stored in the hope of staying in cache
 
@@ -106,7 +107,7 @@ class Analysis:
         self, graph: Graph, params: Mapping[Node, Stored], mutable: Collection[Buffer]
     ) -> Demands:
         # What overwrites its operand goes last, so that the operand's other readers are done.
-        roots = sorted(graph.outputs, key=lambda n: n.size > 1 and n.op in (*WRITES, "result"))
+        roots = sorted(graph.outputs, key=lambda n: n.size > 1 and (n.is_write or n.op == "result"))
         self._early_reads = _early_reads(toposort(roots))
         order = toposort(roots, before=self._early_reads)
         out = self._out = Demands([], dict(params))
@@ -124,7 +125,7 @@ class Analysis:
 
     def _visit(self, node: Node) -> None:
         out = self._out
-        if node.op in ("dynamic_slice", "update"):
+        if isinstance(node, ops.Windowed):
             out.offsets[node] = self._offsets(node)
         if node.op in ("result", "check"):
             self._required.update(node.inputs)
@@ -133,40 +134,36 @@ class Analysis:
             self._required.update(x for k, x in enumerate(node.inputs) if k not in owned)
             for k in owned:
                 self._copy(node, k, node.inputs[k])
-        elif node.op == "loop":
-            carries = len(node.types)
-            self._required.update(node.inputs[:1], node.inputs[1 + carries :])
-            for k in range(1, 1 + carries):
-                self._copy(node, k, node.inputs[k])
+        elif isinstance(node, ops.Loop):
+            self._required.update([node.count], node.inputs[node.fixed])
+            for k, carry in [*enumerate(node.inputs)][node.carried]:
+                self._copy(node, k, carry)
         elif node.has_results:  # a call
             for k, operand in enumerate(node.inputs):
                 self._copy(node, k, operand)
         elif not node.size:
             out.stored[node] = new_stored(node, self._buffers)
-        elif node.op == "dense":
-            out.stored[node] = new_stored(node, self._buffers)
-            self._copy(node, 0, node.inputs[0])
-        elif node.op == "gemm":
+        elif node.op in ("dense", "gemm"):
             out.stored[node] = new_stored(node, self._buffers)
             for k, operand in enumerate(node.inputs):
                 self._copy(node, k, operand)
-        elif node.op == "scatter" or (node.op == "update" and self._is_patch(node)):
+        elif node.op == "scatter" or (isinstance(node, ops.Update) and self._is_patch(node)):
             out.patches.add(node)
             self._required.update(x for x in self._early_reads.get(node, ()) if x in self._wanted)
             out.stored[node] = new_stored(node, self._buffers)
             self._copy(node, 0, node.inputs[0])
-            if node.op == "scatter":
+            if isinstance(node, ops.Scatter):
                 self._saved.update(self._early_reads[node])
                 self._scatter(node)
             else:
                 out.domains[node] = self._read(node.inputs[1], row_major(node.inputs[1].shape))
-        elif node.op == "reduce":
+        elif isinstance(node, ops.Reduce):
             self._reduce(node)
-        elif node.op == "tall_product":
+        elif isinstance(node, ops.TallProduct):
             self._tall_product(node)
-        elif node.op == "cumulate":
+        elif isinstance(node, ops.Cumulate):
             out.stored[node] = new_stored(node, self._buffers)
-            out.domains[node] = self._read_in_order(node.inputs[0], [node.attrs[1]])
+            out.domains[node] = self._read_in_order(node.source, [node.axis])
         elif node.op == "segments":
             self._segments(node)
         elif node in self._required or self._should_store(node) or self._should_split(node):
@@ -201,16 +198,16 @@ class Analysis:
         self._wanted[node][domain, domain.index] = 1
         return domain
 
-    def _scatter(self, node: Node) -> None:
-        values, *indices = node.inputs[1:]
+    def _scatter(self, node: ops.Scatter) -> None:
+        values, indices = node.values, node.indices
         rank = len(indices[0].shape)
-        meeting = range(0 if node.attrs[2] else rank)
-        along_row = range(rank, rank if self._target.is_device else len(values.shape))
+        meeting = range(0 if node.is_unique else rank)
+        along_row = range(rank, rank if self._target.has_thread_per_element else len(values.shape))
         domain = self._out.domains[node] = self._read_in_order(values, [*meeting, *along_row])
         for index in indices:
             self._wanted[index][domain, domain.index[:rank]] = 1
 
-    def _tall_product(self, node: Node) -> None:
+    def _tall_product(self, node: ops.TallProduct) -> None:
         a, box = node.inputs[0], (*node.inputs[0].shape, node.shape[1])
         self._out.stored[node] = new_stored(node, self._buffers)
         index = tuple(ix.axis(k, n) for k, n in enumerate(box))
@@ -247,12 +244,12 @@ class Analysis:
         self._out.copies[user, operand] = self._read(node, row_major(node.shape))
         while node.op == "reshape":
             node = node.inputs[0]
-        if node.size > 1 and node.op not in prim.VIEWS:
+        if node.size > 1 and not node.is_view:
             self._required.add(node)
             self._row_major.add(node)
 
-    def _reduce(self, node: Node) -> None:
-        source, folded = node.inputs[0], node.attrs[1]
+    def _reduce(self, node: ops.Reduce) -> None:
+        source, folded = node.source, node.axes
         estimate = self._estimates[source]
         if layout.is_pairwise(source, estimate):  # free to keep each result in one member
             order = sorted(row_major(source.shape), key=folded.__contains__)
@@ -264,23 +261,16 @@ class Analysis:
         )
         self._out.domains[node] = self._read(source, order)
 
-    def _offsets(self, node: Node) -> list[Index]:
-        is_update = node.op == "update"
-        window = node.inputs[1] if is_update else node
-        steps = node.attrs[0] if is_update else (1,) * len(node.shape)
-        starts = node.inputs[1 + is_update :]
+    def _offsets(self, node: ops.Windowed) -> list[Index]:
         offsets = []
-        for start, size, length, step in zip(
-            starts, node.inputs[0].shape, window.shape, steps, strict=True
-        ):
-            last = size - 1 - (length - 1) * step
+        for start, last in zip(node.starts, ops.last_starts(node), strict=True):
             if start.op == "const":
                 offsets.append(ix.fixed(min(max(int(prim.constant_value(start)), 0), last)))
                 continue
             self._required.add(start)
-            if (start, last) not in self._out.clamps:
-                self._out.clamps[start, last] = self._buffers.new((), INDEX)
-            offsets.append(ix.variable(self._out.clamps[start, last], last))
+            if (key := (start, last, node.is_inside)) not in self._out.clamps:
+                self._out.clamps[key] = self._buffers.new((), INDEX)
+            offsets.append(ix.variable(self._out.clamps[key], last))
         return offsets
 
     def _evaluations(self, node: Node) -> float:
@@ -291,9 +281,9 @@ class Analysis:
         wanted = self._wanted[node].items()
         return sum(math.prod(at[0].box) * (share if is_cheap else 1) for at, share in wanted)
 
-    def _is_patch(self, node: Node) -> bool:
+    def _is_patch(self, node: ops.Update) -> bool:
         # Choosing by a stride would take a division for each element.
-        if any(offset.terms for offset in self._out.offsets[node]) or max(node.attrs[0]) > 1:
+        if any(offset.terms for offset in self._out.offsets[node]) or max(node.steps) > 1:
             return True
         # Choosing costs nothing extra where the whole array is read anyway, and it fuses.
         is_read_whole = self._evaluations(node) >= (1 + (node in self._row_major)) * node.size
@@ -302,7 +292,7 @@ class Analysis:
 
     def _should_store(self, node: Node) -> bool:
         wanted, estimate = self._wanted[node], self._estimates[node]
-        is_view = node.op in prim.VIEWS
+        is_view = node.is_view
         if node in self._saved:
             return True
         if node.op in ("const", "iota", "empty") or (is_view and node.inputs[0].size == 1):
@@ -360,9 +350,7 @@ class Analysis:
             if index not in recipes:
                 recipes[index] = elements.recipe(node, index, self._out.offsets.get(node, ()))
             needs = recipes[index].needs
-            domain.operations += (
-                len(needs) - 1 if node.op == "concat" else node.op not in prim.VIEWS
-            )
+            domain.operations += len(needs) - 1 if node.op == "concat" else not node.is_view
             for source, position in needs:
                 is_piece = (
                     node.op == "concat" and len(needs) > 1 and THIN * source.size <= node.size
@@ -396,12 +384,12 @@ def _early_reads(order: Sequence[Node]) -> dict[Node, list[Node]]:
     last_change: dict[Node, int] = {}  # the position of the last update that a node needs
     for position, node in enumerate(order):
         inherited = max((last_change[source] for source in node.inputs), default=-1)
-        last_change[node] = position if node.op in WRITES else inherited
+        last_change[node] = position if node.is_write else inherited
         is_read = node.op in ("slice", "dynamic_slice", "gather")
         if is_read and THIN * node.size <= node.inputs[0].size:
             slices[node.inputs[0]].append(node)
     return {
         node: [x for x in slices[node.inputs[0]] if last_change[x] < last_change[node]]
         for node in order
-        if node.op in WRITES
+        if node.is_write
     }

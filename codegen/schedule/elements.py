@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.node import BOOL, Node, Shape
 from codegen.schedule import expr as ex
@@ -20,31 +21,30 @@ class Recipe(NamedTuple):
 def recipe(node: Node, index: Indices, offsets: Sequence[Index]) -> Recipe:
     """`offsets` are the starts of a dynamic slice or an update."""
     source = node.inputs[0] if node.inputs else node
-    match node.op:
-        case "const":
+    match node:
+        case ops.Const():
             return Recipe([], lambda _: ex.constant(prim.constant_value(node), node.dtype))
-        case "empty":
+        case ops.Empty():
             return Recipe([], lambda _: ex.constant(0, node.dtype))
-        case "iota":
+        case ops.Iota():
             return Recipe([], lambda _: ex.index_value(index[0]))
-        case "broadcast":
+        case ops.Broadcast():
             return Recipe([element(source, index)])
-        case "reshape":
+        case ops.Reshape():
             return Recipe([(source, ix.reshaped(index, node.shape, source.shape))])
-        case "transpose":
+        case ops.Transpose():
             return Recipe(
-                [(source, tuple(i for _, i in sorted(zip(node.attrs[0], index, strict=True))))]
+                [(source, tuple(i for _, i in sorted(zip(node.order, index, strict=True))))]
             )
-        case "slice":
-            starts, steps = node.attrs
-            return Recipe([(source, window(list(map(ix.fixed, starts)), steps, index))])
-        case "dynamic_slice":
-            return Recipe([(source, window(offsets, [1] * len(index), index))])
-        case "concat":
+        case ops.Slice():
+            return Recipe([(source, window(list(map(ix.fixed, node.starts)), node.steps, index))])
+        case ops.DynamicSlice():
+            return Recipe([(source, window(offsets, node.steps, index))])
+        case ops.Concat():
             return _concat(node, index)
-        case "gather":  # lowering, which knows where the source is, makes the load
-            return Recipe([element(each, index[: len(each.shape)]) for each in node.inputs[1:]])
-        case "update":
+        case ops.Gather():  # lowering, which knows where the source is, makes the load
+            return Recipe([element(each, index[: len(each.shape)]) for each in node.indices])
+        case ops.Update():
             return _update(node, index, [start.offset for start in offsets])
     needs = [(each, index) for each in node.inputs]
     return Recipe(needs, lambda values: ex.apply(node.op, node.dtype, *values))
@@ -62,10 +62,10 @@ def segment(node: Node, index: Indices) -> list[tuple[Node, Indices]]:
     return [(offsets, (row,)), (offsets, (row.plus(1),)), element(values, (entry, *rest))]
 
 
-def factors(product: Node, index: Indices) -> list[tuple[Node, Indices]]:
+def factors(product: ops.TallProduct, index: Indices) -> list[tuple[Node, Indices]]:
     """Of a tall product, in the box of its rows, `a`'s columns and `b`'s."""
     (a, b), (row, inner, column) = product.inputs, index
-    return [(a, (row, inner)), (b, (row if product.attrs[0] else inner, column))]
+    return [(a, (row, inner)), (b, (row if product.sums_rows else inner, column))]
 
 
 def through_views(node: Node, index: Indices) -> tuple[Node, Indices]:
@@ -89,8 +89,8 @@ def window(starts: Sequence[Index], steps: Sequence[int], index: Indices) -> Ind
     return tuple(ix.total([(start, 1), (i, step)]) for start, step, i in triples)
 
 
-def _concat(node: Node, index: Indices) -> Recipe:
-    (axis,), start = node.attrs, 0
+def _concat(node: ops.Concat, index: Indices) -> Recipe:
+    axis, start = node.axis, 0
     position = index[axis]
     needs: list[tuple[Node, Indices]] = []
     ends: list[int] = []
@@ -111,10 +111,10 @@ def _concat(node: Node, index: Indices) -> Recipe:
     return Recipe(needs, build)
 
 
-def _update(node: Node, index: Indices, starts: Sequence[int]) -> Recipe:
-    base, value = node.inputs[:2]
+def _update(node: ops.Update, index: Indices, starts: Sequence[int]) -> Recipe:
+    base, value = node.source, node.window
     tests, inner = [], []
-    for i, start, step, length in zip(index, starts, node.attrs[0], value.shape, strict=True):
+    for i, start, step, length in zip(index, starts, node.steps, value.shape, strict=True):
         i = i.plus(-start)
         tests += [ex.is_below(i.times(-1), 1), ex.is_below(i, (length - 1) * step + 1)]
         tests.append(ex.is_below(ix.remainder(i, step), 1))

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from codegen.graph import primitives as prim
+from codegen.graph import ops
 from codegen.graph.elementwise import ELEMENTWISE
 from codegen.graph.node import Node, Shape
 from codegen.schedule import index as ix
@@ -83,17 +83,17 @@ def _estimate(node: Node, inputs: Sequence[Estimate]) -> Estimate:
         if len(sources) > _MANY:
             return Estimate(cost + len(sources), frozenset([node]), largest.strides, weight)
         return Estimate(min(cost, 1000), sources, largest.strides, weight)
-    if node.op == "reduce":
-        kept = (s for k, s in enumerate(inputs[0].strides) if k not in node.attrs[1])
+    if isinstance(node, ops.Reduce):
+        kept = (s for k, s in enumerate(inputs[0].strides) if k not in node.axes)
         return Estimate(0, frozenset([node]), tuple(kept), node.size)
     if node.op == "gather":
         cost = CHEAP // 2 + sum(each.cost for each in inputs[1:])
         return stored(node, range(rank))._replace(cost=cost)
-    if node.op not in prim.VIEWS:
+    if not node.is_view:
         return stored(node, range(rank))
     source, (cost, sources, strides, weight) = node.inputs[0], inputs[0]
-    if node.op == "transpose":
-        strides = tuple(strides[k] for k in node.attrs[0])
+    if isinstance(node, ops.Transpose):
+        strides = tuple(strides[k] for k in node.order)
     elif node.op == "broadcast":
         strides = tuple(s * (n != 1) for s, n in zip(strides, source.shape, strict=True))
     elif node.op == "reshape":

@@ -1,10 +1,11 @@
 """Turns a real-valued Graph into a block of fused statements, one nested body at a time."""
 
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.node import BOOL, Graph, Node
 from codegen.graph.writes import updated_operands
@@ -114,7 +115,8 @@ class _Lowering:
         demands = self._demands
         if not node.has_results and node.op != "result" and not node.size:
             return
-        self._clamp_offsets(node)
+        if isinstance(node, ops.Windowed):
+            self._clamp_offsets(node)
         if node in demands.recipes:
             values = self._values[node] = {
                 index: self._element(node, index, recipe)
@@ -122,53 +124,38 @@ class _Lowering:
             }
             if domain := demands.domains.get(node):
                 self._store(self._stored[node], domain, values[domain.index], node)
-        elif node.op == "reduce":
-            self._reduce(node, demands.domains[node])
-        elif node.op == "tall_product":
-            self._tall_product(node, demands.domains[node])
-        elif node.op == "cumulate":
-            self._cumulate(node, demands.domains[node])
-        elif node.op == "segments":
-            self._segments(node, demands.domains[node])
-        elif node.op == "scatter":
-            self._scatter(node, demands.domains[node])
-        elif node in demands.patches:
-            self._patch(node, demands.domains[node])
-        elif node.op == "dense":
-            place, source = self._stored[node], node.inputs[0]
-            self._stored[node] = place._replace(buffer=self._dense(node, 0, source, place))
-        elif node.op == "gemm":
-            self._gemm(node)
-        elif node.op in ("call", "effect", "members"):
-            self._call(node)
-        elif node.op == "check":
-            token, ok = map(self._value, node.inputs)
-            place = self._stored[node] = new_stored(node, self._context.buffers)
-            self._steps.append((Check(ok, *node.attrs), Assign(place.buffer, token)))
-        elif node.op == "loop":
-            self._loop(node)
-        elif node.op == "cond":
-            self._cond(node)
-        elif node.op == "result":
-            self._stored[node] = self._results[node.inputs[0]][node.attrs[0]]
+        else:
+            STATEMENTS[node.op](self, node)
+
+    def _made_dense(self, node: ops.Dense) -> None:
+        place = self._stored[node]
+        self._stored[node] = place._replace(buffer=self._dense(node, 0, node.source, place))
+
+    def _check(self, node: ops.Check) -> None:
+        token, ok = map(self._value, node.inputs)
+        place = self._stored[node] = new_stored(node, self._context.buffers)
+        self._steps.append((Check(ok, node.failure), Assign(place.buffer, token)))
+
+    def _result(self, node: ops.Result) -> None:
+        self._stored[node] = self._results[node.maker][node.position]
 
     def _element(self, node: Node, index: Indices, recipe: elements.Recipe) -> Expr:
         values = [self._value(*need) for need in recipe.needs]
-        if node.op != "gather":
+        if not isinstance(node, ops.Gather):
             return recipe.build(values)
-        (source, *indices), (axes,) = node.inputs, node.attrs
+        source, indices, axes = node.source, node.indices, node.axes
         at = elements.indexed(source.shape, axes, values, index[len(indices[0].shape) :])
         operands = [ex.clamp(x, source.shape[k] - 1) for x, k in zip(values, axes, strict=True)]
         table, at = elements.through_views(source, at)
         return ex.load(self._stored[table].buffer, self._stored[table].at(at), operands)
 
-    def _clamp_offsets(self, node: Node) -> None:
-        starts = node.inputs[1 + (node.op == "update") :]
-        for start, offset in zip(starts, self._demands.offsets.get(node, ()), strict=False):
+    def _clamp_offsets(self, node: ops.Windowed) -> None:
+        for start, offset in zip(node.starts, self._demands.offsets[node], strict=True):
             for variable in ex.variables((offset,)):
                 if variable.payload not in self._clamped:
                     self._clamped.add(variable.payload)
-                    value = ex.clamp(self._value(start), offset.high)
+                    value = self._value(start)
+                    value = value if node.is_inside else ex.clamp(value, offset.high)
                     self._steps.append((Assign(variable.payload, value),))
 
     def _store(self, place: Stored, domain: Domain, value: Expr, node: Node) -> None:
@@ -186,16 +173,18 @@ class _Lowering:
             self._store(place, domain, self._value(node, domain.index), user or node)
         return place
 
-    def _reduce(self, node: Node, domain: Domain) -> None:
-        (fold, axes), place = node.attrs, self._stored[node]
+    def _reduce(self, node: ops.Reduce) -> None:
+        domain = self._demands.domains[node]
+        fold, axes, place = node.fold, node.axes, self._stored[node]
         index = place.at(tuple(i for k, i in enumerate(domain.index) if k not in axes))
         folded = frozenset().union(*(domain.index[k].axes() for k in axes))
         write = Write(place.buffer, index, self._value(domain.node, domain.index), fold)
         self._fold(Sweep(domain.box, (write,), folded), node)
 
-    def _tall_product(self, node: Node, domain: Domain) -> None:
+    def _tall_product(self, node: ops.TallProduct) -> None:
+        domain = self._demands.domains[node]
         a, b = (self._value(*each) for each in elements.factors(node, domain.index))
-        place, (sums_rows,) = self._stored[node], node.attrs
+        place, sums_rows = self._stored[node], node.sums_rows
         index = domain.index[sums_rows], domain.index[2]
         write = Write(place.buffer, index, ex.apply("multiply", node.dtype, a, b), "add")
         self._fold(Product(domain.box, (write,), frozenset([1 - sums_rows])), node)
@@ -218,23 +207,24 @@ class _Lowering:
         box = tuple(buffer.shape[k] for k in order)
         self._steps.append(Stage(Sweep(box, (write,)), node.origin, combines=True))
 
-    def _segments(self, node: Node, domain: Domain) -> None:
+    def _segments(self, node: ops.Segments) -> None:
+        domain = self._demands.domains[node]
         *bounds, term = (self._value(*need) for need in elements.segment(node, domain.index))
         length = node.inputs[0].shape[0]
         operands = [*(ex.clamp(bound, length) for bound in bounds), term]
-        value = Expr(
-            "segment", node.dtype, operands, ex.Segment(node.attrs[0], length / node.shape[0])
-        )
+        value = Expr("segment", node.dtype, operands, ex.Segment(node.fold, length / node.shape[0]))
         self._store(self._stored[node], domain, value, node)
 
-    def _cumulate(self, node: Node, domain: Domain) -> None:
+    def _cumulate(self, node: ops.Cumulate) -> None:
+        domain = self._demands.domains[node]
         place = self._stored[node]
         write = Write(place.buffer, place.at(domain.index), self._value(domain.node, domain.index))
-        sweep = Ordered(domain.box, (write,), fold=node.attrs[0], is_running=True, inside=ex.TRUE)
+        sweep = Ordered(domain.box, (write,), fold=node.fold, is_running=True, inside=ex.TRUE)
         self._steps.append((Kernel((sweep,), (node.origin,), "each element needs the last"),))
 
-    def _scatter(self, node: Node, domain: Domain) -> None:
-        (base, values, *indices), (axes, fold, _) = node.inputs, node.attrs
+    def _scatter(self, node: ops.Scatter) -> None:
+        domain = self._demands.domains[node]
+        (base, values, *indices), axes, fold = node.inputs, node.axes, node.fold
         place, rank = self._stored[node], len(indices[0].shape)
         positions = [self._value(index, domain.index[:rank]) for index in indices]
         tests = (ex.is_within(x, base.shape[k]) for x, k in zip(positions, axes, strict=True))
@@ -251,7 +241,8 @@ class _Lowering:
         if not place.buffer.shape:
             self._stored[node] = self._from_memory(node, cell)
 
-    def _patch(self, node: Node, domain: Domain) -> None:
+    def _patch(self, node: ops.Update) -> None:
+        domain = self._demands.domains[node]
         place, value = self._stored[node], self._value(domain.node, domain.index)
         base = self._value(node.inputs[0], self._demands.copies[node, 0].index)
         if not domain.box or any(each.payload is base.payload for each in ex.loads([value])):
@@ -260,7 +251,7 @@ class _Lowering:
             self._store(saved, domain, value, node)
             value = saved.load(domain.index)
         self._copy(node, 0, node.inputs[0], place)
-        index = place.at(elements.window(self._demands.offsets[node], node.attrs[0], domain.index))
+        index = place.at(elements.window(self._demands.offsets[node], node.steps, domain.index))
         sweep = Sweep(domain.box, (Write(place.buffer, index, value),))
         patch = Kernel((sweep,), (node.origin,), "it overwrites part of an array", is_patch=True)
         self._steps.append((patch if domain.box else Put(place.buffer, index, value),))
@@ -276,13 +267,13 @@ class _Lowering:
                 return buffer
         return self._copy(user, operand, node, to).buffer
 
-    def _gemm(self, node: Node) -> None:
+    def _gemm(self, node: ops.LibraryProduct) -> None:
         operands = [self._dense(node, k, operand) for k, operand in enumerate(node.inputs)]
         result = self._stored[node].buffer
-        self._issue(Call(node.attrs[0], tuple(operands), (result,), node.origin))
+        self._issue(Call(node.product, tuple(operands), (result,), node.origin))
 
     def _issue(self, call: Call, *following: Assign) -> None:
-        if self._context.in_loop and self._context.target.is_device and call.is_harmless:
+        if self._context.in_loop and self._context.target.queues_ahead and call.is_harmless:
             self._fixed.update(call.results)  # it may still be made after the loop has ended
         self._steps.append((call, *following))
 
@@ -300,8 +291,8 @@ class _Lowering:
         self._steps.append((Assign(place.buffer, ex.load(buffer, (ix.ZERO,))),))
         return place
 
-    def _call(self, node: Node) -> None:
-        buffers, first = self._context.buffers, int(node.op != "call")  # after its token
+    def _call(self, node: ops.Invoking | ops.Members) -> None:
+        buffers, first = self._context.buffers, int(node.is_ordered)  # after its token
         operands = [
             self._dense(node, k, x) if x.size else new_stored(x, buffers).buffer
             for k, x in enumerate(node.inputs)
@@ -312,26 +303,26 @@ class _Lowering:
         given = tuple(map(self._in_memory, operands[first:]))
         tokens = [new_stored(x, buffers) for x in results[:first]]
         passed = (Assign(token.buffer, ex.load(operands[0])) for token in tokens)
-        if node.op == "members":
+        if isinstance(node, ops.Members):
             rounds = self._context.members.lower(node, given, arrays[first:], buffers)
             self._steps.append((*rounds, *passed))
         else:
-            self._issue(Call(node.attrs[0], given, tuple(arrays[first:]), node.origin), *passed)
+            self._issue(Call(node.invocation, given, tuple(arrays[first:]), node.origin), *passed)
         self._results[node] = [*tokens, *map(self._from_memory, results[first:], arrays[first:])]
 
-    def _loop(self, node: Node) -> None:
-        (body, predicate), end = node.attrs, 1 + len(node.types)
-        carries = [self._copy(node, k, node.inputs[k]) for k in range(1, end)]
-        counter = new_stored(node.inputs[0], self._context.buffers)
-        params = [counter, *carries, *(self._stored[x] for x in node.inputs[end:])]
+    def _loop(self, node: ops.Loop) -> None:
+        body, predicate = node.body, node.predicate
+        carries = [self._copy(node, k, x) for k, x in [*enumerate(node.inputs)][node.carried]]
+        counter = new_stored(node.count, self._context.buffers)
+        params = [counter, *carries, *(self._stored[x] for x in node.inputs[node.fixed])]
         buffers = [carry.buffer for carry in carries]
         statements, outputs = lower(body, params, buffers, replace(self._context, in_loop=True))
         statements += in_place.back_edge(statements, buffers, outputs, self._context.options)
         going = ex.TRUE
         if predicate:  # by now a constant or a parameter
             (test,) = predicate.outputs
-            going = _constant(test) or params[test.attrs[0]].load()
-        limit = _constant(node.inputs[0]) or self._value(node.inputs[0])
+            going = _constant(test) or params[ops.narrowed(test, ops.Param).position].load()
+        limit = _constant(node.count) or self._value(node.count)
         self._results[node] = carries
         self._steps.append((Loop(counter.buffer, limit, going, statements, node.origin),))
 
@@ -354,6 +345,24 @@ class _Lowering:
                 branches.append(body + in_place.deliver(outputs, results))
         self._results[node] = places
         self._steps.append((If(self._value(node.inputs[0]), *branches),))
+
+
+# The primitives that are statements. `elements.py` has the others, which are computed where read.
+STATEMENTS: dict[str, Callable[[_Lowering, Any], None]] = {
+    "reduce": _Lowering._reduce,
+    "tall_product": _Lowering._tall_product,
+    "cumulate": _Lowering._cumulate,
+    "segments": _Lowering._segments,
+    "scatter": _Lowering._scatter,
+    "update": _Lowering._patch,
+    "dense": _Lowering._made_dense,
+    "gemm": _Lowering._gemm,
+    **dict.fromkeys(("call", "effect", "members"), _Lowering._call),
+    "check": _Lowering._check,
+    "loop": _Lowering._loop,
+    "cond": _Lowering._cond,
+    "result": _Lowering._result,
+}
 
 
 def _constant(node: Node) -> Expr | None:

@@ -6,11 +6,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.elementwise import ELEMENTWISE
 from codegen.graph.node import INDEX, Graph, Node, Type, toposort
 from codegen.graph.origin import Origin
-from codegen.graph.writes import updated_operand, updated_operands, written_from
+from codegen.graph.writes import updated_operands, write_before
 from codegen.schedule import elements
 from codegen.schedule import expr as ex
 from codegen.schedule import index as ix
@@ -199,23 +200,22 @@ class _Block:
             values[node] = ex.constant(prim.constant_value(node), node.dtype)
         elif node.op == "empty":
             values[node] = Filled(node.type, None)
-        elif node.op == "dynamic_slice":
-            table, *starts = node.inputs
-            values[node] = self._element(table, self._index(starts, table.shape))
-        elif node.op == "update":
-            element = self._element(node.inputs[1], (ix.ZERO,) * len(node.shape))
+        elif isinstance(node, ops.DynamicSlice):
+            values[node] = self._element(node.source, self._index(node.starts, node.source.shape))
+        elif isinstance(node, ops.Update):
+            element = self._element(node.window, (ix.ZERO,) * len(node.shape))
             values[node] = holder = self._owned(node, 0)
             assert isinstance(holder, Table)
-            code.emit(
-                Put(holder.buffer, holder.at(self._index(node.inputs[2:], node.shape)), element)
-            )
-        elif node.op == "check":
-            code.emit(Check(self._element(node.inputs[1]), *node.attrs))
+            code.emit(Put(holder.buffer, holder.at(self._index(node.starts, node.shape)), element))
+        elif isinstance(node, ops.Check):
+            code.emit(Check(self._element(node.ok), node.failure))
             values[node] = ex.TRUE
-        elif node.op == "result":
-            values[node] = self._results[node.inputs[0]][node.attrs[0]]
+        elif isinstance(node, ops.Result):
+            values[node] = self._results[node.maker][node.position]
         else:
-            self._results[node] = self._loop(node) if node.op == "loop" else self._cond(node)
+            self._results[node] = (
+                self._loop(node) if isinstance(node, ops.Loop) else self._cond(node)
+            )
 
     def _body(
         self, graph: Graph, params: Sequence[Value], holders: Sequence[Expr | Table]
@@ -235,14 +235,14 @@ class _Block:
         changing = set(holders)
         return code.nested(build)
 
-    def _loop(self, node: Node) -> list[Expr | Table]:
-        (body, predicate), end = node.attrs, 1 + len(node.types)
-        carries = [self._owned(node, k) for k in range(1, end)]
-        counter = self._code.holder(node.inputs[0].type)
-        params = [counter, *carries, *map(self._borrowed, node.inputs[end:])]
+    def _loop(self, node: ops.Loop) -> list[Expr | Table]:
+        body, predicate = node.body, node.predicate
+        carries = [self._owned(node, k) for k in range(len(node.inputs))[node.carried]]
+        counter = self._code.holder(node.count.type)
+        params = [counter, *carries, *map(self._borrowed, node.inputs[node.fixed])]
         going = _Block(self._code, predicate, params, {}).outputs[0] if predicate else ex.TRUE
         assert isinstance(counter, Expr) and isinstance(going, Expr)
-        count, statements = self._element(node.inputs[0]), self._body(body, params, carries)
+        count, statements = self._element(node.count), self._body(body, params, carries)
         self._code.emit(Loop(counter.payload, count, going, statements, node.origin))
         return carries
 
@@ -261,12 +261,7 @@ class _Block:
 
 def _first_write(node: Node) -> tuple[Node, int] | None:
     """The node, and which of its operands, with which the writes that lead to `node` begin."""
-    first, start = None, written_from(node)
-    while node is not start:
-        whole = node.inputs[0] if node.op == "result" else node
-        if whole.op == "cond":
-            operand = updated_operand(whole, node.attrs[0]) or 0
-        else:
-            operand = 1 + node.attrs[0] if whole.op == "loop" else 0
-        first, node = (whole, operand), whole.inputs[operand]
+    first = None
+    while write := write_before(node):
+        first, node = write, write[0].inputs[write[1]]
     return first

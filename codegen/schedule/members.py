@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from codegen.graph import ops
+from codegen.graph.attributes import Ensemble
 from codegen.graph.node import BOOL, INDEX, Graph, Node, Type, nested_nodes
 from codegen.graph.optimise import optimise
 from codegen.graph.optimise.control import prune_results
-from codegen.graph.optimise.members import Ensemble
 from codegen.graph.optimise.scalars import TooLarge, scalarise
 from codegen.graph.optimise.thresholds import Thresholds
 from codegen.options import Options
@@ -60,9 +61,13 @@ class MemberCompiler:
         return self._known[ensemble]
 
     def lower(
-        self, node: Node, operands: Sequence[Buffer], results: Sequence[Buffer], buffers: Buffers
+        self,
+        node: ops.Members,
+        operands: Sequence[Buffer],
+        results: Sequence[Buffer],
+        buffers: Buffers,
     ) -> Block:
-        ensemble: Ensemble = node.attrs[0]
+        ensemble = node.ensemble
         compiled, crew = self._compiled(ensemble), self.target.crew
         member, slot = buffers.new((), INDEX), buffers.new((), INDEX)
         private: list[Buffer] = []
@@ -79,7 +84,7 @@ class MemberCompiler:
                 """Where lanes are threads, their neighbouring elements move in one access."""
                 private.append(buffers.new((workers * lanes * type.size,), type.dtype))
                 own = ix.variable(slot, workers * lanes - 1)
-                if self.target.is_device:
+                if self.target.has_thread_per_element:
                     return Table(private[-1], type, own, workers * lanes, is_own=True)
                 return Table(private[-1], type, own.times(type.size), is_own=True)
 

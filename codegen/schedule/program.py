@@ -12,9 +12,9 @@ from dataclasses import dataclass, field, replace
 from typing import ClassVar, NamedTuple, TypeGuard
 
 from codegen import threads
+from codegen.graph.attributes import Failure, Gemm
 from codegen.graph.node import Shape
 from codegen.graph.origin import Origin
-from codegen.graph.primitives import Failure, Gemm
 from codegen.graph.routine import Invocation
 from codegen.schedule import expr as ex
 from codegen.schedule import index as ix

@@ -29,11 +29,8 @@ class Target(Thresholds):
     cached_bytes: int = 0  # an array this small stays in a member's cache between kernels
     # For a wavefront: the caches that it may aim to stay in, in bytes for each member.
     caches: tuple[int, ...] = ()
-
-    @property
-    def is_device(self) -> bool:
-        """It has threads for every element, and the host queues work for it without looking."""
-        return self.longest_run is not None
+    has_thread_per_element: bool = False
+    queues_ahead: bool = False  # the host queues work for it without looking at results
 
     def for_one_member(self) -> "Target":
         """One worker, which can call no library."""

@@ -8,13 +8,14 @@ from numpy.typing import NDArray
 
 from codegen import threads
 from codegen.backends import registry
+from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.node import Node, rewrite, toposort
 from lazytensor._compile.traced import Traced
 from lazytensor._language import arrays, nests, scope
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_tensor
-from lazytensor._language.sources import Computed, Named, State
+from lazytensor._language.sources import Computed, Data, Named, State
 from lazytensor._language.tensor import Tensor
 
 MAX_PROGRAMS = 32  # each may hold an arena
@@ -24,7 +25,7 @@ _lock = threads.Lock()
 
 
 def _sources(nodes: Sequence[Node]) -> list[Any]:
-    return [node.attrs[0] for node in toposort(nodes) if node.op == "input"]
+    return [node.source for node in toposort(nodes) if isinstance(node, ops.Input)]
 
 
 def _compute(nodes: Sequence[Node], backend: str | None) -> list[Any]:
@@ -58,7 +59,11 @@ def _compute(nodes: Sequence[Node], backend: str | None) -> list[Any]:
 def _values(tensors: Sequence[Tensor], backend: str | None) -> list[Any]:
     """Dense arrays that the caller must not change, as each tensor keeps its own."""
     nodes = [tensor._node for tensor in tensors]
-    values = {node: node.attrs[0].array for node in nodes if _is_snapshot(node)}
+    values = {
+        x: data.array
+        for x in nodes
+        if isinstance(data := ops.source_of(x), Data) and data.is_snapshot
+    }
     values |= {node: np.asarray(prim.constant_value(node)) for node in nodes if node.op == "const"}
     if pending := [node for node in dict.fromkeys(nodes) if node not in values]:
         values |= zip(pending, _compute(pending, backend), strict=True)
@@ -67,10 +72,6 @@ def _values(tensors: Sequence[Tensor], backend: str | None) -> list[Any]:
         if is_fixed and node.op not in ("input", "const"):
             tensor._value = Computed(values[node], node).node
     return [values[node] for node in nodes]
-
-
-def _is_snapshot(node: Node) -> bool:
-    return node.op == "input" and getattr(node.attrs[0], "is_snapshot", False)
 
 
 def value_of(tensor: Tensor, user: str, cure: str) -> NDArray[Any]:

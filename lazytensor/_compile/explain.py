@@ -11,16 +11,9 @@ from typing import Any, NamedTuple
 from codegen.backends.executable import Plan
 from codegen.graph.sharding.messages import Message
 from lazytensor._compile.traced import Traced
+from lazytensor._drawing.words import size_in_words
 from lazytensor._language.arrays import Place
 from lazytensor._language.errors import public
-
-
-def size_in_words(nbytes: float) -> str:
-    for unit in "B", "kB", "MB":
-        if nbytes < 999.5:
-            return f"{nbytes:.3g} {unit}"
-        nbytes /= 1000
-    return f"{nbytes:.4g} GB"
 
 
 @dataclass(frozen=True, repr=False)

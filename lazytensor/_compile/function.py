@@ -8,6 +8,7 @@ import numpy as np
 
 from codegen import threads
 from codegen.backends import registry
+from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.node import Node, Type, rewrite
 from lazytensor._compile import statistics
@@ -30,7 +31,7 @@ class Function:
         self, inputs: Sequence[Any], outputs: Any, updates: Updates, backend: str | None
     ) -> None:
         self._inputs = [_placeholder(each) for each in inputs]
-        self._names = [node.attrs[0].name for node in self._inputs]
+        self._names = [_named(node).name for node in self._inputs]
         if len(set(self._inputs)) < len(self._inputs):
             raise ValueError("A placeholder appears twice among the inputs.")
         leaves: list[Any] = []
@@ -84,7 +85,7 @@ class Function:
             if not is_plain or (value.shape, value.dtype) != node.type:
                 if isinstance(value, Tensor):
                     raise TypeError(f"The input {name!r} must be an array.\nlt.jit takes tensors.")
-                node.attrs[0].check(value, f"the input {name!r}")
+                _named(node).check(value, f"the input {name!r}")
                 value, transposed = arrays.dense(conformed(value, node.type, f"The input {name!r}"))
             values.append(value)
             layout.append(transposed)
@@ -121,10 +122,16 @@ class Function:
         return Profile._measure(traced, values, traced.place(values))
 
 
+def _named(placeholder: Node) -> Named:
+    source = ops.source_of(placeholder)
+    assert isinstance(source, Named)
+    return source
+
+
 def _placeholder(value: Any) -> Node:
     is_own = isinstance(value, Tensor) and (value._writes or value._first is value._value)
     first: Node | None = value._first if is_own else None
-    if first is None or first.op != "input" or not isinstance(first.attrs[0], Named):
+    if first is None or not isinstance(ops.source_of(first), Named):
         raise TypeError(
             f"The inputs of lt.function are placeholders from lt.tensor, not {value!r}.\n"
             "Shared values and data need not be listed."

@@ -12,9 +12,11 @@ from typing import Any
 
 from codegen.backends import registry
 from codegen.backends.executable import Executable, Plan
+from codegen.graph import ops
 from codegen.graph.alarms import with_alarms_settled
 from codegen.graph.node import Graph, Node, nested_nodes, toposort
 from codegen.graph.sharding.listing import explicit_messages
+from codegen.graph.verify import verified
 from codegen.options import Options
 from lazytensor._compile import advice
 from lazytensor._language import arrays, limits
@@ -52,7 +54,8 @@ class Traced:
         advice.note_unrolling(outputs)
         bound = set(arguments)
         leaves = [n for n in toposort(outputs) if n.op == "input" and n not in bound]
-        self.graph = with_alarms_settled(Graph.closing([*arguments, *leaves], outputs))
+        graph = verified(Graph.closing([*arguments, *leaves], outputs), "tracing")
+        self.graph = with_alarms_settled(graph)
         self.sources = [_data_of(leaf) for leaf in leaves]
         held = (distribution_of(data.array) for data in self.sources)
         self.distributions = (*(distributions or [None] * len(arguments)), *held)
@@ -117,7 +120,7 @@ class Traced:
 
 
 def _data_of(leaf: Node) -> Data:
-    source = leaf.attrs[0]
+    source = ops.source_of(leaf)
     if isinstance(source, Data):
         return source
     if isinstance(source, Named):

@@ -11,8 +11,8 @@ from xml.etree.ElementTree import Element
 import networkx
 
 from codegen.backends.executable import Pass, Plan
-from lazytensor._compile.explain import size_in_words
 from lazytensor._drawing.layout import Lane, Layout, lay_out
+from lazytensor._drawing.words import size_in_words
 
 FONT, CHARACTER, LINE = 12, 7.25, 16  # the size, and a monospace character's width and height
 PADDING, MARGIN, ARROW = 8, 16, 7

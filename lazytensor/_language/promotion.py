@@ -8,7 +8,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import NDArray
 
+from codegen.graph import ops
 from codegen.graph import primitives as prim
+from codegen.graph.attributes import Failure
 from codegen.graph.node import INDEX, DType, Node, Shape, toposort
 from codegen.graph.origin import user_line
 from lazytensor._language import arrays
@@ -117,7 +119,7 @@ def within(x: Node, low: int, high: int) -> Node:
 def checked(value: Node, ok: Node, kind: type[Exception], message: str) -> Node:
     """`value`, or an error at the user's present line if any of `ok` is false at run time."""
     everywhere = prim.reduce("minimum", ok, range(len(ok.shape)))
-    return prim.check(value, everywhere, prim.Failure(kind, message, user_line()))
+    return prim.check(value, everywhere, Failure(kind, message, user_line()))
 
 
 def common_shape(*shapes: Shape) -> Shape:
@@ -150,7 +152,7 @@ def broadcast_into(node: Node, shape: Shape) -> Node:
 
 def is_known(tensor: Tensor) -> bool:
     """Whether its value can be computed now, and will not change."""
-    sources = (x.attrs[0] for x in toposort([tensor._node]) if x.op == "input")
+    sources = filter(None, map(ops.source_of, toposort([tensor._node])))
     return all(isinstance(source, Data) and not isinstance(source, State) for source in sources)
 
 
@@ -159,7 +161,9 @@ def known(value: Any, name: str, cure: str) -> NDArray[Any]:
     if not isinstance(value, Tensor) and not holds_tensor(value):
         return arrays.host_array(value)
     tensor, user = as_tensor(value), f"The shape that {name} gives"
-    if any(x.op == "input" and isinstance(x.attrs[0], State) for x in toposort([tensor._node])):
+    if any(
+        isinstance(x, ops.Input) and isinstance(x.source, State) for x in toposort([tensor._node])
+    ):
         raise TypeError(f"{user} cannot depend on a shared value, which may change.\n{cure}")
     return tensor._computed(user, cure).copy()
 

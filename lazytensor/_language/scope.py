@@ -8,7 +8,9 @@ from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
+from codegen.graph import ops
 from codegen.graph import primitives as prim
+from codegen.graph.attributes import Failure
 from codegen.graph.node import BOOL, Graph, Node, Type, toposort
 from codegen.graph.origin import user_line
 from lazytensor._language import limits
@@ -40,7 +42,7 @@ class Scope:
 
     def free_values(self, outputs: Sequence[Node]) -> list[Node]:
         def is_free(node: Node) -> bool:
-            source = node.attrs[0] if node.op == "input" else None
+            source = ops.source_of(node)
             if isinstance(source, Argument):
                 return source.scope is not self
             return source is not None or (node in self.captured and node.op != "const")
@@ -87,7 +89,7 @@ def admit(node: Node, home: Scope | None) -> None:
     """Lets the current trace read `node`, which was built in `home`."""
     if home is not None and not home.is_open:
         for leaf in toposort([node]):
-            source = leaf.attrs[0] if leaf.op == "input" else None
+            source = ops.source_of(leaf)
             if isinstance(source, Argument) and not source.scope.is_open:
                 raise ValueError(
                     f"This tensor was made at {node.origin.short}, in a trace that has ended.\n"
@@ -116,7 +118,7 @@ def last_token() -> Node:
 def tied(tokens: Sequence[Node], values: Sequence[Node]) -> list[Node]:
     """`values`, which can be computed only with the effect, if any, that gave a token."""
     for token in tokens:
-        never = prim.Failure(AssertionError, "A token is always true.", user_line())
+        never = Failure(AssertionError, "A token is always true.", user_line())
         values = [prim.check(value, token, never) for value in values]
     return list(values)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.node import Node, Type
 from lazytensor._language import arrays, views
@@ -48,7 +49,7 @@ _computed: weakref.WeakSet[Node] = weakref.WeakSet()
 
 def is_cut(node: Node) -> bool:
     """Whether a tensor of this value has been computed, and so parted from its graph."""
-    return node in _computed or (node.op == "input" and isinstance(node.attrs[0], Computed))
+    return node in _computed or (isinstance(node, ops.Input) and isinstance(node.source, Computed))
 
 
 class Computed(Data):

@@ -6,21 +6,22 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from codegen.graph import primitives as prim
+from codegen.graph.attributes import Alarm, Heeded
 from lazytensor._language import arrays, nests
 from lazytensor._language.control import like
 from lazytensor._language.split import Split
 from lazytensor._language.tensor import Tensor
 
 
-def alarmed(nest: Any, ok: Tensor, alarm: prim.Alarm) -> Any:
+def alarmed(nest: Any, ok: Tensor, alarm: Alarm) -> Any:
     """Tensors whose use raises unless all is `ok`, or the program also reads a `heeded` status."""
     everywhere = ok.all()._node
     return nests.map_leaves(lambda x: like(prim.check(x._node, everywhere, alarm), x), nest)
 
 
-def heeded(code: Tensor, ok: Tensor, alarm: prim.Alarm) -> Tensor:
+def heeded(code: Tensor, ok: Tensor, alarm: Alarm) -> Tensor:
     """`code`, by reading which a program takes over the failures of the alarm's line."""
-    mark = prim.Heeded(alarm.kind, "", alarm.origin)
+    mark = Heeded(alarm.kind, "", alarm.origin)
     return like(prim.check(code._node, ok.all()._node, mark), code)
 
 

@@ -391,8 +391,7 @@ class Tensor:
         if copy is False:
             raise BufferError("A tensor has no memory to share.\nAllow a copy.")
         options = {"max_version": max_version, "dl_device": dl_device, "copy": copy}
-        given = {name: value for name, value in options.items() if value is not None}
-        return self.__array__().__dlpack__(stream=stream, **given)  # NumPy 2.0 takes only `stream`
+        return self.__array__().__dlpack__(stream=stream, **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return 1, 0  # the host, where an exported value is

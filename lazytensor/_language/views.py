@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.node import BOOL, Node, Type, toposort
 
@@ -93,7 +94,7 @@ def _is_row_major(node: Node) -> bool:
     def has_one_order(each: Node) -> bool:
         maker = each.inputs[0] if each.op == "result" else each
         # A transform, a sort or a special function keeps its operand's order, and LAPACK does not.
-        is_fresh = maker.attrs[0].routine.uses_blas if maker.op == "call" else maker.has_results
+        is_fresh = maker.routine.uses_blas if isinstance(maker, ops.Call) else maker.has_results
         return is_fresh or each.op == "dot" or sum(n > 1 for n in each.shape) < 2
 
     upstream = toposort([node], has_one_order)
@@ -101,7 +102,7 @@ def _is_row_major(node: Node) -> bool:
     if any(each.op == "transpose" or each in permuted for each in ordered):
         return False
     for each in node, *ordered:
-        if each.op == "input" and isinstance(source := each.attrs[0], Unseen):
+        if isinstance(each, ops.Input) and isinstance(source := each.source, Unseen):
             source.is_contiguous |= each is node
             source.is_ordered = True
     return True

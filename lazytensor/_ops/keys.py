@@ -1,7 +1,6 @@
 """Makes sense of what stands between square brackets, by NumPy's rules."""
 
 import operator
-from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from codegen.graph import primitives as prim
 from codegen.graph.node import INDEX, Node, Shape
+from codegen.graph.optimise.ranges import linear_form
 from codegen.graph.primitives import elementwise as op
 from lazytensor._language import arrays, promotion
 from lazytensor._language.promotion import as_node, as_operand, as_tensor
@@ -206,28 +206,13 @@ def _axes_taken(item: Any) -> int:
     return item.ndim if _is_mask(item) else int(item is not None and item is not ...)
 
 
-def _linear_form(node: Node, depth: int = 8) -> Counter[Node | None]:
-    """An integer as a sum of multiples of nodes, with its constant term under None."""
-    if node.op == "const":
-        return Counter({None: int(prim.constant_value(node))})
-    if depth and node.op in ("add", "subtract", "multiply"):
-        a, b = (_linear_form(each, depth - 1) for each in node.inputs)
-        if node.op != "multiply":
-            (a.update if node.op == "add" else a.subtract)(b)
-            return a
-        for factor, other in (a, b), (b, a):
-            if set(factor) == {None}:
-                return Counter({term: c * factor[None] for term, c in other.items()})
-    return Counter({node: 1})
-
-
 def _span(item: slice, axis: int, length: int) -> range | Run:
     """Both bounds may be run-time values if their difference is not, as in `i : i + 3`."""
     bounds = [x._node for x in (item.start, item.stop) if isinstance(x, Tensor)]
     are_integers = all(not x.shape and x.dtype.kind in "iu" for x in bounds)
     if len(bounds) == 2 and item.step is None and are_integers:
-        difference = _linear_form(bounds[1])
-        difference.subtract(_linear_form(bounds[0]))
+        difference = linear_form(bounds[1])
+        difference.subtract(linear_form(bounds[0]))
         size = difference.pop(None, 0)
         if not any(difference.values()) and any(x.op != "const" for x in bounds):
             message = f"A slice of {size} is out of bounds for axis {axis} with size {length}."

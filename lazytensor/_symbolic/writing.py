@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.node import DType, Node, rewrite
 from lazytensor._language import arrays, promotion
@@ -150,7 +151,7 @@ class _Writer:
     def leaf(self, node: Node) -> Any:
         import sympy
 
-        source = node.attrs[0]
+        source = ops.source_of(node)
         if isinstance(source, Data) and not isinstance(source, State):
             return _mapped(_number, arrays.moved(source.array, None))
         if not isinstance(source, Named):
@@ -168,48 +169,47 @@ class _Writer:
 
     def __call__(self, node: Node, operands: list[Any]) -> Any:
         if node.has_results:
-            what = node.attrs[0].routine.name if node.op == "call" else node.op
+            what = node.routine.name if isinstance(node, ops.Call) else node.op
             raise NotImplementedError(f"The {what} at {node.origin.short} has no formula in sympy.")
         if node.size > MAX_ELEMENTS:
             raise ValueError(f"An array of {node.type} is too large to write out as formulas.")
         x, *rest = operands or [None]
-        operation: tuple[Any, ...] = node.op, *node.attrs
-        match operation:
-            case "input", _:
+        match node:
+            case ops.Input():
                 return self.leaf(node)
-            case "const", _:
+            case ops.Const():
                 return _mapped(_number, np.asarray(prim.constant_value(node)))
-            case ("iota",):
+            case ops.Iota():
                 return _mapped(_number, np.arange(node.size))
-            case "check" | "stop_gradient", *_:
+            case ops.Check() | ops.StopGradient():
                 return x
-            case ("cast",):
+            case ops.Pointwise(op="cast"):
                 return _mapped(_cast(node.inputs[0].dtype, node.dtype), x)
-            case ("broadcast",):
+            case ops.Broadcast():
                 return np.broadcast_to(x, node.shape)
-            case ("reshape",):
+            case ops.Reshape():
                 return x.reshape(node.shape)
-            case "transpose", order:
+            case ops.Transpose(order=order):
                 return x.transpose(order)
-            case "concat", axis:
+            case ops.Concat(axis=axis):
                 return np.concatenate(operands, axis)
-            case "slice", starts, steps:
+            case ops.Slice(starts=starts, steps=steps):
                 spans = zip(starts, steps, node.shape, strict=True)
                 return x[np.ix_(*(start + step * np.arange(n) for start, step, n in spans))]
-            case ("dynamic_slice",):
+            case ops.DynamicSlice():
                 return x[_window(x, rest, [1] * x.ndim, node.shape)]
-            case "update", steps:
+            case ops.Update(steps=steps):
                 x = x.copy()
                 x[_window(x, rest[1:], steps, rest[0].shape)] = rest[0]
                 return x
-            case "gather", axes:
+            case ops.Gather(axes=axes):
                 index = (_positions(i, x.shape[k] - 1) for i, k in zip(rest, axes, strict=True))
                 return np.moveaxis(x, axes, range(len(axes)))[(*index, ...)]
-            case "reduce", op, axes:
+            case ops.Reduce(fold=op, axes=axes):
                 return _folded(op, node.dtype, x, axes)
-            case "cumulate", op, axis:
+            case ops.Cumulate(fold=op, axis=axis):
                 return np.frompyfunc(_function(op, node.dtype), 2, 1).accumulate(x, axis)
-            case ("dot",):
+            case ops.Dot():
                 pairs = np.broadcast_arrays(x[..., None], rest[0][..., None, :, :])
                 terms = _mapped(_function("multiply", node.dtype), *pairs)
                 return _folded("add", node.dtype, terms, [-2])

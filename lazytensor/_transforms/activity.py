@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
+from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.dependence import Dependence
 from codegen.graph.node import Node
@@ -27,10 +28,7 @@ def is_differentiable(node: Node) -> bool:
 
 
 def fold_of(node: Node) -> str | None:
-    if node.op in ("reduce", "cumulate", "segments", "scatter"):
-        fold: str | None = node.attrs[node.op == "scatter"]
-        return fold
-    return None
+    return node.fold if isinstance(node, ops.Folding) else None
 
 
 def activity() -> Dependence:
@@ -69,9 +67,9 @@ def from_partials(values: Partials) -> list[Node | None]:
 
 
 def no_rule(node: Node) -> NotImplementedError:
-    if node.op == "scatter":
+    if not isinstance(node, ops.Invoking):
         what, cure = "`.at[].multiply` at indices that may repeat", "Add logarithms instead."
     else:
-        what = f"`{node.attrs[0].routine.name}`"
+        what = f"`{node.routine.name}`"
         cure = "Give it one with lt.custom_vjp, or apply lt.stop_gradient to its arguments."
     return NotImplementedError(f"{what}, at {node.origin.short}, has no derivative.\n{cure}")

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Sequence
 
 import lazytensor as lt
+from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.node import INDEX, Graph, Node, Type, toposort
 from codegen.graph.optimise.control import prune_results
@@ -24,10 +25,10 @@ PullBack = Callable[[Graph, Nodes, Maybe, Sequence[bool], Maybe], Maybe]
 
 
 def reverse_loop(
-    loop: Node, cts: Maybe, wanted: Sequence[bool], totals: Maybe, pull_back: PullBack
+    loop: ops.Loop, cts: Maybe, wanted: Sequence[bool], totals: Maybe, pull_back: PullBack
 ) -> Maybe:
     """The cotangents of its operands. Those of the wanted invariants are added to `totals`."""
-    end, body = 1 + len(loop.types), replayable(loop.attrs[0])
+    end, body = loop.carried.stop, replayable(loop.body)
     trips = _trips(loop, body)
     active = [False, *activity().results(loop, wanted), *wanted[end:]]
     given = [None, *cts, *spread(totals, wanted[end:])]
@@ -46,8 +47,8 @@ def reverse_loop(
     return spread(final, moving)
 
 
-def _trips(loop: Node, body: Graph) -> Node:
-    count, predicate = loop.inputs[0], loop.attrs[1]
+def _trips(loop: ops.Loop, body: Graph) -> Node:
+    count, predicate = loop.count, loop.predicate
     if predicate is None:
         return count
     if count is prim.constant(prim.UNBOUNDED, INDEX):
@@ -91,7 +92,7 @@ def _needed_carries(body: Graph, step: Graph) -> list[int]:
     carries = range(1, 1 + len(body.outputs))
     needed: set[int] = set()
     outputs = step.outputs
-    while added := {x.attrs[0] for x in toposort(outputs) if x.op == "param"} & {*carries} - needed:
+    while added := ops.positions_read(toposort(outputs)) & {*carries} - needed:
         needed |= added
         outputs = prune_results(
             Graph(body.params, tuple(body.outputs[k - 1] for k in added))
@@ -99,10 +100,10 @@ def _needed_carries(body: Graph, step: Graph) -> list[int]:
     return sorted(needed)
 
 
-def _slots(loop: Node, nbytes: int) -> int:
+def _slots(loop: ops.Loop, nbytes: int) -> int:
     count, nbytes = loop.inputs[0], max(nbytes, 1)
     bound = max(int(prim.constant_value(count)), 1) if count.op == "const" else None
-    if bound is None or (loop.attrs[1] and bound > USUAL_SLOTS**2 // 2):
+    if bound is None or (loop.predicate and bound > USUAL_SLOTS**2 // 2):
         slots = USUAL_SLOTS  # it will most likely end long before that
     else:
         spare = min(SPARE_BYTES // nbytes, USUAL_SLOTS)
@@ -121,8 +122,8 @@ def _stride(remaining: Tensor, free: Tensor) -> Tensor:
 class _Checkpointed:
     """The loops here all carry a stack: its top, each slot's iteration, and the needed carries."""
 
-    def __init__(self, loop: Node, body: Graph, step: Graph, needed: list[int]) -> None:
-        self._step, self._needed, self._end = step, needed, 1 + len(loop.types)
+    def __init__(self, loop: ops.Loop, body: Graph, step: Graph, needed: list[int]) -> None:
+        self._step, self._needed, self._end = step, needed, loop.carried.stop
         self._forward = finished(body.params, [body.outputs[k - 1] for k in needed])
         self._operands = loop.inputs
         self._slots = _slots(loop, sum(loop.inputs[k].type.nbytes for k in needed))

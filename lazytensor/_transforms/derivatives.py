@@ -9,6 +9,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.node import Node, toposort
 from lazytensor._language import arrays, nests, promotion
@@ -167,7 +168,7 @@ def _refuse_if_cut(cost: Node, sources: Sequence[Node]) -> None:
     """Only what is made of plain data is ever replaced by its value."""
 
     def is_plain_data(node: Node) -> bool:
-        leaves = (x.attrs[0] for x in toposort([node]) if x.op == "input")
+        leaves = (x.source for x in toposort([node]) if isinstance(x, ops.Input))
         return all(isinstance(leaf, Data) and not isinstance(leaf, State) for leaf in leaves)
 
     stops = set(sources)
@@ -238,7 +239,7 @@ def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> Any:
 
 
 def _is_zero(x: Tensor) -> bool:
-    data = x._value.attrs[0] if x._value.op == "input" else None
+    data = ops.source_of(x._value)
     return isinstance(data, Data) and data.is_snapshot and not data.at(None).any()
 
 

@@ -4,8 +4,8 @@ import functools
 import math
 from collections.abc import Sequence
 
+from codegen.graph import ops, scans
 from codegen.graph import primitives as prim
-from codegen.graph import scans
 from codegen.graph.node import INDEX, Graph, Node, Type
 from codegen.graph.routine import Sort
 from lazytensor._language.tensor import Tensor
@@ -15,11 +15,11 @@ from lazytensor._ops.reductions import squared_modulus
 def equivalent(node: Node) -> Graph | None:
     """A function of the node's inputs that gives its results."""
     params = prim.fresh(node.inputs)
-    if node.op == "cumulate" and node.attrs[0] != "add":
-        value = scans.by_doubling(node.attrs[0], params[0], node.attrs[1])
-    elif node.op == "reduce" and node.attrs[0] == "multiply":
+    if isinstance(node, ops.Cumulate) and node.fold != "add":
+        value = scans.by_doubling(node.fold, params[0], node.axis)
+    elif isinstance(node, ops.Reduce) and node.fold == "multiply":
         value = _product_by_halves(params[0], node)
-    elif node.op == "call" and isinstance(node.attrs[0].routine, Sort):
+    elif isinstance(node, ops.Call) and isinstance(node.routine, Sort):
         value = _sorted_by_order(params[0])
     else:
         return None
@@ -41,9 +41,9 @@ def smooth_square(node: Node) -> tuple[Graph, Sequence[Node]] | None:
     return Graph.closing(params, [total]), root.inputs
 
 
-def _product_by_halves(x: Node, node: Node) -> Node:
+def _product_by_halves(x: Node, node: ops.Reduce) -> Node:
     """Its derivative takes no division, and so is right where there are zeros."""
-    axes = node.attrs[1]
+    axes = node.axes
     x = prim.transpose(x, [*axes, *(k for k in range(len(x.shape)) if k not in axes)])
     x = prim.reshape(x, (math.prod(x.shape[: len(axes)]), *node.shape))
     while half := x.shape[0] // 2:

@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 import lazytensor as lt
+from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.node import Graph, Node, rewrite
 from lazytensor._language.library import Differentiable
@@ -49,8 +50,8 @@ def push_forward(graph: Graph, primals: Nodes, tangents: Maybe) -> Duals:
 
 
 def _rule(node: Node, inputs: list[Any]) -> Any:
-    if node.op == "result":
-        return tuple(each[node.attrs[0]] for each in inputs[0])
+    if isinstance(node, ops.Result):
+        return tuple(each[node.position] for each in inputs[0])
     node, tangents = node.with_inputs([x for x, _ in inputs]), [t for _, t in inputs]
     if not any(tangents) or not is_differentiable(node):
         return (prim.results(node), [None] * len(node.types)) if node.has_results else (node, None)
@@ -64,11 +65,11 @@ def node_tangents(node: Node, tangents: Maybe) -> Maybe:
     """For each result of a node that is not control flow."""
     if graph := equivalent(node):
         return push_forward(graph, node.inputs, tangents)[1]
-    if node.op == "custom":
+    if isinstance(node, ops.Custom):
         return _custom(node, tangents)
     if not node.has_results:
         return [_tangent(node, tangents)]
-    routine = node.attrs[0].routine
+    routine = ops.narrowed(node, ops.Invoking).routine
     if not isinstance(routine, Differentiable):
         raise no_rule(node)
     operands, results = (list(map(Tensor, each)) for each in (node.inputs, prim.results(node)))
@@ -102,13 +103,13 @@ def _tangent(node: Node, tangents: Maybe) -> Node | None:
 
 def _of_extremes(node: Node, tangents: Nodes) -> Node:
     """The mean of the tangents of the elements that tie."""
-    if node.op == "reduce":
-        axes, (x,) = node.attrs[1], node.inputs
+    if isinstance(node, ops.Reduce):
+        axes, x = node.axes, node.source
         wins = Tensor(x) == lt.expand_dims(Tensor(node), axes)
         total = lt.sum(lt.where(wins, Tensor(tangents[0]), 0), axes)
         return (total / lt.sum(wins, axes, node.dtype))._node
-    assert node.op == "scatter", node
-    axes, (x, values, *indices) = node.attrs[0], node.inputs
+    assert isinstance(node, ops.Scatter), node
+    axes, (x, values, *indices) = node.axes, node.inputs
     wins_ = Tensor(x) == Tensor(node), Tensor(values) == Tensor(prim.gather(node, axes, indices))
 
     def summed(*terms: Tensor) -> Tensor:
@@ -119,12 +120,12 @@ def _of_extremes(node: Node, tangents: Nodes) -> Node:
     return (total / summed(*(won.astype(node.dtype) for won in wins_)))._node
 
 
-def _custom(node: Node, tangents: Maybe) -> Maybe:
+def _custom(node: ops.Custom, tangents: Maybe) -> Maybe:
     """The user's rule is linear in the cotangents, and its transpose is the one needed here."""
     from lazytensor._transforms.reverse import pull_back
 
     kinds = [Kind.FIXED] * (len(node.inputs) + len(node.types)) + [Kind.LINEAR] * len(node.types)
-    rule = prim.backward_rule(node.attrs[1], [bool(t) for t in tangents])
+    rule = prim.backward_rule(node.backward, [bool(t) for t in tangents])
     if not {*judge(rule, kinds)} <= {Kind.LINEAR, Kind.ZERO}:
         raise NotImplementedError(
             f"Forward mode cannot use the custom_vjp at {node.origin.short}, whose backward rule "
@@ -143,15 +144,17 @@ def _custom(node: Node, tangents: Maybe) -> Maybe:
 def _through_bodies(node: Node, tangents: Maybe) -> Duals:
     """The same construct, in which each operand or result that has a tangent brings it along."""
     wanted = activity().results(node, [bool(t) for t in tangents])
-    count, end = len(node.types), 1 + len(node.types)
+    count = len(node.types)
     given = [bool(t) for t in tangents]
-    if node.op == "loop":
-        given[1:end] = wanted
+    if isinstance(node, ops.Loop):
+        given[node.carried] = wanted
     first = int(node.op == "cond")  # its predicate is no parameter
 
     def ordered(primals: Any, extra: Any) -> list[Any]:
         """A loop's carries must stand together."""
-        split, carried = (end, sum(wanted)) if node.op == "loop" else (len(primals), 0)
+        split, carried = (
+            (node.carried.stop, sum(wanted)) if isinstance(node, ops.Loop) else (len(primals), 0)
+        )
         return [*primals[:split], *extra[:carried], *primals[split:], *extra[carried:]]
 
     def extended(graph: Graph, is_predicate: bool = False) -> Graph:
@@ -164,13 +167,13 @@ def _through_bodies(node: Node, tangents: Maybe) -> Duals:
 
     operands, body = (
         ordered(node.inputs, filled(tangents, node.inputs, given)),
-        extended(node.attrs[0]),
+        extended(node.bodies[0]),
     )
-    if node.op == "loop":
-        results = prim.loop(operands, body, node.attrs[1] and extended(node.attrs[1], True))
-    elif node.op == "cond":
-        results = prim.cond(operands[0], operands[1:], body, extended(node.attrs[1]))
+    if isinstance(node, ops.Loop):
+        results = prim.loop(operands, body, node.predicate and extended(node.predicate, True))
+    elif not isinstance(node, ops.Map):
+        results = prim.cond(operands[0], operands[1:], body, extended(node.bodies[1]))
     else:
-        _, mapped, members = node.attrs
+        mapped, members = node.mapped, node.count
         results = prim.map_members(members, operands, [*mapped, *chosen(mapped, given)], body)
     return results[:count], spread(results[count:], wanted)

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.node import Graph, Node, rewrite
 from lazytensor._language.library import Differentiable
@@ -12,7 +13,7 @@ from lazytensor._transforms.activity import fold_of
 
 # These are linear in all their inexact operands together.
 _JOINTLY = {"add", "subtract", "negative", "conjugate", "real", "imag", "complex", "cast", "where"}
-_JOINTLY |= {"concat", "update", "gather", "scatter", "reduce", "cumulate", "segments", *prim.VIEWS}
+_JOINTLY |= {"concat", "update", "gather", "scatter", "reduce", "cumulate", "segments", *ops.VIEWS}
 
 
 class Kind(enum.Enum):
@@ -41,8 +42,8 @@ def _opaque(node: Node, kinds: Sequence[Verdict]) -> Verdict:
 
 
 def _rule(node: Node, kinds: list[Any]) -> Any:
-    if node.op == "result":
-        return kinds[0][node.attrs[0]]
+    if isinstance(node, ops.Result):
+        return kinds[0][node.position]
     if node.has_results:
         return _several(node, kinds)
     if node.op == "const":
@@ -70,22 +71,22 @@ def _rule(node: Node, kinds: list[Any]) -> Any:
 
 def _several(node: Node, kinds: list[Verdict]) -> Sequence[Verdict]:
     count = len(node.types)
-    if node.op == "map":
-        return judge(node.attrs[0], kinds)
+    if isinstance(node, ops.Map):
+        return judge(node.body, kinds)
     if node.op == "custom" and Kind.LINEAR in kinds:  # its rule says what its transpose is
         return [Kind.LINEAR] * count
-    if node.op == "call" and isinstance(routine := node.attrs[0].routine, Differentiable):
+    if isinstance(node, ops.Call) and isinstance(routine := node.routine, Differentiable):
         varying = [kind is not Kind.FIXED for kind in kinds]
         if any(varying) and routine.is_linear(varying):
             return [_summed(node, [k for k in kinds if k is not Kind.FIXED])] * count
     if node.op not in ("loop", "cond") or _opaque(node, kinds[:1]) is not Kind.FIXED:
         return [_opaque(node, kinds)] * count
     either = functools.partial(map, lambda *pair: _summed(node, pair))
-    if node.op == "cond":
+    if not isinstance(node, ops.Loop):
         return list(either(*(judge(branch, kinds[1:]) for branch in node.bodies)))
-    body, predicate = node.attrs
+    body, predicate = node.body, node.predicate
     kinds = [Kind.FIXED, *kinds[1:]]
-    while (carries := [*either(kinds[1:], judge(body, kinds))]) != kinds[1 : 1 + count]:
-        kinds[1 : 1 + count] = carries
+    while (carries := [*either(kinds[1:], judge(body, kinds))]) != kinds[node.carried]:
+        kinds[node.carried] = carries
     steering = _opaque(node, judge(predicate, kinds) if predicate else [])
     return carries if steering is Kind.FIXED else [steering] * count

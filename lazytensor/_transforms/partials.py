@@ -7,6 +7,7 @@ and the operands. Scaling is its own transpose, so a row serves forward and reve
 import math
 from collections.abc import Callable
 
+from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.node import Node
 from lazytensor._language.tensor import Tensor
@@ -108,7 +109,9 @@ def _is_sum_of_squares(node: Node) -> bool:
             continue
         if x.op == "dot" and x.size == 1 and len({*map(prim.viewed, x.inputs)}) == 1:
             continue
-        is_sum = x.op in ("add", "concat", "cast") or (x.op == "reduce" and x.attrs[0] == "add")
+        is_sum = x.op in ("add", "concat", "cast") or (
+            isinstance(x, ops.Reduce) and x.fold == "add"
+        )
         if x.op == "divide":
             pending.append(x.inputs[0])
         elif is_sum or (x.op == "multiply" and len(scaled) == 1):

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import lazytensor as lt
+from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.elementwise import ELEMENTWISE
 from codegen.graph.node import Node
@@ -91,11 +92,12 @@ def of_operand(node: Node, reach: Reach | None, k: int) -> Reach | None:
     if fold not in (None, "add") or (reach is None and node.op not in _CHOOSING):
         return None
     counts = prim.cast(reach.mask, node.dtype) if reach else prim.full(node.shape, 1, node.dtype)
-    if node.op == "concat":
+    if isinstance(node, ops.Concat):
         counts = transposes.pieces(node, counts)[k]
     elif node.op in transposes.TRANSPOSES:
         counts = transposes.TRANSPOSES[node.op](node, counts, k)
     else:
+        assert isinstance(node, transposes.Read), node
         counts = transposes.add_into(None, node, counts)
     return Reach((Tensor(counts) != 0)._node, reach is None or reach.is_exact)
 

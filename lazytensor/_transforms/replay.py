@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.node import Graph, Node, map_bodies, nested_nodes, rewrite
 from codegen.graph.optimise.control import prune_results
@@ -41,7 +42,7 @@ def finished(params: Sequence[Node], outputs: Sequence[Node]) -> Graph:
     """The function that a replay has built, less what it does not need."""
     graph = prune_results(Graph.closing(params, outputs))
     for node in nested_nodes(graph.outputs):
-        if node.op == "call" and isinstance(node.attrs[0].routine, _Lost):
+        if isinstance(node, ops.Call) and isinstance(node.routine, _Lost):
             raise NotImplementedError(
                 f"The derivative would have to call the callback at {node.origin.short} again.\n"
                 "If it depends only on its arguments, say so with lt.callback(..., pure=True)."

@@ -7,6 +7,7 @@ import itertools
 import operator
 from collections.abc import Sequence
 
+from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.dependence import Dependence
 from codegen.graph.masking import dissolve
@@ -121,14 +122,15 @@ class _Sweep:
             )
         elif (ct := self.totals.get(node)) is None or not node.size:
             return
-        elif node.op == "result":
-            (whole,) = node.inputs
-            self._results.setdefault(whole, [None] * len(whole.types))[node.attrs[0]] = node
+        elif isinstance(node, ops.Result):
+            self._results.setdefault(node.maker, [None] * len(node.maker.types))[node.position] = (
+                node
+            )
         elif (square := smooth_square(node)) and node.inputs[0] not in self._sources:
             graph, operands = square
             wanted = [x in self._active for x in operands]
             found = _through_call(graph, operands, ([ct], [self.reaches.get(node)]), wanted)
-        elif transposes.is_thin_read(node):
+        elif isinstance(node, transposes.Read) and transposes.is_thin(node):
             total = transposes.add_into(self.totals.get(source := node.inputs[0]), node, ct)
             self._set(source, total, self._passed_on(node, 0))
         else:
@@ -142,21 +144,21 @@ class _Sweep:
         return reach.of_operand(node, self.reaches.get(node), k) if is_needed else None
 
     def _several(self, node: Node, cts: Maybe, reaches: Reaches, wanted: list[bool]) -> Shares:
-        if node.op in ("call", "effect"):
+        if isinstance(node, ops.Invoking):
             return _call(node, (cts, reaches), wanted)
         is_partly_read = any(reaches)
         inside = functools.partial(pull_back_graph, is_partly_read=is_partly_read)
-        if node.op == "custom":
-            rule, results = prim.backward_rule(node.attrs[1], wanted), prim.results(node)
+        if isinstance(node, ops.Custom):
+            rule, results = prim.backward_rule(node.backward, wanted), prim.results(node)
             shares: Maybe = rule([*node.inputs, *results, *map(or_zeros, cts, results)])
             shares = _unless_unread(shares, cts) if is_partly_read else shares
-        elif node.op == "map":
+        elif isinstance(node, ops.Map):
             shares = _map(node, cts, wanted, inside)
         else:
             # Totals go through the body, so that reading a row there costs a row here too.
-            first = 1 + len(node.types) if node.op == "loop" else 1
+            first = node.carried.stop if isinstance(node, ops.Loop) else 1
             totals = [self.totals.pop(x, None) for x in chosen(node.inputs[first:], wanted[first:])]
-            if node.op == "loop":
+            if isinstance(node, ops.Loop):
                 shares = checkpoints.reverse_loop(node, cts, wanted, totals, inside)
             else:
                 shares = _cond(node, cts, wanted[1:], totals, inside)
@@ -166,7 +168,7 @@ class _Sweep:
 
 def _shares(node: Node, ct: Node, reached: Reach | None, wanted: list[bool]) -> Maybe:
     shares: Maybe
-    if node.op == "concat":
+    if isinstance(node, ops.Concat):
         return transposes.pieces(node, ct)
     if node.op in transposes.TRANSPOSES and fold_of(node) in (None, "add"):
         rule = transposes.TRANSPOSES[node.op]
@@ -184,8 +186,8 @@ def _shares(node: Node, ct: Node, reached: Reach | None, wanted: list[bool]) -> 
     return [mask.cleared(x) if mask and x else x for mask, x in zip(masks, shares, strict=True)]
 
 
-def _call(node: Node, seeds: Shares, wanted: list[bool]) -> Shares:
-    if isinstance(routine := node.attrs[0].routine, Differentiable):
+def _call(node: ops.Invoking, seeds: Shares, wanted: list[bool]) -> Shares:
+    if isinstance(routine := node.routine, Differentiable):
         values = [*map(Tensor, node.inputs)], [*map(Tensor, prim.results(node))]
         if (partials := routine.vjp(*values, as_partials(seeds[0]), wanted)) is not None:
             shares = from_partials(partials)
@@ -230,9 +232,9 @@ def _cond(node: Node, cts: Maybe, wanted: list[bool], totals: Maybe, inside: Pul
     return [None, *spread(prim.cond(node.inputs[0], [*operands, *extra], *graphs), flags)]
 
 
-def _map(node: Node, cts: Maybe, wanted: list[bool], inside: PullBack) -> Maybe:
+def _map(node: ops.Map, cts: Maybe, wanted: list[bool], inside: PullBack) -> Maybe:
     """Each member is computed again and swept, so its checkpoints can stay its own."""
-    body, mapped, count = replayable(node.attrs[0]), *node.attrs[1:]
+    body, mapped, count = replayable(node.body), node.mapped, node.count
     shared = (
         x for x, *flags in zip(node.inputs, wanted, mapped, strict=True) if flags == [True, False]
     )

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from codegen.graph import ops
 from codegen.graph.node import Graph, Node, toposort
 from lazytensor._compile.evaluate import evaluate
 from lazytensor._language import nests, scope
@@ -63,7 +64,7 @@ def delivered(nest: Any, eager: bool) -> Any:
     """Arrays in give arrays out, unless a captured placeholder has no value yet."""
     leaves = nests.leaves_of(nest)
     nodes = toposort(as_tensor(leaf)._node for leaf in leaves) if eager else ()
-    is_known = not any(x.op == "input" and isinstance(x.attrs[0], Named) for x in nodes)
+    is_known = not any(isinstance(x, ops.Input) and isinstance(x.source, Named) for x in nodes)
     return evaluate(nest) if eager and is_known else nest
 
 

@@ -6,11 +6,15 @@ A rule takes the node, its cotangent and the number of an operand, and gives tha
 import functools
 import itertools
 from collections.abc import Callable
+from typing import Any
 
+from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.node import INDEX, Node
 from codegen.graph.primitives import elementwise as op
 from lazytensor._transforms.activity import or_zeros
+
+Read = ops.Slice | ops.DynamicSlice | ops.Gather
 
 THIN = 16  # a slice of at most this fraction is added in place
 
@@ -19,9 +23,9 @@ def _zeros(model: Node, axis: int, length: int) -> Node:
     return prim.full((*model.shape[:axis], length, *model.shape[axis + 1 :]), 0, model.dtype)
 
 
-def _slice(node: Node, ct: Node, _: int) -> Node:
+def _slice(node: ops.Slice, ct: Node, _: int) -> Node:
     """Padding, which is a gather and so fuses."""
-    for axis, (start, step) in enumerate(zip(*node.attrs, strict=True)):
+    for axis, (start, step) in enumerate(zip(node.starts, node.steps, strict=True)):
         count, length = node.shape[axis], node.inputs[0].shape[axis]
         if step < 0:
             ct, start, step = prim.flip(ct, axis), start + (count - 1) * step, -step
@@ -42,39 +46,35 @@ def _broadcast(node: Node, ct: Node, _: int) -> Node:
     return prim.reshape(prim.reduce("add", ct, spread), shape)
 
 
-def _reduce(node: Node, ct: Node, _: int) -> Node:
+def _reduce(node: ops.Reduce, ct: Node, _: int) -> Node:
     shape = node.inputs[0].shape
-    kept = tuple(1 if k in node.attrs[1] else n for k, n in enumerate(shape))
+    kept = tuple(1 if k in node.axes else n for k, n in enumerate(shape))
     return prim.broadcast(prim.reshape(ct, kept), shape)
 
 
-def _update(node: Node, ct: Node, operand: int) -> Node:
-    (_, value, *starts), (steps,) = node.inputs, node.attrs
+def _update(node: ops.Update, ct: Node, operand: int) -> Node:
+    value, starts, steps = node.window, node.starts, node.steps
     if operand == 0:
         return prim.update(ct, or_zeros(None, value), starts, steps)
     if all(start.op == "const" for start in starts):
-        spans = zip(starts, node.shape, value.shape, steps, strict=True)
-        firsts = [
-            min(max(int(prim.constant_value(start)), 0), size - 1 - (n - 1) * step)
-            for start, size, n, step in spans
-        ]
+        spans = zip(starts, ops.last_starts(node), strict=True)
+        firsts = [min(max(int(prim.constant_value(start)), 0), last) for start, last in spans]
         return prim.strided_slice(ct, firsts, steps, value.shape)
     return prim.window(ct, starts, steps, value.shape)
 
 
-def _is_inside(node: Node) -> Node:
-    indices = node.inputs[2:]
+def _is_inside(node: ops.Scatter) -> Node:
+    indices = node.indices
     tests = (
         op("equal", index, prim.clamp(index, 0, node.shape[k] - 1))
-        for index, k in zip(
-            (prim.cast(each, INDEX) for each in indices), node.attrs[0], strict=True
-        )
+        for index, k in zip((prim.cast(each, INDEX) for each in indices), node.axes, strict=True)
     )
     return functools.reduce(functools.partial(op, "bitwise_and"), tests)
 
 
-def _scatter(node: Node, ct: Node, operand: int) -> Node:
-    (_, values, *indices), (axes, fold, is_unique) = node.inputs, node.attrs
+def _scatter(node: ops.Scatter, ct: Node, operand: int) -> Node:
+    values, indices, axes = node.values, node.indices, node.axes
+    fold, is_unique = node.fold, node.is_unique
     if operand == 0:
         return (
             ct if fold else prim.scatter(ct, axes, indices, or_zeros(None, values), None, is_unique)
@@ -110,8 +110,8 @@ def _cast(node: Node, ct: Node, _: int) -> Node:
     return prim.cast(op("real", ct) if ct.dtype.kind == "c" != dtype.kind else ct, dtype)
 
 
-def _cumulate(node: Node, ct: Node, _: int) -> Node:
-    axis = node.attrs[1]
+def _cumulate(node: ops.Cumulate, ct: Node, _: int) -> Node:
+    axis = node.axis
     return prim.flip(prim.cumulate("add", prim.flip(ct, axis), axis), axis)
 
 
@@ -119,11 +119,11 @@ def _inverse(order: tuple[int, ...]) -> list[int]:
     return sorted(range(len(order)), key=order.__getitem__)
 
 
-TRANSPOSES: dict[str, Callable[[Node, Node, int], Node]] = {
+TRANSPOSES: dict[str, Callable[[Any, Node, int], Node]] = {
     "slice": _slice,
     "broadcast": _broadcast,
     "reshape": lambda node, ct, _: prim.reshape(ct, node.inputs[0].shape),
-    "transpose": lambda node, ct, _: prim.transpose(ct, _inverse(node.attrs[0])),
+    "transpose": lambda node, ct, _: prim.transpose(ct, _inverse(node.order)),
     "update": _update,
     "scatter": _scatter,
     "reduce": _reduce,
@@ -139,27 +139,28 @@ TRANSPOSES: dict[str, Callable[[Node, Node, int], Node]] = {
 }
 
 
-def pieces(concat: Node, ct: Node) -> list[Node]:
-    (axis,) = concat.attrs
+def pieces(concat: ops.Concat, ct: Node) -> list[Node]:
+    axis = concat.axis
     ends = itertools.accumulate((piece.shape[axis] for piece in concat.inputs), initial=0)
     return [prim.slice_axis(ct, axis, slice(*bounds)) for bounds in itertools.pairwise(ends)]
 
 
-def add_into(total: Node | None, read: Node, ct: Node) -> Node:
+def add_into(total: Node | None, read: Read, ct: Node) -> Node:
     """`total` plus the transpose of a read of a few elements, at the cost of those alone."""
     source, *places = read.inputs
-    if read.op == "gather":
-        (axes,) = read.attrs
+    if isinstance(read, ops.Gather):
+        axes = read.axes
         pairs = zip(places, axes, strict=True)
         indices = [prim.clamp(prim.cast(i, INDEX), 0, source.shape[k] - 1) for i, k in pairs]
         return prim.scatter(or_zeros(total, source), axes, indices, ct, "add")
-    starts = places or [prim.constant(start, INDEX) for start in read.attrs[0]]
+    fixed = read.starts if isinstance(read, ops.Slice) else ()
+    starts = places or [prim.constant(start, INDEX) for start in fixed]
     if total:
         ct = op("add", read.with_inputs([total, *places]), ct)
     return prim.update(or_zeros(total, source), ct, starts, [1] * len(starts))
 
 
-def is_thin_read(node: Node) -> bool:
-    is_run = node.op == "slice" and set(node.attrs[1]) == {1}
-    is_thin = is_run and (node.size == 1 or THIN * node.size <= node.inputs[0].size)
-    return is_thin or node.op in ("gather", "dynamic_slice")
+def is_thin(read: Read) -> bool:
+    if not isinstance(read, ops.Slice):
+        return True
+    return set(read.steps) == {1} and (read.size == 1 or THIN * read.size <= read.source.size)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import lazytensor as lt
+from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.node import BOOL, Graph, Node, rewrite
 from codegen.graph.routine import Routine
@@ -41,11 +42,10 @@ class _Captured(Routine):
 
 
 def _with_own_data(outputs: Sequence[Node], free: Sequence[Node]) -> Sequence[Node]:
-    leaves = (x for x in free if x.op == "input" and type(x.attrs[0]) is Data)
     own = {
-        x: prim.call(_Captured(x.attrs[0]), [], x.types)[0]
-        for x in leaves
-        if not isinstance(x.attrs[0].array, Split)
+        x: prim.call(_Captured(data), [], x.types)[0]
+        for x in free
+        if type(data := ops.source_of(x)) is Data and not isinstance(data.array, Split)
     }
     return rewrite(outputs, known={x: x for x in free} | own)
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from codegen.graph import primitives as prim
+from codegen.graph.attributes import Failure
 from codegen.graph.node import Graph, Type
 from codegen.graph.origin import Origin
 from codegen.graph.routine import Invocation, Routine
@@ -26,7 +26,7 @@ _SUMS = Type((2,), np.dtype(np.uint64))
 def of_graph(graph: Graph) -> str:
     """Its structure and constants, without the lines that it came from."""
     numbers = {node: k for k, node in enumerate(graph.nodes())}
-    rows = [(x.op, x.types, [*map(numbers.get, x.inputs)], _plain(x.attrs)) for x in numbers]
+    rows = [(x.op, x.types, [*map(numbers.get, x.inputs)], _plain(x.attributes)) for x in numbers]
     text = repr((rows, [*map(numbers.get, graph.outputs)]))
     return hashlib.blake2b(text.encode(), digest_size=16).hexdigest()
 
@@ -40,7 +40,7 @@ def _plain(attribute: Any) -> Any:
             return _plain([x for name, x in vars(attribute).items() if name != "body"])
         case Invocation(routine=routine, results=results) if not results:
             return routine.name  # it only reports, and may say something else on each rank
-        case prim.Failure():
+        case Failure():
             return attribute.kind.__name__
         case Origin():
             return None

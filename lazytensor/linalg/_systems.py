@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from codegen.graph import ops
 from lazytensor._language.errors import public
 from lazytensor._language.library import Partials, Tensors
 from lazytensor._language.promotion import as_axes, as_node, as_tensor, common_shape, inexact
@@ -268,7 +269,7 @@ def _valid_pivots(pivots: Tensor, lu: Tensor) -> Tensor:
             f"not {pivots._node.type}."
         )
     source = pivots._node.inputs[0] if pivots._node.op == "result" else pivots._node
-    if source.op == "call" and isinstance(source.attrs[0].routine, LU):
+    if isinstance(source, ops.Call) and isinstance(source.routine, LU):
         return pivots
     rows = arange(lu.shape[-1])
     fits = (pivots >= rows) & (pivots < len(rows))

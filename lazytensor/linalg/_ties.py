@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.elementwise import ELEMENTWISE
 from codegen.graph.node import Graph, Node, rewrite, toposort
@@ -80,7 +81,7 @@ class _Use(NamedTuple):
 
 
 def _gives_only_values(node: Node) -> bool:
-    return node.op == "call" and not getattr(node.attrs[0].routine, "gives_vectors", True)
+    return isinstance(node, ops.Call) and not getattr(node.routine, "gives_vectors", True)
 
 
 def _treats_values_alike(operands: Nodes, variable: set[Node]) -> bool:

@@ -82,7 +82,7 @@ def _folded(node: Node, inputs: list[Node]) -> Node:
 
     # A view could bring in elements that are not on the surface, so it is not folded.
     if node.op not in ELEMENTWISE:
-        is_mixing = node.op in prim.VIEWS and node.inputs[0].size > 1
+        is_mixing = node.is_view and node.inputs[0].size > 1
         if is_mixing and _number(inputs[0]) is not None and _number(node.inputs[0]) is None:
             inputs[0] = prim.dense(inputs[0])  # which hides its number
         return node.with_inputs(inputs)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import lazytensor as lt
+from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.dependence import Dependence
 from codegen.graph.masking import dissolve
@@ -22,8 +23,8 @@ def flattened(graph: Graph, sources: Sequence[Node], is_wanted: Callable[[Graph]
         return flattened(body, body.params, lambda _: True)
 
     def rule(node: Node, inputs: list[Any]) -> Any:
-        if node.op == "result" and not isinstance(inputs[0], Node):
-            return inputs[0][node.attrs[0]]
+        if isinstance(node, ops.Result) and not isinstance(inputs[0], Node):
+            return inputs[0][node.position]
         if node in varying and node.op in _OPENERS and any(map(is_wanted, node.bodies)):
             bodies = list(map(opened, node.bodies))
             if not any(body.contains("loop", "cond", "map", "effect", "call") for body in bodies):
@@ -47,19 +48,19 @@ def _cond(node: Node, inputs: list[Node], bodies: list[Graph]) -> Sequence[Node]
     return [lt.where(choice, Tensor(yes), Tensor(no))._node for yes, no in pairs]
 
 
-def _map(node: Node, inputs: list[Node], bodies: list[Graph]) -> Sequence[Node]:
-    return dissolve(bodies[0], inputs, *node.attrs[1:])
+def _map(node: ops.Map, inputs: list[Node], bodies: list[Graph]) -> Sequence[Node]:
+    return dissolve(bodies[0], inputs, node.mapped, node.count)
 
 
-def _loop(node: Node, inputs: list[Node], bodies: list[Graph]) -> Sequence[Node] | None:
-    (body, *predicate), count, end = bodies, _known(inputs[0]), 1 + len(node.types)
+def _loop(node: ops.Loop, inputs: list[Node], bodies: list[Graph]) -> Sequence[Node] | None:
+    (body, *predicate), count = bodies, _known(inputs[0])
     if predicate or count is None:
         return None
     if count * len(body.nodes()) > MOST_UNROLLED:
         return _tabulated(body, inputs, count)
-    carries: Sequence[Node] = inputs[1:end]
+    carries: Sequence[Node] = inputs[node.carried]
     for k in range(count):
-        carries = body([prim.constant(k, INDEX), *carries, *inputs[end:]])
+        carries = body([prim.constant(k, INDEX), *carries, *inputs[node.fixed]])
     return carries
 
 
@@ -88,4 +89,8 @@ def _known(count: Node) -> int | None:
     return int(prim.constant_value(count)) if count.op == "const" else None
 
 
-_OPENERS = {"cond": _cond, "map": _map, "loop": _loop}
+_OPENERS: dict[str, Callable[..., Sequence[Node] | None]] = {
+    "cond": _cond,
+    "map": _map,
+    "loop": _loop,
+}

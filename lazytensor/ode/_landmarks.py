@@ -7,6 +7,7 @@ Those are denominators, and the centres of peaks and ramps: the `x` in `x**2 / (
 from collections import defaultdict
 
 import lazytensor as lt
+from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.node import Graph, Node
 from lazytensor import Tensor
@@ -17,9 +18,9 @@ RAMPS = "exp", "exp2", "expm1", "tanh", "cosh", "arctan"
 MOST_CENTRES = 64  # in an array of the state or on a grid; a larger one has some in every step
 LEAST_SHARP_POWER = 8
 
-_KEEP_ZEROS = {"negative", "cast", "sqrt", "cbrt", *prim.VIEWS}
+_KEEP_ZEROS = {"negative", "cast", "sqrt", "cbrt", *ops.VIEWS}
 _KEEP_CENTRES = {"add", "subtract", "reduce", "concat"}
-_KEEP_SIGNS = {"add", "multiply", "divide", "cast", "concat", "reduce", "minimum", *prim.VIEWS}
+_KEEP_SIGNS = {"add", "multiply", "divide", "cast", "concat", "reduce", "minimum", *ops.VIEWS}
 
 
 def landmarks(graph: Graph) -> list[Node]:
@@ -31,7 +32,7 @@ def landmarks(graph: Graph) -> list[Node]:
     found: list[Node] = []
     for node in graph.nodes():
         if node.has_results:
-            if node.op == "call" and isinstance(node.attrs[0].routine, Special):  # such as erf
+            if isinstance(node, ops.Call) and isinstance(node.routine, Special):  # such as erf
                 found += zeros[node.inputs[0]] if node not in by_state else []
             continue
         if _is_unsigned(node, unsigned):

@@ -1,10 +1,12 @@
 """Writes the operations that hide a switch in terms of comparisons and roundings."""
 
 from collections.abc import Callable
+from typing import TypeGuard
 
 import numpy as np
 
 import lazytensor as lt
+from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.node import Graph, Node, nested_nodes, rewrite
 from lazytensor import Tensor
@@ -56,7 +58,7 @@ def spelled_out(graph: Graph, most_kinks: int) -> Graph:
         if node.op in KINKS and (node.size <= most_kinks or not is_many):
             return KINKS[node.op](a, b)._node
         if _is_extreme(node) and (a.size <= most_kinks or not is_many):
-            return _tournament(KINKS[node.attrs[0]], a, node.attrs[1]).reshape(node.shape)._node
+            return _tournament(KINKS[node.fold], a, node.axes).reshape(node.shape)._node
         if node.op == "equal" and (fold := _extreme(*node.inputs)):
             return _wins(a if fold == "maximum" else -a)._node
         return node.with_inputs(inputs)
@@ -64,8 +66,8 @@ def spelled_out(graph: Graph, most_kinks: int) -> Graph:
     return Graph(graph.params, rewrite(graph.outputs, rule))
 
 
-def _is_extreme(node: Node) -> bool:
-    return node.op == "reduce" and node.attrs[0] in KINKS and node.inputs[0].size > 0
+def _is_extreme(node: Node) -> TypeGuard[ops.Reduce]:
+    return isinstance(node, ops.Reduce) and node.fold in KINKS and node.source.size > 0
 
 
 def _tournament(better: Spelling, x: Tensor, axes: tuple[int, ...]) -> Tensor:
@@ -81,9 +83,8 @@ def _tournament(better: Spelling, x: Tensor, axes: tuple[int, ...]) -> Tensor:
 def _extreme(x: Node, other: Node) -> str | None:
     """Which of the extremes of `x` the other is, if it is one."""
     source = prim.viewed(other)
-    is_total = _is_extreme(source) and source.size == 1 and source.inputs[0] is x
-    if is_total and x.size <= MOST_RIVALS:
-        return str(source.attrs[0])
+    if _is_extreme(source) and source.size == 1 and source.source is x and x.size <= MOST_RIVALS:
+        return source.fold
     return None
 
 

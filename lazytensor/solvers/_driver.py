@@ -18,7 +18,7 @@ import numpy as np
 
 import lazytensor as lt
 from codegen.backends import registry
-from codegen.graph import primitives as prim
+from codegen.graph.attributes import Alarm
 from codegen.graph.origin import user_line
 from lazytensor._compile.explain import Explanation
 from lazytensor._compile.jit import Jitted
@@ -97,7 +97,7 @@ def _run_traced(method: Method, x0: Any, settings: Settings, has_budget: bool) -
         return _loop.advance(method, state, count, tol, room, True, reviews=not is_unrolled)
 
     method, x0, state = nests.map_leaves(_lazy, (method, x0, settings.state))
-    alarm = prim.Alarm(ConvergenceError, _report.unread_failure(method), user_line())
+    alarm = Alarm(ConvergenceError, _report.unread_failure(method), user_line())
     if is_unrolled:
         state, x, status, history = solve(method, x0, state)
     else:

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 import lazytensor as lt
 from codegen.graph import primitives as prim
+from codegen.graph.attributes import Alarm, Failure
 from lazytensor._language import nests
 from lazytensor._language.records import STATIC
 from lazytensor._language.status import alarmed
@@ -134,7 +135,7 @@ class Outcome:
 
     tol: Any
     has_converged: Tensor
-    alarm: prim.Alarm = field(metadata=STATIC)
+    alarm: Alarm = field(metadata=STATIC)
 
 
 @dataclass(frozen=True)
@@ -152,7 +153,7 @@ class _System:
         v, left = self.equations.solve(self.x, self.b, self.is_transposed, tol)
         is_idle = lt.all(lt.stack([(each == 0).all() for each in self.b]))
         is_poor = (left > lt.sqrt(tol)) & outcome.has_converged
-        failure = prim.Failure(
+        failure = Failure(
             ArithmeticError,
             "This solution has no derivative that could be found: it is not unique, or it depends "
             f"on the start.\nAdd a ridge or damping that makes it unique. {_UNROLL}",
@@ -161,7 +162,7 @@ class _System:
         v = tuple(Tensor(prim.check(each._node, (~is_poor)._node, failure)) for each in v)
         v = mapped(lambda x: lt.where(is_idle, 0, lt.where(outcome.has_converged, x, lt.nan)), v)
         message = f"A solver that has not converged has no derivative.\n{_UNROLL}"
-        alarm = prim.Alarm(outcome.alarm.kind, message, outcome.alarm.origin)
+        alarm = Alarm(outcome.alarm.kind, message, outcome.alarm.origin)
         checked: Vector = alarmed(v, outcome.has_converged | is_idle, alarm)
         return checked
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from codegen.graph.primitives import Alarm
+from codegen.graph.attributes import Alarm
 from lazytensor._language import arrays
 from lazytensor._language.errors import warn
 from lazytensor._language.records import STATIC

@@ -76,7 +76,7 @@ def check(program, settings, backend):
     """The fault that `program` shows in this process, or None. Changes the environment."""
     for name in _VARIABLES:
         os.environ.pop(f"LAZYTENSOR_{name}", None)
-    os.environ.update(settings.environment)
+    os.environ.update(settings.environment, LAZYTENSOR_VERIFY="1")
     if backend == "cuda-sim":
         from codegen.backends.cuda import sim
 

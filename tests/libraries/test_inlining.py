@@ -23,7 +23,7 @@ def flat(results):
 
 def inlined(function, *tensors):
     def expand(node):
-        return node.attrs[0].routine.inline(node.inputs, must=True)
+        return node.routine.inline(node.inputs, must=True)
 
     nodes = [x._node for x in tensors]
     graph = Graph.closing(nodes, [x._node for x in flat(function(lt.linalg, *tensors))])

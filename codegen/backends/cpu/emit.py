@@ -14,6 +14,7 @@ from codegen.emit import control, members, scalar
 from codegen.emit.scalar import Printer, literal, value_type
 from codegen.emit.text import Source, header
 from codegen.graph import primitives as prim
+from codegen.graph.attributes import Gemm
 from codegen.graph.node import DType
 from codegen.options import Options
 from codegen.schedule import traffic
@@ -216,7 +217,7 @@ class _Main(control.Resumable):
 
     def _call(self, call: Call, name: str) -> None:
         p = call.what
-        assert isinstance(p, prim.Gemm)
+        assert isinstance(p, Gemm)
         real = prim.real_dtype(p.dtype)
         sizes = real.itemsize, p.dtype.itemsize // real.itemsize, p.batch, p.m, p.n, p.k
         arrays = (buffer.slot.name for buffer in call.arrays)

@@ -8,7 +8,7 @@ from codegen.backends.cpu import machine
 from codegen.backends.cpu.emit import worker_bytes
 from codegen.backends.cpu.lanes import LANES
 from codegen.backends.cpu.products import streams_across
-from codegen.graph.primitives import Gemm
+from codegen.graph.attributes import Gemm
 from codegen.options import Options
 from codegen.schedule import traffic
 from codegen.schedule.buffer import Buffers
@@ -109,6 +109,7 @@ def _partition(kernel: Kernel, team: int, _: Buffers, is_stress: bool) -> Kernel
 def target(options: Options) -> Target:
     limit, own = machine.thread_limit(), machine.own_cache_bytes()
     usual = Target(
+        counts_exactly=True,
         enough_rows=max(32, 2 * limit),
         long_row=4096,
         scratch_bytes=own // 4,

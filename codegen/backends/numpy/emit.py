@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from codegen.graph import ops
+from codegen.graph.attributes import Failure
 from codegen.graph.elementwise import ELEMENTWISE
 from codegen.graph.node import DType, Graph, Node
-from codegen.graph.primitives import UNBOUNDED, VIEWS, Failure, constant, constant_value, identity
+from codegen.graph.primitives import UNBOUNDED, constant, constant_value, identity
 from codegen.graph.routine import Invocation
-
-_WRITES = "update", "scatter"
 
 HEADER = '''import itertools
 
@@ -120,7 +120,7 @@ class _Printer:
         order = graph.nodes()
         names = dict(zip(graph.params, arguments, strict=True))
         uses = Counter(itertools.chain(graph.outputs, *(node.inputs for node in order)))
-        writable = {n for n in order if n.op in _WRITES or names.get(n) in own}
+        writable = {n for n in order if n.is_write or names.get(n) in own}
         writable = {n for n in writable if uses[n] == 1}
         for node in order:
             if node.op == "param":
@@ -129,7 +129,7 @@ class _Printer:
                 names[node] = _literal(node)
                 continue
             operands = [names[source] for source in node.inputs]
-            if node.op == "loop":
+            if isinstance(node, ops.Loop):
                 names[node] = self.loop(node, operands, depth)
             elif node.op == "cond":
                 names[node] = self.cond(node, operands, depth)
@@ -144,7 +144,7 @@ class _Printer:
             self.drop(depth, [names[x] for x in kept if x.op not in ("param", "const")])
 
     def value(self, node: Node, operands: list[str], depth: int, writable: set[Node]) -> str:
-        is_free = node.op in VIEWS or node.op in ("result", "check", "real", "imag")
+        is_free = node.is_view or node.op in ("result", "check", "real", "imag")
         name = self.define(0 if is_free else sum(type.nbytes for type in node.types))
         names = (self.behind.get(each, [each]) for each in operands if each.isidentifier())
         sources = list(dict.fromkeys(itertools.chain.from_iterable(names)))
@@ -152,41 +152,40 @@ class _Printer:
             self.out.computed[len(self.out.lines)] = node, name, sources
         else:
             self.behind[name] = sources
-        if node.op == "check":
+        if isinstance(node, ops.Check):
             self.line(depth, f"if not {operands[1]}:")
             self.line(depth + 1, f"raise failures[{len(self.out.failures)}].exception()")
-            self.out.failures.append(node.attrs[0])
+            self.out.failures.append(node.failure)
             self.line(depth, f"{name} = {operands[0]}")
-        elif node.op in _WRITES:
+        elif isinstance(node, ops.Update | ops.Scatter):
             base, value, where = *operands[:2], f"[{', '.join(operands[2:])}]"
             copied = base if node.inputs[0] in writable else f"np.array({base})"
             self.line(depth, f"{name} = {copied}")
-            if node.op == "update":
-                where = f"window({name}, {where}, {node.inputs[1].shape}, {node.attrs[0]})"
+            if isinstance(node, ops.Update):
+                where = f"window({name}, {where}, {node.window.shape}, {node.steps})"
                 self.line(depth, f"{name}[{where}] = {value}")
             else:
-                axes, fold, _ = node.attrs
-                fold = fold and f"np.{fold}"
+                axes, fold = node.axes, node.fold and f"np.{node.fold}"
                 self.line(depth, f"scatter({name}, {axes}, {where}, {value}, {fold})")
-        elif node.has_results:
+        elif isinstance(node, ops.Invoking):
             is_effect = node.op == "effect"
             arguments = ", ".join([f"calls[{len(self.out.calls)}]", *operands[is_effect:]])
-            self.out.calls.append(node.attrs[0])
+            self.out.calls.append(node.invocation)
             called = "[np.True_] + " * is_effect + f"call({arguments})"
-            self.line(depth, f"{name} = {called}  # {node.attrs[0].routine.name}")
+            self.line(depth, f"{name} = {called}  # {node.routine.name}")
         else:
             self.line(depth, f"{name} = {_expression(node, operands)}")
         return name
 
-    def loop(self, node: Node, operands: list[str], depth: int) -> str:
-        body, predicate = node.attrs
-        count, invariants = node.inputs[0], operands[1 + len(node.types) :]
-        counter, *carries = (self.define(x.type.nbytes) for x in body.params[: 1 + len(node.types)])
+    def loop(self, node: ops.Loop, operands: list[str], depth: int) -> str:
+        body, predicate = node.body, node.predicate
+        count, invariants = node.count, operands[node.fixed]
+        counter, *carries = (self.define(x.type.nbytes) for x in body.params[: node.carried.stop])
         # A carry that the body only ever updates is copied once, and then written in place.
         own = [
             carry
             for carry, output in zip(carries, body.outputs, strict=True)
-            if output.op in _WRITES and body.outputs.count(output) == 1
+            if output.is_write and body.outputs.count(output) == 1
         ]
         own = own if _outputs_are_unshared(body) else []
         for carry, initial in zip(carries, operands[1:], strict=False):
@@ -214,7 +213,7 @@ class _Printer:
 
     def cond(self, node: Node, operands: list[str], depth: int) -> str:
         name = self.define(0)
-        for header, branch in zip((f"if {operands[0]}:", "else:"), node.attrs, strict=True):
+        for header, branch in zip((f"if {operands[0]}:", "else:"), node.bodies, strict=True):
             self.line(depth, header)
             self.block(branch, operands[1:], f"{name} =", depth + 1)
         self.live[name] = sum(type.nbytes for type in node.types)
@@ -223,8 +222,8 @@ class _Printer:
 
 def _outputs_are_unshared(body: Graph) -> bool:
     """Whether no carry can be a view of an updated one, which the next update would change."""
-    updated = {output for output in body.outputs if output.op in _WRITES}
-    sharing = VIEWS | {"check", "real", "imag", "loop", "cond", "call", "effect"}
+    updated = {output for output in body.outputs if output.is_write}
+    sharing = ops.VIEWS | {"check", "real", "imag", "loop", "cond", "call", "effect"}
     return not any(
         node.op in sharing and not updated.isdisjoint(node.inputs) for node in body.nodes()
     )
@@ -244,8 +243,8 @@ def _literal(node: Node) -> str:
     return f"{_dtype(node.dtype)}({number(value)})"
 
 
-def _start(fold: Node) -> str:
-    return _literal(constant(identity(fold.attrs[0], fold.dtype), fold.dtype))
+def _start(node: ops.Reduce | ops.Segments) -> str:
+    return _literal(constant(identity(node.fold, node.dtype), node.dtype))
 
 
 def _slice(start: int, step: int, length: int) -> str:
@@ -255,42 +254,40 @@ def _slice(start: int, step: int, length: int) -> str:
 
 def _expression(node: Node, operands: list[str]) -> str:
     x, joined = operands[0] if operands else "", ", ".join(operands)
-    match node.op:
-        case "iota":
+    match node:
+        case ops.Iota():
             return f"np.arange({node.size}, dtype=np.int64)"
-        case "empty":
+        case ops.Empty():
             return f"np.zeros({node.shape}, {_dtype(node.dtype)})"
-        case "gather":
-            return f"gather({x}, {node.attrs[0]}, [{', '.join(operands[1:])}])"
-        case "cumulate":
-            op, axis = node.attrs
-            return f"np.{op}.accumulate({x}, axis={axis}, dtype={_dtype(node.dtype)})"
-        case "segments":
-            return f"segments(np.{node.attrs[0]}, {_start(node)}, {joined})"
-        case "cast":
+        case ops.Gather():
+            return f"gather({x}, {node.axes}, [{', '.join(operands[1:])}])"
+        case ops.Cumulate():
+            return f"np.{node.fold}.accumulate({x}, axis={node.axis}, dtype={_dtype(node.dtype)})"
+        case ops.Segments():
+            return f"segments(np.{node.fold}, {_start(node)}, {joined})"
+        case ops.Pointwise(op="cast"):
             return f"{x}.astype({_dtype(node.dtype)})"
-        case "complex":
+        case ops.Pointwise(op="complex"):
             return f"make_complex({joined})"
-        case "broadcast":
+        case ops.Broadcast():
             return f"np.broadcast_to({x}, {node.shape})"
-        case "reshape":
+        case ops.Reshape():
             return f"{x}.reshape({node.shape})"
-        case "transpose":
-            return f"{x}.transpose({node.attrs[0]})"
-        case "slice":
-            return f"{x}[{', '.join(map(_slice, *node.attrs, node.shape))}]"
-        case "dynamic_slice":
-            ones = (1,) * len(node.shape)
-            return f"{x}[window({x}, [{', '.join(operands[1:])}], {node.shape}, {ones})]"
-        case "concat":
-            return f"np.concatenate([{joined}], axis={node.attrs[0]})"
-        case "reduce":
-            op, axes = node.attrs
+        case ops.Transpose():
+            return f"{x}.transpose({node.order})"
+        case ops.Slice():
+            return f"{x}[{', '.join(map(_slice, node.starts, node.steps, node.shape))}]"
+        case ops.DynamicSlice():
+            return f"{x}[window({x}, [{', '.join(operands[1:])}], {node.shape}, {node.steps})]"
+        case ops.Concat():
+            return f"np.concatenate([{joined}], axis={node.axis})"
+        case ops.Reduce():
+            op, axes = node.fold, node.axes
             initial = "" if node.inputs[0].size else f", initial={_start(node)}"
             return f"np.{op}.reduce({x}, axis={axes}, dtype={_dtype(node.dtype)}{initial})"
-        case "dot":
+        case ops.Dot():
             return f"np.matmul({joined})"
-        case "result":
-            return f"{x}[{node.attrs[0]}]"
+        case ops.Result():
+            return f"{x}[{node.position}]"
     assert node.op in ELEMENTWISE, node
     return f"np.{node.op}({joined})"

@@ -2,16 +2,20 @@
 point, so the time is linear in the graph.
 """
 
+from collections.abc import Callable
+
 from codegen.graph.node import Graph
 from codegen.graph.optimise.complex_pairs import split_complex
 from codegen.graph.optimise.control import carry_predicates, prune_results, thread_checks
 from codegen.graph.optimise.expand import expand
 from codegen.graph.optimise.hoist import place_invariants
 from codegen.graph.optimise.members import resolve_maps
+from codegen.graph.optimise.ranges import apply_ranges
 from codegen.graph.optimise.sequential import arrange
 from codegen.graph.optimise.simplify import simplify
 from codegen.graph.optimise.thresholds import Thresholds
 from codegen.graph.resolve import without_derivative_rules
+from codegen.graph.verify import verified
 from codegen.options import Options
 
 
@@ -20,15 +24,24 @@ def optimise(graph: Graph, options: Options, machine: Thresholds) -> Graph:
 
     A complex parameter or result of shape S becomes a real one of shape (*S, 2).
     """
-    graph = without_derivative_rules(graph)
-    graph = resolve_maps(graph, machine.member_bytes * options.enabled("members"))
-    graph = arrange(graph, machine.longest_run)
-    graph = thread_checks(carry_predicates(graph))
-    if options.enabled("simplify"):
-        graph = prune_results(simplify(graph))
-    if options.enabled("hoist"):  # before `expand`, which then sees how operands are laid out
-        graph = place_invariants(graph)
-    graph = split_complex(expand(graph, machine))
-    if options.enabled("simplify"):
-        graph = prune_results(simplify(graph))
+
+    def tidied(graph: Graph) -> Graph:
+        return prune_results(simplify(graph))
+
+    member_bytes = machine.member_bytes * options.enabled("members")
+    passes: list[tuple[str, Callable[[Graph], Graph]]] = [
+        ("resolve", without_derivative_rules),
+        ("maps", lambda graph: resolve_maps(graph, member_bytes)),
+        ("sequential", lambda graph: arrange(graph, machine.longest_run)),
+        ("ranges", apply_ranges if machine.counts_exactly else lambda graph: graph),
+        ("control", lambda graph: thread_checks(carry_predicates(graph))),
+        ("simplify", tidied),
+        ("hoist", place_invariants),  # before `expand`, which then sees how operands are laid out
+        ("expand", lambda graph: expand(graph, machine)),
+        ("complex_pairs", split_complex),
+        ("simplify", tidied),
+    ]
+    for name, run in passes:
+        if options.enabled(name):
+            graph = verified(run(graph), name) if options.verifies else run(graph)
     return graph

@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.elementwise import ELEMENTWISE
 from codegen.graph.node import BOOL, Graph, Node, Type, map_bodies, nested_nodes, rewrite
@@ -65,15 +66,14 @@ def _rule(node: Node, inputs: list[Any]) -> Any:
     if node.bodies:
         parts = [_part_types(type) for type in node.types]
         split = map_bodies(node, _flat(inputs), _split_body)
-        split = Node(node.op, split.inputs, split.attrs, tuple(t for each in parts for t in each))
+        split = split.like(split.inputs, *(type for each in parts for type in each))
         results = iter(prim.results(split))
         return [tuple(next(results) for _ in each) for each in parts]
     if node.has_results:  # a call, which takes and gives NumPy's layout
-        types = tuple(map(_packed_type, node.types))
-        call = Node(node.op, list(map(_packed, inputs)), node.attrs, types)
+        call = node.like(list(map(_packed, inputs)), *map(_packed_type, node.types))
         return list(map(_unpacked, prim.results(call), node.types))
-    if node.op == "result":
-        return inputs[0][node.attrs[0]]
+    if isinstance(node, ops.Result):
+        return inputs[0][node.position]
     if all(x.dtype.kind != "c" for x in (node, *node.inputs)):
         return (node.with_inputs(_flat(inputs)),)
     real = prim.real_dtype(node.dtype)
@@ -82,8 +82,7 @@ def _rule(node: Node, inputs: list[Any]) -> Any:
             value = prim.constant_value(node)
             return prim.constant(value.real, real), prim.constant(value.imag, real)
         case "gemm":
-            a, b = map(_packed, inputs)
-            packed = prim.gemm(a, b, node.attrs[0], _packed_type(node.type))
+            packed = node.like(list(map(_packed, inputs)), _packed_type(node.type))
             return _unpacked(packed, node.type)
         case "cast":
             return _cast(inputs[0], node)
@@ -91,15 +90,13 @@ def _rule(node: Node, inputs: list[Any]) -> Any:
             return tuple(_flat(inputs))
         case "real" | "imag":
             return (inputs[0][node.op == "imag"],)
-        case "reduce" if node.attrs[0] == "multiply":
-            return _product(inputs[0], node)
+    if isinstance(node, ops.Reduce) and node.fold == "multiply":
+        return _product(inputs[0], node)
     if node.op in ELEMENTWISE and node.op != "where":
         return _applied(node.op, inputs)
     # What remains moves or adds elements, and so acts on each part alone.
     type = Type(node.shape, real)
-    return tuple(
-        Node(node.op, [x[k % len(x)] for x in inputs], node.attrs, (type,)) for k in (0, 1)
-    )
+    return tuple(node.like([x[k % len(x)] for x in inputs], type) for k in (0, 1))
 
 
 def _applied(op: str, operands: Sequence[Parts]) -> Parts:
@@ -115,9 +112,9 @@ def _cast(parts: Parts, node: Node) -> Parts:
     return converted[: len(_part_types(node.type))]
 
 
-def _product(parts: Parts, node: Node) -> Parts:
+def _product(parts: Parts, node: ops.Reduce) -> Parts:
     """Multiplies neighbours until one is left, as no reduction combines pairs."""
-    axes, source = node.attrs[1], node.inputs[0]
+    axes, source = node.axes, node.source
     order = [*axes, *(k for k in range(len(source.shape)) if k not in axes)]
     count = math.prod(source.shape[k] for k in axes)
     parts = tuple(prim.reshape(prim.transpose(x, order), (count, *node.shape)) for x in parts)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.dependence import results_read
 from codegen.graph.node import (
@@ -25,10 +26,9 @@ def carry_predicates(graph: Graph) -> Graph:
 
     def rule(node: Node, inputs: list[Node]) -> Node:
         node = map_bodies(node, inputs, carry_predicates)
-        if node.op != "loop" or node.attrs[1] is None:
+        if not isinstance(node, ops.Loop) or node.predicate is None:
             return node
-        body, predicate = node.attrs
-        end = 1 + len(node.types)
+        body, predicate, end = node.body, node.predicate, node.carried.stop
         params, going = fresh(body.params), prim.placeholder(Type((), BOOL))
         carries = body(params)
         following = prim.elementwise("add", params[0], prim.constant(1, INDEX))
@@ -42,7 +42,7 @@ def carry_predicates(graph: Graph) -> Graph:
 
 
 def _has_checks(node: Node) -> bool:
-    return any(body.contains(*prim.ORDERED) for body in node.bodies)
+    return any(body.contains(*ops.ORDERED) for body in node.bodies)
 
 
 def thread_checks(graph: Graph) -> Graph:
@@ -60,19 +60,19 @@ def _threaded(graph: Graph, arguments: Sequence[Node], token: Node) -> tuple[Nod
 
     def rule(node: Node, inputs: list[Node]) -> Node:
         nonlocal token
-        if node.op == "check":
-            token = prim.check(token, inputs[1], *node.attrs)
+        if isinstance(node, ops.Check):
+            token = prim.check(token, inputs[1], node.failure)
             return inputs[0]
-        if node.op in prim.ORDERED:
+        if node.is_ordered:
             token = prim.results(node.with_inputs([token, *inputs[1:]]))[0]
             return token.inputs[0]
         if not _has_checks(node):
             return node.with_inputs(inputs)
-        if node.op == "cond":
-            branches = (with_token(branch, 0) for branch in node.attrs)
+        if not isinstance(node, ops.Loop):
+            branches = (with_token(branch, 0) for branch in node.bodies)
             token = prim.cond(inputs[0], [token, *inputs[1:]], *branches)[-1]
         else:
-            end, (body, predicate) = 1 + len(node.types), node.attrs
+            end, body, predicate = node.carried.stop, node.body, node.predicate
             predicate = predicate and with_token(predicate, end, gives_token=False)
             operands = [*inputs[:end], token, *inputs[end:]]
             token = prim.loop(operands, with_token(body, end), predicate)[-1]
@@ -89,18 +89,18 @@ def prune_results(graph: Graph) -> Graph:
     used = results_read(graph)
 
     def rule(node: Node, inputs: list[Any]) -> Any:
-        if node.op == "result" and not isinstance(inputs[0], Node):
-            return inputs[0][node.attrs[0]]
-        if node.op == "loop":
+        if isinstance(node, ops.Result) and not isinstance(inputs[0], Node):
+            return inputs[0][node.position]
+        if isinstance(node, ops.Loop):
             return _pruned_loop(node, inputs, used[node])
         if node.op == "cond":
             kept = sorted(used[node])
-            branches = [_pruned(branch, kept) for branch in node.attrs]
+            branches = [_pruned(branch, kept) for branch in node.bodies]
             branches, read = _on_read_params(branches, always=())
             results = prim.cond(inputs[0], [inputs[1 + k] for k in read], *branches)
             return dict(zip(kept, results, strict=True))
-        if node.op == "map":
-            kept, (body, mapped, count) = sorted(used[node]), node.attrs
+        if isinstance(node, ops.Map):
+            kept, body, mapped, count = sorted(used[node]), node.body, node.mapped, node.count
             (body,), read = _on_read_params([_pruned(body, kept)], always=())
             operands, flags = [inputs[k] for k in read], [mapped[k] for k in read]
             return dict(zip(kept, prim.map_members(count, operands, flags, body), strict=True))
@@ -114,7 +114,7 @@ def _pruned(body: Graph, kept: Sequence[int]) -> Graph:
 
 
 def _read_params(outputs: Sequence[Node]) -> set[int]:
-    return {node.attrs[0] for node in toposort(outputs) if node.op == "param"}
+    return ops.positions_read(toposort(outputs))
 
 
 def _on_read_params(

@@ -7,6 +7,7 @@ import itertools
 import math
 import operator
 
+from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.elementwise import SHORT_REDUCTION
 from codegen.graph.node import Graph, Node, map_bodies, rewrite
@@ -29,13 +30,13 @@ def expand(graph: Graph, machine: Thresholds) -> Graph:
             node = product(inputs[0], inputs[1], machine)
         if node.op == "power" and node.dtype.kind == "f":
             return _power(node)
-        if node.op == "reduce":
-            return _reduction(node.inputs[0], *node.attrs)
-        if node.op == "concat":
+        if isinstance(node, ops.Reduce):
+            return _reduction(node.source, node.fold, node.axes)
+        if isinstance(node, ops.Concat):
             while len(inputs) > MAX_PIECES:
                 starts = range(0, len(inputs), MAX_PIECES)
-                inputs = [prim.concat(inputs[k : k + MAX_PIECES], *node.attrs) for k in starts]
-            return prim.concat(inputs, *node.attrs)
+                inputs = [prim.concat(inputs[k : k + MAX_PIECES], node.axis) for k in starts]
+            return prim.concat(inputs, node.axis)
         return node
 
     return Graph(graph.params, rewrite(graph.outputs, rule))

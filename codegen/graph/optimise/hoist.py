@@ -6,6 +6,7 @@ than their operands, move inside, where they fuse with their readers.
 
 from collections.abc import Sequence
 
+from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.elementwise import ELEMENTWISE, RECOMPUTED_COST, SHORT_REDUCTION, SLOW
 from codegen.graph.node import Graph, Node, map_bodies, rewrite, toposort
@@ -30,7 +31,7 @@ class _Worth:
             return 0, frozenset()
         repeats = node.inputs[0].size // max(node.size, 1) if node.op == "reduce" else 1
         is_short = node.op == "reduce" and repeats <= SHORT_REDUCTION
-        is_view = node.op in prim.VIEWS or node.op == "concat"
+        is_view = node.is_view or node.op == "concat"
         if not (is_view or is_short or node.op in ELEMENTWISE) or not node.shape:
             return None
         cost = ELEMENTWISE[node.op].cost if node.op in ELEMENTWISE else is_short
@@ -39,7 +40,7 @@ class _Worth:
             recipe = self._recipes[source] or (0, frozenset([source] if source.size > 1 else []))
             cost, arrays = cost + recipe[0], arrays | recipe[1]
         cost *= repeats
-        if node.op in prim.VIEWS:
+        if node.is_view:
             return cost, arrays
         read = sum(array.size for array in arrays)
         if 4 * read <= node.size:
@@ -66,7 +67,7 @@ def place_invariants(graph: Graph) -> Graph:
 
 def _placed(node: Node, is_worth_storing: _Worth) -> Node:
     bodies = node.bodies
-    own = fresh(bodies[0].params[: 1 + len(node.types)]) if node.op == "loop" else []
+    own = fresh(node.body.params[: node.carried.stop]) if isinstance(node, ops.Loop) else []
     fixed, outside = node.inputs[: len(own) or 1], node.inputs[len(own) or 1 :]
     outputs = [body([*own, *outside]) for body in bodies]
     roots = [output for each in outputs for output in each]
@@ -90,14 +91,14 @@ def _pinned(
     for node in toposort(roots, given.__contains__):
         if node in given or node.op == "const":
             continue
-        must_stay = not may_hoist or node.op in prim.ORDERED or _may_not_return(node)
+        must_stay = not may_hoist or node.is_ordered or _may_not_return(node)
         if must_stay or not pinned.isdisjoint(node.inputs):
             pinned.add(node)
     return pinned
 
 
 def _may_not_return(node: Node) -> bool:
-    if node.op == "loop" and (node.attrs[1] or node.inputs[0].op != "const"):
+    if isinstance(node, ops.Loop) and (node.predicate or node.count.op != "const"):
         return True
     inner = (each for body in node.bodies for each in body.nodes())
-    return any(each.op in prim.ORDERED or _may_not_return(each) for each in inner)
+    return any(each.is_ordered or _may_not_return(each) for each in inner)

@@ -6,10 +6,11 @@ A member that runs by itself takes only its own steps, and keeps its state in re
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
+from codegen.graph import ops
 from codegen.graph import primitives as prim
+from codegen.graph.attributes import Ensemble
 from codegen.graph.dependence import Dependence, results_read
 from codegen.graph.elementwise import ELEMENTWISE
 from codegen.graph.masking import dissolve
@@ -19,15 +20,6 @@ from codegen.graph.optimise.sequential import inlined
 from codegen.graph.resolve import as_array_code, replaced
 
 
-@dataclass(frozen=True)
-class Ensemble:
-    """What a `members` node runs. Passes do not look inside, as it is compiled apart."""
-
-    body: Graph
-    mapped: tuple[bool, ...]
-    count: int
-
-
 def resolve_maps(graph: Graph, member_bytes: int) -> Graph:
     """`member_bytes` is the largest array that a member may compute by itself."""
     if not graph.contains("map"):
@@ -35,13 +27,12 @@ def resolve_maps(graph: Graph, member_bytes: int) -> Graph:
     used = results_read(graph)
 
     def rule(node: Node, inputs: list[Any]) -> Any:
-        if node.op == "result" and not isinstance(inputs[0], Node):
-            return inputs[0][node.attrs[0]]
-        if node.op != "map":
+        if isinstance(node, ops.Result) and not isinstance(inputs[0], Node):
+            return inputs[0][node.position]
+        if not isinstance(node, ops.Map):
             return map_bodies(node, inputs, lambda body: resolve_maps(body, member_bytes))
-        body, mapped, count = node.attrs
-        body = Graph(body.params, tuple(body.outputs[k] for k in used[node]))
-        results = _resolved(Ensemble(body, mapped, count), inputs, member_bytes)
+        body = Graph(node.body.params, tuple(node.body.outputs[k] for k in used[node]))
+        results = _resolved(Ensemble(body, node.mapped, node.count), inputs, member_bytes)
         return dict(zip(used[node], results, strict=True))
 
     return Graph(graph.params, rewrite(graph.outputs, rule))
@@ -56,8 +47,8 @@ def _resolved(whole: Ensemble, operands: Sequence[Node], member_bytes: int) -> S
         if _runs_alone(core, flags, member_bytes):
             given = dissolve(before, operands, whole.mapped, whole.count, flags)
             types = (x.type._replace(shape=(whole.count, *x.shape)) for x in core.outputs)
-            token, attrs = prim.constant(True, BOOL), (Ensemble(core, flags, whole.count),)
-            results = prim.results(Node("members", [token, *given], attrs, (token.type, *types)))
+            token, ensemble = prim.constant(True, BOOL), Ensemble(core, flags, whole.count)
+            results = prim.results(ops.Members((token, *given), (token.type, *types), ensemble))
             mapped = [*whole.mapped, *[True] * len(core.outputs)]
             return dissolve(after, [*operands, *results[1:]], mapped, whole.count)
     params = prim.fresh(operands)

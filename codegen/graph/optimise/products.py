@@ -2,7 +2,9 @@
 
 import math
 
+from codegen.graph import ops
 from codegen.graph import primitives as prim
+from codegen.graph.attributes import Gemm
 from codegen.graph.elementwise import SHORT_REDUCTION
 from codegen.graph.node import Node
 from codegen.graph.optimise.thresholds import Thresholds
@@ -14,7 +16,9 @@ FEWEST_ROWS = 8
 def _swapped(x: Node) -> Node:
     rank = len(x.shape)
     order = (*range(rank - 2), rank - 1, rank - 2)
-    return x.inputs[0] if (x.op, x.attrs) == ("transpose", (order,)) else prim.transpose(x, order)
+    return (
+        x.source if isinstance(x, ops.Transpose) and x.order == order else prim.transpose(x, order)
+    )
 
 
 def _is_transposed(x: Node) -> bool:
@@ -33,7 +37,7 @@ def product(a: Node, b: Node, machine: Thresholds) -> Node:
         return _summed(a, b)
     flips = list(map(_is_transposed, (a, b)))
     stored = [x.inputs[0] if flip else x for x, flip in zip((a, b), flips, strict=True)]
-    gemm = prim.Gemm(a.dtype, math.prod(batch), m, n, k, *flips)
+    gemm = Gemm(a.dtype, math.prod(batch), m, n, k, *flips)
     return prim.gemm(stored[0], stored[1], gemm, a.type._replace(shape=(*batch, m, n)))
 
 

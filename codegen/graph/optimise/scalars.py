@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.elementwise import ELEMENTWISE
 from codegen.graph.node import BOOL, INDEX, Graph, Node, Shape, Type, rewrite
@@ -148,19 +149,19 @@ class _Scalariser:
         return result
 
     def _rule(self, node: Node, xs: list[Any]) -> Any:
-        if node.op == "result":
-            return xs[0][node.attrs[0]]
+        if isinstance(node, ops.Result):
+            return xs[0][node.position]
         if node.op in ("loop", "cond"):
-            return self._loop(node, xs) if node.op == "loop" else self._cond(node, xs)
+            return self._loop(node, xs) if isinstance(node, ops.Loop) else self._cond(node, xs)
         if node.op == "empty" and node.size > MAX_CHOICES:
             return _Value(node.type, table=node)
-        if node.op in prim.VIEWS and node.op != "dynamic_slice":
+        if node.is_view and node.op != "dynamic_slice":
             return self._view(node, xs[0])
-        if node.op in ("update", "scatter"):
+        if isinstance(node, ops.Update | ops.Scatter):
             return self._written(node, xs)
         if node.size > MAX_CELLS or node.op == "segments":
             raise TooLarge
-        if node.op in ("dynamic_slice", "gather"):
+        if isinstance(node, ops.DynamicSlice | ops.Gather):
             places = (self._read(xs[0], index) for index, _ in self._places(node, xs))
             return _of_cells(node.type, list(places))
         return _of_cells(node.type, self._computed(node, list(map(self.cells, xs))))
@@ -172,36 +173,36 @@ class _Scalariser:
         if x.cells is None or (table and node.size > MAX_CELLS):
             value = _Value(node.type, table=table)
             return value if node.size > 1 else _Value(node.type, self.cells(value))
-        if node.op == "slice":
-            axes = (a + b * np.arange(n) for a, b, n in zip(*node.attrs, node.shape, strict=True))
+        if isinstance(node, ops.Slice):
+            spans = zip(node.starts, node.steps, node.shape, strict=True)
+            axes = (start + step * np.arange(n) for start, step, n in spans)
             return _Value(node.type, x.cells[np.ix_(*axes)], table)
-        view = {"broadcast": np.broadcast_to, "reshape": np.reshape, "transpose": np.transpose}
-        cells = view[node.op](x.cells, *node.attrs or [node.shape])  # type: ignore[operator]
+        if isinstance(node, ops.Transpose):
+            cells = x.cells.transpose(node.order)
+        else:
+            cells = (np.reshape if node.op == "reshape" else np.broadcast_to)(x.cells, node.shape)
         return _Value(node.type, cells, table if node.size > 1 else None)
 
     def _computed(self, node: Node, xs: list[Cells]) -> Any:
         if node.op in ELEMENTWISE:
-            types = (Type((), node.dtype),)
-            return [
-                self._paid(Node(node.op, operands, (), types))
-                for operands in zip(*(x.flat for x in xs), strict=True)
-            ]
-        match node.op:
-            case "const":
+            type, rows = Type((), node.dtype), zip(*(x.flat for x in xs), strict=True)
+            return [self._paid(node.like(operands, type)) for operands in rows]
+        match node:
+            case ops.Const():
                 return [node]
-            case "empty":
+            case ops.Empty():
                 return [prim.constant(0, node.dtype)] * node.size
-            case "iota":
+            case ops.Iota():
                 return list(map(_number, range(node.size)))
-            case "check":
-                return [prim.check(xs[0].item(), xs[1].item(), *node.attrs)]
-            case "concat":
-                return np.concatenate(xs, *node.attrs)
-            case "cumulate":
-                step = np.frompyfunc(functools.partial(self._op, node.attrs[0]), 2, 1)
-                return step.accumulate(xs[0], node.attrs[1])
-        assert node.op == "reduce", node
-        op, axes = node.attrs
+            case ops.Check():
+                return [prim.check(xs[0].item(), xs[1].item(), node.failure)]
+            case ops.Concat():
+                return np.concatenate(xs, node.axis)
+            case ops.Cumulate():
+                step = np.frompyfunc(functools.partial(self._op, node.fold), 2, 1)
+                return step.accumulate(xs[0], node.axis)
+        assert isinstance(node, ops.Reduce), node
+        op, axes = node.fold, node.axes
         rows = np.moveaxis(xs[0], axes, range(-len(axes), 0)).reshape(node.size, -1)
         start = prim.constant(prim.identity(op, node.dtype), node.dtype)
         return [self._folded(op, [start] * (op == "add") + list(row)) for row in rows]
@@ -212,14 +213,16 @@ class _Scalariser:
         halves = (self._folded(op, part) for part in (terms[:half], terms[half:]))
         return self._op(op, *halves) if half else terms[0]
 
-    def _places(self, node: Node, xs: list[_Value]) -> Iterator[tuple[list[Node], Node]]:
+    def _places(
+        self, node: ops.Windowed | ops.Gather | ops.Scatter, xs: list[_Value]
+    ) -> Iterator[tuple[list[Node], Node]]:
         """For each element that is read or written: its index, and whether that is in range."""
-        is_write, whole = node.op in ("update", "scatter"), xs[0].type.shape
+        is_write, whole = node.is_write, xs[0].type.shape
         shape, given = node.inputs[1].shape if is_write else node.shape, xs[1 + is_write :]
         indices = [self._as_index(self.cells(x)) for x in given]
         always = prim.constant(True, BOOL)
-        if node.op in ("update", "dynamic_slice"):
-            steps = node.attrs[0] if is_write else [1] * len(whole)
+        if isinstance(node, ops.Windowed):
+            steps = node.steps
             spans = zip(indices, whole, shape, steps, strict=True)
             starts = [
                 self._clamped(i.item(), size - 1 - (n - 1) * step) for i, size, n, step in spans
@@ -230,7 +233,7 @@ class _Scalariser:
             return
         for at in np.ndindex(shape):
             rank, inside = indices[0].ndim, always
-            chosen = {k: index[at[:rank]] for k, index in zip(node.attrs[0], indices, strict=True)}
+            chosen = {k: index[at[:rank]] for k, index in zip(node.axes, indices, strict=True)}
             for k, position in chosen.items() if is_write else ():
                 is_same = self._op("equal", position, self._clamped(position, whole[k] - 1))
                 inside = is_same if inside is always else self._op("bitwise_and", inside, is_same)
@@ -245,8 +248,8 @@ class _Scalariser:
             return _number(0)
         return self._op("minimum", self._op("maximum", position, _number(0)), _number(last))
 
-    def _written(self, node: Node, xs: list[_Value]) -> _Value:
-        fold = node.attrs[1] if node.op == "scatter" else None
+    def _written(self, node: ops.Update | ops.Scatter, xs: list[_Value]) -> _Value:
+        fold = node.fold if isinstance(node, ops.Scatter) else None
         if xs[1].type.size > MAX_CELLS:
             raise TooLarge
         places = list(self._places(node, xs))
@@ -296,16 +299,16 @@ class _Scalariser:
         outputs = self.run(graph, _alike(models, params))
         return Graph.closing(params, _flat(map(self._in_form, outputs, tables)))
 
-    def _loop(self, node: Node, xs: list[_Value]) -> list[_Value]:
-        (body, predicate), end = node.attrs, 1 + len(node.types)
+    def _loop(self, node: ops.Loop, xs: list[_Value]) -> list[_Value]:
+        body, predicate = node.body, node.predicate
         tables = [
             output.size > MAX_CHOICES and written_from(output) is param
             for output, param in zip(body.outputs, body.params[1:], strict=False)
         ]
-        carries = list(map(self._in_form, xs[1:end], tables))
+        carries = list(map(self._in_form, xs[node.carried], tables))
         if len(_flat(carries)) > MAX_CARRIES:
             raise TooLarge
-        operands = [xs[0], *carries, *xs[end:]]
+        operands = [xs[0], *carries, *xs[node.fixed]]
         test = predicate and self._body(predicate, operands, [False])
         return _alike(carries, prim.loop(_flat(operands), self._body(body, operands, tables), test))
 

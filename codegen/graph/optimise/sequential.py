@@ -5,12 +5,12 @@ whose writes may meet, and library calls that are too small to be worth making.
 import math
 from collections.abc import Sequence
 
+from codegen.graph import ops, scans
 from codegen.graph import primitives as prim
-from codegen.graph import scans
 from codegen.graph.node import INDEX, Graph, Node, Type
 from codegen.graph.optimise.reals import Real, apply, where
 from codegen.graph.resolve import replaced
-from codegen.graph.routine import Routine, Sort
+from codegen.graph.routine import Sort
 
 BLOCK = 32  # elements of a long running fold that one thread takes
 ENOUGH_THREADS = 1 << 14
@@ -22,21 +22,21 @@ def arrange(graph: Graph, longest_run: int | None) -> Graph:
     """`longest_run` is the most steps that one thread should take alone, if threads are many."""
 
     def replacement(node: Node) -> Sequence[Node] | None:
-        if node.op == "call":
+        if isinstance(node, ops.Call):
             return inlined(node, must=False)
-        if node.op == "cumulate":
-            return [_cumulate(node.inputs[0], *node.attrs, longest_run=longest_run)]
-        if node.op == "scatter" and longest_run and not node.attrs[2]:
-            count = node.inputs[2].size
-            if count > longest_run and node.inputs[1].size // count < ENOUGH_THREADS:
+        if isinstance(node, ops.Cumulate):
+            return [_cumulate(node.source, node.fold, node.axis, longest_run=longest_run)]
+        if isinstance(node, ops.Scatter) and longest_run and not node.is_unique:
+            count = node.indices[0].size
+            if count > longest_run and node.values.size // count < ENOUGH_THREADS:
                 return [_sorted_scatter(node)]
         return None
 
     return replaced(graph, ("call", "cumulate", "scatter"), replacement)
 
 
-def inlined(node: Node, must: bool) -> Sequence[Node] | None:
-    routine: Routine = node.attrs[0].routine
+def inlined(node: ops.Call, must: bool) -> Sequence[Node] | None:
+    routine = node.routine
     if isinstance(routine, Sort) and 0 < node.shape[-1] <= SHORT_SORT * (1 + 3 * must):
         return [_sorted_by_counting(node.inputs[0], routine.gives_order)]
     return routine.inline(node.inputs, must)
@@ -71,12 +71,12 @@ def _cumulate(x: Node, op: str, axis: int, *, longest_run: int | None) -> Node:
     return prim.cumulate(op, x, axis)
 
 
-def _sorted_scatter(node: Node) -> Node:
+def _sorted_scatter(node: ops.Scatter) -> Node:
     """Sorting brings together the writes that meet, and the last of each run stands for all.
 
     It needs no atomics, so sums repeat. Indices that a loop does not change are sorted outside it.
     """
-    (x, values, *given), (axes, fold, _) = node.inputs, node.attrs
+    (x, values, *given), axes, fold = node.inputs, node.axes, node.fold
     count = given[0].size
     indices = [prim.reshape(prim.cast(index, INDEX), (count,)) for index in given]
     keys = Real(prim.full((count,), 0, INDEX))

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.elementwise import ELEMENTWISE
 from codegen.graph.node import Graph, Node, map_bodies, rewrite
@@ -12,8 +13,8 @@ from codegen.graph.node import Graph, Node, map_bodies, rewrite
 
 def simplify(graph: Graph) -> Graph:
     def rule(node: Node, inputs: list[Any]) -> Any:
-        if node.op == "result" and isinstance(inputs[0], tuple):
-            return inputs[0][node.attrs[0]]
+        if isinstance(node, ops.Result) and isinstance(inputs[0], tuple):
+            return inputs[0][node.position]
         return simplified(map_bodies(node, inputs, simplify))
 
     return Graph(graph.params, rewrite(graph.outputs, rule))
@@ -26,7 +27,7 @@ def simplified(node: Node) -> Node:
 
 def _uniform(node: Node) -> Node | None:
     """The scalar that fills `node`, if there is one."""
-    while node.shape and node.op in prim.VIEWS:
+    while node.shape and node.is_view:
         node = node.inputs[0]
     return None if node.shape else node
 
@@ -95,29 +96,28 @@ def _view(node: Node) -> Node:
     source = node.inputs[0]
     if scalar := _uniform(source):
         return prim.broadcast(scalar, node.shape)
-    match node.op, source.op:
-        case "reshape", "reshape":
+    match node, source:
+        case ops.Reshape(), ops.Reshape():
             return prim.reshape(source.inputs[0], node.shape)
-        case "broadcast", "broadcast":
+        case ops.Broadcast(), ops.Broadcast():
             return prim.broadcast(source.inputs[0], node.shape)
-        case "transpose", "transpose":
-            return prim.transpose(source.inputs[0], [source.attrs[0][k] for k in node.attrs[0]])
-        case "slice", "slice":
-            pairs = list(zip(*source.attrs, *node.attrs, strict=True))
+        case ops.Transpose(order=outer), ops.Transpose(order=inner):
+            return prim.transpose(source.inputs[0], [inner[k] for k in outer])
+        case ops.Slice() as part, ops.Slice() as whole:
+            pairs = list(zip(whole.starts, whole.steps, part.starts, part.steps, strict=True))
             starts = [base + stride * start for base, stride, start, _ in pairs]
             steps = [stride * step for _, stride, _, step in pairs]
             return prim.strided_slice(source.inputs[0], starts, steps, node.shape)
-        case "slice", "update":
-            value, *starts_ = source.inputs[1:]
-            window = tuple(map(uniform_value, starts_)), source.attrs[0]
-            return value if (window, value.shape) == (node.attrs, node.shape) else node
+        case ops.Slice() as part, ops.Update() as write:
+            place = tuple(map(uniform_value, write.starts)), write.steps, write.window.shape
+            return write.window if place == (part.starts, part.steps, part.shape) else node
     return node
 
 
-def _update(node: Node) -> Node:
-    base, value = node.inputs[:2]
-    if base.op == "update" and (base.attrs, base.inputs[2:]) == (node.attrs, node.inputs[2:]):
-        covered = base.inputs[1].shape == value.shape
+def _update(node: ops.Update) -> Node:
+    base = node.source
+    if isinstance(base, ops.Update) and (base.steps, base.starts) == (node.steps, node.starts):
+        covered = base.window.shape == node.window.shape
         return node.with_inputs([base.inputs[0], *node.inputs[1:]]) if covered else node
     return node
 
@@ -137,12 +137,12 @@ def _cond(node: Node) -> Node | tuple[Node, ...]:
     return node if choice is None else node.bodies[not choice](node.inputs[1:])
 
 
-_RULES: dict[str, Callable[[Node], Any]] = {
+_RULES: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(ELEMENTWISE, _elementwise),
-    **dict.fromkeys(prim.VIEWS, _view),
+    **dict.fromkeys(ops.VIEWS, _view),
     "update": _update,
     "gather": _gather,
-    "check": lambda node: prim.check(node.inputs[0], node.inputs[1], *node.attrs),
+    "check": lambda node: prim.check(node.source, node.ok, node.failure),
     "loop": _loop,
     "cond": _cond,
 }

@@ -7,7 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from codegen.graph import ops
 from codegen.graph import primitives as prim
+from codegen.graph.attributes import Failure
 from codegen.graph.masking import dissolve
 from codegen.graph.node import BOOL, Graph, Node, Type, nested_nodes, rewrite
 from codegen.graph.optimise.control import carry_predicates
@@ -22,7 +24,7 @@ Placed = Sequence[Layout | None]
 
 
 @dataclass(frozen=True)
-class SharedFailure(prim.Failure):
+class SharedFailure(Failure):
     """Every rank raises it at the same point, so none is left waiting."""
 
     def exception(self) -> Exception:
@@ -47,7 +49,7 @@ class OnBlocks(Routine):
 
 def required_layouts(graph: Graph) -> Iterator[Layout]:
     for node in nested_nodes(graph.outputs):
-        if node.op == "call" and isinstance(routine := node.attrs[0].routine, OnBlocks):
+        if isinstance(node, ops.Call) and isinstance(routine := node.routine, OnBlocks):
             yield from filter(None, (*routine.results, *routine.operands))
 
 
@@ -84,26 +86,26 @@ class Block:
         return rewrite(graph.outputs, self._rule, dict(zip(graph.params, params, strict=True)))
 
     def _rule(self, node: Node, xs: list[Any]) -> Any:
-        if node.op == "result":
-            return xs[0][node.attrs[0]]
-        if node.op == "check":
+        if isinstance(node, ops.Result):
+            return xs[0][node.position]
+        if isinstance(node, ops.Check):
             self._check(node, xs[1].whole())
             return xs[0]
-        if node.op in ("loop", "cond"):
-            return self._loop(node, xs) if node.op == "loop" else self._cond(node, xs)
-        if node.has_results:
-            return self._map(node, xs) if node.op == "map" else self._call(node, xs)
+        if isinstance(node, ops.Loop | ops.Cond):
+            return self._loop(node, xs) if isinstance(node, ops.Loop) else self._cond(node, xs)
+        if isinstance(node, ops.Map | ops.Invoking):
+            return self._map(node, xs) if isinstance(node, ops.Map) else self._call(node, xs)
         return self._rules.apply(node, xs)
 
     def _held(self, node: Node, layouts: Placed, results: Sequence[Node], needs: int) -> Values:
         triples = zip(node.types, layouts, results, strict=False)
         return [held(type, at, Local(own, needs), self._mailbox) for type, at, own in triples]
 
-    def _check(self, node: Node, ok: Local) -> None:
+    def _check(self, node: ops.Check, ok: Local) -> None:
         """The rank at fault says so, once all know that there is one."""
-        failure = SharedFailure(**vars(node.attrs[0]))
+        failure = SharedFailure(**vars(node.failure))
         conditions = {failure: ok.node}
-        if own := self._rules.own_parts.get(node.inputs[1]):
+        if own := self._rules.own_parts.get(node.ok):
             places = f"On rank {self._rank}", "On another rank"
             named = (
                 dataclasses.replace(failure, message=f"{x}: {failure.message}") for x in places
@@ -120,8 +122,8 @@ class Block:
             Request("alone", ok.needs, operands, [], node.origin, label="check", build=build)
         )
 
-    def _call(self, node: Node, xs: Values) -> Values:
-        routine: Routine = node.attrs[0].routine
+    def _call(self, node: ops.Invoking, xs: Values) -> Values:
+        routine = node.routine
         layout = self._rules.common(xs) if any(x.layout for x in xs) else None
         given: Placed = [None] * len(xs)
         placed: Placed = [None] * len(node.types)
@@ -130,7 +132,7 @@ class Block:
         elif (
             layout
             and node.op == "call"
-            and (leading := routine.leading_axes(node.attrs[0].operands))
+            and (leading := routine.leading_axes(node.invocation.operands))
         ):
             if layout.axis >= leading:  # it needs that axis whole, so another is split instead
                 length, old = node.shape[0], max(layout.length, 1)
@@ -152,9 +154,9 @@ class Block:
             results = [prim.full(type.shape, 0, type.dtype) for type in types]
         return self._held(node, placed, results, needs)
 
-    def _map(self, node: Node, xs: Values) -> Values:
+    def _map(self, node: ops.Map, xs: Values) -> Values:
         """Each rank takes its own members, unless it is a member's arrays that are split."""
-        body, mapped, count = node.attrs
+        body, mapped, count = node.body, node.mapped, node.count
         split = [x for x, is_mapped in zip(xs, mapped, strict=True) if is_mapped and x.layout]
         layout = self._rules.common(split) if split else None
         if any(x.layout for x in xs) and (layout is None or layout.axis):
@@ -180,10 +182,10 @@ class Block:
     def _placed(self, old: Layout | None, value: Value) -> Layout | None:
         return old or (value.layout and self._layouts.usual(value.layout))
 
-    def _loop(self, node: Node, xs: Values) -> Values:
+    def _loop(self, node: ops.Loop, xs: Values) -> Values:
         """A carry that starts the same on every rank is split if the body would split it."""
-        (body, predicate), end = node.attrs, 1 + len(node.types)
-        layouts: Placed = [None, *(self._placed(None, x) for x in xs[1:end])]
+        body, predicate, end = node.body, node.predicate, node.carried.stop
+        layouts: Placed = [None, *(self._placed(None, x) for x in xs[node.carried])]
         while True:
             inner, outside = self._inner(), _Outside(self._rank)
             pairs = list(zip(body.params, layouts, strict=False))
@@ -194,7 +196,7 @@ class Block:
                 held(x.type, at, Local(p), inner._mailbox)
                 for (x, at), p in zip(pairs, own, strict=True)
             ]
-            params += map(outside.value, xs[end:])
+            params += map(outside.value, xs[node.fixed])
             outputs = inner.run(body, params)
             settled = [None, *map(self._placed, layouts[1:], outputs)]
             if settled == layouts:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from codegen.graph import ops
 from codegen.graph.node import Graph, Node, nested_nodes
 from codegen.graph.sharding.links import Collective
 from codegen.graph.sharding.messages import Message
@@ -43,8 +44,8 @@ def explicit_messages(graph: Graph) -> list[Message]:
     def found(body: Graph, main: Node | None) -> list[Message]:
         messages: list[Message] = []
         for node in body.nodes():
-            if node.op == "effect" and isinstance(routine := node.attrs[0].routine, Collective):
-                sizes = routine.message_bytes(node.attrs[0].operands)
+            if isinstance(node, ops.Effect) and isinstance(routine := node.routine, Collective):
+                sizes = routine.message_bytes(node.invocation.operands)
                 messages += [Message(routine.name, nbytes, node.origin) for nbytes in sizes]
             inner = max((found(each, main) for each in node.bodies), key=len, default=[])
             messages += [inside(node, main, x) for x in inner] if node.op == "loop" else inner

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.elementwise import ELEMENTWISE, SHORT_REDUCTION
 from codegen.graph.node import INDEX, Node, Type
@@ -47,7 +48,7 @@ class Rules:
             if node.op in ELEMENTWISE:
                 layout = self.layouts.unshifted(self.common(xs))
                 return self.computed(node, layout, [x.at(layout) for x in xs])
-            if node.op == "concat" or (node.op in prim.VIEWS and node.op != "dynamic_slice"):
+            if node.op == "concat" or (node.is_view and node.op != "dynamic_slice"):
                 return viewed(node, xs, self.rank)
             if value := _RULES.get(node.op, lambda *_: None)(self, node, xs):
                 return value
@@ -56,10 +57,14 @@ class Rules:
     def _on_every_rank(self, node: Node, parts: Sequence[Local]) -> Value:
         result = node.with_inputs([x.node for x in parts])
         terms = result.inputs[0].shape[-1] if node.op == "dot" else 0
-        if node.op == "reduce" and node.attrs[0] in ("add", "multiply"):
-            terms = result.inputs[0].size // max(node.size, 1)
+        agreed = _Agreed("dot")
+        if isinstance(node, ops.Reduce) and node.fold in ("add", "multiply"):
+            terms, agreed = (
+                result.inputs[0].size // max(node.size, 1),
+                _Agreed(node.fold, node.axes),
+            )
         if terms > SHORT_REDUCTION and node.size and node.dtype.kind in "fc" and self.size > 1:
-            (result,) = prim.call(_Agreed(*node.attrs or ["dot"]), result.inputs, node.types)
+            (result,) = prim.call(agreed, result.inputs, node.types)
         return replicated(Local(result, union(x.needs for x in parts)), self.rank)
 
     def common(self, xs: Values) -> Layout:
@@ -74,10 +79,8 @@ class Rules:
 
     def computed(self, node: Node, layout: Layout, parts: Sequence[Local]) -> Value:
         """The same operation, on blocks."""
-        types = (layout.block(node.type, self.rank),)
-        return self.hold(
-            node.type, layout, Node(node.op, [x.node for x in parts], node.attrs, types), parts
-        )
+        own = node.like([x.node for x in parts], layout.block(node.type, self.rank))
+        return self.hold(node.type, layout, own, parts)
 
     def summed(self, own: Node, parts: Sequence[Local]) -> Local:
         needs = union(x.needs for x in parts)
@@ -111,8 +114,8 @@ class Rules:
         )
         return replicated(Local(total, needs), self.rank)
 
-    def reduce(self, node: Node, xs: Values) -> Value:
-        (op, axes), layout = node.attrs, self.common(xs)
+    def reduce(self, node: ops.Reduce, xs: Values) -> Value:
+        op, axes, layout = node.fold, node.axes, self.common(xs)
         part = xs[0].at(layout)
         own = prim.reduce(op, part.node, axes)
         if layout.axis in axes:
@@ -121,8 +124,8 @@ class Rules:
         axis = layout.axis - sum(k < layout.axis for k in axes)
         return self.hold(node.type, layout._replace(axis=axis), own, [part])
 
-    def cumulate(self, node: Node, xs: Values) -> Value:
-        (op, axis), layout = node.attrs, self.common(xs)
+    def cumulate(self, node: ops.Cumulate, xs: Values) -> Value:
+        op, axis, layout = node.fold, node.axis, self.common(xs)
         part = xs[0].at(layout)
         own = prim.cumulate(op, part.node, axis)
         if axis != layout.axis:
@@ -184,8 +187,8 @@ class Rules:
         is_mine = prim.reshape(is_mine, (*[1] * axis, *is_mine.shape))
         return self._picked(node, own, is_mine, parts)
 
-    def update(self, node: Node, xs: Values) -> Value:
-        (base, value), (steps,) = xs[:2], node.attrs
+    def update(self, node: ops.Update, xs: Values) -> Value:
+        (base, value), steps = xs[:2], node.steps
         layout = base.layout or self.common([value])
         axis, length, count = layout.axis, node.shape[layout.axis], value.type.shape[layout.axis]
         layout = base.layout or self.layouts.usual(
@@ -193,7 +196,7 @@ class Rules:
         )
         parts = [base.at(layout), *(x.whole() for x in xs[2:])]
         (x, *starts), step = (part.node for part in parts), steps[axis]
-        given = node.inputs[2 + axis]
+        given = node.starts[axis]
         if given.op != "const" and count < length:  # every rank is given it, and one may keep it
             parts.append(value.whole())
             index, _ = self._within(layout, _run(starts[axis], count, length, step))
@@ -223,8 +226,8 @@ class Rules:
         )
         return self.hold(node.type, layout, prim.update(x, parts[-1].node, starts, steps), parts)
 
-    def gather(self, node: Node, xs: Values) -> Value:
-        (table, *indices), (axes,), rank = xs, node.attrs, len(node.inputs[1].shape)
+    def gather(self, node: ops.Gather, xs: Values) -> Value:
+        (table, *indices), axes, rank = xs, node.axes, len(node.indices[0].shape)
         if any(x.layout for x in indices):
             layout = self.common(indices)
             parts = [table.whole(), *(x.at(layout) for x in indices)]
@@ -247,12 +250,10 @@ class Rules:
         positions[k], is_mine = self._within(layout, clamped)
         return self._picked(node, prim.gather(x, axes, positions), is_mine, parts)
 
-    def scatter(self, node: Node, xs: Values) -> Value | None:
-        (base, values, *indices), (axes, fold, is_unique) = xs, node.attrs
-        rank, others = (
-            len(node.inputs[2].shape),
-            [k for k in range(len(node.shape)) if k not in axes],
-        )
+    def scatter(self, node: ops.Scatter, xs: Values) -> Value | None:
+        (base, values, *indices), axes, fold, is_unique = xs, node.axes, node.fold, node.is_unique
+        rank = len(node.indices[0].shape)
+        others = [k for k in range(len(node.shape)) if k not in axes]
         layout = self.common([base] if base.layout else xs[1:])
         if not base.layout and layout.axis < rank:  # each rank has some of the writes
             if fold is None:

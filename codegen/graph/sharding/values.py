@@ -9,8 +9,9 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.node import Node, Type
 from codegen.graph.sharding.layout import Layout, Spans, overlap, resized
@@ -122,8 +123,8 @@ def _layout(source: Value) -> Layout:
     return source.layout
 
 
-def _transpose(node: Node, sources: Sequence[Value], rank: int) -> View:
-    (order,), layout = node.attrs, _layout(sources[0])
+def _transpose(node: ops.Transpose, sources: Sequence[Value], rank: int) -> View:
+    order, layout = node.order, _layout(sources[0])
 
     def fetch(axis: int, spans: Spans) -> Local:
         part, needs = sources[0].part(order[axis], spans)
@@ -149,8 +150,8 @@ def _broadcast(node: Node, sources: Sequence[Value], rank: int) -> View:
     return layout.moved(length, lambda bound: bound * length // max(layout.length, 1)), fetch
 
 
-def _slice(node: Node, sources: Sequence[Value], rank: int) -> View:
-    (starts, steps), layout = node.attrs, _layout(sources[0])
+def _slice(node: ops.Slice, sources: Sequence[Value], rank: int) -> View:
+    starts, steps, layout = node.starts, node.steps, _layout(sources[0])
 
     def fetch(axis: int, spans: Spans) -> Local:
         start, step = starts[axis], steps[axis]
@@ -167,8 +168,8 @@ def _slice(node: Node, sources: Sequence[Value], rank: int) -> View:
     return layout.moved(node.shape[layout.axis], lambda bound: -((start - bound) // step)), fetch
 
 
-def _concat(node: Node, sources: Sequence[Value], rank: int) -> View:
-    (joined,), lengths = node.attrs, [x.type.shape[node.attrs[0]] for x in sources]
+def _concat(node: ops.Concat, sources: Sequence[Value], rank: int) -> View:
+    joined, lengths = node.axis, [x.type.shape[node.axis] for x in sources]
     homes = [range(sum(lengths[:k]), sum(lengths[: k + 1])) for k in range(len(lengths))]
 
     def fetch(axis: int, spans: Spans) -> Local:
@@ -226,7 +227,7 @@ def _reshape(node: Node, sources: Sequence[Value], rank: int) -> View:
     return layout.moved(new[axis], lambda bound: -(-bound * source_row // row), axis), fetch
 
 
-_VIEWS = {
+_VIEWS: dict[str, Callable[[Any, Sequence[Value], int], View]] = {
     "transpose": _transpose,
     "broadcast": _broadcast,
     "slice": _slice,

@@ -1,0 +1,65 @@
+"""What some primitives hold, beside numbers and graphs."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from codegen.graph.node import DType, Graph
+from codegen.graph.origin import Origin, with_origin
+
+
+@dataclass(frozen=True)
+class Failure:
+    """The exception that a failed check raises on the host."""
+
+    kind: type[Exception]
+    message: str
+    origin: Origin
+
+    def exception(self) -> Exception:
+        return self.kind(with_origin(self.message, self.origin))
+
+
+@dataclass(frozen=True)
+class Alarm(Failure):
+    """A failure that a status also reports. It is raised only if that status goes unread."""
+
+
+@dataclass(frozen=True)
+class Heeded(Failure):
+    """Never raised: its check marks the status that answers for the alarms of the same line."""
+
+
+class DeferredRule(Protocol):
+    """A `custom` node's backward rule, traced only if a derivative is taken. It is hashable."""
+
+    @property
+    def shares(self) -> int:
+        """How many operands, from the first, get a cotangent."""
+
+    def graph(self, wanted: tuple[bool, ...]) -> Graph:
+        """The rule, which may give zeros for the operands that are not `wanted`."""
+
+
+@dataclass(frozen=True)
+class Gemm:
+    """`batch` contiguous row-major products C = A B, of shapes (m, k) and (k, n).
+
+    A transposed operand is stored as (k, m) or (n, k).
+    """
+
+    dtype: DType
+    batch: int
+    m: int
+    n: int
+    k: int
+    transpose_a: bool
+    transpose_b: bool
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    """What a `Members` node runs. Passes do not look inside, as it is compiled apart."""
+
+    body: Graph
+    mapped: tuple[bool, ...]
+    count: int
