@@ -19,11 +19,11 @@ def with_alarms_settled(graph: Graph) -> Graph:
         return graph
     # A status that only leaves a body, to be dropped outside, has not been read.
     graph = without_derivative_rules(graph)
-    lines = {mark.origin for mark in _marks(prune_results(graph))}
+    read = {(mark.origin, mark.solve) for mark in _marks(prune_results(graph))}
 
     def lifted(check: ops.Check) -> Sequence[Node] | None:
         failure = check.failure
-        is_answered = isinstance(failure, Alarm) and failure.origin in lines
+        is_answered = isinstance(failure, Alarm) and (failure.origin, failure.solve) in read
         return check.inputs[:1] if is_answered or isinstance(failure, Heeded) else None
 
     return replaced(graph, ["check"], lifted)

@@ -23,10 +23,14 @@ class Failure:
 class Alarm(Failure):
     """A failure that a status also reports. It is raised only if that status goes unread."""
 
+    solve: int  # with its line, this tells which status that is
+
 
 @dataclass(frozen=True)
 class Heeded(Failure):
-    """Never raised: its check marks the status that answers for the alarms of the same line."""
+    """Never raised: its check marks the status that answers for the alarms of one solve."""
+
+    solve: int
 
 
 class DeferredRule(Protocol):

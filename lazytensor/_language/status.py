@@ -1,5 +1,6 @@
 """What solvers and integrators share: named statuses, and the alarm if one goes unread."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -7,10 +8,19 @@ import numpy as np
 
 from codegen.graph import primitives as prim
 from codegen.graph.attributes import Alarm, Heeded
-from lazytensor._language import arrays, nests
+from codegen.graph.origin import user_line
+from lazytensor._language import arrays, nests, scope
 from lazytensor._language.control import like
 from lazytensor._language.split import Split
 from lazytensor._language.tensor import Tensor
+
+_untraced = itertools.count(-1, -1)
+
+
+def new_alarm(kind: type[Exception], message: str) -> Alarm:
+    """For one solve. In a trace its number repeats, so that equal programs stay equal."""
+    trace = scope.current()
+    return Alarm(kind, message, user_line(), next(trace.tensors if trace else _untraced))
 
 
 def alarmed(nest: Any, ok: Tensor, alarm: Alarm) -> Any:
@@ -20,8 +30,8 @@ def alarmed(nest: Any, ok: Tensor, alarm: Alarm) -> Any:
 
 
 def heeded(code: Tensor, ok: Tensor, alarm: Alarm) -> Tensor:
-    """`code`, by reading which a program takes over the failures of the alarm's line."""
-    mark = Heeded(alarm.kind, "", alarm.origin)
+    """`code`, by reading which a program takes over the failures that the alarm is for."""
+    mark = Heeded(alarm.kind, "", alarm.origin, alarm.solve)
     return like(prim.check(code._node, ok.all()._node, mark), code)
 
 

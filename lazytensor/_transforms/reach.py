@@ -12,7 +12,7 @@ import lazytensor as lt
 from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.elementwise import ELEMENTWISE
-from codegen.graph.node import Node
+from codegen.graph.node import Node, toposort
 from lazytensor._language.tensor import Tensor
 from lazytensor._transforms import transposes
 from lazytensor._transforms.activity import fold_of
@@ -115,16 +115,16 @@ def with_cleared_factors(dot: Node, reach: Reach | None) -> Node:
 
 
 def _lines(dot: Node, reach: Reach | None, k: int) -> Reach | None:
-    """The first factor's rows or the second's columns, if the mask plainly takes them whole."""
-    if reach is None:
+    """The first factor's rows or the second's columns that are within reach.
+
+    A mask that is made of the product itself, as a rectifier's is, hides no missing data. It is
+    dropped, as to reduce it would keep a network's layers from sharing a kernel.
+    """
+    if reach is None or dot.shape[-2 + k] == 1:
         return None
-    mask = reach.mask
-    while mask.op in ("broadcast", "invert"):
-        mask = mask.inputs[0]
-    across = -1 - k
-    if mask.shape[across] > 1 or dot.shape[-2 + k] == 1:
+    if dot.shape[-1 - k] > 1 and dot in toposort([reach.mask], lambda x: x is dot):
         return None
-    return reach.to(Tensor(prim.slice_axis(reach.mask, len(dot.shape) + across, slice(1))))
+    return reach.to(Tensor(reach.mask).any(-1 - k, keepdims=True))
 
 
 def _wins(candidate: Node, extreme: Node) -> Tensor:

@@ -4,10 +4,9 @@ import dataclasses
 from typing import Any
 
 import lazytensor as lt
-from codegen.graph.attributes import Alarm
-from codegen.graph.origin import user_line
 from lazytensor._language import nests
 from lazytensor._language.errors import warn
+from lazytensor._language.status import new_alarm
 from lazytensor._language.tensor import Tensor
 from lazytensor.solvers._result import (
     DIVERGED,
@@ -55,6 +54,6 @@ def _judged_in_a_program(result: Result, start: Any, count: Tensor, comm: Any) -
     )
     ok = (result.state.fault == 0) & ~has_run_away  # to read the status would answer the alarm
     message = "fit diverged, and a program that does not read its status uses its params."
-    alarm = Alarm(ConvergenceError, f"{message}\n{_CURE}", user_line())
+    alarm = new_alarm(ConvergenceError, f"{message}\n{_CURE}")
     status = Status(lt.where(ok, result.status.code, DIVERGED))
     return dataclasses.replace(result, status=status)._guarded(ok, alarm)

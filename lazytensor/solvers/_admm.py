@@ -84,6 +84,7 @@ class Admm(Minimiser):
 
     def objective(self, carry: Iterate) -> Objective:
         rho = carry.scales.rho * carry.balance.factor
+        rho = rho if self.rho is None else real_like(self.rho, rho)  # with its derivative
         split, tau = Split(self.h, self.L, carry.y, rho), 1 / (rho * carry.scales.norm**2)
         return Objective.of([self.f], [split], tau, self.real)
 

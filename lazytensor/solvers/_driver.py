@@ -18,18 +18,16 @@ import numpy as np
 
 import lazytensor as lt
 from codegen.backends import registry
-from codegen.graph.attributes import Alarm
-from codegen.graph.origin import user_line
 from lazytensor._compile.explain import Explanation
 from lazytensor._compile.jit import Jitted
 from lazytensor._language import arrays, nests, scope
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_tensor
 from lazytensor._language.split import Split
+from lazytensor._language.status import new_alarm
 from lazytensor._language.tensor import Tensor
 from lazytensor._transforms.closures import as_constant
-from lazytensor.solvers import _loop, _report
-from lazytensor.solvers._implicit import Outcome
+from lazytensor.solvers import _implicit, _loop, _report
 from lazytensor.solvers._loop import Slice
 from lazytensor.solvers._method import Method, Minimiser
 from lazytensor.solvers._objective import is_tabular
@@ -92,18 +90,20 @@ def _run_traced(method: Method, x0: Any, settings: Settings, has_budget: bool) -
     room = SLICE_ROOM if isinstance(count, Tensor) else max(int(count), 1)
     is_unrolled = not isinstance(settings.tol, Tensor) and settings.tol == 0
 
-    def solve(method: Method, x0: Any, state: State | None) -> Slice:
-        state = _loop.resumed(method, state, tol) if state else _loop.begin(method, x0)
-        return _loop.advance(method, state, count, tol, room, True, reviews=not is_unrolled)
+    method, x0, given = nests.map_leaves(_lazy, (method, x0, settings.state))
+    first = _loop.resumed(method, given, tol) if given else _loop.begin(method, x0)
 
-    method, x0, state = nests.map_leaves(_lazy, (method, x0, settings.state))
-    alarm = Alarm(ConvergenceError, _report.unread_failure(method), user_line())
-    if is_unrolled:
-        state, x, status, history = solve(method, x0, state)
-    else:
-        state, _, status, history = as_constant(lambda: solve(method, x0, state))
-        outcome = Outcome(lt.astype(tol, "float64"), status == CONVERGED, alarm)
+    def solve() -> Slice:
+        return _loop.advance(method, first, count, tol, room, True, reviews=not is_unrolled)
+
+    alarm = new_alarm(ConvergenceError, _report.unread_failure(method))
+    state, x, status, history = solve() if is_unrolled else as_constant(solve)
+    if not is_unrolled:
+        start = _loop.as_carried(first).carry
+        outcome = _implicit.Outcome(lt.astype(tol, "float64"), status == CONVERGED, start, alarm)
         x = method.differentiable(_loop.as_carried(state).carry, outcome)
+        carry, history = _implicit.without_derivative((state.carry, history), x, outcome)
+        state = dataclasses.replace(state, carry=carry)
     is_sound = (status == CONVERGED) | ((status == MAX_ITER) & (has_budget | (tol == 0)))
     return Result(x, Status(status), state.iterations, history, state)._guarded(is_sound, alarm)
 

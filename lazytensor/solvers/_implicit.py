@@ -6,7 +6,9 @@ solve is itself such a solution, which gives derivatives of every order.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import lazytensor as lt
@@ -16,7 +18,9 @@ from lazytensor._language import nests
 from lazytensor._language.records import STATIC
 from lazytensor._language.status import alarmed
 from lazytensor._language.tensor import Tensor
+from lazytensor._transforms.activity import chosen, spread
 from lazytensor._transforms.closures import Closure, as_constant, with_rule
+from lazytensor._vectors import real_like
 from lazytensor.linop._base import applied
 from lazytensor.solvers import _scaling
 from lazytensor.solvers._linear import Linear, Vector, mapped, minres, series
@@ -92,7 +96,7 @@ class Optimality:
         steps = lt.ones_like(x.real) if is_scaled else problem.tau, *(s.sigma for s in splits)
         closures = Closure.of(forces, w), Closure.of(prox, (w, steps))
         preconditioner = None if M is None else Closure.of(precondition, w)
-        return cls(*closures, lt.stop_gradient(steps), preconditioner, is_scaled), w
+        return cls(*closures, steps, preconditioner, is_scaled), w
 
     def _steps(self, w: Vector) -> Vector:
         def scaled() -> Vector:
@@ -135,6 +139,7 @@ class Outcome:
 
     tol: Any
     has_converged: Tensor
+    start: Any  # the first carry
     alarm: Alarm = field(metadata=STATIC)
 
 
@@ -162,7 +167,7 @@ class _System:
         v = tuple(Tensor(prim.check(each._node, (~is_poor)._node, failure)) for each in v)
         v = mapped(lambda x: lt.where(is_idle, 0, lt.where(outcome.has_converged, x, lt.nan)), v)
         message = f"A solver that has not converged has no derivative.\n{_UNROLL}"
-        alarm = Alarm(outcome.alarm.kind, message, outcome.alarm.origin)
+        alarm = replace(outcome.alarm, message=message)
         checked: Vector = alarmed(v, outcome.has_converged | is_idle, alarm)
         return checked
 
@@ -181,7 +186,21 @@ def _of_linear_solution(system: _System, v: Vector, ct: Vector) -> tuple[Any, Ve
 
 
 def _of_solution(operands: tuple[Equations, Outcome], x: Vector, ct: Vector) -> tuple[Any, Vector]:
-    return lambda given: given[0].image(x), _System(*operands, x, ct, True).solution()
+    def image(given: tuple[Equations, Outcome]) -> Vector:
+        """The start counts for nothing, but its derivative too must wait to be sure of that."""
+        nothing = 0 * sum(lt.sum(each.real) for each in _inexact(given[1].start))
+        return tuple(each + real_like(nothing, each) for each in given[0].image(x))
+
+    return image, _System(*operands, x, ct, True).solution()
+
+
+def _inexact(nest: Any) -> Vector:
+    return tuple(x for x in map(lt.asarray, nests.leaves_of(nest)) if x.dtype.kind in "fc")
+
+
+def _filled(nest: Any, x: Vector) -> Any:
+    given = iter(x)
+    return nests.map_leaves(lambda old: next(given) if old.dtype.kind in "fc" else old, nest)
 
 
 def solution(equations: Equations, x: Vector, outcome: Outcome) -> Vector:
@@ -230,18 +249,42 @@ def of_least_norm(x: Tensor, gram: Closure, back: Closure, b: Tensor, outcome: O
     return found
 
 
-def of_iteration(step: Any, carry: Any, outcome: Outcome) -> Any:
-    """The nest `carry`, which `step` leaves where it is. Its integers are held fixed."""
+def of_iteration(step: Callable[[Any], Any], carry: Any, first: Any, outcome: Outcome) -> Any:
+    """The nest `carry`, which `step` leaves where it is. Its integers are held fixed.
 
-    def varying(nest: Any) -> Vector:
-        return tuple(x for x in map(lt.asarray, nests.leaves_of(nest)) if x.dtype.kind in "fc")
-
-    def filled(x: Vector) -> Any:
-        given = iter(x)
-        return nests.map_leaves(lambda old: next(given) if old.dtype.kind in "fc" else old, carry)
-
-    if not (x := varying(carry)):
+    What `step` only passes on is a parameter, and is taken from the `first` carry.
+    """
+    if not (whole := _inexact(carry)):
         return carry
-    return filled(
-        solution(Iteration(Closure.of(lambda x: varying(step(filled(x))), x)), x, outcome)
-    )
+    graph = Closure.of(lambda x: _inexact(step(_filled(carry, x))), whole).graph
+    moves = [
+        new is not old for new, old in zip(graph.outputs[: len(whole)], graph.params, strict=False)
+    ]
+
+    def completed(x: Vector) -> Any:
+        pairs = zip(spread(x, moves), _inexact(first), strict=True)
+        return _filled(carry, tuple(given if own is None else own for own, given in pairs))
+
+    def moving(nest: Any) -> Vector:
+        return tuple(chosen(_inexact(nest), moves))
+
+    if not (x := moving(carry)):
+        return completed(x)
+    equations = Iteration(Closure.of(lambda x: moving(step(completed(x))), x))
+    return completed(solution(equations, x, outcome))
+
+
+def _refused(operands: tuple[Vector, Outcome], _: Vector, cts: Vector) -> tuple[Any, Any]:
+    message = f"A solver's state and history have no derivative.\nUse result.x. {_UNROLL}"
+    failure = Failure(TypeError, message, operands[1].alarm.origin)
+    is_idle = lt.all(lt.stack([(each == 0).all() for each in cts]))
+    poison = lt.stack([lt.sum(each.real).astype(float) for each in cts]).sum() * math.nan
+    checked = Tensor(prim.check(poison._node, is_idle._node, failure))
+    return lambda given: sum(lt.sum(each.real).astype(float) for each in given[0]), checked
+
+
+def without_derivative(carry: Any, x: Any, outcome: Outcome) -> Any:
+    """`carry`, whose derivative raises wherever the solution `x` has one."""
+    if not (_inexact(carry) and _inexact(x)):
+        return carry
+    return _filled(carry, with_rule(_inexact(carry), (_inexact(x), outcome), _refused))

@@ -123,11 +123,13 @@ class DampedLeastSquares(Krylov):
         return Objective(f + lt.prox.Ridge(self.damp**2), is_least_norm=self._is_wide)
 
     def differentiable(self, carry: Any, outcome: Outcome) -> Any:
-        """If A is wide, x is A.H y for the y of the normal equations of the second kind."""
+        """If A is wide, x is the start plus A.H y, for the y of the second normal equations."""
         if not self._is_wide:
             return super().differentiable(carry, outcome)
-        x, b = carry.x, self.load(carry.x)
-        shift = real_like(self.damp, x) ** 2
+        x, shift = carry.x, real_like(self.damp, carry.x) ** 2
+        anchor = lt.where(shift == 0, outcome.start.x, 0)
+        b = self.remainder(anchor)
         gram = Closure.of(lambda y: self.forward(self.back(y, x)) + shift * y, b)
-        x = _implicit.of_least_norm(x, gram, Closure.of(lambda y: self.back(y, x), b), b, outcome)
-        return self.solution(carry._replace(x=x))
+        back = Closure.of(lambda y: self.back(y, x), b)
+        linked = anchor + _implicit.of_least_norm(x - anchor, gram, back, b, outcome)
+        return self.solution(carry._replace(x=x + (linked - lt.stop_gradient(linked))))

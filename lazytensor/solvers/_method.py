@@ -51,7 +51,7 @@ class Method:
         def step(carry: Any) -> Any:
             return self.step(nests.map_leaves(Tensor._detached, carry))
 
-        return self.solution(_implicit.of_iteration(step, carry, outcome))
+        return self.solution(_implicit.of_iteration(step, carry, outcome.start, outcome))
 
     def keeps_finite(self) -> bool:
         """Whether to undo a step that leaves NaN or infinity, at the price of two passes."""

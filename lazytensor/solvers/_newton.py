@@ -183,7 +183,7 @@ class Model:
 
     def is_adrift(self, survey: Survey) -> Any:
         """Whether some variable has no curvature to hold it: on a slope, or on a plateau."""
-        if self.problem.splits:
+        if self.problem.splits or (self.problem.g and not self.problem.g._has("elementwise")):
             return False
         is_flat = ~survey.is_curved & (self.free(lt.ones_like(self.x)) != 0)
         slides = lt.any(is_flat & (self.free(self.force) != 0)) & self.problem.has_curvature

@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import lazytensor as lt
+from codegen.graph.node import nested_nodes
 from lazytensor._language import nests, scope
 from lazytensor._language.tensor import Tensor
+from lazytensor._transforms.closures import Closure
 from lazytensor._vectors import epsilon, norm, quotient, real_like, total
 from lazytensor.linop._base import LinearOperator, applied, applied_back
 from lazytensor.linop._foreign import Wrapped
@@ -19,6 +21,8 @@ from lazytensor.prox._term import Term
 from lazytensor.solvers import _problem
 
 Map = Callable[[Any], Any]
+
+_LONG = 4000  # operations
 
 
 class Split(NamedTuple):
@@ -81,6 +85,10 @@ class Objective:
         return is_tabular(self._terms)
 
     @property
+    def is_linear(self) -> bool:
+        return self.f._has("quadratic") and self.g is None and not self.splits
+
+    @property
     def is_definite(self) -> bool:
         """Whether it is a system, and no imaging operator suggests that it is nearly singular."""
         ops = lt.linop
@@ -134,6 +142,15 @@ class Objective:
             return lambda v: _problem.as_gradient(self.f._hessian_product(v), x, self.real)
         return linearised(lambda x: self.value_and_grad(x)[1], x)
 
+    def outlined(self, x: Tensor) -> Objective:
+        """With f behind a call if it is long, as a review has a dozen places that evaluate it."""
+        if not self.holds(lt.loss.Smooth):
+            return self
+        program = Closure.of(lambda x: _problem.value_and_grad(self.f, x, self.real), x)
+        if sum(1 for _ in nested_nodes(program.graph.outputs)) <= _LONG:
+            return self
+        return dataclasses.replace(self, f=_Called(self.f, program))
+
     def without_splits(self) -> Objective:
         return dataclasses.replace(self, splits=())
 
@@ -168,8 +185,32 @@ def summed(terms: list[Term]) -> Term:
     return Sum(*terms) if len(terms) > 1 else next(iter(terms), _problem.Zero())
 
 
+class _Called(Term):
+    """A term that is compiled once, as a program of its own, however often it is evaluated."""
+
+    term: Term
+    program: Closure
+
+    def __init__(self, term: Term, program: Closure) -> None:
+        self._define(term=term, program=program)
+
+    def _has(self, trait: str) -> bool:
+        return self.term._has(trait)
+
+    def _value(self, x: Tensor) -> Any:
+        return self._value_and_grad(x)[0]
+
+    def _value_and_grad(self, x: Tensor) -> Any:
+        return lt.callback(_call, (real_like(0, x), x), self.program, x, pure=True)
+
+
+@lt.jit
+def _call(program: Closure, x: Tensor) -> Any:
+    return program(x)
+
+
 def linearised(function: Map, x: Tensor) -> Map:
-    """Its derivative at x: by a difference if it has no rule, as a user's callback has none."""
+    """Its derivative at x: by a difference if it has no rule, as a callback has none."""
     try:
         with scope.tracing():
             lt.jvp(function, (x,), (x,))

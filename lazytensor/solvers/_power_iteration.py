@@ -62,7 +62,7 @@ class PowerIteration(Method):
             image = applied(self.A, x, self.name).reshape(x.shape)
             return image * (lt.sign(lt.vdot(x, image)).conj() / norm(image))
 
-        return _implicit.of_iteration(step, carry.x, outcome)
+        return _implicit.of_iteration(step, carry.x, carry.x, outcome)
 
 
 @public

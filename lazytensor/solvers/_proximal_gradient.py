@@ -10,7 +10,7 @@ from lazytensor._language.promotion import inexact
 from lazytensor._language.tensor import Tensor
 from lazytensor._vectors import inner, norm, products, ratio, real_like, squared_norm
 from lazytensor.prox._term import Term
-from lazytensor.solvers import _problem
+from lazytensor.solvers import _implicit, _problem
 from lazytensor.solvers._method import Minimiser
 from lazytensor.solvers._objective import Objective
 
@@ -80,6 +80,20 @@ class ProximalGradient(Minimiser):
 
     def objective(self, carry: Any) -> Objective:
         return Objective.of([self.f, self.g], [], carry.progress.tau, self.real)
+
+    def differentiable(self, carry: Any, outcome: _implicit.Outcome) -> Any:
+        """A user's map may be no prox: its fixed point minimises nothing, and moves with tau."""
+        problem = self.objective(carry)
+        if problem.splits or not problem.holds(lt.prox.Custom):
+            return super().differentiable(carry, outcome)
+        tau = carry.progress.tau
+        if self.given_step is not None and not self.backtracking:
+            tau = tau * real_like(self.given_step / lt.stop_gradient(self.given_step), tau)
+
+        def step(x: Tensor) -> Any:
+            return self.g._prox(x - tau * self.evaluate(x)[1], tau)
+
+        return _implicit.of_iteration(step, carry.x, carry.x, outcome)
 
     def moved(self, carry: Any, x: Tensor, cost: Tensor) -> Any:
         return self.first(x, carry.progress._replace(cost=cost, ceiling=real_like(lt.inf, x)))

@@ -23,7 +23,6 @@ from lazytensor.solvers._survey import Survey
 _GLANCE = 30  # steps of conjugate gradients, where the correction may have no end
 _GLIMPSED = 300  # times as large as a glance shows, the error of a definite system may be
 _REMEMBERED = range(24, 1025)  # unknowns, for which it is worth keeping a square basis
-_FEW = 32  # unknowns, which are too few to be the samples of a signal
 _MOST_ROUNDS = 300
 _SLACK = 1e-8  # of the splits' stiffness, in a second look
 _CREEP = 6.0  # the iterations so far, over the steps' worth of error that is left
@@ -55,6 +54,7 @@ class _Round(NamedTuple):
     goes_on: Any = True
     passes: Any = 0  # rounds in a row that found x near
     is_shaken: Any = False
+    is_soft: Any = False  # some round met a direction with next to no curvature
     remembers: Any = False  # plain conjugate gradients have failed
     steps: Any = 0
     count: Any = 0
@@ -112,6 +112,11 @@ class Review:
     def _can_remember(self) -> bool:
         return self.x.size in _REMEMBERED and self.problem.is_tabular and self.problem.is_plain
 
+    @property
+    def _negligible(self) -> Any:
+        """The share of the misfit below which x is as good as zero, which it may well tend to."""
+        return epsilon(self.x) ** 0.5 if self.problem.is_plain else lt.sqrt(self.tol)
+
     def _needs_correction(self, survey: Survey) -> Any:
         """Unless the method seems to be done, a correction must be cheap or its only hope."""
         is_asked = (self.residual <= self.tol) & (
@@ -122,7 +127,7 @@ class Review:
     def _sizes(self, x: Tensor, d: Tensor, value: Tensor) -> _Sizes:
         eps = epsilon(x)
         misfit = real_like(0, x) if self.problem.is_system else lt.sqrt(2 * abs(value))
-        whole = norm(x / d) + eps**0.5 * (misfit + norm(self.x / d))  # x may tend to zero
+        whole = norm(x / d) + self._negligible * misfit + eps**0.5 * norm(self.x / d)
         spread = misfit
         if self.problem.is_plain or not self._is_small:  # or else any offset must be allowed for
             weights = (lt.min(d) / d) ** 2
@@ -179,7 +184,7 @@ class Review:
         length = norm(move / d) + norm(d * held) + lt.where(is_solved, unseen, 0)
         # A coefficient that barely matters may still be most of x, in the units that it came in.
         widest = lt.max(abs(model.free(d * _scaling.noise(self.x, 0))))
-        extent = norm(model.x) + eps**0.5 * (widest * sizes.misfit + norm(self.x))
+        extent = norm(model.x) + self._negligible * widest * sizes.misfit + eps**0.5 * norm(self.x)
         raw = quotient(norm(move) + widest * eps * sizes.whole, extent)
         error = lt.maximum(ratio(length, sizes.whole), raw)
         is_lost = survey.is_hidden | model.is_adrift(survey) | self._is_singular(least)
@@ -267,26 +272,24 @@ class Review:
 
     def _diagnosed(self, old: _Round, new: _Round, survey: Survey, estimate: _Estimate) -> _Round:
         """Ends the rounds if the problem has shown that it has no one solution to find."""
-        problem, finding = self.problem, new.finding
-        is_linear = problem.f._has("quadratic") and problem.g is None and not problem.splits
+        finding, is_thorough = new.finding, estimate.is_thorough
         is_beyond = finding.is_unsolved & (old.remembers | (not self._can_remember))
-        if is_linear:  # the next x would meet the same curvatures
+        if self.problem.is_linear:  # the next x would meet the same curvatures
             is_beyond |= self._is_singular(estimate.least)
-            is_hopeless = is_beyond & (self.x.size < _REMEMBERED.stop) & estimate.is_thorough
+            is_hopeless = is_beyond & (self.x.size < _REMEMBERED.stop) & is_thorough
             insight = finding.insight._replace(least=estimate.least)
             finding = finding._replace(is_hopeless=is_hopeless, insight=insight)
             new = new._replace(
                 finding=finding, goes_on=new.goes_on & (~is_hopeless | survey.is_raw)
             )
-        else:
-            is_beyond |= estimate.least < epsilon(self.x) ** 0.75
-        has_one = problem.is_system and problem.holds(lt.linop.Matrix)
-        if self.x.size <= _FEW or has_one or problem.is_pinned_by_penalty(self.x):
-            return new
-        # The corrections so far have only amplified noise, so they are undone.
-        insight = Insight(self.insight.least, lt.ones((), bool))
-        anew = _Round(self._blank()._replace(insight=insight))
-        result: _Round = lt.cond(
-            is_beyond & estimate.is_thorough & ~survey.is_raw, lambda: anew, lambda: new
+        else:  # a low curvature counts only once the corrections have come to nothing
+            is_soft = old.is_soft | is_beyond | (estimate.least < epsilon(self.x) ** 0.75)
+            is_beyond = is_soft & ~finding.is_near & ~lt.asarray(new.goes_on)
+            is_beyond, new = is_beyond & (self.residual <= self.tol), new._replace(is_soft=is_soft)
+        # The corrections have then only amplified noise, so they are undone.
+        anew = _Round(
+            self._blank()._replace(insight=Insight(self.insight.least, lt.ones((), bool)))
         )
+        is_ill_posed = is_beyond & is_thorough & survey.may_be_ill_posed
+        result: _Round = lt.cond(is_ill_posed, lambda: anew, lambda: new)
         return result

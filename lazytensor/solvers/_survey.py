@@ -7,13 +7,15 @@ from typing import Any
 
 import lazytensor as lt
 from lazytensor._language.tensor import Tensor
-from lazytensor._vectors import epsilon
+from lazytensor._vectors import epsilon, norm
 from lazytensor.solvers import _scaling
 from lazytensor.solvers._objective import Objective, summed
 from lazytensor.solvers._scaling import SMALL
 
 _RAW = 30.0  # units further apart than this are beyond the methods
 _STIFF = 1e-3  # and so are rows that are this light beside the heaviest
+_FEW = 32  # unknowns, which are too few to be the samples of a signal
+_SMOOTHING = 1.5
 # Unknowns, up to which a correction is solved for in full even if nothing looks amiss.
 _FOR_MATRICES, _FOR_FUNCTIONS = 2048, 512
 
@@ -26,6 +28,7 @@ class Survey:
     is_raw: Any  # stiff, or in mixed units
     is_hidden: Any  # part of x rests on rows that are lost in the rounding of others
     is_thorough: Any
+    may_be_ill_posed: Any
 
     @classmethod
     def of(cls, problem: Objective, x: Tensor) -> Survey:
@@ -40,5 +43,22 @@ class Survey:
         is_raw = is_stiff | (evenness < 1 / _RAW)
         most = _FOR_MATRICES if problem.holds(lt.linop.Matrix) else _FOR_FUNCTIONS
         is_affordable = x.size <= (SMALL if problem.is_system else most)
-        is_thorough = problem.is_tabular & (is_raw | is_affordable)
-        return cls(d, is_curved, is_stiff, is_raw, is_hidden, is_thorough)
+        may_be_ill_posed = ~is_raw & _may_be_ill_posed(smooth, problem, x)
+        is_thorough = (x.size <= SMALL) | (problem.is_tabular & (is_raw | is_affordable))
+        if problem.holds(lt.linop.Matrix) and problem.is_linear and not problem.is_system:
+            is_thorough |= ~may_be_ill_posed
+        return cls(d, is_curved, is_stiff, is_raw, is_hidden, is_thorough, may_be_ill_posed)
+
+
+def _may_be_ill_posed(smooth: Objective, problem: Objective, x: Tensor) -> Any:
+    """Whether it may be an imaging problem, of which only the objective is well determined."""
+    if not problem.is_tabular:
+        return True
+    if x.size <= _FEW or problem.is_pinned_by_penalty(x):
+        return False
+    if not (problem.holds(lt.linop.Matrix) and problem.is_linear):
+        return True
+    # A matrix that blurs or projects passes a flat image far better than it does noise.
+    hessian, noise = smooth.hessian(x), _scaling.noise(x, 0)
+    flat = lt.ones_like(x) * (norm(noise) / x.size**0.5)
+    return (norm(hessian(flat)) > _SMOOTHING * norm(hessian(noise))) & (not problem.is_system)

@@ -68,7 +68,7 @@ def _review(method: Minimiser, state: State, tol: Any) -> Review:
     is_stagnant = (state.residual <= epsilon(x) ** 0.6) & (state.residual > watch.residual / 2)
     insight = watch.insight._replace(least=real_like(watch.insight.least, x))
     residual, is_stagnant = real_like(state.residual, x), is_stagnant & ~is_small(state, tol)
-    problem, count = method.objective(state.carry), state.iterations
+    problem, count = method.objective(state.carry).outlined(x), state.iterations
     return Review(problem, x, residual, is_stagnant, count, real_like(tol, x), insight)
 
 

@@ -183,3 +183,57 @@ def test_the_default_limit_is_a_failure_and_a_chosen_one_is_a_budget(uncompiled)
     assert lt.jit(lambda x: halved(x, max_iter=2))(8.0) == 2
     with pytest.raises(ConvergenceError):
         lt.jit(halved)(8.0)
+
+
+def heron(carry):
+    x, square = carry
+    return (x + square / x) / 2, square
+
+
+def denoised(p, denoiser):
+    return solvers.forward_backward(F, prox.Custom(denoiser), 0 * BEST, step=p * STEP, tol=1e-10).x
+
+
+def denoised_exactly(p, w):
+    step = np.eye(len(w)) - p * STEP * A.T @ A
+    return np.linalg.solve(np.eye(len(w)) - w @ step, p * STEP * w @ A.T @ B)
+
+
+STEP = 0.5 / np.linalg.norm(A, 2) ** 2
+WIDE, START = uniform((4, 9)), uniform(9, seed=1)
+SKEWED = 0.7 * np.eye(A.shape[1]) + 0.2 * np.eye(A.shape[1], k=1)
+INDIRECT = {
+    "the start of a wide system": (
+        lambda p: solvers.lsqr(WIDE + p * WIDE**2, np.ones(4), x0=p * START).x,
+        lambda p: p * START + np.linalg.pinv(a := WIDE + p * WIDE**2) @ (1 - p * a @ START),
+    ),
+    "a parameter in the carry": (
+        lambda p: solvers.iterate(heron, (np.ones(2), p), solution=lambda carry: carry[0]).x,
+        lambda p: np.full(2, p**0.5),
+    ),
+    "the step before a denoiser that is no prox": (
+        lambda p: denoised(p, lambda x, tau: SKEWED @ x),
+        lambda p: denoised_exactly(p, SKEWED),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", INDIRECT)
+def test_whatever_the_solution_depends_on_has_its_derivative(name, uncompiled):
+    solve, exact = INDIRECT[name]
+    expected = central(lambda p: np.sin(exact(p[0])).sum(), np.array([1.3]))[0]
+    assert lt.grad(lambda p: lt.sin(solve(p)).sum())(1.3) == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("part", [lambda r: r.state.carry.x.sum(), lambda r: r.history["cost"][3]])
+def test_the_path_to_a_solution_refuses_its_derivative(part, uncompiled):
+    with pytest.raises(TypeError, match="state and history have no derivative"):
+        lt.grad(lambda w: part(solvers.fista(F, prox.L1(w), 0 * BEST)))(WEIGHT)
+
+
+def test_reading_one_status_excuses_no_other_solve_from_that_line(uncompiled):
+    def solved(step):
+        return solvers.forward_backward(F, prox.L1(WEIGHT), 0 * BEST, step=step)
+
+    with pytest.raises(ConvergenceError):
+        lt.jit(lambda step: (solved(step).status, solved(100 * step).x))(STEP)

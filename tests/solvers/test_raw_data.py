@@ -114,7 +114,9 @@ EVERY = "cg", "cgls", "lsqr", "lbfgs", "minimize", *METHODS
 
 
 @pytest.mark.parametrize("name", ["cg", "lsqr", "minimize"])
-def test_no_unit_or_origin_makes_a_wrong_x_converged(name):
+def test_no_unit_or_origin_makes_a_wrong_x_converged(name, monkeypatch):
+    if name == "minimize":  # whose thousands of iterations outweigh a compilation
+        monkeypatch.setenv("LAZYTENSOR_BACKEND", "cpu")
     check_honesty(name, [0])
 
 
@@ -277,3 +279,50 @@ def test_a_slow_iteration_is_not_taken_for_a_finished_one():
         solvers.iterate(lambda x: x + 1e-8 * (2 - x), np.ones(1), tol=1e-6, max_iter=20)
     with pytest.warns(ConvergenceWarning, match="not yet near"):
         solvers.power_iteration(np.diag([1.0, 2, 3]) + 1e7 * np.eye(3), max_iter=20)
+
+
+def test_twin_columns_are_told_apart_among_many():
+    rng = np.random.default_rng(0)
+    a, x = rng.standard_normal((80, 40)), rng.standard_normal(40)
+    a[:, 1], x[:2] = a[:, 0] + 1e-6 * a[:, 1], (10, -10)
+    assert_solves(solvers.minimize(loss.Huber(a, a @ x, 1.0), 0 * x), x)
+
+
+@full
+def test_a_large_matrix_of_differences_is_not_taken_for_a_blur():
+    x = np.random.default_rng(0).standard_normal(2100) + 3
+    a = sparse.eye_array(len(x)) - sparse.eye_array(len(x), k=-1)
+    assert_solves(solvers.lsqr(a.tocsr(), a @ x), x)
+
+
+def test_entries_that_only_a_nuclear_norm_holds_are_not_adrift():
+    rng = np.random.default_rng(0)
+    matrix = rng.standard_normal((10, 2)) @ rng.standard_normal((2, 8))
+    is_seen, x = rng.random(matrix.shape) < 0.6, 0 * matrix
+    for _ in range(2000):  # Soft-Impute
+        u, s, vh = np.linalg.svd(np.where(is_seen, matrix, x), full_matrices=False)
+        x = u * np.maximum(s - 1, 0) @ vh
+    result = solvers.fista(
+        lambda x: lt.sum((is_seen * (x - matrix)) ** 2) / 2, prox.Nuclear(1.0), 0 * x
+    )
+    assert_solves(result, x)
+
+
+@pytest.mark.filterwarnings("ignore:This line repeats")
+def test_a_long_function_is_traced_once_for_its_review():
+    traces = []
+
+    def long(x):
+        traces.append(x)
+        y = x
+        for k in range(500):
+            y = y + lt.sin(y + k) / 1e4
+        return lt.sum((y - np.array([1.0, 2])) ** 2 * np.array([1e6, 1]))
+
+    result = solvers.lbfgs(long, np.zeros(2))
+    assert len(traces) < 8
+    y = result.x
+    for k in range(500):
+        y = y + np.sin(y + k) / 1e4
+    assert result.status == "converged"
+    np.testing.assert_allclose(y, [1, 2], rtol=1e-8)

@@ -142,3 +142,10 @@ def test_a_gradient_by_one_of_two_equal_values_is_refused(again, uncompiled):
     twin = again(x, hidden)
     with pytest.raises(ValueError, match="computed twice or copied"):
         lt.grad(lt.sum(2 * hidden + 5 * twin), twin)
+
+
+def test_a_row_that_where_leaves_out_of_a_matrix_product_may_hold_nan(uncompiled):
+    rows, w = np.array([[1.0, 2, 3], [np.nan, 1, 1], [2, 1, 0]]), np.arange(9.0).reshape(3, 3)
+    is_used = np.outer([1, 0, 1], [1, 0, 1]) > 0
+    gradient = lt.grad(lambda w: lt.where(is_used, (rows @ w) ** 2, 0).sum())(w)
+    np.testing.assert_allclose(gradient, 2 * rows[::2].T @ (is_used[::2] * (rows[::2] @ w)))

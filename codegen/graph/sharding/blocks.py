@@ -103,7 +103,7 @@ class Block:
 
     def _check(self, node: ops.Check, ok: Local) -> None:
         """The rank at fault says so, once all know that there is one."""
-        failure = SharedFailure(**vars(node.failure))
+        failure = SharedFailure(node.failure.kind, node.failure.message, node.failure.origin)
         conditions = {failure: ok.node}
         if own := self._rules.own_parts.get(node.ok):
             places = f"On rank {self._rank}", "On another rank"
