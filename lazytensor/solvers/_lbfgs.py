@@ -52,7 +52,8 @@ class Lbfgs(Minimiser):
     advice: ClassVar[str] = "Check the data for NaN, and that f is finite at x0."
     fault_text: ClassVar[str] = (
         "no step along the gradient is acceptable.\n"
-        "Check that f is smooth and bounded below. For a term with a kink, use minimize."
+        "Start nearer to the solution, and check that f is smooth and bounded below. For a term "
+        "with a kink, use minimize."
     )
 
     f: Term

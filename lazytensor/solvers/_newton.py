@@ -182,20 +182,11 @@ class Model:
         return least
 
     def is_adrift(self, survey: Survey) -> Any:
-        """Whether some variable has no curvature to hold it: on a slope, or on a plateau."""
-        if self.problem.splits or (self.problem.g and not self.problem.g._has("elementwise")):
+        """Whether some variable is on a slope, with no curvature to hold it."""
+        if not self.problem.is_separable:
             return False
-        is_flat = ~survey.is_curved & (self.free(lt.ones_like(self.x)) != 0)
-        slides = lt.any(is_flat & (self.free(self.force) != 0)) & self.problem.has_curvature
-        if self.problem.f._has("convex") or self.x.size > SMALL:
-            return slides
-
-        def matters_elsewhere() -> Any:
-            """As does the place of a peak that is now far from the data."""
-            slope = self.problem.value_and_grad(noise(self.x, 0))[1]
-            return is_flat.all() | lt.any(is_flat & (slope != 0))
-
-        return slides | lt.cond(is_flat.any() & (self.value != 0), matters_elsewhere, lambda: False)
+        is_pushed = self.free(self.force) != 0
+        return lt.any(~survey.is_curved & is_pushed) & self.problem.has_curvature
 
     def _moved(self, w: Tensor, move: Tensor, t: Any) -> tuple[Tensor, Tensor]:
         """The point that a share `t` of the correction leads to, and the objective there."""

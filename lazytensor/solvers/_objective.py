@@ -106,6 +106,11 @@ class Objective:
         is_known = self.g is None or (self.g._has("convex") and not self.holds(lt.prox.Custom))
         return is_known and not self.splits
 
+    @property
+    def is_separable(self) -> bool:
+        """Whether all that is not smooth treats each variable by itself."""
+        return not self.splits and (self.g is None or self.g._has("elementwise"))
+
     def is_pinned_by_penalty(self, x: Tensor) -> bool:
         """Whether f has too few rows for x, so that it is flat until a penalty has thinned x."""
         has_penalty = self.g is not None and not self.g._has("constraint")

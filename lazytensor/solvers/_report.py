@@ -50,8 +50,9 @@ def warn_of_stall(method: Method, iterations: int, error: float) -> None:
     share = f"about {error:.1g} of itself" if error < 1 else "any amount"
     warn(
         f"{method.name} stalled at iteration {iterations}: x may be off by {share}, and no longer "
-        "improves.\nThe problem is too ill-conditioned for this method or this precision. "
-        "Regularise it, bring its rows and columns to like sizes, or use float64.",
+        "improves.\nIf x is on a plateau, start nearer to the solution. Otherwise the problem is "
+        "too ill-conditioned for this method or this precision: regularise it, bring its rows and "
+        "columns to like sizes, or use float64.",
         ConvergenceWarning,
     )
 

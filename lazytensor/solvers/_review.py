@@ -17,6 +17,7 @@ from lazytensor._vectors import epsilon, norm, quotient, ratio, real_like
 from lazytensor.solvers import _newton, _problem, _scaling
 from lazytensor.solvers._newton import Correction, Model
 from lazytensor.solvers._objective import Objective
+from lazytensor.solvers._plateau import stranded
 from lazytensor.solvers._scaling import SMALL
 from lazytensor.solvers._survey import Survey
 
@@ -76,6 +77,7 @@ class _Estimate(NamedTuple):
     length: Any  # of the error, in the units of the sizes
     error: Any
     least: Any
+    is_blind: Any  # the correction rests on what little curvature a plateau has
 
 
 @dataclass(frozen=True)
@@ -188,8 +190,10 @@ class Review:
         raw = quotient(norm(move) + widest * eps * sizes.whole, extent)
         error = lt.maximum(ratio(length, sizes.whole), raw)
         is_lost = survey.is_hidden | model.is_adrift(survey) | self._is_singular(least)
-        error = lt.where(is_lost | lt.isnan(error), math.inf, error)
-        return _Estimate(found, is_solved, is_thorough, length, error, least)
+        is_stranded = stranded(model, sizes.rounding)
+        error = lt.where(is_lost | is_stranded.any() | lt.isnan(error), math.inf, error)
+        is_blind = lt.any(is_stranded & survey.is_curved)
+        return _Estimate(found, is_solved, is_thorough, length, error, least, is_blind)
 
     def _corrected(self, old: _Round, survey: Survey) -> _Round:
         problem, tol, near = self.problem, self.tol, lt.sqrt(self.tol)
@@ -197,7 +201,7 @@ class Review:
         model = Model.near(problem, old.finding.x, survey.d, stiffness)
         sizes = self._sizes(model.x, survey.d, model.value)
         estimate = self._estimate(old, survey, model, sizes)
-        found, is_solved, is_thorough, length, error, _ = estimate
+        found, is_solved, is_thorough, length, error, *_ = estimate
 
         is_close = (error <= near) & (length <= near * sizes.spread)
         is_rounded = (found.gain <= sizes.rounding) | (length <= 16 * epsilon(self.x) * sizes.whole)
@@ -248,7 +252,7 @@ class Review:
             shake = model.free(size * survey.is_curved * survey.d * _scaling.noise(x, 0))
             x, new = x + lt.where(shakes, shake, 0), new._replace(is_shaken=new.is_shaken | shakes)
 
-        takes = lt.isfinite(cost) & (is_solved | ~finding.is_near)
+        takes = lt.isfinite(cost) & (is_solved | ~finding.is_near) & ~estimate.is_blind
         takes &= ~(found.is_bent & problem.is_system)
         finding = finding._replace(
             x=lt.where(takes, x, finding.x),

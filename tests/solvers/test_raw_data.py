@@ -326,3 +326,46 @@ def test_a_long_function_is_traced_once_for_its_review():
         y = y + np.sin(y + k) / 1e4
     assert result.status == "converged"
     np.testing.assert_allclose(y, [1, 2], rtol=1e-8)
+
+
+SECONDS, WAVELENGTHS = np.linspace(60, 5000, 60), np.linspace(600, 700, 200)
+LINE = 2 * np.exp(-((WAVELENGTHS - 656.3) ** 2) / 8) + 1
+
+
+def decay(p):
+    return lt.sum((p[0] * lt.exp(-p[1] * SECONDS) + p[2] - 3 * np.exp(-SECONDS / 900) - 10) ** 2)
+
+
+def peak(p):
+    return lt.sum((p[0] * lt.exp(-(((WAVELENGTHS - p[1]) / p[2]) ** 2)) + p[3] - LINE) ** 2)
+
+
+@pytest.mark.parametrize(
+    ("f", "x0"),
+    [
+        (decay, [1.0, 1, 1]),
+        (peak, [1.0, 1, 1, 1]),
+        pytest.param(peak, [1.0, 550, 3, 1], marks=full),
+        pytest.param(lambda x: -lt.exp(-((x[0] - 50) ** 2)), [0.0], marks=full),
+    ],
+)
+def test_a_plateau_is_no_minimum_and_x_stays_where_it_was(f, x0):
+    with pytest.warns(ConvergenceWarning, match="start nearer"):
+        result = solvers.minimize(f, np.array(x0))
+    assert result.status == "stalled"
+    assert result.x[0] == pytest.approx(x0[0])
+
+
+@pytest.mark.parametrize(
+    ("f", "least"),
+    [
+        pytest.param(lambda x: (x[0] - 2) ** 2 + 3, 3, id="unused"),
+        pytest.param(lambda x: (x[0] * x[1] + 1) ** 2 + 3, 3, id="saddle"),
+        pytest.param(lambda x: lt.sum(lt.maximum(np.array([3, 0]) - x, 0) ** 2), 0, id="hinge"),
+        pytest.param(lambda x: lt.sum((x - 2) ** 4) + 1, 1, id="quartic", marks=full),
+    ],
+)
+def test_a_flat_minimum_is_no_plateau(f, least):
+    result = solvers.minimize(f, np.ones(2))
+    assert result.status == "converged"
+    assert float(f(lt.asarray(result.x))) == pytest.approx(least, abs=1e-10)
