@@ -54,6 +54,10 @@ class Zero:
         self._arc, self._t = arc, arc.time(theta)
         self._level = functools.partial(level, self._t)
         early, y, late = (arc.state(theta + x) for x in (-NEARBY, 0, NEARBY))
+        # In a step of few units in the last place, only its ends are far enough apart.
+        is_tiny = lt.all(abs(late - early) <= float(lt.finfo(y.dtype).eps) / NEARBY * abs(y))
+        early, late = lt.where(is_tiny, arc.start.y, early), lt.where(is_tiny, arc.end.y, late)
+        self._width = lt.where(is_tiny, 1, 2 * NEARBY)
         self._rise, self._change = late - early, self._level(late) - self._level(early)
 
         def refined(_: Tensor, y: Tensor) -> Tensor:
@@ -78,11 +82,12 @@ class Zero:
 
         def advance(slope: Tensor) -> Tensor:
             """As a fraction of the step's own."""
-            step = like_state(2 * NEARBY * (end.t - start.t), y) * slope
+            step = like_state(self._width * (end.t - start.t), y) * slope
             step = step * lt.where(abs(step) <= abs(rise), 1, abs(rise) / abs(step))
             return self._level(before + step) / self._change
 
-        is_zero = abs(self._level(y)) <= NEARBY * abs(self._change)  # and not the level's own pole
+        # And not the level's own pole.
+        is_zero = abs(self._level(y)) <= self._width * abs(self._change) / 2
         runs_on = (self._level(end.y) / self._change > 0) & (advance(end.slope) > 0)
         return is_zero & runs_on & (advance(f(self._t, before)) < 1 / DWARFS)
 

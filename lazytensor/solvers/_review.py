@@ -265,7 +265,8 @@ class Review:
         deepens = lt.where(is_thorough, found.is_bent | retries, is_owed)
         steps = new.steps + found.steps
         has_time = self._is_small | (steps < 4 * _newton.most_steps(x.size))
-        goes_on = takes & ~finding.is_near & lt.where(is_solved, gains | (passes > 0), deepens)
+        is_confirming = (passes > 0) | (new.passes > 0)  # to undo a shake may gain only rounding
+        goes_on = takes & ~finding.is_near & lt.where(is_solved, gains | is_confirming, deepens)
         return new._replace(
             finding=finding,
             goes_on=goes_on & has_time & (new.count < _MOST_ROUNDS),

@@ -183,6 +183,14 @@ def test_no_barrier_is_too_thin_to_stop_the_state(name, tolerances, each_backend
 
 
 @FULL
+def test_a_barrier_of_some_dozen_units_in_the_last_place_stops_the_state():
+    widths = np.geomspace(3e-15, 1e-11, 200)
+    options = {"over": "p", "max_steps": 400, "backend": "cpu"}
+    solution = lt.ode.ensemble(BARRIERS["shifted"], (0, 3), 1.0, widths, **options)
+    np.testing.assert_allclose(solution.y_last, -0.5, atol=1e-3)
+
+
+@FULL
 @pytest.mark.parametrize("ramp", RAMPS)
 def test_a_pulse_between_two_steep_ramps_is_not_passed_over(ramp):
     def rhs(t, y, p):
