@@ -33,7 +33,7 @@ class Attempt(NamedTuple):
 
 class Pace(NamedTuple):
     size: Tensor  # of the next step, without its sign
-    log_error: Tensor  # of the last accepted one
+    log_error: Tensor  # of the last accepted one. Single precision spares a GPU's last register.
     atol: Tensor | None  # each state's own, unless an array was given
     age: Tensor  # of its floors, in attempts
 
@@ -79,7 +79,9 @@ class Adaptive:
         if given is None or self._limits.max_step is not None:
             size = self._limited(size, start.t)
         own = None if self._limits.depth is None else self._in_range(self._own_atol(start.y))
-        return Pace(size, lt.full_like(size, LEAST_LOG_ERROR), own, lt.zeros((), "int32"))
+        return Pace(
+            size, lt.full_like(size, LEAST_LOG_ERROR, "float32"), own, lt.zeros((), "int32")
+        )
 
     def _guess(self, f: Field, start: Point, span: Tensor) -> Tensor:
         """Hairer, Nørsett and Wanner, Solving ODEs I, section II.4."""
@@ -120,7 +122,8 @@ class Adaptive:
         factor = lt.where(factor > MOST_SHRINKAGE, lt.minimum(factor, MOST_GROWTH), MOST_SHRINKAGE)
         # A step that was cut short at a stop or a switch says little about the next.
         size = lt.where(was_cut, pace.size, factor * lt.minimum(abs(attempt.h), pace.size))
-        memory = lt.where(accepted, lt.maximum(log_error, LEAST_LOG_ERROR), pace.log_error)
+        memory = lt.maximum(log_error, LEAST_LOG_ERROR).astype(pace.log_error.dtype)
+        memory = lt.where(accepted, memory, pace.log_error)
         atol = None if pace.atol is None else lt.maximum(pace.atol, self._own_atol(end.y))
         return Pace(
             self._limited(size, end.t), memory, atol, lt.where(accepted, pace.age + 1, NOISE_PERIOD)

@@ -91,10 +91,6 @@ class Integration:
 
     def advance(self, state: State) -> State:
         course, control = self._course, self._control
-        if self._limits.dt is None:
-            f, start = course.field(state.place), state.place.point
-            pace = control.floored(state.pace, f, start, course.direction, state.attempts)
-            state = state._replace(pace=pace)
         reach = self.reach(state)
         step = course.step(state.place, reach, state.is_stiff)
         error, probed = control.error(state.pace, step.attempt), None
@@ -119,6 +115,9 @@ class Integration:
         pace = control.adapted(state.pace, step.attempt, error, place.point, was_cut)
 
         attempts, failure = state.attempts + 1, control.status(pace, place.point.t, error)
+        if self._limits.dt is None:  # here, where fewer values are live than before the step
+            ahead = lt.where(place.status == RUNNING, course.direction, 0)
+            pace = control.floored(pace, course.field(place), place.point, ahead, attempts)
         is_spent = attempts >= self._limits.max_steps
         if course.serves_derivative:  # switches that have been let go would lack their terms in it
             is_spent = is_spent | course.follower().chatters(place.modes)
