@@ -6,6 +6,7 @@ Entries appear by atomic rename, so processes share the folder without a lock.
 import atexit
 import contextlib
 import functools
+import glob
 import hashlib
 import os
 import shutil
@@ -20,6 +21,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 DEFAULT_MEGABYTES = 500
+_OWN_FILES = "lt-" + "[0-9a-f]" * 32 + ".*"  # the folder is the user's choice and may hold others
 
 counts: Counter[str] = Counter()  # "traces", "compiles" and "disk_hits" of programs in this process
 _room: dict[Path, int] = {}  # the bytes that may be added to a folder before it is measured again
@@ -40,8 +42,7 @@ def limit() -> int:
 
 
 def entries(within: Path | None = None) -> list[Path]:
-    """The cache's own files. The folder is the user's choice and may hold others."""
-    return sorted((within or folder()).glob("lt-" + "[0-9a-f]" * 32 + ".*"))
+    return sorted((within or folder()).glob(_OWN_FILES))
 
 
 def fetch(
@@ -118,16 +119,17 @@ def _make_room(within: Path, nbytes: int) -> None:
         # Other processes add files too, so the folder is measured after each small share.
         _room[within] = most // 32 + nbytes
         files = []
-        for file in entries(within):
+        # Names, as thousands of Paths would intern theirs, and that table never shrinks.
+        for name in glob.iglob(_OWN_FILES, root_dir=within):
             with contextlib.suppress(OSError):
-                status = file.stat()
-                files.append((status.st_mtime_ns, status.st_size, file))
+                status = os.stat(os.path.join(within, name))
+                files.append((status.st_mtime_ns, status.st_size, name))
         excess = sum(size for _, size, _ in files) + _room[within] - most
-        for _, size, file in sorted(files):
+        for _, size, name in sorted(files):
             if excess <= 0:
                 break
             with contextlib.suppress(OSError):
-                file.unlink()
+                (within / name).unlink()
             excess -= size
     _room[within] -= nbytes
 

@@ -4,7 +4,7 @@ import functools
 import math
 import os
 import re
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from codegen.backends.launcher import local_ranks
@@ -22,7 +22,9 @@ _sharers = 1
 
 def _read(path: str) -> str:
     try:
-        return Path(path).read_text(encoding="utf-8", errors="surrogateescape").strip()
+        # A Path would intern its parts, for dozens of files in every compilation.
+        with open(path, encoding="utf-8", errors="surrogateescape") as file:
+            return file.read().strip()
     except OSError:
         return ""
 
