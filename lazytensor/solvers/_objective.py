@@ -89,11 +89,15 @@ class Objective:
         return self.f._has("quadratic") and self.g is None and not self.splits
 
     @property
-    def is_definite(self) -> bool:
-        """Whether it is a system, and no imaging operator suggests that it is nearly singular."""
+    def is_imaging(self) -> bool:
+        """Whether some operator suggests that it is nearly singular."""
         ops = lt.linop
         imaging = ops.Convolution, ops.FFT, ops.NUFFT, ops.SENSE, ops.Wavelet, ops.Starlet, Wrapped
-        return self.is_system and not self.holds(*imaging)
+        return self.holds(*imaging)
+
+    @property
+    def is_definite(self) -> bool:
+        return self.is_system and not self.is_imaging
 
     @property
     def has_rows(self) -> bool:

@@ -47,6 +47,8 @@ class Survey:
         is_thorough = (x.size <= SMALL) | (problem.is_tabular & (is_raw | is_affordable))
         if problem.holds(lt.linop.Matrix) and problem.is_linear and not problem.is_system:
             is_thorough |= ~may_be_ill_posed
+        if problem.is_plain and not problem.is_imaging:
+            is_thorough |= is_raw
         return cls(d, is_curved, is_stiff, is_raw, is_hidden, is_thorough, may_be_ill_posed)
 
 
