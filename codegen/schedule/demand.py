@@ -106,8 +106,7 @@ class Analysis:
     def run(
         self, graph: Graph, params: Mapping[Node, Stored], mutable: Collection[Buffer]
     ) -> Demands:
-        # What overwrites its operand goes last, so that the operand's other readers are done.
-        roots = sorted(graph.outputs, key=lambda n: n.size > 1 and (n.is_write or n.op == "result"))
+        roots = _writers_last(graph.outputs)
         self._early_reads = _early_reads(toposort(roots))
         order = toposort(roots, before=self._early_reads)
         out = self._out = Demands([], dict(params))
@@ -373,6 +372,18 @@ def _thin_runs(order: Sequence[Node], mutable: Collection[Node]) -> dict[Node, t
             )
             runs[node] = length + 1, is_mutable
     return runs
+
+
+def _writers_last(outputs: Sequence[Node]) -> list[Node]:
+    """So that an operand's other readers, such as a branch, are done before it is overwritten."""
+    passed_in = {x for n in outputs if isinstance(n, ops.Result) for x in n.maker.inputs}
+
+    def lateness(node: Node) -> int:
+        if node.size <= 1 or not (node.is_write or node.op == "result"):
+            return 0
+        return 1 + (node.is_write and node.inputs[0] in passed_in)
+
+    return sorted(outputs, key=lateness)
 
 
 def _early_reads(order: Sequence[Node]) -> dict[Node, list[Node]]:

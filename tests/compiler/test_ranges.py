@@ -71,3 +71,18 @@ def test_a_check_in_a_branch_stays_there():
         return lt.fori_loop(0, n, lambda k, s: lt.cond(k < 3, lambda: s + x[k], lambda: s), 0.0)
 
     assert lt.jit(guarded, backend="cpu")(np.ones(3), 10_000) == 3
+
+
+def test_an_element_is_written_in_place_after_a_branch_that_reads_its_array():
+    def sweep(x, r):
+        def step(j, state):
+            x, r = state
+            new = r.sum()
+            return x.at[j].set(new), lt.cond(new > 0, lambda: r / (2 + x[j]), lambda: r)
+
+        return lt.fori_loop(0, len(x), step, (x, r))
+
+    x, r = np.ones(5000), np.ones(8)
+    program = lt.jit(sweep, backend="cpu")
+    assert "5000: copy" not in str(program.explain(x, r)).partition("loop for")[2]
+    assert_close(program(x, r)[0][:3], 8 / 3.0 ** np.arange(3))
