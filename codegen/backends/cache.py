@@ -41,8 +41,8 @@ def limit() -> int:
     return int(chosen) * 10**6
 
 
-def entries(within: Path | None = None) -> list[Path]:
-    return sorted((within or folder()).glob(_OWN_FILES))
+def entries() -> list[Path]:
+    return sorted(folder().glob(_OWN_FILES))
 
 
 def fetch(

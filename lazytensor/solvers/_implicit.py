@@ -39,6 +39,10 @@ class Equations(Protocol):
         """The v for which v - F'(x) v = b, and the relative residual that is left."""
 
 
+def _is_zero(v: Vector) -> Tensor:
+    return lt.all(lt.stack([(each == 0).all() for each in v]))
+
+
 def _slope(function: Linear, x: Vector, is_transposed: bool = False) -> Linear:
     if is_transposed:
         return lambda v: lt.vjp(function, x)[1](v)[0]
@@ -156,7 +160,7 @@ class _System:
         # A derivative's right-hand side excites every mode, so it is held to more than x was.
         tol = lt.maximum(outcome.tol / 100, 4 * eps).astype(self.x[0].real.dtype)
         v, left = self.equations.solve(self.x, self.b, self.is_transposed, tol)
-        is_idle = lt.all(lt.stack([(each == 0).all() for each in self.b]))
+        is_idle = _is_zero(self.b)
         is_poor = (left > lt.sqrt(tol)) & outcome.has_converged
         failure = Failure(
             ArithmeticError,
@@ -277,9 +281,8 @@ def of_iteration(step: Callable[[Any], Any], carry: Any, first: Any, outcome: Ou
 def _refused(operands: tuple[Vector, Outcome], _: Vector, cts: Vector) -> tuple[Any, Any]:
     message = f"A solver's state and history have no derivative.\nUse result.x. {_UNROLL}"
     failure = Failure(TypeError, message, operands[1].alarm.origin)
-    is_idle = lt.all(lt.stack([(each == 0).all() for each in cts]))
     poison = lt.stack([lt.sum(each.real).astype(float) for each in cts]).sum() * math.nan
-    checked = Tensor(prim.check(poison._node, is_idle._node, failure))
+    checked = Tensor(prim.check(poison._node, _is_zero(cts)._node, failure))
     return lambda given: sum(lt.sum(each.real).astype(float) for each in given[0]), checked
 
 
