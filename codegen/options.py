@@ -1,7 +1,9 @@
-"""The settings that shape one compilation."""
+"""The settings. Only this module reads `LAZYTENSOR_` variables, and the rest is given values."""
 
+import functools
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 OPTIMISATIONS = (
     "simplify",  # constant folding, view algebra, dead carries
@@ -17,7 +19,9 @@ OPTIMISATIONS = (
     "lanes",  # a small member takes a SIMD lane or a CUDA thread, not a whole thread or block
     "vectorise",  # guard-free interiors on the CPU, 128-bit accesses in CUDA
 )
+BACKENDS = ("cpu", "cuda", "cuda-sim", "numpy")
 LOOP_FORMS = ("persistent", "graph", "launches")
+MAX_THREADS = 256
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,7 @@ class Options:
     donated: frozenset[int] = frozenset()  # parameters whose memory the program may overwrite
     disabled: frozenset[str] = frozenset()
     loop_form: str | None = None  # how CUDA runs loops; None leaves it to the cost model
+    threads: int | None = None  # at most; None leaves it to the machine
     stress: bool = False  # for tests: small arrays get the threads, tiles and pauses of large ones
     verifies: bool = False  # for tests: the graph is verified after every pass, not only before
 
@@ -33,24 +38,36 @@ class Options:
         return optimisation not in self.disabled
 
     @classmethod
-    def from_environment(
-        cls, fastmath: bool = False, donated: frozenset[int] = frozenset()
-    ) -> "Options":
-        disabled = _choices("LAZYTENSOR_DISABLE", OPTIMISATIONS)
-        forms = _choices("LAZYTENSOR_CUDA_LOOP", LOOP_FORMS)
-        if len(forms) > 1:
-            raise ValueError(f"LAZYTENSOR_CUDA_LOOP takes one of {', '.join(LOOP_FORMS)}.")
-        stress, verifies = (
-            os.environ.get(f"LAZYTENSOR_{name}", "0") not in ("", "0")
-            for name in ("STRESS", "VERIFY")
+    def from_environment(cls, **given: Any) -> "Options":
+        disabled = setting("DISABLE").replace(",", " ").split()
+        options = cls(
+            disabled=frozenset(_known("DISABLE", name, OPTIMISATIONS) for name in disabled),
+            loop_form=choice("CUDA_LOOP", LOOP_FORMS),
+            threads=number("NUM_THREADS", 1, MAX_THREADS),
+            stress=setting("STRESS") not in ("", "0"),
+            verifies=setting("VERIFY") not in ("", "0"),
         )
-        form = forms[0] if forms else None
-        return cls(fastmath, donated, frozenset(disabled), form, stress, verifies)
+        return replace(options, **given)
 
 
-def _choices(variable: str, known: tuple[str, ...]) -> list[str]:
-    chosen = os.environ.get(variable, "").replace(",", " ").split()
-    for name in chosen:
-        if name not in known:
-            raise ValueError(f"{variable} names {name!r}, but knows only {', '.join(known)}.")
-    return chosen
+def setting(name: str) -> str:
+    return os.environ.get(f"LAZYTENSOR_{name}", "").strip()
+
+
+def _known(name: str, value: str, known: tuple[str, ...]) -> str:
+    if value not in known:
+        raise ValueError(f"LAZYTENSOR_{name} is {value!r}, but takes {' or '.join(known)}.")
+    return value
+
+
+def choice(name: str, known: tuple[str, ...]) -> str | None:
+    return _known(name, value, known) if (value := setting(name)) else None
+
+
+def number(name: str, least: int, most: int) -> int | None:
+    if (value := setting(name)) and not (value.isdecimal() and least <= int(value) <= most):
+        raise ValueError(f"LAZYTENSOR_{name} is {value!r}, but takes {least} to {most:,}.")
+    return int(value) if value else None
+
+
+named_backend = functools.partial(choice, "BACKEND", BACKENDS)

@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from codegen.backends import registry
+from codegen.options import BACKENDS
 from lazytensor._cli import check, machine
 
 
@@ -13,7 +13,7 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_subparsers(dest="command", required=True).add_parser
     add("info", help="list the back ends, and how to get those that are missing")
     add("check", help="run small programs and compare their results with NumPy's").add_argument(
-        "--backend", choices=registry.BACKENDS, help="default: all that can run, but the simulator"
+        "--backend", choices=BACKENDS, help="default: all that can run, but the simulator"
     )
     add("cache", help="show the cache of compiled code").add_argument(
         "--clear", action="store_true", help="remove its files, and nothing else in the folder"

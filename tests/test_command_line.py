@@ -11,7 +11,7 @@ import lazytensor as lt
 from benchmarks.machine import ROOT
 from codegen.backends import cache, registry
 from codegen.backends.cuda import sim
-from codegen.options import LOOP_FORMS
+from codegen.options import BACKENDS, LOOP_FORMS
 from lazytensor.__main__ import main
 from lazytensor._cli import known_answers
 from lazytensor._cli.known_answers import CASES, Case
@@ -22,7 +22,7 @@ def test_info_lists_every_back_end_and_the_cache():
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
     title, *lines = done.stdout.splitlines()
     assert lt.__version__ in title
-    assert [line.split()[0] for line in lines] == [*registry.BACKENDS, "cache", "settings"]
+    assert [line.split()[0] for line in lines] == [*BACKENDS, "cache", "settings"]
     assert str(cache.folder()) in lines[-2]
 
 

@@ -11,8 +11,10 @@ import numpy as np
 import pytest
 
 from codegen.backends import toolchain
+from codegen.emit.text import paragraphs
 
-HEADER = (Path(toolchain.__file__).parent / "cpu" / "elementary.h").read_text(encoding="utf-8")
+TEMPLATES = (Path(toolchain.__file__).parent / "cpu" / "elementary.h").read_text(encoding="utf-8")
+HEADER = "\n\n".join(paragraphs(TEMPLATES)) + "\n"
 PRELUDE = (
     "".join(f"typedef __INT{n}_TYPE__ i{n}; typedef __UINT{n}_TYPE__ u{n};\n" for n in (32, 64))
     + "typedef float f32; typedef double f64;\n"

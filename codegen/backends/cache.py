@@ -18,6 +18,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
 
+from codegen import options
+
 T = TypeVar("T")
 
 DEFAULT_MEGABYTES = 500
@@ -28,17 +30,15 @@ _room: dict[Path, int] = {}  # the bytes that may be added to a folder before it
 
 
 def folder() -> Path:
-    if chosen := os.environ.get("LAZYTENSOR_CACHE_DIR"):
+    if chosen := options.setting("CACHE_DIR"):
         return Path(os.path.expanduser(chosen)).absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "lazytensor")
 
 
 def limit() -> int:
     """In bytes."""
-    chosen = os.environ.get("LAZYTENSOR_CACHE_MB", "").strip() or str(DEFAULT_MEGABYTES)
-    if not chosen.isdecimal():
-        raise ValueError(f"LAZYTENSOR_CACHE_MB is {chosen!r}, but takes a whole number.")
-    return int(chosen) * 10**6
+    chosen = options.number("CACHE_MB", 0, 10**9)
+    return (DEFAULT_MEGABYTES if chosen is None else chosen) * 10**6
 
 
 def entries() -> list[Path]:

@@ -9,15 +9,14 @@ from codegen.backends.toolchain import find_compiler
 from codegen.collector import collector_paused
 from codegen.errors import BackendUnavailableError, CompilerError
 from codegen.graph.node import Graph
-from codegen.options import Options
+from codegen.options import BACKENDS, Options
 
-BACKENDS = ("cpu", "cuda", "cuda-sim", "numpy")
 DEVICE_BACKENDS = ("cuda", "cuda-sim")
 
 
-def check_name(backend: object, setting: str = "backend") -> None:
+def check_name(backend: object) -> None:
     if not isinstance(backend, str) or backend not in BACKENDS:
-        raise ValueError(f"{setting} is {backend!r}, but the back ends are {', '.join(BACKENDS)}.")
+        raise ValueError(f"backend is {backend!r}, but the back ends are {', '.join(BACKENDS)}.")
 
 
 @functools.cache

@@ -14,56 +14,37 @@ from collections.abc import Iterator, Sequence
 from codegen.emit import outline
 from codegen.emit.scalar import Math, Printer, memory_type, value_type
 from codegen.emit.text import Source
+from codegen.schedule import program as pg
 from codegen.schedule.buffer import Buffer
 from codegen.schedule.liveness import SHORT_LOOP
-from codegen.schedule.program import (
-    Assign,
-    Barrier,
-    Block,
-    Call,
-    Check,
-    Combine,
-    If,
-    Kernel,
-    Loop,
-    Program,
-    Put,
-    Rename,
-    Statement,
-    Swap,
-    Wavefront,
-    accesses,
-    blocks,
-    runs_on_host,
-    walk,
-)
 
 # The state's first fields. They and the slots' pointers, which follow, take eight bytes each.
 STATUS, RESUME, FUEL = range(3)
+WORDS = "status", "resume", "fuel"
 HEADER = (
     "i64 status;  // the number of the check that failed, or zero",
     "i64 resume;  // the number of the loop or call that paused, or zero",
     "i64 fuel;    // the work left before the next pause",
 )
-_SCALAR = Assign, Put, Check, Rename, Barrier, If
+_SCALAR = pg.Assign, pg.Put, pg.Check, pg.Rename, pg.Barrier, pg.If
 STATEMENT_WORK = 4  # in the units of `Kernel.work`
 
 
-def lasting_scalars(block: Block) -> list[Buffer]:
+def lasting_scalars(block: pg.Block) -> list[Buffer]:
     """Those whose value is needed beyond the straight run of statements that sets it."""
     home: dict[Buffer, int] = {}
     lasting: dict[Buffer, None] = {}
     runs = itertools.count()
 
-    def visit(statements: Block) -> None:
+    def visit(statements: pg.Block) -> None:
         run = next(runs)
         for statement in statements:
-            is_border = bool(blocks(statement)) or runs_on_host(statement)
+            is_border = bool(pg.blocks(statement)) or pg.runs_on_host(statement)
             run = next(runs) if is_border else run
-            for scalar in (b for each in accesses(statement) for b in each if not b.shape):
+            for scalar in (b for each in pg.accesses(statement) for b in each if not b.shape):
                 if home.setdefault(scalar, run) != run or is_border:
                     lasting[scalar] = None
-            for inner in blocks(statement):
+            for inner in pg.blocks(statement):
                 visit(inner)
             run = next(runs) if is_border else run
 
@@ -71,13 +52,15 @@ def lasting_scalars(block: Block) -> list[Buffer]:
     return list(lasting)
 
 
-def pauses(program: Program) -> list[Loop | Call]:
+def pauses(program: pg.Program) -> list[pg.Loop | pg.Call]:
     """Where it may return to the host unfinished, in the order of their numbers from one."""
-    return [each for each in walk(program.body) if isinstance(each, Loop) or runs_on_host(each)]
+    return [
+        each for each in pg.walk(program.body) if isinstance(each, pg.Loop) or pg.runs_on_host(each)
+    ]
 
 
-def all_scalars(block: Sequence[Statement]) -> list[Buffer]:
-    used = (b for statement in walk(block) for each in accesses(statement) for b in each)
+def all_scalars(block: Sequence[pg.Statement]) -> list[Buffer]:
+    used = (b for statement in pg.walk(block) for each in pg.accesses(statement) for b in each)
     return sorted({buffer for buffer in used if not buffer.shape})
 
 
@@ -95,9 +78,9 @@ def declare_state(out: Source, fields: Sequence[str], prefix: str = "") -> int:
     return len(HEADER) + len(fields)
 
 
-def parameters(kernel: Kernel) -> Iterator[tuple[Buffer, bool]]:
+def parameters(kernel: pg.Kernel) -> Iterator[tuple[Buffer, bool]]:
     """The slots and scalars that a kernel uses, each with whether it is written."""
-    reads, writes = ({buffer.slot for buffer in each} for each in accesses(kernel))
+    reads, writes = ({buffer.slot for buffer in each} for each in pg.accesses(kernel))
     arrays_first = sorted(reads | writes, key=lambda buffer: (not buffer.shape, buffer))
     return ((buffer, buffer in writes) for buffer in arrays_first)
 
@@ -107,40 +90,42 @@ class Statements(abc.ABC):
 
     leader: str  # the condition that holds for one member of the team
 
-    def __init__(self, out: Source, program: Program, math_name: Math) -> None:
+    def __init__(self, out: Source, program: pg.Program, math_name: Math) -> None:
         self.out, self.program, self.math_name = out, program, math_name
 
     @abc.abstractmethod
-    def combine(self, statement: Combine) -> None: ...
+    def combine(self, statement: pg.Combine) -> None: ...
 
     @abc.abstractmethod
     def fail(self, number: int) -> str:
         """The statement that ends the program for the check with this number."""
 
-    def scalar_statement(self, statement: Statement) -> None:
-        if isinstance(statement, Combine):
+    def scalar_statement(self, statement: pg.Statement) -> None:
+        if isinstance(statement, pg.Combine):
             self.combine(statement)
-        elif isinstance(statement, Swap):
+        elif isinstance(statement, pg.Swap):
             a, b = statement.first.slot.name, statement.second.slot.name
             kind = memory_type(statement.first.dtype)
             self.out.line(f"{{ {kind} *old = {a}; {a} = {b}; {b} = old; }}")
-        elif isinstance(statement, Assign | Put | Check):
+        elif isinstance(statement, pg.Assign | pg.Put | pg.Check):
             printer = Printer(self.out, self.math_name)
-            value = statement.ok if isinstance(statement, Check) else statement.value
+            value = statement.ok if isinstance(statement, pg.Check) else statement.value
             if value.op == "const" or (value.op == "load" and not value.index):
                 self.out.line(self._finish(statement, printer, printer.value(value)))
             else:
                 with printer.block():
                     self.out.line(self._finish(statement, printer, printer.value(value)))
 
-    def _finish(self, statement: Assign | Put | Check, printer: Printer, value: str) -> str:
-        if isinstance(statement, Assign):
+    def _finish(
+        self, statement: pg.Assign | pg.Put | pg.Check, printer: Printer, value: str
+    ) -> str:
+        if isinstance(statement, pg.Assign):
             return f"{statement.scalar.name} = {value};"
-        if isinstance(statement, Check):
+        if isinstance(statement, pg.Check):
             return f"if (!{value}) {self.fail(1 + self.program.failures.index(statement.failure))}"
         return f"if ({self.leader}) {printer.element(statement.buffer, statement.index)} = {value};"
 
-    def continues(self, loop: Loop) -> str:
+    def continues(self, loop: pg.Loop) -> str:
         count, going = Printer(self.out, self.math_name).values([loop.count, loop.going])
         return f"{loop.counter.name} < {count}" + (f" && {going}" if going != "1" else "")
 
@@ -152,21 +137,27 @@ class Resumable(Statements):
     team_size: str
     fuel = "state->fuel"
     other_pause = ""  # a reason to pause beside running out of fuel
+    exit = "leave"  # the label to which a pause or a failure goes
 
-    def __init__(self, out: Source, program: Program, math_name: Math) -> None:
+    def __init__(self, out: Source, program: pg.Program, math_name: Math) -> None:
         super().__init__(out, program, math_name)
         self.kept = lasting_scalars(program.body)
-        self._pauses = {each: number for number, each in enumerate(pauses(program), 1)}
+        self.pauses = {each: number for number, each in enumerate(pauses(program), 1)}
 
     @abc.abstractmethod
-    def team_statement(self, statement: Kernel | Call | Barrier | Wavefront) -> None: ...
+    def team_statement(
+        self, statement: pg.Kernel | pg.Call | pg.Barrier | pg.Wavefront
+    ) -> None: ...
 
     @abc.abstractmethod
     def leave(self) -> None:
         """Finishes work in flight, and waits until no member can still be reading the state."""
 
     def fail(self, number: int) -> str:
-        return f"{{ status = {number}; goto leave; }}"
+        return f"{{ status = {number}; goto {self.exit}; }}"
+
+    def on_resuming(self, pause: pg.Loop | pg.Call) -> str:
+        return ""
 
     def body(self) -> None:
         out, program = self.out, self.program
@@ -174,8 +165,10 @@ class Resumable(Statements):
             is_kept = buffer.shape or buffer in self.kept
             out.line(f"{declaration(buffer)} = {f'state->{buffer.name}' if is_kept else 0};")
         out.line(f"i64 status = 0, resume = 0, fuel = {self.fuel};")
-        for number in self._pauses.values():
-            out.line(f"if (state->resume == {number}) goto resume{number};")
+        for each, number in self.pauses.items():
+            out.line(
+                f"if (state->resume == {number}) {{ {self.on_resuming(each)}goto resume{number}; }}"
+            )
         out.line()
         self.block(program.body)
         out.line()
@@ -183,46 +176,43 @@ class Resumable(Statements):
         self.leave()
         with out.block(f"if ({self.leader})"):
             rotating = (slot.name for slot in sorted(program.memory.rotation))
-            for name in (
-                "status",
-                "resume",
-                "fuel",
-                *rotating,
-                *(scalar.name for scalar in self.kept),
-            ):
+            for name in *WORDS, *rotating, *(scalar.name for scalar in self.kept):
                 out.line(f"state->{name} = {name};")
 
-    def block(self, statements: Block) -> None:
+    def block(self, statements: pg.Block) -> None:
         out = self.out
         for statement in statements:
-            if isinstance(statement, Loop):
-                number, (own, shared) = self._pauses[statement], self._work(statement.body)
-                work = f"{round(own) + 1} + {round(shared)}LL / {self.team_size}"
-                work = f"{round(own)} + {statement.spent.name}" if statement.spent else work
-                out.line(f"{statement.counter.name} = 0;")
-                with out.block(f"resume{number}: while ({self.continues(statement)})"):
-                    if all(isinstance(x, _SCALAR) for x in walk(statement.body)):
-                        work = f"{round(own) + 1} * {self._strip(statement)}"
-                    else:
-                        self.block(statement.body)
-                        out.line(f"{statement.counter.name}++;")
-                    pause = f"(fuel -= {work}) < 0{self.other_pause}"
-                    out.line(f"if ({pause}) {{ resume = {number}; goto leave; }}")
-            elif isinstance(statement, If):
+            if isinstance(statement, pg.Loop):
+                self.loop(statement)
+            elif isinstance(statement, pg.If):
                 with out.block(f"if ({Printer(out, self.math_name).value(statement.condition)})"):
                     self.block(statement.then)
                 with out.block("else"):
                     self.block(statement.otherwise)
-            elif runs_on_host(statement):
-                number = self._pauses[statement]
+            elif pg.runs_on_host(statement):
+                number = self.pauses[statement]
                 out.line(f"resume = {number}; goto leave;  // for {outline.summary(statement)}")
                 out.line(f"resume{number}:;")
-            elif isinstance(statement, Kernel | Call | Barrier | Wavefront):
+            elif isinstance(statement, pg.Kernel | pg.Call | pg.Barrier | pg.Wavefront):
                 self.team_statement(statement)
             else:
                 self.scalar_statement(statement)
 
-    def _strip(self, loop: Loop) -> str:
+    def loop(self, loop: pg.Loop) -> None:
+        out, number, (own, shared) = self.out, self.pauses[loop], self._work(loop.body)
+        work = f"{round(own) + 1} + {round(shared)}LL / {self.team_size}"
+        work = f"{round(own)} + {loop.spent.name}" if loop.spent else work
+        out.line(f"{loop.counter.name} = 0;")
+        with out.block(f"resume{number}: while ({self.continues(loop)})"):
+            if all(isinstance(x, _SCALAR) for x in pg.walk(loop.body)):
+                work = f"{round(own) + 1} * {self._strip(loop)}"
+            else:
+                self.block(loop.body)
+                out.line(f"{loop.counter.name}++;")
+            pause = f"(fuel -= {work}) < 0{self.other_pause}"
+            out.line(f"if ({pause}) {{ resume = {number}; goto {self.exit}; }}")
+
+    def _strip(self, loop: pg.Loop) -> str:
         """Prints a run of iterations with no pause between them, and gives their number."""
         counter, printer = loop.counter.name, Printer(self.out, self.math_name)
         count, going = printer.values([loop.count, loop.going])
@@ -235,16 +225,16 @@ class Resumable(Statements):
             self.block(loop.body)
         return f"({counter} - first)"
 
-    def _work(self, statements: Block) -> tuple[float, float]:
+    def _work(self, statements: pg.Block) -> tuple[float, float]:
         """What each member does, and what they share. Inner loops pay for themselves."""
         own = shared = 0.0
         for statement in statements:
-            if isinstance(statement, Kernel | Call):
+            if isinstance(statement, pg.Kernel | pg.Call):
                 shared += statement.work
-            elif not isinstance(statement, Loop):
+            elif not isinstance(statement, pg.Loop):
                 inner = max(
-                    map(self._work, blocks(statement)), key=sum, default=(STATEMENT_WORK, 0)
+                    map(self._work, pg.blocks(statement)), key=sum, default=(STATEMENT_WORK, 0)
                 )
                 own, shared = own + inner[0], shared + inner[1]
-            own += self.barrier_work * isinstance(statement, Barrier)
+            own += self.barrier_work * isinstance(statement, pg.Barrier)
         return own, shared

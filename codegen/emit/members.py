@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from codegen.emit import control
 from codegen.emit.scalar import memory_type
 from codegen.emit.text import Source
-from codegen.schedule.buffer import Buffer
 from codegen.schedule.memory import ALIGNMENT
 from codegen.schedule.program import Members, Program
 
@@ -40,7 +39,7 @@ class Nested:
         for slot, given, is_mapped in zip(
             program.arguments, kernel.operands, kernel.mapped, strict=True
         ):
-            row = f" + number * {slot.nbytes // slot.dtype.itemsize}" * is_mapped
+            row = f" + number * {slot.size}" * is_mapped
             out.line(f"own->{slot.name} = ({memory_type(slot.dtype)} *){given.slot.name}{row};")
         out.line("own->resume = 0;")
         for slot, offset in self.offsets.items():
@@ -48,7 +47,7 @@ class Nested:
 
     def hand_in(self, out: Source, kernel: Members, first: str, step: str) -> None:
         for own, stack in zip(self.program.results, kernel.results, strict=True):
-            size = _size(own)
+            size = own.size
             out.line(f"for (i64 k = {first}; k < {size}; k += {step})")
             out.line(f"    {stack.slot.name}[number * {size} + k] = own->{own.slot.name}[k];")
 
@@ -67,7 +66,3 @@ class Nested:
             out.line(f"if (own->status) status = {Members.UNFINISHED} + own->status;")
             out.line(f"else if (own->resume) status = {Members.UNFINISHED};")
             out.line("if (status) break;")
-
-
-def _size(buffer: Buffer) -> int:
-    return buffer.nbytes // buffer.dtype.itemsize

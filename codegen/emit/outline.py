@@ -8,27 +8,8 @@ from codegen.graph.elementwise import ELEMENTWISE
 from codegen.graph.node import Type, toposort
 from codegen.graph.primitives import UNBOUNDED
 from codegen.graph.routine import Invocation
+from codegen.schedule import program as pg
 from codegen.schedule.buffer import Buffer
-from codegen.schedule.program import (
-    Assign,
-    Barrier,
-    Block,
-    Call,
-    Check,
-    Combine,
-    If,
-    Kernel,
-    Loop,
-    Members,
-    Ordered,
-    Product,
-    Program,
-    Rename,
-    Sweep,
-    Wavefront,
-    accesses,
-    walk,
-)
 
 _FOLDS = {"add": "sum", "multiply": "product", "maximum": "max", "minimum": "min"}
 _MAX_LISTED = 6
@@ -39,8 +20,8 @@ def _listed(items: list[str]) -> str:
     return ", ".join(items[:_MAX_LISTED]) + (f" and {rest} more" if rest > 0 else "")
 
 
-def sweep_summary(sweep: Sweep) -> str:
-    if isinstance(sweep, Product):
+def sweep_summary(sweep: pg.Sweep) -> str:
+    if isinstance(sweep, pg.Product):
         return f"{'x'.join(map(str, sweep.box))}: product" + " across rows" * (0 in sweep.folded)
     counts = Counter(x.op for x in toposort(sweep.values) if x.op in ELEMENTWISE)
     operations = _listed([op if n == 1 else f"{n} {op}" for op, n in counts.most_common()])
@@ -50,25 +31,25 @@ def sweep_summary(sweep: Sweep) -> str:
     exprs = toposort(sweep.values)
     folds += ["gather"] * any(x.op == "load" and x.operands for x in exprs)
     folds += [f"{_FOLDS[x.payload.fold]} of segments" for x in exprs if x.op == "segment"]
-    if isinstance(sweep, Ordered):
+    if isinstance(sweep, pg.Ordered):
         folds.append(f"running {_FOLDS[str(sweep.fold)]}" if sweep.is_running else "scatter")
     work = "; ".join(filter(None, [operations, _listed(folds)])) or "copy"
     return f"{'x'.join(map(str, sweep.box))}: {work}"
 
 
-def details(kernel: Kernel) -> list[str]:
-    if not isinstance(kernel, Members):
+def details(kernel: pg.Kernel) -> list[str]:
+    if not isinstance(kernel, pg.Members):
         return list(map(sweep_summary, kernel.sweeps))
-    if isinstance(kernel.code, Program):
+    if isinstance(kernel.code, pg.Program):
         how = f"each a program of {len(kernel.code.passes)} kernels on one thread or block"
     else:
-        count = sum(isinstance(each, Assign) for each in walk(kernel.code))
+        count = sum(isinstance(each, pg.Assign) for each in pg.walk(kernel.code))
         how = f"each {count} scalar operations in one lane or thread"
     return [f"{kernel.count} members, {how}"]
 
 
-def summary(each: Kernel | Call) -> str:
-    if isinstance(each, Call):
+def summary(each: pg.Kernel | pg.Call) -> str:
+    if isinstance(each, pg.Call):
         if isinstance(each.what, Invocation):
             return f"library {each.what.routine.name} of {_listed([*map(str, each.what.operands)])}"
         p = each.what
@@ -79,19 +60,21 @@ def summary(each: Kernel | Call) -> str:
     return " | ".join(details(each))
 
 
-def arrays(program: Program) -> Iterator[tuple[list[str], list[str]]]:
+def arrays(program: pg.Program) -> Iterator[tuple[list[str], list[str]]]:
     """For each pass: the arrays on which it depends, also through scalars, and those it writes."""
     behind: dict[Buffer, list[str]] = {}
-    for statement in walk(program.body):
-        reads, writes = accesses(statement)
-        if isinstance(statement, Rename):  # a carry keeps its first meaning, so there is no cycle
+    for statement in pg.walk(program.body):
+        reads, writes = pg.accesses(statement)
+        if isinstance(
+            statement, pg.Rename
+        ):  # a carry keeps its first meaning, so there is no cycle
             for target, source in zip(*statement, strict=True):
                 behind.setdefault(target, behind.get(source, [source.name]))
             continue
         names = (behind.get(b, [b.name] * bool(b.shape)) for b in reads if b not in writes)
         sources = list(dict.fromkeys(itertools.chain.from_iterable(names)))
-        if isinstance(statement, Kernel | Call):
-            is_patch = isinstance(statement, Kernel) and statement.is_patch
+        if isinstance(statement, pg.Kernel | pg.Call):
+            is_patch = isinstance(statement, pg.Kernel) and statement.is_patch
             made = {b: b.name + f" after {program.passes[statement]}" * is_patch for b in writes}
             sources += [name for b in writes if is_patch for name in behind.get(b, [b.name])]
             behind |= {buffer: [name] for buffer, name in made.items()}
@@ -100,30 +83,35 @@ def arrays(program: Program) -> Iterator[tuple[list[str], list[str]]]:
             behind |= {buffer: sources for buffer in writes if not buffer.shape}
 
 
-def legend(program: Program) -> Iterator[str]:
+def legend(program: pg.Program) -> Iterator[str]:
     given = (each for each in program.arguments if each.shape != (1,))
     if listed := [f"{each.name} {Type(each.shape, each.dtype)}" for each in given]:
         yield f"array arguments, in order: {_listed(listed)}"
 
 
-def outline(program: Program, block: Block | None = None) -> Iterator[str]:
-    def indented(inner: Block) -> Iterator[str]:
-        return (f"    {line}" for line in outline(program, inner))
+def outline(
+    program: pg.Program, block: pg.Block | None = None, in_loop: bool = False
+) -> Iterator[str]:
+    def indented(inner: pg.Block) -> Iterator[str]:
+        repeats = in_loop or isinstance(statement, pg.Loop)
+        return (f"    {line}" for line in outline(program, inner, repeats))
 
     is_first, in_scalars = True, False
     for statement in program.body if block is None else block:
-        if isinstance(statement, Assign | Combine | Check):
-            if isinstance(statement, Combine) and not in_scalars:
+        if isinstance(statement, pg.Assign | pg.Combine | pg.Check):
+            if isinstance(statement, pg.Combine) and not in_scalars:
                 yield "every member combines the partial results, and does the scalar arithmetic"
                 in_scalars = True
-        elif isinstance(statement, Kernel | Call):
+        elif isinstance(statement, pg.Kernel | pg.Call):
             yield from _pass_lines(program, statement, is_first)
+            copies = statement.copies if in_loop and isinstance(statement, pg.Kernel) else ()
+            yield from (f"    copies a whole array {each}" for each in copies)
             is_first, in_scalars = False, False
-        elif isinstance(statement, Barrier) and program.team > 1:
+        elif isinstance(statement, pg.Barrier) and program.team > 1:
             yield "barrier"
-        elif isinstance(statement, Loop) and statement.spent:  # the rounds of an ensemble
+        elif isinstance(statement, pg.Loop) and statement.spent:  # the rounds of an ensemble
             yield from outline(program, statement.body[:1])
-        elif isinstance(statement, Loop):
+        elif isinstance(statement, pg.Loop):
             count = (
                 statement.count.value if statement.count.op == "const" else "a run-time number of"
             )
@@ -131,23 +119,23 @@ def outline(program: Program, block: Block | None = None) -> Iterator[str]:
             limits += ["while its condition holds"] * (statement.going.op != "const")
             yield f"loop {', '.join(limits)} ({statement.origin.short}):"
             yield from indented(statement.body)
-        elif isinstance(statement, If):
+        elif isinstance(statement, pg.If):
             yield from ("if:", *indented(statement.then), "else:", *indented(statement.otherwise))
-        elif isinstance(statement, Wavefront):
+        elif isinstance(statement, pg.Wavefront):
             yield f"wavefront, {statement.depth} kernels to a pass over memory:"
             yield from indented(statement.body)
 
 
-def _pass_lines(program: Program, each: Kernel | Call, is_first: bool) -> Iterator[str]:
-    origins = each.origins if isinstance(each, Kernel) else (each.origin,)
-    reads, writes = accesses(each)
+def _pass_lines(program: pg.Program, each: pg.Kernel | pg.Call, is_first: bool) -> Iterator[str]:
+    origins = each.origins if isinstance(each, pg.Kernel) else (each.origin,)
+    reads, writes = pg.accesses(each)
     sources = {buffer.slot for buffer in reads if buffer not in writes}
     written = [b.slot.name + " in place" * (b.slot in sources) for b in writes]
     read = [buffer.name for buffer in sorted(sources) if buffer.shape]
     lines = _listed(list(dict.fromkeys(origin.short for origin in origins)))
     traffic = f"reads {_listed(read) or 'no array'}; writes {_listed(written)}"
     yield f"{program.passes[each]} ({lines}): {traffic}"
-    for text in details(each) if isinstance(each, Kernel) else [summary(each)]:
+    for text in details(each) if isinstance(each, pg.Kernel) else [summary(each)]:
         yield f"    {text}"
-    if isinstance(each, Kernel) and each.why_apart and not is_first:
+    if isinstance(each, pg.Kernel) and each.why_apart and not is_first:
         yield f"    not fused: {each.why_apart}"

@@ -8,6 +8,8 @@ from importlib import resources
 
 _NAME = re.compile(r"\blt_\w+")
 _DEFINITION = re.compile(r"\b(lt_\w+) ?[({=\[]")
+_HORNER = re.compile(r"HORNER_(f32|f64)\((.*?)\)", re.DOTALL)
+_FLOATS = ("f32", "u32", "f"), ("f64", "u64", "")
 _COMMENT = re.compile(r"//.*")
 
 
@@ -43,13 +45,25 @@ def names_in(source: str) -> list[str]:
     return list(dict.fromkeys(_NAME.findall(_COMMENT.sub("", source))))
 
 
+def _spelt_out(horner: re.Match[str]) -> str:
+    fma, (x, *terms) = "__builtin_fma" + "f" * (horner[1] == "f32"), re.split(r",\s+", horner[2])
+    return functools.reduce(lambda p, term: f"{fma}({p}, {x},\n        {term})", terms)
+
+
+def paragraphs(text: str) -> Iterator[str]:
+    """Of a header, whose templates are spelt out as elementary.h describes."""
+    for each in _HORNER.sub(_spelt_out, text).strip().split("\n\n"):
+        for real, unsigned, suffix in _FLOATS if "_{F}(" in each else _FLOATS[:1]:
+            yield each.replace("{F}", real).replace("{U}", unsigned).replace("{f}", suffix)
+
+
 class Library:
     """Paragraphs that each define one `lt_` name, and come before their uses."""
 
     def __init__(self, text: str) -> None:
         self._paragraphs = {
             found[1]: (names_in(paragraph), paragraph)
-            for paragraph in text.strip().split("\n\n")
+            for paragraph in paragraphs(text)
             if (found := _DEFINITION.search(_COMMENT.sub("", paragraph)))
         }
 

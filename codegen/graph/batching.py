@@ -1,10 +1,10 @@
 """Batching rules: each primitive on a stack of members, whose axis comes first.
 
 A rule takes the member's node, the new operands, which of those are stacks, and their length.
+It gives None to leave the node to its expansion.
 `masking.py` has the control flow, and applies the rules to a graph.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -139,24 +139,13 @@ def scatter(
     return prim.scatter(x, (0, *_shifted(axes)), indices, values, fold, is_unique)
 
 
-def _segments(node: ops.Segments, xs: Nodes, mapped: Flags, count: int) -> Node:
-    (values, offsets), op = xs, node.fold
-    if not mapped[1]:
-        return prim.move_axis(prim.fold_segments(op, prim.move_axis(values, 0, 1), offsets), 1, 0)
-    # The members lie end to end, with a segment between each two that is then dropped.
-    length, *rest = node.inputs[0].shape
-    values = prim.reshape(stacked(values, mapped[0], count), (count * length, *rest))
-    firsts = prim.elementwise(
-        "multiply", _members(offsets), prim.full(offsets.shape, length, INDEX)
-    )
-    offsets = prim.elementwise("add", prim.clamp(prim.cast(offsets, INDEX), 0, length), firsts)
-    end = prim.full((1,), count * length, INDEX)
-    joined = prim.concat([prim.reshape(offsets, (math.prod(offsets.shape),)), end], 0)
-    folded = prim.reshape(prim.fold_segments(op, values, joined), (*offsets.shape, *rest))
-    return prim.slice_axis(folded, 1, slice(-1))
+def _segments(node: ops.Segments, xs: Nodes, mapped: Flags, count: int) -> Node | None:
+    if mapped[1]:
+        return None
+    return prim.move_axis(prim.fold_segments(node.fold, prim.move_axis(xs[0], 0, 1), xs[1]), 1, 0)
 
 
-RULES: dict[str, Callable[[Any, Nodes, Flags, int], Node]] = {
+RULES: dict[str, Callable[[Any, Nodes, Flags, int], Node | None]] = {
     **dict.fromkeys([*ELEMENTWISE, "stop_gradient"], _same),
     "broadcast": lambda node, xs, _, count: prim.broadcast(xs[0], (count, *node.shape)),
     "reshape": lambda node, xs, _, count: prim.reshape(xs[0], (count, *node.shape)),

@@ -15,6 +15,7 @@ from codegen.graph import primitives as prim
 from codegen.graph.attributes import DeferredRule
 from codegen.graph.batching import Flags, Nodes, all_stacked, per_member, stacked
 from codegen.graph.dependence import Dependence
+from codegen.graph.expansions import expansion
 from codegen.graph.node import BOOL, INDEX, Graph, Node, Type, rewrite
 from codegen.graph.primitives import elementwise as op
 from codegen.graph.writes import is_only_written
@@ -55,8 +56,6 @@ class _Batch:
         return [stacked(x, is_stack or not want, self.count) for (x, is_stack), want in pairs]
 
     def _rule(self, node: Node, inputs: list[Any]) -> Value | list[Value]:
-        if isinstance(node, ops.Result):
-            return inputs[0][node.position]  # type: ignore[no-any-return]
         xs, mapped = [x for x, _ in inputs], [flag for _, flag in inputs]
         if isinstance(node, ops.Check):
             return prim.check(xs[0], self._everywhere(*inputs[1]), node.failure), mapped[0]
@@ -70,7 +69,12 @@ class _Batch:
             return batching.update(node, xs, mapped, self.count, self.mask), True
         if isinstance(node, ops.Scatter):
             return batching.scatter(node, xs, mapped, self.count, self.mask), True
-        return batching.RULES[node.op](node, xs, mapped, self.count), True
+        own = (
+            batching.RULES[node.op](node, xs, mapped, self.count)
+            if node.op in batching.RULES
+            else None
+        )
+        return (own, True) if own else (self.stacks(expansion(node), xs, mapped)[0], True)
 
     def _everywhere(self, ok: Node, is_stack: bool) -> Node:
         if is_stack and self.mask is not None:

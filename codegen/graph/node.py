@@ -76,6 +76,7 @@ class Node(_Record):
     has_results: ClassVar[bool] = False  # it is no value itself, but has `Result` nodes
     is_view: ClassVar[bool] = False  # its elements are some of its first operand's
     is_write: ClassVar[bool] = False  # it is its first operand, but for some elements
+    is_linear: ClassVar[bool] = False  # it only moves elements, or folds them by its `fold`
     is_ordered: ClassVar[bool] = False  # it ends up chained on a token
 
     if TYPE_CHECKING:
@@ -101,7 +102,7 @@ class Node(_Record):
 
     def is_well_typed(self) -> bool:
         """The primitive's type rule: whether its operands and attributes give its types."""
-        raise NotImplementedError
+        return not self.inputs
 
     @property
     def attributes(self) -> tuple[Hashable, ...]:
@@ -141,8 +142,17 @@ class Param(Node):
     op = "param"
     position: int
 
+
+class Result(Node):
+    op = "result"
+    position: int
+
+    @property
+    def maker(self) -> Node:
+        return self.inputs[0]
+
     def is_well_typed(self) -> bool:
-        return not self.inputs
+        return self.maker.has_results and self.type == self.maker.types[self.position]
 
 
 _interned: weakref.WeakValueDictionary[Any, Node] = weakref.WeakValueDictionary()
@@ -259,12 +269,17 @@ def rewrite(
     rule: Callable[[Node, list[Any]], Any] = Node.with_inputs,
     known: Mapping[Node, Any] | None = None,
 ) -> tuple[Any, ...]:
-    """Maps each node to `rule(node, its mapped inputs)`. New nodes inherit the old one's line."""
+    """Maps each node to `rule(node, its mapped inputs)`. New nodes inherit the old one's line.
+
+    For a node that has several results, the rule may give what each becomes, by position.
+    """
     done = dict(known or {})
     outer = _inherited_origin.get()
     try:
         for node in toposort(roots, done.__contains__):
-            if node not in done:
+            if isinstance(node, Result) and not isinstance(done.get(node.maker, node), Node):
+                done.setdefault(node, done[node.maker][node.position])
+            elif node not in done:
                 _inherited_origin.set(node.origin)
                 done[node] = rule(node, [done[source] for source in node.inputs])
     finally:

@@ -14,6 +14,7 @@ from codegen.graph.attributes import DeferredRule, Ensemble, Failure, Gemm
 from codegen.graph.elementwise import ELEMENTWISE
 from codegen.graph.node import BOOL, INDEX, DType, Graph, Node, Shape, Type
 from codegen.graph.node import Param as Param
+from codegen.graph.node import Result as Result
 from codegen.graph.routine import Invocation, Routine
 
 T = TypeVar("T")
@@ -60,12 +61,7 @@ def _picked(x: Node, axes: Sequence[int], indices: Sequence[Node]) -> Type | Non
     return Type((*indices[0].shape, *other_axes(x.shape, axes)), x.dtype)
 
 
-class _Leaf(Node):
-    def is_well_typed(self) -> bool:
-        return not self.inputs
-
-
-class Input(_Leaf):
+class Input(Node):
     op = "input"
     source: Hashable
 
@@ -79,16 +75,16 @@ def positions_read(nodes: Iterable[Node]) -> set[int]:
     return {node.position for node in nodes if isinstance(node, Param)}
 
 
-class Const(_Leaf):
+class Const(Node):
     op = "const"
     bits: bytes
 
 
-class Empty(_Leaf):
+class Empty(Node):
     op = "empty"
 
 
-class Iota(_Leaf):
+class Iota(Node):
     op = "iota"
 
 
@@ -106,6 +102,8 @@ class Pointwise(Node):
 
 
 class _Unary(Node):
+    is_linear = True
+
     @property
     def source(self) -> Node:
         return self.inputs[0]
@@ -226,7 +224,7 @@ class Scatter(_Unary):
 
 
 class Concat(Node):
-    op = "concat"
+    op, is_linear = "concat", True
     axis: int
 
     def is_well_typed(self) -> bool:
@@ -262,18 +260,16 @@ class Segments(_Unary):
 
 
 class Dot(_Unary):
-    op = "dot"
+    op, is_linear = "dot", False
 
     def _has_shape(self, source: Shape) -> bool:
         (*batch, m, k), b = source, self.inputs[1]
-        return b.type == Type((*batch, k, self.shape[-1]), self.dtype) and self.shape[:-1] == (
-            *batch,
-            m,
-        )
+        n = self.shape[-1]
+        return b.type == Type((*batch, k, n), self.dtype) and self.shape == (*batch, m, n)
 
 
 class LibraryProduct(_Unary):
-    op = "gemm"
+    op, is_linear = "gemm", False
     product: Gemm
 
     def _has_shape(self, source: Shape) -> bool:
@@ -284,7 +280,7 @@ class LibraryProduct(_Unary):
 
 
 class TallProduct(_Unary):
-    op = "tall_product"
+    op, is_linear = "tall_product", False
     sums_rows: bool
 
     def _has_shape(self, source: Shape) -> bool:
@@ -297,7 +293,7 @@ class Dense(_Unary):
 
 
 class StopGradient(_Unary):
-    op = "stop_gradient"
+    op, is_linear = "stop_gradient", False
 
 
 class Check(_Unary):
@@ -310,18 +306,6 @@ class Check(_Unary):
 
     def _has_shape(self, source: Shape) -> bool:
         return self.shape == source and self.ok.type == _TRUTH
-
-
-class Result(Node):
-    op = "result"
-    position: int
-
-    @property
-    def maker(self) -> Node:
-        return self.inputs[0]
-
-    def is_well_typed(self) -> bool:
-        return self.maker.has_results and self.type == self.maker.types[self.position]
 
 
 class _Several(Node):

@@ -17,8 +17,6 @@ def replaced(graph: Graph, names: Sequence[str], replace: Replacement, skips: st
         return graph
 
     def rule(node: Node, inputs: list[Any]) -> Any:
-        if isinstance(node, ops.Result) and not isinstance(inputs[0], Node):
-            return inputs[0][node.position]
         if node.op == skips:
             node = node.with_inputs(inputs)
         else:

@@ -4,29 +4,20 @@ from codegen.graph import ops
 from codegen.graph.node import Node
 
 
-def write_before(node: Node, through_branches: bool = True) -> tuple[Node, int] | None:
-    """The node, and which of its operands, of which `node` is made by writing into it."""
-    if node.is_write:
-        return node, 0
-    if not isinstance(node, ops.Result):
-        return None
-    maker, k = node.maker, node.position
-    if isinstance(maker, ops.Loop) and is_only_written(maker, k, through_branches):
-        return maker, maker.carried.start + k
-    if maker.op == "cond" and through_branches:
-        first, second = (written_from(branch.outputs[k]) for branch in maker.bodies)
-        return (
-            (maker, 1 + first.position)
-            if first is second and isinstance(first, ops.Param)
-            else None
-        )
-    return None
-
-
 def written_from(node: Node, through_branches: bool = True) -> Node:
     """The earliest array from which `node` differs only by writes, also in loops and branches."""
-    while write := write_before(node, through_branches):
-        node = write[0].inputs[write[1]]
+    while node.is_write or isinstance(node, ops.Result):
+        maker, k = (node.maker, node.position) if isinstance(node, ops.Result) else (node, 0)
+        if isinstance(maker, ops.Loop) and is_only_written(maker, k, through_branches):
+            k += maker.carried.start
+        elif maker.op == "cond" and through_branches:
+            first, second = (written_from(branch.outputs[k]) for branch in maker.bodies)
+            if first is not second or not isinstance(first, ops.Param):
+                break
+            k = 1 + first.position
+        elif maker is not node:
+            break
+        node = maker.inputs[k]
     return node
 
 

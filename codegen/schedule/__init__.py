@@ -4,8 +4,8 @@ from codegen.graph.node import Graph
 from codegen.graph.optimise import optimise
 from codegen.options import Options
 from codegen.schedule import expr as ex
-from codegen.schedule import in_place
 from codegen.schedule import index as ix
+from codegen.schedule import ownership
 from codegen.schedule.barriers import insert_barriers
 from codegen.schedule.buffer import Buffer, Buffers
 from codegen.schedule.demand import new_stored
@@ -29,10 +29,12 @@ def schedule(graph: Graph, target: Target, options: Options) -> Program:
 
     arguments = [in_memory(param.buffer) for param in params]
     donated = [params[k].buffer for k in sorted(options.donated)]
-    context = Context(buffers, target, options, MemberCompiler(target, options, schedule))
+    context = Context(
+        buffers, target, options, MemberCompiler(target, options, buffers, schedule).lower
+    )
     body, (_, *outputs) = lower(graph, params, donated, context)
     if options.enabled("inplace"):
-        in_place.overwrite(body, outputs, donated)
+        ownership.overwrite(body, outputs, donated)
     results = list(map(in_memory, outputs))
     # Scalars arrive and leave in memory, like arrays.
     inward = zip((param.buffer for param in params), arguments, strict=True)

@@ -5,19 +5,8 @@ from __future__ import annotations
 import functools
 from dataclasses import dataclass, replace
 
+from codegen.schedule import program as pg
 from codegen.schedule.buffer import Buffer
-from codegen.schedule.program import (
-    Barrier,
-    Block,
-    If,
-    Loop,
-    Memory,
-    Statement,
-    Swap,
-    Wavefront,
-    blocks,
-    slot_accesses,
-)
 
 
 @dataclass(frozen=True)
@@ -28,13 +17,15 @@ class _Pending:
     writes: frozenset[Buffer] = frozenset()
 
     @classmethod
-    def of(cls, statement: Statement) -> _Pending:
-        return cls(*(frozenset(b for b in each if b.shape) for each in slot_accesses([statement])))
+    def of(cls, statement: pg.Statement) -> _Pending:
+        return cls(
+            *(frozenset(b for b in each if b.shape) for each in pg.slot_accesses([statement]))
+        )
 
     def __or__(self, other: _Pending) -> _Pending:
         return _Pending(self.reads | other.reads, self.writes | other.writes)
 
-    def swapped(self, swap: Swap) -> _Pending:
+    def swapped(self, swap: pg.Swap) -> _Pending:
         a, b = swap.first.slot, swap.second.slot
         renamed = {a: b, b: a}
         return _Pending(
@@ -42,7 +33,7 @@ class _Pending:
         )
 
 
-def insert_barriers(block: Block, memory: Memory) -> Block:
+def insert_barriers(block: pg.Block, memory: pg.Memory) -> pg.Block:
     @functools.cache
     def rivals(slot: Buffer) -> set[Buffer]:
         """The slots that may, at some time, point into the same bytes."""
@@ -55,38 +46,38 @@ def insert_barriers(block: Block, memory: Memory) -> Block:
         is_stale = any(rivals(slot) & earlier.writes for slot in later.reads | later.writes)
         return is_stale or any(rivals(slot) & earlier.reads for slot in later.writes)
 
-    def visit(statements: Block) -> tuple[Block, _Pending]:
-        done: list[Statement] = []
+    def visit(statements: pg.Block) -> tuple[pg.Block, _Pending]:
+        done: list[pg.Statement] = []
         pending = _Pending()
         for statement in statements:
-            if isinstance(statement, Swap):
+            if isinstance(statement, pg.Swap):
                 pending = pending.swapped(statement)
                 done.append(statement)
                 continue
             own = _Pending.of(statement)
             if conflict(pending, own):
-                done.append(Barrier())
+                done.append(pg.Barrier())
                 pending = _Pending()
-            if isinstance(statement, If):
-                (then, first), (otherwise, second) = map(visit, blocks(statement))
-                statement, own = If(statement.condition, then, otherwise), first | second
-            elif isinstance(statement, Loop):
+            if isinstance(statement, pg.If):
+                (then, first), (otherwise, second) = map(visit, pg.blocks(statement))
+                statement, own = pg.If(statement.condition, then, otherwise), first | second
+            elif isinstance(statement, pg.Loop):
                 body, own = visit(statement.body)
                 if races_with_next(body, own):
-                    body, own = (*body, Barrier()), _Pending()
+                    body, own = (*body, pg.Barrier()), _Pending()
                 statement = replace(statement, body=body)
-            elif isinstance(statement, Wavefront):  # ends with a barrier of its own
+            elif isinstance(statement, pg.Wavefront):  # ends with a barrier of its own
                 own = _Pending(reads=own.reads - own.writes)
             pending |= own
             done.append(statement)
         return tuple(done), pending
 
-    def races_with_next(body: Block, pending: _Pending) -> bool:
+    def races_with_next(body: pg.Block, pending: _Pending) -> bool:
         """Whether what one iteration leaves pending could meet a later iteration."""
         for statement in body:
-            if isinstance(statement, Barrier):
+            if isinstance(statement, pg.Barrier):
                 return False
-            if isinstance(statement, Swap):
+            if isinstance(statement, pg.Swap):
                 pending = pending.swapped(statement)
             elif conflict(pending, _Pending.of(statement)):
                 return True

@@ -30,8 +30,12 @@ class Buffer:
         return f"{'a' if self.shape else 's'}{self.number}".replace("-", "_")
 
     @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+        return self.size * self.dtype.itemsize
 
     def __lt__(self, other: Buffer) -> bool:
         return self.number < other.number

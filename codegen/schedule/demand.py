@@ -6,6 +6,7 @@ turn comes. A stored node starts a new loop nest; any other passes its readers' 
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -15,16 +16,15 @@ from typing import NamedTuple
 from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.elementwise import RECOMPUTED_COST, SHORT_REDUCTION
-from codegen.graph.node import INDEX, Graph, Node, Shape, toposort
+from codegen.graph.node import INDEX, Graph, Node, Shape
 from codegen.graph.writes import updated_operands
 from codegen.options import Options
-from codegen.schedule import elements, layout
+from codegen.schedule import elements, layout, ownership
 from codegen.schedule import expr as ex
 from codegen.schedule import index as ix
 from codegen.schedule.buffer import Buffer, Buffers
 from codegen.schedule.expr import Expr
 from codegen.schedule.index import Index, Indices
-from codegen.schedule.layout import THIN
 from codegen.schedule.target import Target
 
 # Budgets that keep the time to compile linear in the graph.
@@ -34,6 +34,8 @@ MAX_ATOMS = 24  # in one element's index
 MAX_CHOICES = 8  # thin updates in a row that are made by choosing between old and new values
 
 REREAD = 64  # times, after which rearranging an array has paid for itself
+
+_clock = itertools.count()
 
 
 class Stored(NamedTuple):
@@ -57,6 +59,7 @@ class Domain:
     box: Shape
     index: Indices
     operations: int = 0
+    number: int = field(default_factory=_clock.__next__)  # the larger, the earlier it runs
 
 
 @dataclass(frozen=True)
@@ -72,13 +75,10 @@ class Demands:
     order: list[Node]  # the nodes that are needed, inputs first
     stored: dict[Node, Stored]
     domains: dict[Node, Domain] = field(default_factory=dict)  # of stored nodes and patches
-    copies: dict[tuple[Node | None, int], Domain] = field(
-        default_factory=dict
-    )  # by user and operand
+    copies: dict[tuple[Node | None, int], Domain] = field(default_factory=dict)  # by user, operand
     recipes: dict[Node, dict[Indices, elements.Recipe]] = field(default_factory=dict)
     offsets: dict[Node, list[Index]] = field(default_factory=dict)  # of windows
     clamps: dict[tuple[Node, int, bool], Buffer] = field(default_factory=dict)  # run-time offsets
-    patches: set[Node] = field(default_factory=set)  # updates that write only their window
     pairwise: set[Node] = field(default_factory=set)  # stored in the hope of staying in cache
 
 
@@ -101,14 +101,12 @@ class Analysis:
         self._wanted: dict[Node, dict[tuple[Domain, Indices], float]] = defaultdict(dict)
         self._required: set[Node] = set()  # must be in memory
         self._row_major: set[Node] = set()  # and row-major too
-        self._saved: set[Node] = set()  # must be in memory if they are needed at all
+        self._deadlines: dict[Node, int] = {}  # no domain with a smaller number may compute it
 
     def run(
         self, graph: Graph, params: Mapping[Node, Stored], mutable: Collection[Buffer]
     ) -> Demands:
-        roots = _writers_last(graph.outputs)
-        self._early_reads = _early_reads(toposort(roots))
-        order = toposort(roots, before=self._early_reads)
+        order, self._early_reads = ownership.reads_first(graph.outputs)
         out = self._out = Demands([], dict(params))
         known = {node: layout.stored(node, place.order) for node, place in params.items()}
         self._estimates = layout.estimate_all(order, known)
@@ -126,6 +124,8 @@ class Analysis:
         out = self._out
         if isinstance(node, ops.Windowed):
             out.offsets[node] = self._offsets(node)
+        if not isinstance(node, ops.Update) or self._is_patch(node):
+            self._save_early_reads(node)
         if node.op in ("result", "check"):
             self._required.update(node.inputs)
         elif node.op == "cond":
@@ -147,13 +147,11 @@ class Analysis:
             for k, operand in enumerate(node.inputs):
                 self._copy(node, k, operand)
         elif node.op == "scatter" or (isinstance(node, ops.Update) and self._is_patch(node)):
-            out.patches.add(node)
-            self._required.update(x for x in self._early_reads.get(node, ()) if x in self._wanted)
             out.stored[node] = new_stored(node, self._buffers)
             self._copy(node, 0, node.inputs[0])
             if isinstance(node, ops.Scatter):
-                self._saved.update(self._early_reads[node])
                 self._scatter(node)
+                self._save_early_reads(node)  # it reads as it writes
             else:
                 out.domains[node] = self._read(node.inputs[1], row_major(node.inputs[1].shape))
         elif isinstance(node, ops.Reduce):
@@ -172,6 +170,11 @@ class Analysis:
             self._pass_on(node, {(domain, domain.index): 1})
         else:
             self._pass_on(node, self._wanted[node])
+
+    def _save_early_reads(self, writer: Node) -> None:
+        """If a thin part of its array were read later instead, the whole would have to be kept."""
+        reads = filter(ownership.is_thin_read, self._early_reads.get(writer, ()))
+        self._deadlines |= dict.fromkeys(reads, next(_clock))
 
     def _domain(self, node: Node, order: Sequence[int]) -> Domain:
         order = layout.rows_first(node.shape, order, self._target)
@@ -243,7 +246,7 @@ class Analysis:
         self._out.copies[user, operand] = self._read(node, row_major(node.shape))
         while node.op == "reshape":
             node = node.inputs[0]
-        if node.size > 1 and not node.is_view:
+        if node.size > 1 and not node.is_view and node.op != "empty":
             self._required.add(node)
             self._row_major.add(node)
 
@@ -284,6 +287,8 @@ class Analysis:
         # Choosing by a stride would take a division for each element.
         if any(offset.terms for offset in self._out.offsets[node]) or max(node.steps) > 1:
             return True
+        if not self._options.enabled("inline"):
+            return True
         # Choosing costs nothing extra where the whole array is read anyway, and it fuses.
         is_read_whole = self._evaluations(node) >= (1 + (node in self._row_major)) * node.size
         length, is_mutable = self._thin_run.get(node, (0, False))
@@ -292,7 +297,7 @@ class Analysis:
     def _should_store(self, node: Node) -> bool:
         wanted, estimate = self._wanted[node], self._estimates[node]
         is_view = node.is_view
-        if node in self._saved:
+        if any(domain.number < self._deadlines.get(node, 0) for domain, _ in wanted):
             return True
         if node.op in ("const", "iota", "empty") or (is_view and node.inputs[0].size == 1):
             return False
@@ -351,13 +356,9 @@ class Analysis:
             needs = recipes[index].needs
             domain.operations += len(needs) - 1 if node.op == "concat" else not node.is_view
             for source, position in needs:
-                is_piece = (
-                    node.op == "concat" and len(needs) > 1 and THIN * source.size <= node.size
-                )
-                part, found = (
-                    share * source.size / node.size if is_piece else share,
-                    self._wanted[source],
-                )
+                is_piece = node.op == "concat" and len(needs) > 1 and layout.is_thin(source, node)
+                part = share * source.size / node.size if is_piece else share
+                found = self._wanted[source]
                 found[domain, position] = max(part, found.get((domain, position), 0))
 
 
@@ -365,42 +366,10 @@ def _thin_runs(order: Sequence[Node], mutable: Collection[Node]) -> dict[Node, t
     """For a thin update: how many lead up to it, and whether their array could be overwritten."""
     runs: dict[Node, tuple[int, bool]] = {}
     for node in order:
-        if node.op == "update" and THIN * node.inputs[1].size <= node.size:
+        if node.op == "update" and layout.is_thin(node.inputs[1], node):
             base = node.inputs[0]
             length, is_mutable = runs.get(
                 base, (0, base in mutable or base.op in ("result", "scatter"))
             )
             runs[node] = length + 1, is_mutable
     return runs
-
-
-def _writers_last(outputs: Sequence[Node]) -> list[Node]:
-    """So that an operand's other readers, such as a branch, are done before it is overwritten."""
-    passed_in = {x for n in outputs if isinstance(n, ops.Result) for x in n.maker.inputs}
-
-    def lateness(node: Node) -> int:
-        if node.size <= 1 or not (node.is_write or node.op == "result"):
-            return 0
-        return 1 + (node.is_write and node.inputs[0] in passed_in)
-
-    return sorted(outputs, key=lateness)
-
-
-def _early_reads(order: Sequence[Node]) -> dict[Node, list[Node]]:
-    """For an update, the thin slices of its array that can be read before it.
-
-    If one of them were read afterwards instead, the whole array would have to be kept.
-    """
-    slices: dict[Node, list[Node]] = defaultdict(list)
-    last_change: dict[Node, int] = {}  # the position of the last update that a node needs
-    for position, node in enumerate(order):
-        inherited = max((last_change[source] for source in node.inputs), default=-1)
-        last_change[node] = position if node.is_write else inherited
-        is_read = node.op in ("slice", "dynamic_slice", "gather")
-        if is_read and THIN * node.size <= node.inputs[0].size:
-            slices[node.inputs[0]].append(node)
-    return {
-        node: [x for x in slices[node.inputs[0]] if last_change[x] < last_change[node]]
-        for node in order
-        if node.is_write
-    }

@@ -2,10 +2,11 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from codegen.graph import ops
 from codegen.graph import primitives as prim
+from codegen.graph.elementwise import ELEMENTWISE
 from codegen.graph.node import BOOL, Node, Shape
 from codegen.schedule import expr as ex
 from codegen.schedule import index as ix
@@ -18,36 +19,21 @@ class Recipe(NamedTuple):
     build: Callable[[Sequence[Expr]], Expr] = lambda values: values[0]
 
 
+Rule = Callable[[Any, Indices, Sequence[Index]], Recipe]
+
+
 def recipe(node: Node, index: Indices, offsets: Sequence[Index]) -> Recipe:
     """`offsets` are the starts of a dynamic slice or an update."""
-    source = node.inputs[0] if node.inputs else node
-    match node:
-        case ops.Const():
-            return Recipe([], lambda _: ex.constant(prim.constant_value(node), node.dtype))
-        case ops.Empty():
-            return Recipe([], lambda _: ex.constant(0, node.dtype))
-        case ops.Iota():
-            return Recipe([], lambda _: ex.index_value(index[0]))
-        case ops.Broadcast():
-            return Recipe([element(source, index)])
-        case ops.Reshape():
-            return Recipe([(source, ix.reshaped(index, node.shape, source.shape))])
-        case ops.Transpose():
-            return Recipe(
-                [(source, tuple(i for _, i in sorted(zip(node.order, index, strict=True))))]
-            )
-        case ops.Slice():
-            return Recipe([(source, window(list(map(ix.fixed, node.starts)), node.steps, index))])
-        case ops.DynamicSlice():
-            return Recipe([(source, window(offsets, node.steps, index))])
-        case ops.Concat():
-            return _concat(node, index)
-        case ops.Gather():  # lowering, which knows where the source is, makes the load
-            return Recipe([element(each, index[: len(each.shape)]) for each in node.indices])
-        case ops.Update():
-            return _update(node, index, [start.offset for start in offsets])
+    return RECIPES[node.op](node, index, offsets)
+
+
+def _pointwise(node: Node, index: Indices, _: object) -> Recipe:
     needs = [(each, index) for each in node.inputs]
     return Recipe(needs, lambda values: ex.apply(node.op, node.dtype, *values))
+
+
+def _view(position: Callable[[Any, Indices, Sequence[Index]], Sequence[Index]]) -> Rule:
+    return lambda node, *where: Recipe([element(node.source, position(node, *where))])
 
 
 def element(node: Node, index: Sequence[Index]) -> tuple[Node, Indices]:
@@ -89,7 +75,7 @@ def window(starts: Sequence[Index], steps: Sequence[int], index: Indices) -> Ind
     return tuple(ix.total([(start, 1), (i, step)]) for start, step, i in triples)
 
 
-def _concat(node: ops.Concat, index: Indices) -> Recipe:
+def _concat(node: ops.Concat, index: Indices, _: object) -> Recipe:
     axis, start = node.axis, 0
     position = index[axis]
     needs: list[tuple[Node, Indices]] = []
@@ -111,11 +97,11 @@ def _concat(node: ops.Concat, index: Indices) -> Recipe:
     return Recipe(needs, build)
 
 
-def _update(node: ops.Update, index: Indices, starts: Sequence[int]) -> Recipe:
+def _update(node: ops.Update, index: Indices, starts: Sequence[Index]) -> Recipe:
     base, value = node.source, node.window
     tests, inner = [], []
     for i, start, step, length in zip(index, starts, node.steps, value.shape, strict=True):
-        i = i.plus(-start)
+        i = i.plus(-start.offset)
         tests += [ex.is_below(i.times(-1), 1), ex.is_below(i, (length - 1) * step + 1)]
         tests.append(ex.is_below(ix.remainder(i, step), 1))
         inner.append(ix.quotient(i, step))
@@ -124,3 +110,20 @@ def _update(node: ops.Update, index: Indices, starts: Sequence[int]) -> Recipe:
     if inside.op == "const":
         return Recipe([needs[not inside.value]])
     return Recipe(needs, lambda values: ex.apply("where", node.dtype, inside, *values))
+
+
+RECIPES: dict[str, Rule] = {
+    **dict.fromkeys(ELEMENTWISE, _pointwise),
+    "const": lambda n, *_: Recipe([], lambda _: ex.constant(prim.constant_value(n), n.dtype)),
+    "empty": lambda n, *_: Recipe([], lambda _: ex.unset(n.dtype)),
+    "iota": lambda n, i, _: Recipe([], lambda _: ex.index_value(i[0])),
+    "broadcast": _view(lambda n, i, _: i),
+    "reshape": _view(lambda n, i, _: ix.reshaped(i, n.shape, n.source.shape)),
+    "transpose": _view(lambda n, i, _: [i[n.order.index(k)] for k in range(len(i))]),
+    "slice": _view(lambda n, i, _: window([*map(ix.fixed, n.starts)], n.steps, i)),
+    "dynamic_slice": _view(lambda n, i, offsets: window(offsets, n.steps, i)),
+    # Lowering, which knows where the source is, makes the load.
+    "gather": lambda n, i, _: Recipe([element(x, i[: len(x.shape)]) for x in n.indices]),
+    "concat": _concat,
+    "update": _update,
+}

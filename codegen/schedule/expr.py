@@ -91,6 +91,11 @@ def constant(value: Any, dtype: DType) -> Expr:
     return Expr("const", dtype, payload=np.asarray(value, dtype).tobytes())
 
 
+def unset(dtype: DType) -> Expr:
+    """A zero that stands for a value on which nothing depends."""
+    return Expr("const", dtype, payload=bytes(2 * dtype.itemsize))
+
+
 def load(buffer: Buffer, index: Indices = (), operands: Sequence[Expr] = ()) -> Expr:
     if any(i.high < 0 or i.low >= n for i, n in zip(index, buffer.shape, strict=True)):
         return constant(0, buffer.dtype)

@@ -13,21 +13,10 @@ from dataclasses import dataclass, field, replace
 
 from codegen.options import Options
 from codegen.schedule import expr as ex
+from codegen.schedule import program as pg
 from codegen.schedule.buffer import Buffer
 from codegen.schedule.demand import MAX_OPERATIONS
 from codegen.schedule.expr import Expr
-from codegen.schedule.program import (
-    Assign,
-    Block,
-    Check,
-    Kernel,
-    Product,
-    Rename,
-    Statement,
-    Sweep,
-    slot_accesses,
-    walk,
-)
 from codegen.schedule.stage import Reach, Stage, Step, reach
 from codegen.schedule.target import Target
 
@@ -43,9 +32,9 @@ class _Group:
     """A kernel in the making, or statements."""
 
     number: int
-    statements: Block = ()
+    statements: pg.Block = ()
     stages: list[Stage] = field(default_factory=list)
-    sweeps: list[Sweep] = field(default_factory=list)
+    sweeps: list[pg.Sweep] = field(default_factory=list)
     sealed: set[int] = field(default_factory=set)  # sweeps that take no more stages
     touched: set[Buffer] = field(default_factory=set)
     cost: int = 0
@@ -57,7 +46,7 @@ class _Group:
 
 def fuse(
     steps: Sequence[Step], outputs: Sequence[Buffer], target: Target, options: Options
-) -> Block:
+) -> pg.Block:
     fusion = _Fusion(options)
     for step in steps:
         fusion.add(step)
@@ -68,7 +57,7 @@ def fuse(
         loaded = (each.payload.slot for sweep in group.sweeps for each in sweep.loads)
         for slot in (*loaded, *set.union(*_uses(group.statements))):
             readers[slot].add(group)
-    block: list[Statement] = []
+    block: list[pg.Statement] = []
     for group in _ordered(fusion.groups):
         block.extend(_kernel(group, readers, target) if group.stages else group.statements)
     return tuple(block)
@@ -97,14 +86,14 @@ class _Fusion:
             group = self._new_group(step)
             if not _is_scalar(step):  # a loop could spin for ever on what a check has refused
                 after.update(self._last_check)
-            if isinstance(step[0], Check):
+            if isinstance(step[0], pg.Check):
                 self._last_check = [group]
         self._follow(group, after - {group})
         self._writer |= dict.fromkeys(writes, group)
         for slot in reads - writes:
             self._readers[slot].append(group)
 
-    def _new_group(self, statements: Block = ()) -> _Group:
+    def _new_group(self, statements: pg.Block = ()) -> _Group:
         self.groups.append(_Group(len(self.groups), statements))
         return self.groups[-1]
 
@@ -134,7 +123,7 @@ class _Fusion:
         return kernel
 
     def _append(
-        self, stage: Stage, sweep: Sweep, kernel: _Group, position: int | None = None
+        self, stage: Stage, sweep: pg.Sweep, kernel: _Group, position: int | None = None
     ) -> None:
         if position is None:
             position = len(kernel.sweeps)
@@ -183,10 +172,10 @@ class _Fusion:
                 yield producer, position, reach(producer.sweep, producer.write, stage.sweep, found)
 
 
-def _uses(statements: Block) -> tuple[set[Buffer], set[Buffer]]:
+def _uses(statements: pg.Block) -> tuple[set[Buffer], set[Buffer]]:
     """For the order of statements, giving a buffer a new meaning is as good as writing it."""
-    reads, writes = slot_accesses(statements)
-    renames = (each for each in walk(statements) if isinstance(each, Rename))
+    reads, writes = pg.slot_accesses(statements)
+    renames = (each for each in pg.walk(statements) if isinstance(each, pg.Rename))
     return reads, writes.union(target.slot for each in renames for target in each.targets)
 
 
@@ -195,16 +184,16 @@ def _shared_bytes(stage: Stage, kernel: _Group) -> int:
     return sum(buffer.nbytes for buffer in read & kernel.touched)
 
 
-def _merged(sweep: Sweep, stage: Stage) -> Sweep | None:
+def _merged(sweep: pg.Sweep, stage: Stage) -> pg.Sweep | None:
     """`sweep` with `stage` inside it, taking from registers what the sweep writes."""
     own = stage.sweep
     if sweep.box != own.box or (sweep.folded and own.folded and sweep.folded != own.folded):
         return None
-    if len(sweep.writes) >= MAX_BUFFERS // 2 or Product in (type(sweep), type(own)):
+    if len(sweep.writes) >= MAX_BUFFERS // 2 or pg.Product in (type(sweep), type(own)):
         return None
     made = {write.buffer: write.value for write in sweep.writes}
     (value,) = ex.transform(own.values, lambda leaf: made.get(leaf.payload, leaf))
-    merged = Sweep(
+    merged = pg.Sweep(
         own.box, (*sweep.writes, stage.write._replace(value=value)), sweep.folded | own.folded
     )
     buffers = len({each.payload for each in merged.loads if each.index}) + len(merged.writes)
@@ -212,8 +201,8 @@ def _merged(sweep: Sweep, stage: Stage) -> Sweep | None:
     return merged if is_within_budget else None
 
 
-def _is_scalar(statements: Block) -> bool:
-    return all(isinstance(each, Assign | Check) for each in statements)
+def _is_scalar(statements: pg.Block) -> bool:
+    return all(isinstance(each, pg.Assign | pg.Check) for each in statements)
 
 
 def _ordered(groups: Sequence[_Group]) -> Iterator[_Group]:
@@ -238,7 +227,7 @@ def _ordered(groups: Sequence[_Group]) -> Iterator[_Group]:
     assert not any(waiting.values()), "fusion made a cycle"
 
 
-def _kernel(group: _Group, readers: dict[Buffer, set[_Group | None]], target: Target) -> Block:
+def _kernel(group: _Group, readers: dict[Buffer, set[_Group | None]], target: Target) -> pg.Block:
     """Drops the writes that nothing reads, and keeps in scratch those that no other kernel does."""
     scratch: dict[Buffer, int] = {}
     room = target.scratch_bytes
@@ -254,4 +243,5 @@ def _kernel(group: _Group, readers: dict[Buffer, set[_Group | None]], target: Ta
             folded = sweep.folded if any(write.fold for write in writes) else frozenset()
             sweeps.append(replace(sweep, writes=writes, folded=folded))
     origins = tuple(dict.fromkeys(stage.origin for stage in group.stages))
-    return (Kernel(tuple(sweeps), origins, group.why_apart, scratch),) if sweeps else ()
+    copies = tuple(f"at {x.origin.short}, as {x.why_copied}" for x in group.stages if x.why_copied)
+    return (pg.Kernel(tuple(sweeps), origins, group.why_apart, copies, scratch),) if sweeps else ()

@@ -2,7 +2,8 @@
 
 It follows pointers through swaps, and loops through their back edges. Every read must find the
 value that it expects, no two members may race, and a kernel may touch only its own rows of what it
-writes. It runs on every compilation, so a fault in the scheduler is an error, not a wrong result.
+writes. It runs on every compilation. It is a bounded check and no proof: it follows a few paths,
+and each loop for up to three iterations.
 """
 
 from __future__ import annotations
@@ -11,25 +12,9 @@ import copy
 import itertools
 from collections.abc import Iterable, Set
 
+from codegen.schedule import program as pg
 from codegen.schedule import wavefront
 from codegen.schedule.buffer import Buffer
-from codegen.schedule.program import (
-    Barrier,
-    Block,
-    If,
-    Kernel,
-    Loop,
-    Program,
-    Put,
-    Rename,
-    Statement,
-    Swap,
-    Wavefront,
-    Write,
-    accesses,
-    kernels_in,
-    slot_accesses,
-)
 from codegen.schedule.stage import Reach, reach
 
 MAX_PATHS = 4  # through branches and loops that are followed at once
@@ -40,7 +25,7 @@ class HazardError(AssertionError):
 
 
 class _State:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: pg.Program) -> None:
         self.program = program
         self.region = {slot: slot for slot in program.slots}  # named by the slot that starts there
         self.value: dict[Buffer, object] = {each: object() for each in program.arguments}
@@ -81,50 +66,50 @@ class _State:
             self.content[region] = self.value[buffer]
 
 
-def check_hazards(program: Program) -> None:
+def check_hazards(program: pg.Program) -> None:
     for state in _run(program.body, [_State(program)], depth=0, racing=True):
         for result in program.results:
             state.expect(result)
 
 
-def _run(block: Block, states: list[_State], depth: int, racing: bool) -> list[_State]:
+def _run(block: pg.Block, states: list[_State], depth: int, racing: bool) -> list[_State]:
     for statement in block:
-        if isinstance(statement, Kernel):
+        if isinstance(statement, pg.Kernel):
             _check_kernel(statement, states[0])
         for state in states:
             _step(statement, state, racing)
-        if isinstance(statement, If):
+        if isinstance(statement, pg.If):
             others = _run(statement.otherwise, [state.fork() for state in states], depth, racing)
             pairs = itertools.zip_longest(_run(statement.then, states, depth, racing), others)
             states = [state for pair in pairs for state in pair if state][:MAX_PATHS]
-        elif isinstance(statement, Loop):
+        elif isinstance(statement, pg.Loop):
             skipped = states[0].fork()
             for _ in range(3 if depth < 2 else 2 if depth < 5 else 1):
                 states = _run(statement.body, states, depth + 1, racing)
             states = [*states[: MAX_PATHS - 1], skipped]
-        elif isinstance(statement, Wavefront):
+        elif isinstance(statement, pg.Wavefront):
             _check_wavefront(statement, states[0].program)
             for state in states:
-                state.race(*slot_accesses(statement.body))
+                state.race(*pg.slot_accesses(statement.body))
                 state.read, state.written = set(), set()
             states = _run(statement.body, states, depth, racing=False)
     return states
 
 
-def _step(statement: Statement, state: _State, racing: bool) -> None:
-    if isinstance(statement, Barrier):
+def _step(statement: pg.Statement, state: _State, racing: bool) -> None:
+    if isinstance(statement, pg.Barrier):
         state.read, state.written = set(), set()
-    elif isinstance(statement, Swap):
+    elif isinstance(statement, pg.Swap):
         a, b = statement.first.slot, statement.second.slot
         state.region[a], state.region[b] = state.region[b], state.region[a]
-    elif isinstance(statement, Rename):
+    elif isinstance(statement, pg.Rename):
         values = [state.value.get(source) for source in statement.sources]
         state.value |= zip(statement.targets, values, strict=True)
         for target in statement.targets:
             state.expect(target)
-    reads, writes = accesses(statement)
-    is_partial = isinstance(statement, Kernel) and statement.is_patch
-    is_partial |= isinstance(statement, Put) and statement.buffer.shape != (1,)
+    reads, writes = pg.accesses(statement)
+    is_partial = isinstance(statement, pg.Kernel) and statement.is_patch
+    is_partial |= isinstance(statement, pg.Put) and statement.buffer.shape != (1,)
     for buffer in (*reads, *writes) if is_partial else reads:
         if buffer not in writes or is_partial:
             state.expect(buffer)
@@ -134,7 +119,7 @@ def _step(statement: Statement, state: _State, racing: bool) -> None:
         state.write(buffer)
 
 
-def _check_kernel(kernel: Kernel, state: _State) -> None:
+def _check_kernel(kernel: pg.Kernel, state: _State) -> None:
     def regions(buffer: Buffer) -> Set[Buffer]:
         is_shared = buffer.shape and buffer not in kernel.scratch
         return (
@@ -144,7 +129,7 @@ def _check_kernel(kernel: Kernel, state: _State) -> None:
     def region(buffer: Buffer) -> Buffer:
         return buffer if buffer in kernel.scratch else state.region.get(buffer.slot, buffer)
 
-    written: dict[Buffer, tuple[int, Write]] = {}
+    written: dict[Buffer, tuple[int, pg.Write]] = {}
     for at, sweep in enumerate(kernel.sweeps):
         for write in sweep.writes:
             if regions(write.buffer) & written.keys():
@@ -161,8 +146,8 @@ def _check_kernel(kernel: Kernel, state: _State) -> None:
                     raise HazardError(f"A kernel reads {buffer} where it writes {write.buffer}.")
 
 
-def _check_wavefront(front: Wavefront, program: Program) -> None:
-    kernels = kernels_in(front.body)
+def _check_wavefront(front: pg.Wavefront, program: pg.Program) -> None:
+    kernels = pg.kernels_in(front.body)
     (chunk_rows, *others) = {kernel.partition.chunk_rows for kernel in kernels}
     found = wavefront.shift(front.body, program.memory.rotation)
     if (
@@ -172,6 +157,6 @@ def _check_wavefront(front: Wavefront, program: Program) -> None:
         or not wavefront.fits(kernels, chunk_rows, *found)
     ):
         raise HazardError("A wavefront's kernels depend on rows beyond the neighbouring chunks.")
-    slots = set.union(*slot_accesses(front.body))
+    slots = set.union(*pg.slot_accesses(front.body))
     if any(len(program.memory.overlapping(slot) & slots) > 1 for slot in slots):
         raise HazardError("Two arrays of a wavefront share memory.")

@@ -73,7 +73,8 @@ class Operand(NamedTuple):
     axes: tuple[int, ...]
 
 
-Atom = Axis | Quotient | Remainder | Variable | Operand
+RunTime = Variable | Operand
+Atom = Axis | Quotient | Remainder | RunTime
 
 
 class Index(NamedTuple):

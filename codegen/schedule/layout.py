@@ -32,6 +32,10 @@ def stored(node: Node, order: Sequence[int]) -> Estimate:
     return Estimate(0, sources, tuple(strides.get(k, 0) for k in range(len(node.shape))), node.size)
 
 
+def is_thin(part: Node, whole: Node) -> bool:
+    return THIN * part.size <= whole.size
+
+
 def is_pairwise(node: Node, estimate: Estimate) -> bool:
     """Whether broadcasting makes it far larger than everything that it reads."""
     return node.size > 1 and 4 * estimate.weight <= node.size

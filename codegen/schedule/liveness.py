@@ -1,9 +1,26 @@
-"""Finds which of a member's variables must outlast a pause."""
+"""Finds which of a member's variables are needed at all, and which must outlast a pause."""
+
+from collections import defaultdict
 
 from codegen.schedule.buffer import Buffer
-from codegen.schedule.program import Block, If, Loop, accesses, walk
+from codegen.schedule.program import Assign, Block, If, Loop, accesses, map_blocks, walk
 
 SHORT_LOOP = 4096  # iterations, with no loop inside, that never need a pause
+
+
+def without_dead_assignments(block: Block) -> Block:
+    sources: dict[Buffer | None, list[Buffer]] = defaultdict(list)
+    for each in walk(block):
+        sources[each.scalar if isinstance(each, Assign) else None] += accesses(each)[0]
+    pending = sources.pop(None, [])
+    while pending:
+        pending += sources.pop(pending.pop(), ())
+
+    def pruned(statements: Block) -> Block:
+        kept = (x for x in statements if not (isinstance(x, Assign) and x.scalar in sources))
+        return tuple(map_blocks(each, pruned) for each in kept)
+
+    return pruned(block)
 
 
 def _may_be_long(loop: Loop) -> bool:

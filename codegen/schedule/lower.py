@@ -10,9 +10,10 @@ from codegen.graph import primitives as prim
 from codegen.graph.node import BOOL, Graph, Node
 from codegen.graph.writes import updated_operands
 from codegen.options import Options
-from codegen.schedule import elements, in_place, layout
+from codegen.schedule import elements, layout, ownership
 from codegen.schedule import expr as ex
 from codegen.schedule import index as ix
+from codegen.schedule import program as pg
 from codegen.schedule.buffer import Buffer, Buffers
 from codegen.schedule.demand import (
     Analysis,
@@ -26,22 +27,6 @@ from codegen.schedule.demand import (
 from codegen.schedule.expr import Expr
 from codegen.schedule.fuse import fuse
 from codegen.schedule.index import Indices
-from codegen.schedule.members import MemberCompiler
-from codegen.schedule.program import (
-    Assign,
-    Block,
-    Call,
-    Check,
-    If,
-    Kernel,
-    Loop,
-    Ordered,
-    Product,
-    Put,
-    Sweep,
-    Write,
-    slot_accesses,
-)
 from codegen.schedule.stage import Stage, Step
 from codegen.schedule.target import Target
 from codegen.schedule.traffic import moved_bytes, reread_boxes
@@ -52,14 +37,14 @@ class Context:
     buffers: Buffers
     target: Target
     options: Options
-    members: MemberCompiler
+    lower_members: Callable[[ops.Members, Sequence[Buffer], Sequence[Buffer]], pg.Block]
     in_loop: bool = False
     # A nested body is lowered again for each attempt at its parent, but decides only once.
     decided: dict[Graph, Choices] = field(default_factory=dict)
 
 
 class Lowered(NamedTuple):
-    body: Block
+    body: pg.Block
     outputs: list[Buffer]  # distinct, row-major, and either new or among the mutable parameters
 
 
@@ -74,7 +59,7 @@ def lower(
             analysis = Analysis(context.buffers, context.target, context.options, choices)
             demands = analysis.run(graph, bound, mutable)
             lowered = _Lowering(demands, context, mutable).run(graph)
-            _, in_memory = slot_accesses(lowered.body)
+            _, in_memory = pg.slot_accesses(lowered.body)
             spilled = {x for x in demands.pairwise if demands.stored[x].buffer.slot in in_memory}
             if not spilled:
                 return lowered, choices
@@ -105,7 +90,7 @@ class _Lowering:
             self._node(node)
         outputs = [self._copy(None, k, node).buffer for k, node in enumerate(graph.outputs)]
         options = self._context.options
-        steps, outputs = in_place.remove_copies(self._steps, outputs, self._fixed, options)
+        steps, outputs = ownership.remove_copies(self._steps, outputs, self._fixed, options)
         return Lowered(fuse(steps, outputs, self._context.target, options), outputs)
 
     def _value(self, node: Node, index: Indices = ()) -> Expr:
@@ -123,7 +108,9 @@ class _Lowering:
                 for index, recipe in demands.recipes[node].items()
             }
             if domain := demands.domains.get(node):
-                self._store(self._stored[node], domain, values[domain.index], node)
+                is_thin = isinstance(node, ops.Update) and layout.is_thin(node.window, node)
+                why = "it is read whole anyway, or is not this block's to overwrite" * is_thin
+                self._store(self._stored[node], domain, values[domain.index], node, why)
         else:
             STATEMENTS[node.op](self, node)
 
@@ -134,7 +121,7 @@ class _Lowering:
     def _check(self, node: ops.Check) -> None:
         token, ok = map(self._value, node.inputs)
         place = self._stored[node] = new_stored(node, self._context.buffers)
-        self._steps.append((Check(ok, node.failure), Assign(place.buffer, token)))
+        self._steps.append((pg.Check(ok, node.failure), pg.Assign(place.buffer, token)))
 
     def _result(self, node: ops.Result) -> None:
         self._stored[node] = self._results[node.maker][node.position]
@@ -156,21 +143,25 @@ class _Lowering:
                     self._clamped.add(variable.payload)
                     value = self._value(start)
                     value = value if node.is_inside else ex.clamp(value, offset.high)
-                    self._steps.append((Assign(variable.payload, value),))
+                    self._steps.append((pg.Assign(variable.payload, value),))
 
-    def _store(self, place: Stored, domain: Domain, value: Expr, node: Node) -> None:
+    def _store(self, place: Stored, domain: Domain, value: Expr, node: Node, why: str = "") -> None:
+        """`why` is given if this copies an array, for the case that it has to stay."""
         if not domain.box:
-            self._steps.append((Assign(place.buffer, value),))
+            self._steps.append((pg.Assign(place.buffer, value),))
         else:
-            write = Write(place.buffer, place.at(domain.index), value)
-            self._steps.append(Stage(Sweep(domain.box, (write,)), node.origin))
+            write = pg.Write(place.buffer, place.at(domain.index), value)
+            self._steps.append(Stage(pg.Sweep(domain.box, (write,)), node.origin, why_copied=why))
 
     def _copy(
         self, user: Node | None, operand: int, node: Node, to: Stored | None = None
     ) -> Stored:
         place = to or new_stored(node, self._context.buffers)
         if domain := self._demands.copies.get((user, operand)):
-            self._store(place, domain, self._value(node, domain.index), user or node)
+            value = self._value(node, domain.index)
+            is_whole = value.is_array_load and value.payload.size == node.size
+            why = "it is needed in another layout" * is_whole
+            self._store(place, domain, value, user or node, why)
         return place
 
     def _reduce(self, node: ops.Reduce) -> None:
@@ -178,18 +169,18 @@ class _Lowering:
         fold, axes, place = node.fold, node.axes, self._stored[node]
         index = place.at(tuple(i for k, i in enumerate(domain.index) if k not in axes))
         folded = frozenset().union(*(domain.index[k].axes() for k in axes))
-        write = Write(place.buffer, index, self._value(domain.node, domain.index), fold)
-        self._fold(Sweep(domain.box, (write,), folded), node)
+        write = pg.Write(place.buffer, index, self._value(domain.node, domain.index), fold)
+        self._fold(pg.Sweep(domain.box, (write,), folded), node)
 
     def _tall_product(self, node: ops.TallProduct) -> None:
         domain = self._demands.domains[node]
         a, b = (self._value(*each) for each in elements.factors(node, domain.index))
         place, sums_rows = self._stored[node], node.sums_rows
         index = domain.index[sums_rows], domain.index[2]
-        write = Write(place.buffer, index, ex.apply("multiply", node.dtype, a, b), "add")
-        self._fold(Product(domain.box, (write,), frozenset([1 - sums_rows])), node)
+        write = pg.Write(place.buffer, index, ex.apply("multiply", node.dtype, a, b), "add")
+        self._fold(pg.Product(domain.box, (write,), frozenset([1 - sums_rows])), node)
 
-    def _fold(self, sweep: Sweep, node: Node) -> None:
+    def _fold(self, sweep: pg.Sweep, node: Node) -> None:
         # Across rows, each chunk makes a partial result. `partition` gives these their shape.
         buffer = partial = sweep.writes[0].buffer
         if 0 in sweep.folded:
@@ -199,13 +190,13 @@ class _Lowering:
         if partial is buffer:
             return
         if not buffer.shape:
-            self._steps.append((Assign(buffer, ex.load(partial)),))
+            self._steps.append((pg.Assign(buffer, ex.load(partial)),))
             return
         order = layout.rows_first(buffer.shape, range(len(buffer.shape)), self._context.target)
         index = tuple(ix.axis(order.index(k), n) for k, n in enumerate(buffer.shape))
-        write = Write(buffer, index, ex.load(partial, index))
+        write = pg.Write(buffer, index, ex.load(partial, index))
         box = tuple(buffer.shape[k] for k in order)
-        self._steps.append(Stage(Sweep(box, (write,)), node.origin, combines=True))
+        self._steps.append(Stage(pg.Sweep(box, (write,)), node.origin, combines=True))
 
     def _segments(self, node: ops.Segments) -> None:
         domain = self._demands.domains[node]
@@ -218,9 +209,11 @@ class _Lowering:
     def _cumulate(self, node: ops.Cumulate) -> None:
         domain = self._demands.domains[node]
         place = self._stored[node]
-        write = Write(place.buffer, place.at(domain.index), self._value(domain.node, domain.index))
-        sweep = Ordered(domain.box, (write,), fold=node.fold, is_running=True, inside=ex.TRUE)
-        self._steps.append((Kernel((sweep,), (node.origin,), "each element needs the last"),))
+        write = pg.Write(
+            place.buffer, place.at(domain.index), self._value(domain.node, domain.index)
+        )
+        sweep = pg.Ordered(domain.box, (write,), fold=node.fold, is_running=True, inside=ex.TRUE)
+        self._steps.append((pg.Kernel((sweep,), (node.origin,), "each element needs the last"),))
 
     def _scatter(self, node: ops.Scatter) -> None:
         domain = self._demands.domains[node]
@@ -230,13 +223,15 @@ class _Lowering:
         tests = (ex.is_within(x, base.shape[k]) for x, k in zip(positions, axes, strict=True))
         inside = functools.reduce(functools.partial(ex.apply, "bitwise_and", BOOL), tests)
         index = place.at(elements.indexed(base.shape, axes, positions, domain.index[rank:]))
-        write = Write(place.buffer, index, self._value(values, domain.index))
-        sweep = Ordered(domain.box, (write,), fold=fold, inside=inside, positions=tuple(positions))
+        write = pg.Write(place.buffer, index, self._value(values, domain.index))
+        sweep = pg.Ordered(
+            domain.box, (write,), fold=fold, inside=inside, positions=tuple(positions)
+        )
         self._copy(node, 0, base, place)
         if not place.buffer.shape:  # one element, which must visit memory for this
             cell = self._in_memory(place.buffer)
             sweep = replace(sweep, writes=(write._replace(buffer=cell, index=(ix.ZERO,)),))
-        patch = Kernel((sweep,), (node.origin,), "it overwrites part of an array", is_patch=True)
+        patch = pg.Kernel((sweep,), (node.origin,), "it overwrites part of an array", is_patch=True)
         self._steps.append((patch,))
         if not place.buffer.shape:
             self._stored[node] = self._from_memory(node, cell)
@@ -252,9 +247,9 @@ class _Lowering:
             value = saved.load(domain.index)
         self._copy(node, 0, node.inputs[0], place)
         index = place.at(elements.window(self._demands.offsets[node], node.steps, domain.index))
-        sweep = Sweep(domain.box, (Write(place.buffer, index, value),))
-        patch = Kernel((sweep,), (node.origin,), "it overwrites part of an array", is_patch=True)
-        self._steps.append((patch if domain.box else Put(place.buffer, index, value),))
+        sweep = pg.Sweep(domain.box, (pg.Write(place.buffer, index, value),))
+        patch = pg.Kernel((sweep,), (node.origin,), "it overwrites part of an array", is_patch=True)
+        self._steps.append((patch if domain.box else pg.Put(place.buffer, index, value),))
 
     def _dense(self, user: Node, operand: int, node: Node, to: Stored | None = None) -> Buffer:
         """`node` in row-major memory: where it is if that will do, or else a copy."""
@@ -270,9 +265,9 @@ class _Lowering:
     def _gemm(self, node: ops.LibraryProduct) -> None:
         operands = [self._dense(node, k, operand) for k, operand in enumerate(node.inputs)]
         result = self._stored[node].buffer
-        self._issue(Call(node.product, tuple(operands), (result,), node.origin))
+        self._issue(pg.Call(node.product, tuple(operands), (result,), node.origin))
 
-    def _issue(self, call: Call, *following: Assign) -> None:
+    def _issue(self, call: pg.Call, *following: pg.Assign) -> None:
         if self._context.in_loop and self._context.target.queues_ahead and call.is_harmless:
             self._fixed.update(call.results)  # it may still be made after the loop has ended
         self._steps.append((call, *following))
@@ -281,14 +276,14 @@ class _Lowering:
         if buffer.shape:
             return buffer
         cell = self._context.buffers.new((1,), buffer.dtype)
-        self._steps.append((Put(cell, (ix.ZERO,), ex.load(buffer)),))
+        self._steps.append((pg.Put(cell, (ix.ZERO,), ex.load(buffer)),))
         return cell
 
     def _from_memory(self, node: Node, buffer: Buffer) -> Stored:
         if node.size != 1:
             return Stored(buffer, row_major(node.shape))
         place = new_stored(node, self._context.buffers)
-        self._steps.append((Assign(place.buffer, ex.load(buffer, (ix.ZERO,))),))
+        self._steps.append((pg.Assign(place.buffer, ex.load(buffer, (ix.ZERO,))),))
         return place
 
     def _call(self, node: ops.Invoking | ops.Members) -> None:
@@ -302,12 +297,14 @@ class _Lowering:
         arrays = [buffers.new(shape, x.dtype) for shape, x in zip(shapes, results, strict=True)]
         given = tuple(map(self._in_memory, operands[first:]))
         tokens = [new_stored(x, buffers) for x in results[:first]]
-        passed = (Assign(token.buffer, ex.load(operands[0])) for token in tokens)
+        passed = (pg.Assign(token.buffer, ex.load(operands[0])) for token in tokens)
         if isinstance(node, ops.Members):
-            rounds = self._context.members.lower(node, given, arrays[first:], buffers)
+            rounds = self._context.lower_members(node, given, arrays[first:])
             self._steps.append((*rounds, *passed))
         else:
-            self._issue(Call(node.invocation, given, tuple(arrays[first:]), node.origin), *passed)
+            self._issue(
+                pg.Call(node.invocation, given, tuple(arrays[first:]), node.origin), *passed
+            )
         self._results[node] = [*tokens, *map(self._from_memory, results[first:], arrays[first:])]
 
     def _loop(self, node: ops.Loop) -> None:
@@ -317,14 +314,14 @@ class _Lowering:
         params = [counter, *carries, *(self._stored[x] for x in node.inputs[node.fixed])]
         buffers = [carry.buffer for carry in carries]
         statements, outputs = lower(body, params, buffers, replace(self._context, in_loop=True))
-        statements += in_place.back_edge(statements, buffers, outputs, self._context.options)
+        statements += ownership.back_edge(statements, buffers, outputs, self._context.options)
         going = ex.TRUE
         if predicate:  # by now a constant or a parameter
             (test,) = predicate.outputs
             going = _constant(test) or params[ops.narrowed(test, ops.Param).position].load()
         limit = _constant(node.count) or self._value(node.count)
         self._results[node] = carries
-        self._steps.append((Loop(counter.buffer, limit, going, statements, node.origin),))
+        self._steps.append((pg.Loop(counter.buffer, limit, going, statements, node.origin),))
 
     def _cond(self, node: Node) -> None:
         """An operand that a branch passes on or writes into is its own, like a carry."""
@@ -340,11 +337,11 @@ class _Lowering:
         for graph in node.bodies:
             body, outputs = lower(graph, params[1:], carries, context)
             if carries:  # any output may now lie in one of those
-                branches.append(body + in_place.back_edge(body, results, outputs, context.options))
+                branches.append(body + ownership.back_edge(body, results, outputs, context.options))
             else:
-                branches.append(body + in_place.deliver(outputs, results))
+                branches.append(body + ownership.deliver(outputs, results))
         self._results[node] = places
-        self._steps.append((If(self._value(node.inputs[0]), *branches),))
+        self._steps.append((pg.If(self._value(node.inputs[0]), *branches),))
 
 
 # The primitives that are statements. `elements.py` has the others, which are computed where read.

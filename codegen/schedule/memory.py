@@ -4,30 +4,19 @@ import itertools
 from collections.abc import Sequence
 
 from codegen.options import Options
+from codegen.schedule import program as pg
 from codegen.schedule.buffer import Buffer
-from codegen.schedule.program import (
-    Block,
-    Loop,
-    Memory,
-    Rename,
-    Swap,
-    Wavefront,
-    accesses,
-    blocks,
-    slot_accesses,
-    walk,
-)
 
 ALIGNMENT = 128
 PAGE = 4096
 SMALL = 65536  # bytes; sharing so little would cost more in barriers than it saves
 
 
-def rotations(block: Block) -> dict[Buffer, frozenset[Buffer]]:
+def rotations(block: pg.Block) -> dict[Buffer, frozenset[Buffer]]:
     """For each slot that is swapped, all those with which it may exchange memory."""
     groups: dict[Buffer, frozenset[Buffer]] = {}
-    for statement in walk(block):
-        if isinstance(statement, Swap):
+    for statement in pg.walk(block):
+        if isinstance(statement, pg.Swap):
             joined = frozenset().union(*(groups.get(b.slot, [b.slot]) for b in statement))
             groups |= dict.fromkeys(joined, joined)
     return groups
@@ -38,24 +27,26 @@ def stagger(number: int) -> int:
     return number * 5 * ALIGNMENT % PAGE
 
 
-def _lifetimes(block: Block) -> dict[Buffer, range]:
+def _lifetimes(block: pg.Block) -> dict[Buffer, range]:
     spans: dict[Buffer, range] = {}
     clock = itertools.count()
 
-    def visit(statements: Block) -> set[Buffer]:
+    def visit(statements: pg.Block) -> set[Buffer]:
         seen: set[Buffer] = set()
         for statement in statements:
             start = next(clock)
-            if isinstance(statement, Wavefront):  # its kernels all run at once
-                own = set.union(*slot_accesses(statement.body))
-            elif isinstance(statement, Swap | Rename):
-                moved = statement if isinstance(statement, Swap) else statement.targets
+            if isinstance(statement, pg.Wavefront):  # its kernels all run at once
+                own = set.union(*pg.slot_accesses(statement.body))
+            elif isinstance(statement, pg.Swap | pg.Rename):
+                moved = statement if isinstance(statement, pg.Swap) else statement.targets
                 own = {buffer.slot for buffer in moved}
             else:
-                own = {buffer.slot for each in accesses(statement) for buffer in each}
-                inner = set().union(*map(visit, blocks(statement)))
+                own = {buffer.slot for each in pg.accesses(statement) for buffer in each}
+                inner = set().union(*map(visit, pg.blocks(statement)))
                 seen |= inner
-                if isinstance(statement, Loop):  # the next iteration needs what came from outside
+                if isinstance(
+                    statement, pg.Loop
+                ):  # the next iteration needs what came from outside
                     own |= {slot for slot in inner if spans[slot].start < start}
             end = next(clock)
             for slot in own:
@@ -68,8 +59,8 @@ def _lifetimes(block: Block) -> dict[Buffer, range]:
 
 
 def plan_memory(
-    block: Block, arguments: Sequence[Buffer], results: Sequence[Buffer], options: Options
-) -> Memory:
+    block: pg.Block, arguments: Sequence[Buffer], results: Sequence[Buffer], options: Options
+) -> pg.Memory:
     spans, rotation = _lifetimes(block), rotations(block)
     for group in set(rotation.values()):
         whole = range(min(spans[b].start for b in group), max(spans[b].stop for b in group))
@@ -96,7 +87,7 @@ def plan_memory(
             offsets[slot] = offset
             shared.append(slot)
         size = max(size, offsets[slot] + slot.nbytes)
-    return Memory(offsets, _round_up(size, ALIGNMENT), tuple(fresh), rotation)
+    return pg.Memory(offsets, _round_up(size, ALIGNMENT), tuple(fresh), rotation)
 
 
 def _round_up(size: int, multiple: int) -> int:

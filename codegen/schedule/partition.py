@@ -10,35 +10,23 @@ from dataclasses import replace
 from codegen.graph.elementwise import SHORT_REDUCTION
 from codegen.schedule import expr as ex
 from codegen.schedule import index as ix
+from codegen.schedule import program as pg
 from codegen.schedule.buffer import Buffer, Buffers
-from codegen.schedule.program import (
-    Assign,
-    Block,
-    Combine,
-    Kernel,
-    Loop,
-    Members,
-    Statement,
-    Swap,
-    Sweep,
-    Write,
-    map_blocks,
-)
 from codegen.schedule.target import Target
 
 
-def partition(block: Block, target: Target, team: int, buffers: Buffers) -> Block:
+def partition(block: pg.Block, target: Target, team: int, buffers: Buffers) -> pg.Block:
     # For each stand-in that lowering made: the real partial results, and their fold.
     partials: dict[Buffer, tuple[Buffer, str]] = {}
 
-    def divided(write: Write, chunks: int) -> Write:
+    def divided(write: pg.Write, chunks: int) -> pg.Write:
         assert write.fold
         # One chunk still gets its dimension, so that a scalar's partial result is in memory.
         buffer = buffers.new((chunks, *write.buffer.shape), write.buffer.dtype)
         partials[write.buffer] = buffer, write.fold
         return write._replace(buffer=buffer, index=(ix.axis(ix.CHUNK, chunks), *write.index))
 
-    def combining(sweep: Sweep) -> Sweep:
+    def combining(sweep: pg.Sweep) -> pg.Sweep:
         write = sweep.writes[0]
         if write.value.op != "load" or write.value.payload not in partials:
             return sweep
@@ -47,13 +35,13 @@ def partition(block: Block, target: Target, team: int, buffers: Buffers) -> Bloc
         if chunks > SHORT_REDUCTION:
             value = ex.load(buffer, (ix.axis(last, chunks), *write.index))
             folding = write._replace(value=value, fold=fold)
-            return Sweep((*sweep.box, chunks), (folding,), frozenset([last]))
+            return pg.Sweep((*sweep.box, chunks), (folding,), frozenset([last]))
         parts = (ex.load(buffer, (ix.fixed(k), *write.index)) for k in range(chunks))
         value = functools.reduce(functools.partial(ex.apply, fold, buffer.dtype), parts)
-        return Sweep(sweep.box, (write._replace(value=value),))
+        return pg.Sweep(sweep.box, (write._replace(value=value),))
 
-    def partitioned(kernel: Kernel) -> Kernel:
-        if isinstance(kernel, Members):
+    def partitioned(kernel: pg.Kernel) -> pg.Kernel:
+        if isinstance(kernel, pg.Members):
             return kernel
         if kernel.ordered:
             return target.partition(kernel, team, buffers)
@@ -66,20 +54,20 @@ def partition(block: Block, target: Target, team: int, buffers: Buffers) -> Bloc
         )
         return replace(kernel, sweeps=tuple(sweeps))
 
-    def visit(statements: Block, in_loop: bool = False) -> Block:
-        done: list[Statement] = []
+    def visit(statements: pg.Block, in_loop: bool = False) -> pg.Block:
+        done: list[pg.Statement] = []
         for statement in statements:
-            if isinstance(statement, Kernel):
+            if isinstance(statement, pg.Kernel):
                 done.append(partitioned(statement))
-            elif isinstance(statement, Assign) and statement.value.payload in partials:
+            elif isinstance(statement, pg.Assign) and statement.value.payload in partials:
                 buffer, fold = partials[statement.value.payload]
-                done.append(Combine(statement.scalar, fold, buffer))
+                done.append(pg.Combine(statement.scalar, fold, buffer))
                 if in_loop and team > 1:
                     # Two buffers: a fast member may write the next partial while a slow one reads.
-                    done.append(Swap(buffer, buffers.new(buffer.shape, buffer.dtype)))
+                    done.append(pg.Swap(buffer, buffers.new(buffer.shape, buffer.dtype)))
             else:
-                inside = in_loop or isinstance(statement, Loop)
-                done.append(map_blocks(statement, functools.partial(visit, in_loop=inside)))
+                inside = in_loop or isinstance(statement, pg.Loop)
+                done.append(pg.map_blocks(statement, functools.partial(visit, in_loop=inside)))
         return tuple(done)
 
     return visit(block)

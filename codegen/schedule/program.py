@@ -118,6 +118,7 @@ class Kernel:
     sweeps: tuple[Sweep, ...]
     origins: tuple[Origin, ...] = ()
     why_apart: str = ""  # what kept it from joining an earlier kernel
+    copies: tuple[str, ...] = ()  # where it copies a whole array, and why
     # Buffers that live for one block of rows, with the dimension that counts them.
     scratch: Mapping[Buffer, int] = field(default_factory=dict)
     is_patch: bool = False  # it changes part of its buffer, and keeps the rest

@@ -25,6 +25,7 @@ class Stage:
     sweep: Sweep
     origin: Origin
     combines: bool = False  # it stands for the fold of partial results, and keeps its own sweep
+    why_copied: str = ""  # if it copies a whole array
 
     @property
     def write(self) -> Write:

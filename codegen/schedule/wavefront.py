@@ -8,25 +8,9 @@ import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from codegen.schedule import program as pg
 from codegen.schedule.buffer import Buffer
 from codegen.schedule.memory import rotations
-from codegen.schedule.program import (
-    Block,
-    Call,
-    Combine,
-    Kernel,
-    Loop,
-    Partition,
-    Put,
-    Statement,
-    Wavefront,
-    accesses,
-    blocks,
-    kernels_in,
-    map_blocks,
-    slot_accesses,
-    walk,
-)
 from codegen.schedule.stage import row_distances
 from codegen.schedule.target import Target
 
@@ -43,7 +27,9 @@ def _memory(buffer: Buffer, rotation: Rotation) -> Buffer:
     return min(rotation.get(buffer.slot, [buffer.slot]))
 
 
-def _written_dimensions(kernels: Sequence[Kernel], rotation: Rotation) -> dict[Buffer, int] | None:
+def _written_dimensions(
+    kernels: Sequence[pg.Kernel], rotation: Rotation
+) -> dict[Buffer, int] | None:
     """For each array that is written, the dimension that follows the rows, if all agree."""
     dimensions: dict[Buffer, int] = {}
     for kernel in kernels:
@@ -62,15 +48,15 @@ def _written_dimensions(kernels: Sequence[Kernel], rotation: Rotation) -> dict[B
     return dimensions
 
 
-def shift(run: Sequence[Statement], rotation: Rotation) -> tuple[int, bool] | None:
+def shift(run: Sequence[pg.Statement], rotation: Rotation) -> tuple[int, bool] | None:
     """How many rows away its kernels read what it writes, and whether that wraps around."""
-    kernels = kernels_in(run)
+    kernels = pg.kernels_in(run)
     if (dimensions := _written_dimensions(kernels, rotation)) is None:
         return None
-    for statement in walk(run):  # these run when the kernels are queued, not in their turn
-        reads = () if isinstance(statement, Kernel) else accesses(statement)[0]
+    for statement in pg.walk(run):  # these run when the kernels are queued, not in their turn
+        reads = () if isinstance(statement, pg.Kernel) else pg.accesses(statement)[0]
         is_read_early = any(_memory(buffer, rotation) in dimensions for buffer in reads)
-        if is_read_early or isinstance(statement, Call | Combine | Put):
+        if is_read_early or isinstance(statement, pg.Call | pg.Combine | pg.Put):
             return None
     radius, periodic = 0, False
     for kernel in kernels:
@@ -84,13 +70,13 @@ def shift(run: Sequence[Statement], rotation: Rotation) -> tuple[int, bool] | No
     return None if periodic and is_ragged else (radius, periodic)
 
 
-def fits(kernels: Sequence[Kernel], chunk_rows: int, radius: int, periodic: bool) -> bool:
+def fits(kernels: Sequence[pg.Kernel], chunk_rows: int, radius: int, periodic: bool) -> bool:
     """Whether every row within `radius` lies in the same chunk or a neighbouring one."""
     last = (kernels[0].rows - 1) % chunk_rows + 1
     return radius <= (last if periodic else chunk_rows)
 
 
-def _chunk_rows(kernels: Sequence[Kernel], radius: int, periodic: bool) -> int | None:
+def _chunk_rows(kernels: Sequence[pg.Kernel], radius: int, periodic: bool) -> int | None:
     # Chunks that make partial results stay as they are, or the sums would change.
     fixed = {kernel.partition.chunk_rows for kernel in kernels if kernel.partials}
     smallest = max(radius, min(kernel.partition.chunk_rows for kernel in kernels))
@@ -98,23 +84,23 @@ def _chunk_rows(kernels: Sequence[Kernel], radius: int, periodic: bool) -> int |
     return next((n for n in sizes if fits(kernels, n, radius, periodic)), None)
 
 
-def _rechunked(block: Block, chunk_rows: int) -> Block:
-    def visit(statement: Statement) -> Statement:
-        if not isinstance(statement, Kernel):
-            return map_blocks(statement, lambda inner: _rechunked(inner, chunk_rows))
+def _rechunked(block: pg.Block, chunk_rows: int) -> pg.Block:
+    def visit(statement: pg.Statement) -> pg.Statement:
+        if not isinstance(statement, pg.Kernel):
+            return pg.map_blocks(statement, lambda inner: _rechunked(inner, chunk_rows))
         block_rows = min(chunk_rows, statement.partition.block_rows)
-        return replace(statement, partition=Partition(chunk_rows, block_rows))
+        return replace(statement, partition=pg.Partition(chunk_rows, block_rows))
 
     return tuple(map(visit, block))
 
 
-def _wavefront(run: Block, rotation: Rotation, target: Target, team: int) -> Wavefront | None:
-    kernels = kernels_in(run)
+def _wavefront(run: pg.Block, rotation: Rotation, target: Target, team: int) -> pg.Wavefront | None:
+    kernels = pg.kernels_in(run)
     rows = max(kernel.rows for kernel in kernels)
     if (found := shift(run, rotation)) is None or any(2 * k.rows < rows for k in kernels):
         return None
-    repeats = [each for each in walk(run) if isinstance(each, Loop)]
-    touched = set.union(*slot_accesses(kernels_in(repeats) or kernels))
+    repeats = [each for each in pg.walk(run) if isinstance(each, pg.Loop)]
+    touched = set.union(*pg.slot_accesses(pg.kernels_in(repeats) or kernels))
     total = sum(b.nbytes for b in {b for slot in touched for b in rotation.get(slot, [slot])})
     chunk_rows = _chunk_rows(kernels, *found)
     if chunk_rows is None or total <= team * target.caches[0]:
@@ -126,16 +112,16 @@ def _wavefront(run: Block, rotation: Rotation, target: Target, team: int) -> Wav
     # the first member has none to fill and waits.
     chunks = rows // chunk_rows
     depth = min(depth, most, chunks // team // 2, max(chunks // WEDGE_SHARE, 2))
-    return Wavefront(_rechunked(run, chunk_rows), depth, found[1]) if depth > 1 else None
+    return pg.Wavefront(_rechunked(run, chunk_rows), depth, found[1]) if depth > 1 else None
 
 
-def tile(block: Block, target: Target, team: int) -> Block:
+def tile(block: pg.Block, target: Target, team: int) -> pg.Block:
     rotation = rotations(block)
     attempt = functools.partial(_wavefront, rotation=rotation, target=target, team=team)
 
-    def visit(statements: Block) -> Block:
-        done: list[Statement] = []
-        ends = [k + 1 for k, each in enumerate(statements) if kernels_in([each])]
+    def visit(statements: pg.Block) -> pg.Block:
+        done: list[pg.Statement] = []
+        ends = [k + 1 for k, each in enumerate(statements) if pg.kernels_in([each])]
         position = 0
         for number, first in enumerate(ends):
             if first <= position:
@@ -144,12 +130,12 @@ def tile(block: Block, target: Target, team: int) -> Block:
             best, position = None, first
             for end in ends[number : number + MAX_RUN]:
                 run = statements[first - 1 : end]
-                if len(run) == 1 and not blocks(run[0]):
+                if len(run) == 1 and not pg.blocks(run[0]):
                     continue
                 if not (longer := attempt(run)):
                     break
                 best, position = longer, end
-            done.append(best or map_blocks(statements[first - 1], visit))
+            done.append(best or pg.map_blocks(statements[first - 1], visit))
         return (*done, *statements[position:])
 
     return visit(block)

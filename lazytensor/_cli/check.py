@@ -1,8 +1,6 @@
 """Runs the known-answer programs on back ends, and prints a line for each."""
 
-import contextlib
 import functools
-import os
 import warnings
 from collections.abc import Iterator
 
@@ -14,8 +12,7 @@ from codegen.errors import BackendUnavailableError
 from codegen.options import LOOP_FORMS
 from lazytensor._cli import known_answers, machine
 from lazytensor._cli.known_answers import Case
-
-_FORM_SETTING = "LAZYTENSOR_CUDA_LOOP"
+from lazytensor._compile.jit import Jitted
 
 
 def run(named: str | None) -> bool:
@@ -38,28 +35,17 @@ def _check_backend(backend: str) -> Iterator[bool]:
     for case in known_answers.CASES:
         has_forms = case.has_loop and backend in registry.DEVICE_BACKENDS
         for form in LOOP_FORMS if has_forms else [""]:
-            with _loop_form(form):
-                problem = _problem(case, backend)
+            problem = _problem(case, backend, form)
             name = f"{case.name}, {form}" if form else case.name
             print(f"  {name:<40}{f'FAILED: {problem}' if problem else 'ok'}", flush=True)
             yield not problem
 
 
-@contextlib.contextmanager
-def _loop_form(form: str) -> Iterator[None]:
-    before = os.environ.get(_FORM_SETTING)
-    os.environ[_FORM_SETTING] = form
-    try:
-        yield
-    finally:
-        del os.environ[_FORM_SETTING]
-        if before is not None:
-            os.environ[_FORM_SETTING] = before
-
-
-def _problem(case: Case, backend: str) -> str | None:
+def _problem(case: Case, backend: str, form: str) -> str | None:
     arguments = case.arguments()
-    compiled = lt.jit(functools.partial(case.program, lt), backend=backend)
+    compiled = Jitted(
+        functools.partial(case.program, lt), backend, (), (), {"loop_form": form or None}
+    )
     try:
         with warnings.catch_warnings(record=True) as caught:
             # The safety net would hide a broken feature behind a right answer.

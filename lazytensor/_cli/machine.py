@@ -14,6 +14,7 @@ from codegen.backends.cpu.machine import thread_limit
 from codegen.backends.cuda import nvrtc
 from codegen.backends.toolchain import find_compiler
 from codegen.errors import BackendUnavailableError
+from codegen.options import BACKENDS
 
 
 def describe_backend(backend: str) -> str:
@@ -34,7 +35,7 @@ def describe_backend(backend: str) -> str:
 
 def describe() -> str:
     rows = {}
-    for backend in registry.BACKENDS:
+    for backend in BACKENDS:
         try:
             rows[backend] = describe_backend(backend)
         except BackendUnavailableError as error:

@@ -11,7 +11,7 @@ from codegen.backends import registry
 from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.node import Node, rewrite, toposort
-from lazytensor._compile.traced import Traced
+from lazytensor._compile.traced import Executables, Traced
 from lazytensor._language import arrays, nests, scope
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_tensor
@@ -20,7 +20,7 @@ from lazytensor._language.tensor import Tensor
 
 MAX_PROGRAMS = 32  # each may hold an arena
 
-_programs: dict[Any, Traced] = {}
+_programs: dict[Any, Executables] = {}
 _lock = threads.Lock()
 
 
@@ -46,14 +46,11 @@ def _compute(nodes: Sequence[Node], backend: str | None) -> list[Any]:
     traced = Traced(placeholders, outputs, backend=backend)
     key = traced.graph, traced.distributions, backend
     with _lock:
-        known = _programs.pop(key, None) or traced.without_data()
-        _programs[key] = known
+        _programs[key] = traced.executables = _programs.pop(key, {})
         if len(_programs) > MAX_PROGRAMS:
             del _programs[next(iter(_programs))]
     values = [np.asarray(prim.constant_value(node)) for node in numbers]
-    place = traced.place(values)
-    executable, target = known.executable(place)
-    return [arrays.moved(x, place) for x in executable.run(traced.operands(values, target))]
+    return traced(values, traced.place(values))
 
 
 def _values(tensors: Sequence[Tensor], backend: str | None) -> list[Any]:

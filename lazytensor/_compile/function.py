@@ -10,15 +10,14 @@ from codegen import threads
 from codegen.backends import registry
 from codegen.graph import ops
 from codegen.graph import primitives as prim
-from codegen.graph.node import Node, Type, rewrite
-from lazytensor._compile import statistics
+from codegen.graph.node import Node, rewrite
 from lazytensor._compile.explain import Explanation, Profile
 from lazytensor._compile.residency import Shared, check_shareable, conformed
+from lazytensor._compile.signature import Kind, converted
 from lazytensor._compile.traced import Traced
 from lazytensor._language import arrays, nests, promotion
 from lazytensor._language.errors import public
 from lazytensor._language.sources import Named
-from lazytensor._language.split import Distribution, distribution_of
 from lazytensor._language.tensor import Tensor
 
 Updates = Mapping[Any, Any] | Iterable[tuple[Any, Any]]
@@ -44,28 +43,22 @@ class Function:
         self._backend = backend
         # Without it, two calls could both start from the same state.
         self._lock = threads.Lock() if pairs else contextlib.nullcontext()
-        self._by_layout: dict[tuple[object, ...], Traced] = {}
-        self._traced((False,) * len(self._inputs))  # finds unbound placeholders now
+        self._programs: dict[tuple[Kind, ...], Traced] = {}
+        self._plain = tuple((*node.type, False) for node in self._inputs)
+        self._traced(self._plain)  # finds unbound placeholders now
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_by_layout": {}}
+        return vars(self) | {"_programs": {}}
 
-    def _traced(
-        self, transposed: tuple[bool, ...], distributions: tuple[Distribution | None, ...] = ()
-    ) -> Traced:
-        key = transposed, distributions if any(distributions) else ()
-        if key not in self._by_layout:
-            stored = [
-                prim.placeholder(Type(node.shape[:: -1 if flip else 1], node.dtype))
-                for node, flip in zip(self._inputs, transposed, strict=True)
-            ]
-            seen = dict(zip(self._inputs, map(arrays.oriented, stored, transposed), strict=True))
-            outputs = rewrite(self._outputs, known=seen)
-            self._by_layout[key] = Traced(
-                stored, outputs, backend=self._backend, distributions=distributions
+    def _traced(self, kinds: tuple[Kind, ...]) -> Traced:
+        def build(given: list[Tensor]) -> Sequence[Node]:
+            return rewrite(
+                self._outputs, known={x: t._node for x, t in zip(self._inputs, given, strict=True)}
             )
-            statistics.count_trace()
-        return self._by_layout[key]
+
+        if kinds not in self._programs:
+            self._programs[kinds] = Traced.of(kinds, build, backend=self._backend)
+        return self._programs[kinds]
 
     def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Traced, list[Any]]:
         wanted = self._names[len(args) :]
@@ -77,19 +70,19 @@ class Function:
         if len(args) + len(kwargs) != len(self._names):
             given = len(args) + len(kwargs)
             raise TypeError(f"The function takes the inputs {self._names}, but {given} were given.")
-        values, layout = [], []
+        values, kinds = [], []
         given_values = [*args, *(kwargs[name] for name in wanted)]
         for value, name, node in zip(given_values, self._names, self._inputs, strict=True):
-            transposed = False
+            kind: Kind = (*node.type, False)
             is_plain = type(value) is np.ndarray and value.flags.carray
             if not is_plain or (value.shape, value.dtype) != node.type:
                 if isinstance(value, Tensor):
                     raise TypeError(f"The input {name!r} must be an array.\nlt.jit takes tensors.")
                 _named(node).check(value, f"the input {name!r}")
-                value, transposed = arrays.dense(conformed(value, node.type, f"The input {name!r}"))
+                value, kind = converted(conformed(value, node.type, f"The input {name!r}"))
             values.append(value)
-            layout.append(transposed)
-        return self._traced(tuple(layout), tuple(map(distribution_of, values))), values
+            kinds.append(kind)
+        return self._traced(tuple(kinds)), values
 
     @public
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -112,7 +105,7 @@ class Function:
         if args or kwargs:
             traced, values = self._bind(args, kwargs)
         else:
-            traced, values = self._traced((False,) * len(self._inputs)), []
+            traced, values = self._traced(self._plain), []
         return Explanation(traced.plan(traced.place(values)))
 
     @public

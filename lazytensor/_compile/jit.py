@@ -11,7 +11,8 @@ import numpy as np
 
 from codegen import threads
 from codegen.backends import registry
-from lazytensor._compile import advice, pickling, side_effects, statistics
+from codegen.graph.node import Node
+from lazytensor._compile import advice, pickling, side_effects
 from lazytensor._compile.explain import Explanation, Profile
 from lazytensor._compile.guard import Guard
 from lazytensor._compile.signature import (
@@ -19,8 +20,6 @@ from lazytensor._compile.signature import (
     Key,
     Selection,
     Signature,
-    distribution_in,
-    stand_in,
 )
 from lazytensor._compile.traced import Traced
 from lazytensor._language import arrays, nests, scope
@@ -49,12 +48,12 @@ class Jitted:
         backend: str | None,
         static: Selection,
         donate: Selection,
-        fastmath: bool,
+        options: dict[str, Any],
     ) -> None:
         functools.update_wrapper(self, fn, updated=())
         self._signature = Signature(fn, static, donate)
-        self._backend, self._fastmath = backend, fastmath
-        self._definition = fn, backend, static, donate, fastmath
+        self._backend, self._options = backend, options
+        self._definition = fn, backend, static, donate, options
         self._retraces = advice.Retraces(self._signature)
         self._specialisations: dict[Key, _Specialisation] = {}
         self._tracing = threads.Lock()
@@ -74,10 +73,7 @@ class Jitted:
                 given: list[Any] = []
                 self._signature.flatten(args, kwargs, given)
                 _check_donation(entry, values, given)
-            results = entry.traced.run(values, place)
-            if place or (results and type(results[0]) is not np.ndarray):
-                results = [arrays.moved(result, place) for result in results]
-            return nests.unflatten(entry.results, iter(results))
+            return nests.unflatten(entry.results, iter(entry.traced(values, place)))
         except Exception as error:
             locate_if_ours(error)
             raise
@@ -133,25 +129,20 @@ class Jitted:
         captures = [function, *(each.value for _, each in nests.walk(structure) if each)]
         captures += nests.classes(structure)
         watch = side_effects.Watch(captures)
-        with scope.tracing() as trace:
-            inputs = [stand_in(trace, kind) for kind in kinds]
-            args, kwargs = nests.unflatten(structure, (tensor for _, tensor in inputs))
+        results: Any = None
+
+        def build(inputs: list[Tensor]) -> list[Node]:
+            nonlocal results
+            args, kwargs = nests.unflatten(structure, iter(inputs))
             leaves: list[Any] = []
             attributes = _traced_attributes(structure, args)
             results = nests.flatten(function(*args, **kwargs), leaves)
-            outputs = [as_tensor(leaf)._node for leaf in leaves]
-            self._check_effects([tensor for _, tensor in inputs], attributes, leaves)
-        watch.note_draws(self._signature.name, "call")
-        statistics.count_trace()
+            self._check_effects(inputs, attributes, leaves)
+            return [as_tensor(leaf)._node for leaf in leaves]
+
         donated = self._signature.donated(structure)
-        traced = Traced(
-            [node for node, _ in inputs],
-            [*outputs, *trace.effects],
-            backend=self._backend,
-            fastmath=self._fastmath,
-            donated=donated,
-            distributions=list(map(distribution_in, kinds)),
-        )
+        traced = Traced.of(kinds, build, backend=self._backend, donated=donated, **self._options)
+        watch.note_draws(self._signature.name, "call")
         # What tracing itself rebound, such as a counter, is no reason to trace again.
         for other in valid.values():
             other.guard = Guard(other.captures)
@@ -281,4 +272,4 @@ def jit(
         return lambda fn: jit(fn, backend=backend, static=static, donate=donate, fastmath=fastmath)
     if not callable(fn):
         raise TypeError(f"lt.jit takes a function, not a {type(fn).__name__}.")
-    return Jitted(fn, backend, static, donate, bool(fastmath))
+    return Jitted(fn, backend, static, donate, {"fastmath": bool(fastmath)})

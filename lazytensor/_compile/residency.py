@@ -1,6 +1,5 @@
 """Data that stays on a device between calls."""
 
-import os
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ from numpy.typing import NDArray
 
 from codegen.backends import registry
 from codegen.graph.node import Node, Type
+from codegen.options import named_backend
 from lazytensor._compile.evaluate import evaluate
 from lazytensor._language import arrays, nests, scope
 from lazytensor._language.arrays import Place
@@ -110,7 +110,7 @@ def to_device(nest: Any, backend: str | None = None) -> Any:
     `backend` may name the simulator instead, as may `LAZYTENSOR_BACKEND`.
     """
     if backend is None:
-        backend = "cuda-sim" if os.environ.get("LAZYTENSOR_BACKEND") == "cuda-sim" else "cuda"
+        backend = "cuda-sim" if named_backend() == "cuda-sim" else "cuda"
     if backend not in registry.DEVICE_BACKENDS:
         raise ValueError(f"backend is {backend!r}, but only 'cuda' and 'cuda-sim' have a device.")
     target = arrays.current_place(backend)

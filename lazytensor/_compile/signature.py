@@ -89,7 +89,7 @@ class Signature:
                 values[k] = np.asarray(value)
             else:
                 try:
-                    values[k], kind = _converted(value)
+                    values[k], kind = converted(value)
                 except (TypeError, OverflowError) as error:
                     _, path = list(self._leaves(key[0]))[k]
                     raise type(error)(f"In the argument `{path}` of {self.name}: {error}") from None
@@ -139,7 +139,7 @@ def distribution_in(kind: Kind) -> Distribution | None:
     return kind[3] if isinstance(kind, tuple) and len(kind) > 3 else None
 
 
-def _converted(value: Any) -> tuple[Any, Kind]:
+def converted(value: Any) -> tuple[Any, Kind]:
     if isinstance(value, Tensor):
         raise HoldsTensors
     if isinstance(value, np.generic):

@@ -2,13 +2,11 @@
 with its data moved there and its results moved back.
 """
 
-import copy
-import ctypes
 import dataclasses
-import functools
-import os
 from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 from codegen.backends import registry
 from codegen.backends.executable import Executable, Plan
@@ -17,24 +15,16 @@ from codegen.graph.alarms import with_alarms_settled
 from codegen.graph.node import Graph, Node, nested_nodes, toposort
 from codegen.graph.sharding.listing import explicit_messages
 from codegen.graph.verify import verified
-from codegen.options import Options
-from lazytensor._compile import advice
-from lazytensor._language import arrays, limits
+from codegen.options import Options, named_backend
+from lazytensor._compile import advice, statistics
+from lazytensor._compile.signature import Kind, distribution_in, stand_in
+from lazytensor._language import arrays, limits, scope
 from lazytensor._language.arrays import Place
 from lazytensor._language.sources import Data, Named
 from lazytensor._language.split import Distribution, distribution_of
+from lazytensor._language.tensor import Tensor
 
-
-def _environment_reader(name: str) -> Callable[[], str | bytes | None]:
-    """It is called on every call, of which a miss in `os.environ` would take a fifth."""
-    if os.name != "posix":
-        return functools.partial(os.environ.get, name)
-    getenv = ctypes.PyDLL(None).getenv
-    getenv.restype = ctypes.c_char_p
-    return functools.partial(getenv, name.encode())
-
-
-_named_in_environment = _environment_reader("LAZYTENSOR_BACKEND")
+Executables = dict[tuple[Any, ...], tuple[Executable, Place | None]]
 
 
 class Traced:
@@ -44,9 +34,8 @@ class Traced:
         outputs: Sequence[Node],
         *,
         backend: str | None,
-        fastmath: bool = False,
-        donated: frozenset[int] = frozenset(),
         distributions: Sequence[Distribution | None] = (),
+        **options: Any,
     ) -> None:
         nodes = list(nested_nodes(outputs))
         limits.check_operations(len(nodes))
@@ -59,33 +48,38 @@ class Traced:
         self.sources = [_data_of(leaf) for leaf in leaves]
         held = (distribution_of(data.array) for data in self.sources)
         self.distributions = (*(distributions or [None] * len(arguments)), *held)
-        self._backend, self._fastmath, self._donated = backend, fastmath, donated
-        self._executables: dict[tuple[Any, ...], tuple[Executable, Place | None]] = {}
+        self._backend, self._options = backend, options
+        self.executables: Executables = {}
 
-    def without_data(self) -> "Traced":
-        """The same program, for a cache that should not keep arrays alive."""
-        program = copy.copy(self)
-        program.sources = []
-        return program
+    @classmethod
+    def of(
+        cls, kinds: Sequence[Kind], build: Callable[[list[Tensor]], Sequence[Node]], **settings: Any
+    ) -> "Traced":
+        """Traces `build` for arguments of these kinds."""
+        with scope.tracing() as trace:
+            inputs = [stand_in(trace, kind) for kind in kinds]
+            outputs = [*build([tensor for _, tensor in inputs]), *trace.effects]
+        statistics.count_trace()
+        distributions = list(map(distribution_in, kinds))
+        return cls([node for node, _ in inputs], outputs, distributions=distributions, **settings)
 
     def executable(self, place: Place | None) -> tuple[Executable, Place | None]:
         """For data at `place`: the executable, and where it runs."""
-        named = self._backend or _named_in_environment()
-        if not (found := self._executables.get((named, place))):
-            backend = os.fsdecode(named or (place[0] if place else registry.host_default()))
-            registry.check_name(backend, "LAZYTENSOR_BACKEND")
+        named = self._backend or named_backend()
+        if not (found := self.executables.get((named, place))):
+            backend = named or (place[0] if place else registry.host_default())
             target = device = None
             if backend in registry.DEVICE_BACKENDS:
                 target = place if place and place[0] == backend else arrays.current_place(backend)
                 device = arrays.device_at(target)
-            options = Options.from_environment(self._fastmath, self._donated)
+            options = Options.from_environment(**self._options)
             if split := next(filter(None, self.distributions), None):
                 executable = split.ranks.prepare(
                     self.graph, self.distributions, backend, options, device
                 )
             else:
                 executable = registry.prepare(self.graph, backend, options, device)
-            found = self._executables[named, place] = executable, target
+            found = self.executables[named, place] = executable, target
         return found
 
     def plan(self, place: Place | None) -> Plan:
@@ -117,6 +111,13 @@ class Traced:
         if place or target or self.sources:
             arguments = self.operands(arguments, target)
         return executable.run(arguments)
+
+    def __call__(self, arguments: Sequence[Any], place: Place | None) -> list[Any]:
+        """The results, where the data came from."""
+        results = self.run(arguments, place)
+        if place or (results and type(results[0]) is not np.ndarray):
+            return [arrays.moved(result, place) for result in results]
+        return results
 
 
 def _data_of(leaf: Node) -> Data:

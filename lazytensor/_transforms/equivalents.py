@@ -6,14 +6,18 @@ from collections.abc import Sequence
 
 from codegen.graph import ops, scans
 from codegen.graph import primitives as prim
+from codegen.graph.expansions import EXPANSIONS, expansion
 from codegen.graph.node import INDEX, Graph, Node, Type
 from codegen.graph.routine import Sort
 from lazytensor._language.tensor import Tensor
 from lazytensor._ops.reductions import squared_modulus
+from lazytensor._transforms.transposes import TRANSPOSES
 
 
 def equivalent(node: Node) -> Graph | None:
     """A function of the node's inputs that gives its results."""
+    if node.op in EXPANSIONS and node.op not in TRANSPOSES:
+        return expansion(node)
     params = prim.fresh(node.inputs)
     if isinstance(node, ops.Cumulate) and node.fold != "add":
         value = scans.by_doubling(node.fold, params[0], node.axis)

@@ -11,9 +11,8 @@ from codegen.graph.node import Graph, Node, rewrite
 from lazytensor._language.library import Differentiable
 from lazytensor._transforms.activity import fold_of
 
-# These are linear in all their inexact operands together.
+# These elementwise operations are linear in all their inexact operands together.
 _JOINTLY = {"add", "subtract", "negative", "conjugate", "real", "imag", "complex", "cast", "where"}
-_JOINTLY |= {"concat", "update", "gather", "scatter", "reduce", "cumulate", "segments", *ops.VIEWS}
 
 
 class Kind(enum.Enum):
@@ -42,8 +41,6 @@ def _opaque(node: Node, kinds: Sequence[Verdict]) -> Verdict:
 
 
 def _rule(node: Node, kinds: list[Any]) -> Any:
-    if isinstance(node, ops.Result):
-        return kinds[0][node.position]
     if node.has_results:
         return _several(node, kinds)
     if node.op == "const":
@@ -60,7 +57,7 @@ def _rule(node: Node, kinds: list[Any]) -> Any:
         if Kind.FIXED in kinds:
             return kinds[kinds[0] is Kind.FIXED]
         return _opaque(node, kinds)
-    if node.op in _JOINTLY and fold_of(node) in (None, "add"):
+    if (node.is_linear or node.op in _JOINTLY) and fold_of(node) in (None, "add"):
         is_data = [x.dtype.kind in "fc" or node.op in ("cast", "broadcast") for x in node.inputs]
         steering = _opaque(node, [k for k, flag in zip(kinds, is_data, strict=True) if not flag])
         data = [k for k, flag in zip(kinds, is_data, strict=True) if flag]

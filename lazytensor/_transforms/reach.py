@@ -96,9 +96,10 @@ def of_operand(node: Node, reach: Reach | None, k: int) -> Reach | None:
         counts = transposes.pieces(node, counts)[k]
     elif node.op in transposes.TRANSPOSES:
         counts = transposes.TRANSPOSES[node.op](node, counts, k)
-    else:
-        assert isinstance(node, transposes.Read), node
+    elif isinstance(node, transposes.Read):
         counts = transposes.add_into(None, node, counts)
+    else:
+        return None
     return Reach((Tensor(counts) != 0)._node, reach is None or reach.is_exact)
 
 

@@ -31,10 +31,10 @@ from lazytensor._transforms.activity import (
 )
 from lazytensor._transforms.checkpoints import PullBack
 from lazytensor._transforms.equivalents import equivalent, smooth_square
-from lazytensor._transforms.forward import node_tangents
 from lazytensor._transforms.partials import PARTIALS, partials_of
 from lazytensor._transforms.reach import Reach, Reaches
 from lazytensor._transforms.replay import finished, replayable
+from lazytensor._transforms.tangents import node_tangents
 
 LARGE_SHARED = 64  # elements, of which it would be wasteful for each member to have a cotangent
 

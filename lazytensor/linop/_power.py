@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 import lazytensor as lt
 from lazytensor._language.tensor import Tensor
-
-if TYPE_CHECKING:
-    from lazytensor.linop._base import LinearOperator
 
 # A lone large singular value barely shows in a random start, and needs time to surface.
 _LEAST_ITERATIONS = 30
@@ -27,7 +24,7 @@ def _normalised(x: Tensor) -> tuple[Tensor, Tensor]:
     return x * (1 / lt.where(length > 0, length, 1)).astype(x.real.dtype), length
 
 
-def largest_singular_value(operator: LinearOperator, tol: Any, max_iter: Any) -> Tensor:
+def largest_singular_value(operator: lt.linop.LinearOperator, tol: Any, max_iter: Any) -> Tensor:
     fixed, real = lt.stop_gradient(operator), np.finfo(operator.dtype).dtype
 
     per_fold = _MOST_PER_FOLD * lt.sqrt(1e-4 / lt.maximum(tol, 1e-4))

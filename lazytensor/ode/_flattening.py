@@ -23,8 +23,6 @@ def flattened(graph: Graph, sources: Sequence[Node], is_wanted: Callable[[Graph]
         return flattened(body, body.params, lambda _: True)
 
     def rule(node: Node, inputs: list[Any]) -> Any:
-        if isinstance(node, ops.Result) and not isinstance(inputs[0], Node):
-            return inputs[0][node.position]
         if node in varying and node.op in _OPENERS and any(map(is_wanted, node.bodies)):
             bodies = list(map(opened, node.bodies))
             if not any(body.contains("loop", "cond", "map", "effect", "call") for body in bodies):

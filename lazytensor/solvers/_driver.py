@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,6 +17,7 @@ import numpy as np
 
 import lazytensor as lt
 from codegen.backends import registry
+from codegen.options import named_backend
 from lazytensor._compile.explain import Explanation
 from lazytensor._compile.jit import Jitted
 from lazytensor._language import arrays, nests, scope
@@ -132,7 +132,7 @@ class _Run:
             state = dataclasses.replace(state, watch=Watch.first())
         # Host arguments would be uploaded again for every slice.
         places = [place[0] for place in map(arrays.place_of, given) if place]
-        backend = settings.backend or os.environ.get("LAZYTENSOR_BACKEND") or next(iter(places), "")
+        backend = settings.backend or named_backend() or next(iter(places), "")
         self._downloads = backend in registry.DEVICE_BACKENDS and not places
         if backend in registry.DEVICE_BACKENDS:
             method, x0, state = lt.to_device((method, x0, state), backend)

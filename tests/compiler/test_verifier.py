@@ -5,7 +5,7 @@ import typing
 import numpy as np
 import pytest
 
-from codegen.graph import batching, masking, ops
+from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.attributes import Failure
 from codegen.graph.node import BOOL, INDEX, Graph, Type
@@ -66,10 +66,3 @@ def test_no_attribute_of_a_node_is_untyped():
     for record in ops.PRIMITIVES.values():
         hints = typing.get_type_hints(record)
         assert not any(mentions_any(hints[name]) for name in record._fields), record
-
-
-def test_every_primitive_that_can_be_traced_has_a_batching_rule():
-    leaves = {"input", "param", "const", "iota", "empty"}
-    made_later = {"gemm", "tall_product", "dense", "members"}
-    by_the_masks = {"result", "check", "update", "scatter", *masking._SEVERAL}
-    assert ops.PRIMITIVES.keys() - leaves - made_later == batching.RULES.keys() | by_the_masks

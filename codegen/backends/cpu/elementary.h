@@ -3,6 +3,8 @@
 //
 // The emitter copies only the paragraphs that a unit needs, so each holds one definition, comes
 // before its uses and has no blank line. The unit supplies i32, u32, f32 and so on, and LT_INLINE.
+// A paragraph with {F} stands for one in each precision, with its unsigned type and its suffix.
+// HORNER is spelt out as fused multiply-adds. Its coefficients go from the highest degree down.
 //
 // Every polynomial is a minimax fit, on the interval stated, for the relative error of the function
 // that it serves. Coefficients were rounded one at a time from the lowest degree up, and the rest
@@ -13,34 +15,19 @@
 // in the sum's low bits. Unlike a cast it is defined for every input, and AVX2 has it in 64 bits.
 // A constant named x_low is what rounding took from x.
 
-LT_INLINE u32 lt_to_bits_f32(f32 x) {
-    return (union { f32 value; u32 bits; }){.value = x}.bits;
+LT_INLINE {U} lt_to_bits_{F}({F} x) {
+    return (union { {F} value; {U} bits; }){.value = x}.bits;
 }
 
-LT_INLINE u64 lt_to_bits_f64(f64 x) {
-    return (union { f64 value; u64 bits; }){.value = x}.bits;
-}
-
-LT_INLINE f32 lt_from_bits_f32(u32 bits) {
-    return (union { f32 value; u32 bits; }){.bits = bits}.value;
-}
-
-LT_INLINE f64 lt_from_bits_f64(u64 bits) {
-    return (union { f64 value; u64 bits; }){.bits = bits}.value;
+LT_INLINE {F} lt_from_bits_{F}({U} bits) {
+    return (union { {F} value; {U} bits; }){.bits = bits}.value;
 }
 
 // `?:` on the bits. gcc would turn a real one with a constant arm into separate paths, fold what
 // follows on each, and then pay for a vector blend per folded value.
-LT_INLINE f32 lt_blend_f32(_Bool condition, f32 yes, f32 no) {
-    u32 mask = -(u32)condition;
-    return lt_from_bits_f32((lt_to_bits_f32(yes) & mask) | (lt_to_bits_f32(no) & ~mask));
-}
-
-// `?:` on the bits. gcc would turn a real one with a constant arm into separate paths, fold what
-// follows on each, and then pay for a vector blend per folded value.
-LT_INLINE f64 lt_blend_f64(_Bool condition, f64 yes, f64 no) {
-    u64 mask = -(u64)condition;
-    return lt_from_bits_f64((lt_to_bits_f64(yes) & mask) | (lt_to_bits_f64(no) & ~mask));
+LT_INLINE {F} lt_blend_{F}(_Bool condition, {F} yes, {F} no) {
+    {U} mask = -({U})condition;
+    return lt_from_bits_{F}((lt_to_bits_{F}(yes) & mask) | (lt_to_bits_{F}(no) & ~mask));
 }
 
 // AVX2 has no conversions of 64-bit integers, and one scalar operation keeps a whole loop scalar.
@@ -77,15 +64,9 @@ LT_INLINE i64 lt_i64_from_f64(f64 x) {
 LT_INLINE i64 lt_i64_from_f32(f32 x) { return lt_i64_from_f64(x); }
 
 // Keeps NaN.
-LT_INLINE f32 lt_confine_f32(f32 x, f32 low, f32 high) {
-    x = lt_blend_f32(x < low, low, x);
-    return lt_blend_f32(x > high, high, x);
-}
-
-// Keeps NaN.
-LT_INLINE f64 lt_confine_f64(f64 x, f64 low, f64 high) {
-    x = lt_blend_f64(x < low, low, x);
-    return lt_blend_f64(x > high, high, x);
+LT_INLINE {F} lt_confine_{F}({F} x, {F} low, {F} high) {
+    x = lt_blend_{F}(x < low, low, x);
+    return lt_blend_{F}(x > high, high, x);
 }
 
 // p * 2^k for k in [-158, 129], given k + 126 in the low bits of `shifted` and an x of k's sign.
@@ -113,12 +94,8 @@ LT_INLINE f32 lt_exp_f32(f32 x) {
     x = lt_confine_f32(x, -109.5f, 89.0f);
     f32 shifted = __builtin_fmaf(x, log2_e, shifter), k = shifted - shifter;
     f32 r = __builtin_fmaf(k, -ln2_low, __builtin_fmaf(k, -ln2, x));
-    f32 p = 0x1.6a5236p-10f;
-    p = __builtin_fmaf(p, r, 0x1.12396cp-7f);
-    p = __builtin_fmaf(p, r, 0x1.5558aap-5f);
-    p = __builtin_fmaf(p, r, 0x1.555492p-3f);
-    p = __builtin_fmaf(p, r, 0x1.fffffcp-2f);
-    p = __builtin_fmaf(p, r, 0x1p0f);
+    f32 p = HORNER_f32(r, 0x1.6a5236p-10f, 0x1.12396cp-7f, 0x1.5558aap-5f, 0x1.555492p-3f,
+        0x1.fffffcp-2f, 0x1p0f);
     return lt_exp_scale_f32(__builtin_fmaf(p, r, 1.0f), shifted, x);
 }
 
@@ -129,17 +106,9 @@ LT_INLINE f64 lt_exp_f64(f64 x) {
     x = lt_confine_f64(x, -752.75, 710.0);
     f64 shifted = __builtin_fma(x, log2_e, shifter), k = shifted - shifter;
     f64 r = __builtin_fma(k, -ln2_low, __builtin_fma(k, -ln2, x));
-    f64 p = 0x1.ad9f0d63e9f8fp-26;
-    p = __builtin_fma(p, r, 0x1.28ad5047052fp-22);
-    p = __builtin_fma(p, r, 0x1.71df0cb67ed5fp-19);
-    p = __builtin_fma(p, r, 0x1.a0199a1df4df8p-16);
-    p = __builtin_fma(p, r, 0x1.a01a013852c33p-13);
-    p = __builtin_fma(p, r, 0x1.6c16c18432b0bp-10);
-    p = __builtin_fma(p, r, 0x1.111111112453dp-7);
-    p = __builtin_fma(p, r, 0x1.55555555507b7p-5);
-    p = __builtin_fma(p, r, 0x1.555555555550dp-3);
-    p = __builtin_fma(p, r, 0x1.000000000000ap-1);
-    p = __builtin_fma(p, r, 0x1p0);
+    f64 p = HORNER_f64(r, 0x1.ad9f0d63e9f8fp-26, 0x1.28ad5047052fp-22, 0x1.71df0cb67ed5fp-19,
+        0x1.a0199a1df4df8p-16, 0x1.a01a013852c33p-13, 0x1.6c16c18432b0bp-10, 0x1.111111112453dp-7,
+        0x1.55555555507b7p-5, 0x1.555555555550dp-3, 0x1.000000000000ap-1, 0x1p0);
     return lt_exp_scale_f64(__builtin_fma(p, r, 1.0), shifted, x);
 }
 
@@ -148,12 +117,8 @@ LT_INLINE f32 lt_exp2_f32(f32 x) {
     const f32 shifter = 0x1.8p23f + 126;
     x = lt_confine_f32(x, -158.0f, 128.0f);
     f32 shifted = x + shifter, r = x - (shifted - shifter);
-    f32 p = 0x1.416b6p-13f;
-    p = __builtin_fmaf(p, r, 0x1.5f082ep-10f);
-    p = __builtin_fmaf(p, r, 0x1.3b2dep-7f);
-    p = __builtin_fmaf(p, r, 0x1.c6af7cp-5f);
-    p = __builtin_fmaf(p, r, 0x1.ebfbdcp-3f);
-    p = __builtin_fmaf(p, r, 0x1.62e43p-1f);
+    f32 p = HORNER_f32(r, 0x1.416b6p-13f, 0x1.5f082ep-10f, 0x1.3b2dep-7f, 0x1.c6af7cp-5f,
+        0x1.ebfbdcp-3f, 0x1.62e43p-1f);
     return lt_exp_scale_f32(__builtin_fmaf(p, r, 1.0f), shifted, x);
 }
 
@@ -162,17 +127,9 @@ LT_INLINE f64 lt_exp2_f64(f64 x) {
     const f64 shifter = 0x1.8p52 + 1022;
     x = lt_confine_f64(x, -1086.0, 1024.0);
     f64 shifted = x + shifter, r = x - (shifted - shifter);
-    f64 p = 0x1.e81085efbe716p-32;
-    p = __builtin_fma(p, r, 0x1.e6119fa310b0bp-28);
-    p = __builtin_fma(p, r, 0x1.b5260c5bbdf48p-24);
-    p = __builtin_fma(p, r, 0x1.62bfcddeadffdp-20);
-    p = __builtin_fma(p, r, 0x1.ffcbfbf9801bap-17);
-    p = __builtin_fma(p, r, 0x1.4309130c011adp-13);
-    p = __builtin_fma(p, r, 0x1.5d87fe78b38c7p-10);
-    p = __builtin_fma(p, r, 0x1.3b2ab6fba11f5p-7);
-    p = __builtin_fma(p, r, 0x1.c6b08d704a0d5p-5);
-    p = __builtin_fma(p, r, 0x1.ebfbdff82c59cp-3);
-    p = __builtin_fma(p, r, 0x1.62e42fefa39efp-1);
+    f64 p = HORNER_f64(r, 0x1.e81085efbe716p-32, 0x1.e6119fa310b0bp-28, 0x1.b5260c5bbdf48p-24,
+        0x1.62bfcddeadffdp-20, 0x1.ffcbfbf9801bap-17, 0x1.4309130c011adp-13, 0x1.5d87fe78b38c7p-10,
+        0x1.3b2ab6fba11f5p-7, 0x1.c6b08d704a0d5p-5, 0x1.ebfbdff82c59cp-3, 0x1.62e42fefa39efp-1);
     return lt_exp_scale_f64(__builtin_fma(p, r, 1.0), shifted, x);
 }
 
@@ -185,11 +142,8 @@ LT_INLINE f32 lt_expm1_f32(f32 x) {
     f32 confined = lt_confine_f32(x, -20.0f, 89.0f);
     f32 shifted = __builtin_fmaf(confined, log2_e, shifter), k = shifted - shifter;
     f32 head = __builtin_fmaf(k, -ln2, confined), r_low = k * -ln2_low, r = head + r_low;
-    f32 p = 0x1.6b969ep-10f;
-    p = __builtin_fmaf(p, r, 0x1.122542p-7f);
-    p = __builtin_fmaf(p, r, 0x1.5556f6p-5f);
-    p = __builtin_fmaf(p, r, 0x1.5554b4p-3f);
-    p = __builtin_fmaf(p, r, 0x1.fffffep-2f);
+    f32 p = HORNER_f32(r, 0x1.6b969ep-10f, 0x1.122542p-7f, 0x1.5556f6p-5f, 0x1.5554b4p-3f,
+        0x1.fffffep-2f);
     f32 tail = __builtin_fmaf(r * r, p, r_low);
     f32 scale = lt_from_bits_f32(lt_to_bits_f32(shifted) << 23);
     f32 half = __builtin_fmaf(scale, tail, __builtin_fmaf(scale, head, scale - 0.5f));
@@ -198,17 +152,9 @@ LT_INLINE f32 lt_expm1_f32(f32 x) {
 
 // (e^r - 1 - r) / r^2 on |r| <= ln(2) / 2, which gives e^r - 1 to 2^-61.6.
 LT_INLINE f64 lt_exp_series_f64(f64 r) {
-    f64 p = 0x1.1f38758a46f8fp-29;
-    p = __builtin_fma(p, r, 0x1.af5d0306d8c92p-26);
-    p = __builtin_fma(p, r, 0x1.27e4f8eed2255p-22);
-    p = __builtin_fma(p, r, 0x1.71ddf93a0d303p-19);
-    p = __builtin_fma(p, r, 0x1.a01a019e43025p-16);
-    p = __builtin_fma(p, r, 0x1.a01a01af9c1e8p-13);
-    p = __builtin_fma(p, r, 0x1.6c16c16c1682dp-10);
-    p = __builtin_fma(p, r, 0x1.111111110f70ap-7);
-    p = __builtin_fma(p, r, 0x1.5555555555559p-5);
-    p = __builtin_fma(p, r, 0x1.5555555555559p-3);
-    p = __builtin_fma(p, r, 0x1p-1);
+    f64 p = HORNER_f64(r, 0x1.1f38758a46f8fp-29, 0x1.af5d0306d8c92p-26, 0x1.27e4f8eed2255p-22,
+        0x1.71ddf93a0d303p-19, 0x1.a01a019e43025p-16, 0x1.a01a01af9c1e8p-13, 0x1.6c16c16c1682dp-10,
+        0x1.111111110f70ap-7, 0x1.5555555555559p-5, 0x1.5555555555559p-3, 0x1p-1);
     return p;
 }
 
@@ -234,9 +180,7 @@ LT_INLINE f32 lt_tanh_f32(f32 x) {
     f32 a = lt_blend_f32(__builtin_fabsf(x) > 10, 10.0f, __builtin_fabsf(x));
     f32 shifted = __builtin_fmaf(a, per_step, shifter);
     f32 r = __builtin_fmaf(shifted - shifter, -step, a), z = r * r;
-    f32 p = -0x1.afd662p-5f;
-    p = __builtin_fmaf(p, z, 0x1.110592p-3f);
-    p = __builtin_fmaf(p, z, -0x1.55554ep-2f);
+    f32 p = HORNER_f32(z, -0x1.afd662p-5f, 0x1.110592p-3f, -0x1.55554ep-2f);
     f32 t = __builtin_fmaf(r * z, p, r), s = lt_from_bits_f32(lt_to_bits_f32(shifted) << 23);
     f32 whole = lt_blend_f32(a > 0.55f, 1.0f, 0.0f);
     f32 from_zero = __builtin_fmaf(s + 1, t, s - 1), from_one = __builtin_fmaf(t, 2.0f, -2.0f);
@@ -252,13 +196,8 @@ LT_INLINE f64 lt_tanh_f64(f64 x) {
     f64 a = lt_blend_f64(__builtin_fabs(x) > 20, 20.0, __builtin_fabs(x));
     f64 shifted = __builtin_fma(a, per_step, shifter), k = shifted - shifter;
     f64 r = __builtin_fma(k, -step, a), z = r * r;
-    f64 p = -0x1.6c0ee28ef3ef4p-10;
-    p = __builtin_fma(p, z, 0x1.d66ad300a9452p-9);
-    p = __builtin_fma(p, z, -0x1.226d93714808ap-7);
-    p = __builtin_fma(p, z, 0x1.664f47736a6f7p-6);
-    p = __builtin_fma(p, z, -0x1.ba1ba1b92e255p-5);
-    p = __builtin_fma(p, z, 0x1.1111111110e25p-3);
-    p = __builtin_fma(p, z, -0x1.5555555555555p-2);
+    f64 p = HORNER_f64(z, -0x1.6c0ee28ef3ef4p-10, 0x1.d66ad300a9452p-9, -0x1.226d93714808ap-7,
+        0x1.664f47736a6f7p-6, -0x1.ba1ba1b92e255p-5, 0x1.1111111110e25p-3, -0x1.5555555555555p-2);
     f64 t = r + __builtin_fma(r * z, p, k * -step_low);
     f64 s = lt_from_bits_f64(lt_to_bits_f64(shifted) << 52);
     f64 w = 0.25 * lt_blend_f64(k < 4, k, 4.0);
@@ -304,15 +243,8 @@ LT_INLINE f64 lt_log_split_f64(f64 x, f64 *k) {
 
 // (ln(1 + f) - f) / f^2 for 1 + f in [sqrt(1/2), sqrt(2)], which gives ln(1 + f) to 2^-27.8.
 LT_INLINE f32 lt_log_series_f32(f32 f) {
-    f32 p = -0x1.381358p-4f;
-    p = __builtin_fmaf(p, f, 0x1.08740ep-3f);
-    p = __builtin_fmaf(p, f, -0x1.0f516cp-3f);
-    p = __builtin_fmaf(p, f, 0x1.226c7cp-3f);
-    p = __builtin_fmaf(p, f, -0x1.5423f4p-3f);
-    p = __builtin_fmaf(p, f, 0x1.99a41ep-3f);
-    p = __builtin_fmaf(p, f, -0x1.000438p-2f);
-    p = __builtin_fmaf(p, f, 0x1.55555p-2f);
-    p = __builtin_fmaf(p, f, -0x1.fffff8p-2f);
+    f32 p = HORNER_f32(f, -0x1.381358p-4f, 0x1.08740ep-3f, -0x1.0f516cp-3f, 0x1.226c7cp-3f,
+        -0x1.5423f4p-3f, 0x1.99a41ep-3f, -0x1.000438p-2f, 0x1.55555p-2f, -0x1.fffff8p-2f);
     return p;
 }
 
@@ -320,28 +252,16 @@ LT_INLINE f32 lt_log_series_f32(f32 f) {
 // and 2s = f - sf. The fit is (2 atanh s - 2s) / s^3 on |s| <= 0.1716, to 2^-59.5.
 LT_INLINE f64 lt_log_tail_f64(f64 f) {
     f64 s = f / (2 + f), z = s * s;
-    f64 p = 0x1.2f044e1ad0735p-3;
-    p = __builtin_fma(p, z, 0x1.39a1db6822a61p-3);
-    p = __builtin_fma(p, z, 0x1.74663d6380562p-3);
-    p = __builtin_fma(p, z, 0x1.c71c521265a51p-3);
-    p = __builtin_fma(p, z, 0x1.24924941e331p-2);
-    p = __builtin_fma(p, z, 0x1.999999997ff04p-2);
-    p = __builtin_fma(p, z, 0x1.5555555555592p-1);
+    f64 p = HORNER_f64(z, 0x1.2f044e1ad0735p-3, 0x1.39a1db6822a61p-3, 0x1.74663d6380562p-3,
+        0x1.c71c521265a51p-3, 0x1.24924941e331p-2, 0x1.999999997ff04p-2, 0x1.5555555555592p-1);
     return s * __builtin_fma(z, p, -f);
 }
 
 // A logarithm of x, given the value y that is right if x is positive and finite.
-LT_INLINE f32 lt_log_limits_f32(f32 x, f32 y) {
-    y = lt_blend_f32(x < __builtin_inff(), y, x);
-    y = lt_blend_f32(x == 0, -__builtin_inff(), y);
-    return lt_from_bits_f32(lt_to_bits_f32(y) | -(u32)(x < 0));  // All ones is a NaN.
-}
-
-// A logarithm of x, given the value y that is right if x is positive and finite.
-LT_INLINE f64 lt_log_limits_f64(f64 x, f64 y) {
-    y = lt_blend_f64(x < __builtin_inf(), y, x);
-    y = lt_blend_f64(x == 0, -__builtin_inf(), y);
-    return lt_from_bits_f64(lt_to_bits_f64(y) | -(u64)(x < 0));  // All ones is a NaN.
+LT_INLINE {F} lt_log_limits_{F}({F} x, {F} y) {
+    y = lt_blend_{F}(x < __builtin_inf{f}(), y, x);
+    y = lt_blend_{F}(x == 0, -__builtin_inf{f}(), y);
+    return lt_from_bits_{F}(lt_to_bits_{F}(y) | -({U})(x < 0));  // All ones is a NaN.
 }
 
 LT_INLINE f32 lt_log_f32(f32 x) {
@@ -431,13 +351,8 @@ LT_INLINE f32 lt_sin_turned_f32(f32 a, u32 quarters) {
     r = __builtin_fmaf(k, -quarter[1], r);
     r = __builtin_fmaf(k, -quarter[2], r);
     f32 z = r * r;
-    f32 s = -0x1.9862b4p-13f;
-    s = __builtin_fmaf(s, z, 0x1.110486p-7f);
-    s = __builtin_fmaf(s, z, -0x1.55553ep-3f);
-    f32 c = 0x1.993afp-16f;
-    c = __builtin_fmaf(c, z, -0x1.6c09bep-10f);
-    c = __builtin_fmaf(c, z, 0x1.555546p-5f);
-    c = __builtin_fmaf(c, z, -0x1p-1f);
+    f32 s = HORNER_f32(z, -0x1.9862b4p-13f, 0x1.110486p-7f, -0x1.55553ep-3f);
+    f32 c = HORNER_f32(z, 0x1.993afp-16f, -0x1.6c09bep-10f, 0x1.555546p-5f, -0x1p-1f);
     u32 quadrant = lt_to_bits_f32(shifted) + quarters;
     f32 y = quadrant & 1 ? __builtin_fmaf(c, z, 1.0f) : __builtin_fmaf(r * z, s, r);
     return lt_from_bits_f32(lt_to_bits_f32(y) ^ (quadrant >> 1 << 31));
@@ -453,19 +368,10 @@ LT_INLINE f64 lt_sin_turned_f64(f64 a, u64 quarters) {
     r = __builtin_fma(k, -quarter[1], r);
     r = __builtin_fma(k, -quarter[2], r);
     f64 z = r * r;
-    f64 s = 0x1.5d8b559ecfc3ep-33;
-    s = __builtin_fma(s, z, -0x1.ae5e4b840cf8ep-26);
-    s = __builtin_fma(s, z, 0x1.71de35552b894p-19);
-    s = __builtin_fma(s, z, -0x1.a01a019be921ap-13);
-    s = __builtin_fma(s, z, 0x1.111111110f73p-7);
-    s = __builtin_fma(s, z, -0x1.5555555555548p-3);
-    f64 c = -0x1.8fa649fb806cp-37;
-    c = __builtin_fma(c, z, 0x1.1ee9db6b79e5dp-29);
-    c = __builtin_fma(c, z, -0x1.27e4f7f116c35p-22);
-    c = __builtin_fma(c, z, 0x1.a01a019c8ea4bp-16);
-    c = __builtin_fma(c, z, -0x1.6c16c16c15012p-10);
-    c = __builtin_fma(c, z, 0x1.555555555554bp-5);
-    c = __builtin_fma(c, z, -0x1p-1);
+    f64 s = HORNER_f64(z, 0x1.5d8b559ecfc3ep-33, -0x1.ae5e4b840cf8ep-26, 0x1.71de35552b894p-19,
+        -0x1.a01a019be921ap-13, 0x1.111111110f73p-7, -0x1.5555555555548p-3);
+    f64 c = HORNER_f64(z, -0x1.8fa649fb806cp-37, 0x1.1ee9db6b79e5dp-29, -0x1.27e4f7f116c35p-22,
+        0x1.a01a019c8ea4bp-16, -0x1.6c16c16c15012p-10, 0x1.555555555554bp-5, -0x1p-1);
     u64 quadrant = lt_to_bits_f64(shifted) + quarters;
     f64 y = quadrant & 1 ? __builtin_fma(c, z, 1.0) : __builtin_fma(r * z, s, r);
     return lt_from_bits_f64(lt_to_bits_f64(y) ^ (quadrant >> 1 << 63));
@@ -484,13 +390,8 @@ LT_INLINE f64 lt_sin_near_f64(f64 x) {
 }
 
 // Right up to the near limit, and for infinities and NaN.
-LT_INLINE f32 lt_cos_near_f32(f32 x) {
-    return lt_sin_turned_f32(x, 1);
-}
-
-// Right up to the near limit, and for infinities and NaN.
-LT_INLINE f64 lt_cos_near_f64(f64 x) {
-    return lt_sin_turned_f64(x, 1);
+LT_INLINE {F} lt_cos_near_{F}({F} x) {
+    return lt_sin_turned_{F}(x, 1);
 }
 
 // Right everywhere, but the library call keeps a loop scalar.
@@ -514,25 +415,14 @@ LT_INLINE f64 lt_cos_f64(f64 x) {
 }
 
 // x^y from |x|^y: C99's rules for negative bases and for the results that are always 1.
-LT_INLINE f32 lt_pow_cases_f32(f32 x, f32 y, f32 magnitude) {
-    f32 whole = __builtin_rintf(y), half = 0.5f * whole;
-    _Bool even = __builtin_rintf(half) == half;
-    f32 integral = lt_blend_f32(even, magnitude, __builtin_copysignf(magnitude, x));
-    f32 fractional = lt_blend_f32((x < 0) & (x > -__builtin_inff()), __builtin_nanf(""), magnitude);
-    f32 result = lt_blend_f32(whole == y, integral, fractional);
-    _Bool one = (y == 0) | (x == 1) | ((x == -1) & (__builtin_fabsf(y) == __builtin_inff()));
-    return lt_blend_f32(one, 1.0f, result);
-}
-
-// x^y from |x|^y: C99's rules for negative bases and for the results that are always 1.
-LT_INLINE f64 lt_pow_cases_f64(f64 x, f64 y, f64 magnitude) {
-    f64 whole = __builtin_rint(y), half = 0.5 * whole;
-    _Bool even = __builtin_rint(half) == half;
-    f64 integral = lt_blend_f64(even, magnitude, __builtin_copysign(magnitude, x));
-    f64 fractional = lt_blend_f64((x < 0) & (x > -__builtin_inf()), __builtin_nan(""), magnitude);
-    f64 result = lt_blend_f64(whole == y, integral, fractional);
-    _Bool one = (y == 0) | (x == 1) | ((x == -1) & (__builtin_fabs(y) == __builtin_inf()));
-    return lt_blend_f64(one, 1.0, result);
+LT_INLINE {F} lt_pow_cases_{F}({F} x, {F} y, {F} magnitude) {
+    {F} whole = __builtin_rint{f}(y), half = 0.5{f} * whole;
+    _Bool even = __builtin_rint{f}(half) == half;
+    {F} integral = lt_blend_{F}(even, magnitude, __builtin_copysign{f}(magnitude, x));
+    {F} fractional = lt_blend_{F}((x < 0) & (x > -__builtin_inf{f}()), __builtin_nan{f}(""), magnitude);
+    {F} result = lt_blend_{F}(whole == y, integral, fractional);
+    _Bool one = (y == 0) | (x == 1) | ((x == -1) & (__builtin_fabs{f}(y) == __builtin_inf{f}()));
+    return lt_blend_{F}(one, 1.0{f}, result);
 }
 
 // 2^(y log2 |x|) in f64, with series only as long as an f32 result needs. With s = f / (2 + f), the
@@ -542,20 +432,12 @@ LT_INLINE f32 lt_pow_f32(f32 x, f32 y) {
     const f64 shifter = 0x1.8p52 + 1023;
     f32 a = __builtin_fabsf(x), k;
     f64 f = lt_log_split_f32(a, &k), s = f / (2 + f), z = s * s;
-    f64 q = 0x1.5ceb085306fddp-2;
-    q = __builtin_fma(q, z, 0x1.a58d5ff6d6ae2p-2);
-    q = __builtin_fma(q, z, 0x1.27778048ee83p-1);
-    q = __builtin_fma(q, z, 0x1.ec709d123d80ep-1);
-    q = __builtin_fma(q, z, 0x1.71547652bee7ep1);
+    f64 q = HORNER_f64(z, 0x1.5ceb085306fddp-2, 0x1.a58d5ff6d6ae2p-2, 0x1.27778048ee83p-1,
+        0x1.ec709d123d80ep-1, 0x1.71547652bee7ep1);
     f64 exponent = lt_confine_f64(y * __builtin_fma(q, s, lt_log_limits_f32(a, k)), -160.0, 160.0);
     f64 shifted = exponent + shifter, r = exponent - (shifted - shifter);
-    f64 p = 0x1.fde5e5ee1b29ep-17;
-    p = __builtin_fma(p, r, 0x1.445c821628e01p-13);
-    p = __builtin_fma(p, r, 0x1.5d8a8610837f6p-10);
-    p = __builtin_fma(p, r, 0x1.3b29f3a02c433p-7);
-    p = __builtin_fma(p, r, 0x1.c6b08ac05e0c7p-5);
-    p = __builtin_fma(p, r, 0x1.ebfbe07783126p-3);
-    p = __builtin_fma(p, r, 0x1.62e42ff0e199ap-1);
+    f64 p = HORNER_f64(r, 0x1.fde5e5ee1b29ep-17, 0x1.445c821628e01p-13, 0x1.5d8a8610837f6p-10,
+        0x1.3b29f3a02c433p-7, 0x1.c6b08ac05e0c7p-5, 0x1.ebfbe07783126p-3, 0x1.62e42ff0e199ap-1);
     f64 scale = lt_from_bits_f64(lt_to_bits_f64(shifted) << 52);
     return lt_pow_cases_f32(x, y, (f32)(__builtin_fma(p, r, 1.0) * scale));
 }
@@ -578,14 +460,9 @@ LT_INLINE f64 lt_wide_log_f64(f64 x, f64 *low) {
     f64 s_low = __builtin_fma(-s, f, __builtin_fma(s, -2.0, f)) * inverse;
     f64 z = s * s, z_low = __builtin_fma(s, s, -z);
     f64 cube = s * z, cube_low = __builtin_fma(s, z_low, __builtin_fma(s, z, -cube));
-    f64 p = 0x1.eac63701ba647p-4;
-    p = __builtin_fma(p, z, 0x1.de3d63cb47c7cp-4);
-    p = __builtin_fma(p, z, 0x1.11206f71f2d25p-3);
-    p = __builtin_fma(p, z, 0x1.3b1364c7e97a3p-3);
-    p = __builtin_fma(p, z, 0x1.745d182959fb6p-3);
-    p = __builtin_fma(p, z, 0x1.c71c71c5968c3p-3);
-    p = __builtin_fma(p, z, 0x1.2492492492f51p-2);
-    p = __builtin_fma(p, z, 0x1.9999999999996p-2);
+    f64 p = HORNER_f64(z, 0x1.eac63701ba647p-4, 0x1.de3d63cb47c7cp-4, 0x1.11206f71f2d25p-3,
+        0x1.3b1364c7e97a3p-3, 0x1.745d182959fb6p-3, 0x1.c71c71c5968c3p-3, 0x1.2492492492f51p-2,
+        0x1.9999999999996p-2);
     f64 factor_low = two_thirds_low, factor = lt_wide_sum_f64(two_thirds, z * p, &factor_low);
     f64 tail = cube * factor, octaves = k * ln2;
     f64 error = __builtin_fma(cube, factor, -tail);

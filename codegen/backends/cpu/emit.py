@@ -17,20 +17,9 @@ from codegen.graph import primitives as prim
 from codegen.graph.attributes import Gemm
 from codegen.graph.node import DType
 from codegen.options import Options
+from codegen.schedule import program as pg
 from codegen.schedule import traffic
 from codegen.schedule.memory import ALIGNMENT
-from codegen.schedule.program import (
-    Barrier,
-    Block,
-    Call,
-    Combine,
-    Kernel,
-    Members,
-    Program,
-    Wavefront,
-    kernels_in,
-    walk,
-)
 
 PRELUDE = f"""{scalar.TYPES}#define bool _Bool
 #define LT_INLINE static inline __attribute__((always_inline))
@@ -64,7 +53,7 @@ class Unit:
     products: tuple[DType, ...]  # the BLAS table
 
 
-def emit(program: Program, options: Options, profiling: bool = False) -> Unit:
+def emit(program: pg.Program, options: Options, profiling: bool = False) -> Unit:
     out = Source()
     main = _Main(out, program, profiling)
     fields = [*map(control.declaration, program.slots), "char *scratch"]
@@ -72,7 +61,7 @@ def emit(program: Program, options: Options, profiling: bool = False) -> Unit:
     for name in program.passes.values() if profiling else ():
         fields += f"i64 {name}_calls", f"i64 {name}_time"
     cells = control.declare_state(out, [*fields, *map(control.declaration, main.kept)])
-    queued = kernels_in(main.fronts)
+    queued = pg.kernels_in(main.fronts)
     _print_kernels(out, program, options, profiling)
     for kernel in queued:
         kernels.print_task(out, kernel, program.passes[kernel], profiling)
@@ -90,12 +79,12 @@ def emit(program: Program, options: Options, profiling: bool = False) -> Unit:
     return Unit(source, cells, main.scratch_bytes, main.products)
 
 
-def _print_kernels(out: Source, program: Program, options: Options, profiling: bool) -> None:
-    for kernel in kernels_in(program.body):
+def _print_kernels(out: Source, program: pg.Program, options: Options, profiling: bool) -> None:
+    for kernel in pg.kernels_in(program.body):
         name = program.passes[kernel]
         chunk: Callable[[], None] | None = None
-        if isinstance(kernel, Members):
-            if isinstance(kernel.code, Program):
+        if isinstance(kernel, pg.Members):
+            if isinstance(kernel.code, pg.Program):
                 _print_nested(out, replace(kernel.code, prefix=f"{name}_"), options)
                 chunk = functools.partial(_print_worker, out, kernel, kernel.code, name)
             else:
@@ -105,7 +94,7 @@ def _print_kernels(out: Source, program: Program, options: Options, profiling: b
         kernels.KernelPrinter(out, kernel, options).print(name, profiling, chunk)
 
 
-def _print_nested(out: Source, program: Program, options: Options) -> None:
+def _print_nested(out: Source, program: pg.Program, options: Options) -> None:
     fields = [*map(control.declaration, members.Nested(program).fields), "char *scratch"]
     control.declare_state(out, fields, program.prefix)
     _print_kernels(out, program, options, profiling=False)
@@ -116,7 +105,7 @@ def _print_nested(out: Source, program: Program, options: Options) -> None:
     out.line()
 
 
-def _print_worker(out: Source, kernel: Members, program: Program, name: str) -> None:
+def _print_worker(out: Source, kernel: pg.Members, program: pg.Program, name: str) -> None:
     nested = members.Nested(program)
     with nested.each_member(out, kernel, name):
         with out.block("if (is_new)"):
@@ -130,13 +119,13 @@ def _print_worker(out: Source, kernel: Members, program: Program, name: str) -> 
     out.line(f"{kernel.reports.slot.name}[chunk] = {members.report('status', 'budget - fuel')};")
 
 
-def _scratch_bytes(program: Program) -> int:
-    sizes = (scalar.scratch_offsets(kernel, ALIGNMENT)[1] for kernel in kernels_in(program.body))
+def _scratch_bytes(program: pg.Program) -> int:
+    sizes = (scalar.scratch_offsets(kernel, ALIGNMENT)[1] for kernel in pg.kernels_in(program.body))
     return max(sizes, default=0)
 
 
-def worker_bytes(code: Block | Program) -> int:
-    if isinstance(code, Program):
+def worker_bytes(code: pg.Block | pg.Program) -> int:
+    if isinstance(code, pg.Program):
         return members.Nested(code).nbytes + _scratch_bytes(code)
     return lanes.state_bytes(code)
 
@@ -146,12 +135,23 @@ class _Main(control.Resumable):
     barrier_work = 200
     other_pause = " || member->must_pause"
 
-    def __init__(self, out: Source, program: Program, profiling: bool) -> None:
+    def __init__(self, out: Source, program: pg.Program, profiling: bool) -> None:
         super().__init__(out, program, math_name)
         self._profiling, self.team_size = profiling, str(program.team)
-        self._front: Wavefront | None = None
-        self.fronts = [each for each in walk(program.body) if isinstance(each, Wavefront)]
-        every = kernels_in(program.body)
+        self._front: pg.Wavefront | None = None
+        self.fronts = [each for each in pg.walk(program.body) if isinstance(each, pg.Wavefront)]
+        self._nests: dict[object, pg.Loop] = {}  # for each loop in one, the outermost
+        for loop in (
+            x for x in pg.walk(program.body) if isinstance(x, pg.Loop) and x not in self._nests
+        ):
+            kinds = {type(each) for each in pg.walk(loop.body)}
+            if (
+                program.team > 1
+                and pg.Put in kinds
+                and kinds.isdisjoint((pg.Kernel, pg.Members, pg.Call))
+            ):
+                self._nests |= {x: loop for x in pg.walk([loop]) if isinstance(x, pg.Loop)}
+        every = pg.kernels_in(program.body)
         self.scratch_bytes = _scratch_bytes(program)
         # A small kernel between two large ones must not undo their turn.
         largest = max(map(traffic.pass_bytes, every), default=0)
@@ -167,17 +167,40 @@ class _Main(control.Resumable):
             self.out.line("queue.count = 0;")
         super().body()
 
+    def on_resuming(self, pause: pg.Loop | pg.Call) -> str:
+        nest = self._nests.get(pause)
+        return (
+            f"lt_barrier(member); if (member->rank) goto wait{self.pauses[nest]}; " if nest else ""
+        )
+
+    def loop(self, loop: pg.Loop) -> None:
+        """The leader runs a nest of scalar stores alone, and then hands out its variables."""
+        if self._nests.get(loop) is not loop:
+            super().loop(loop)
+            return
+        out, number, (_, written) = self.out, self.pauses[loop], pg.slot_accesses([loop])
+        changed = written.intersection([*self.kept, *self.program.memory.rotation])
+        names = [*control.WORDS, *(each.name for each in sorted(changed))]
+        out.line(f"lt_barrier(member); if (member->rank) goto wait{number};")
+        self.exit, self.leader = f"done{number}", "1"
+        super().loop(loop)
+        del self.exit, self.leader
+        out.line(f"done{number}: {' '.join(f'state->{x} = {x};' for x in names)}")
+        out.line(f"wait{number}: lt_barrier(member);")
+        out.line(" ".join(f"{x} = state->{x};" for x in names))
+        out.line("if (status || resume) goto leave;")
+
     def leave(self) -> None:
         if self.fronts:
             self.out.line("lt_flush(&queue, member);")
         self.out.line("lt_barrier(member);")
 
-    def team_statement(self, statement: Kernel | Call | Barrier | Wavefront) -> None:
+    def team_statement(self, statement: pg.Kernel | pg.Call | pg.Barrier | pg.Wavefront) -> None:
         out = self.out
-        if isinstance(statement, Barrier):
-            if self.program.team > 1:
+        if isinstance(statement, pg.Barrier):
+            if self.program.team > 1 and self.exit == "leave":
                 out.line("lt_barrier(member);")
-        elif isinstance(statement, Wavefront):
+        elif isinstance(statement, pg.Wavefront):
             self._front = statement
             self.block(statement.body)
             self._front = None
@@ -186,15 +209,15 @@ class _Main(control.Resumable):
             name = self.program.passes[statement]
             if self._profiling:
                 out.line(f"if ({self.leader}) state->{name}_calls++;")
-            if isinstance(statement, Call):
+            if isinstance(statement, pg.Call):
                 self._call(statement, name)
             elif self._front:
                 self._queue(statement, name, self._front)
             else:
                 self._share(statement, name)
 
-    def _queue(self, kernel: Kernel, name: str, front: Wavefront) -> None:
-        chunks = max(each.chunks for each in kernels_in(front.body))
+    def _queue(self, kernel: pg.Kernel, name: str, front: pg.Wavefront) -> None:
+        chunks = max(each.chunks for each in pg.kernels_in(front.body))
         packed = ", ".join(
             f"{{.{carrier} = {'(void *)' if carrier == 'pointer' else ''}{value}}}"
             for _, value, carrier in kernels.parameters(kernel, self._profiling)
@@ -203,7 +226,7 @@ class _Main(control.Resumable):
         self.out.line(f"queue.tasks[queue.count++] = (lt_task){{{name}_task, {{{packed}}}}};")
         self.out.line(f"if (queue.count == {front.depth}) lt_flush(&queue, member);")
 
-    def _share(self, kernel: Kernel, name: str) -> None:
+    def _share(self, kernel: pg.Kernel, name: str) -> None:
         """Calls the kernel on this member's chunks."""
         arguments = (each.name for each in kernels.parameters(kernel, self._profiling))
         call = f"{name}({', '.join(arguments)}"
@@ -215,7 +238,7 @@ class _Main(control.Resumable):
         self.out.line(f"for (lt_cursor at = lt_turn(member, {chunks}, {step}); lt_advance(&at);)")
         self.out.line(f"    {call}, at.first, at.last);")
 
-    def _call(self, call: Call, name: str) -> None:
+    def _call(self, call: pg.Call, name: str) -> None:
         p = call.what
         assert isinstance(p, Gemm)
         real = prim.real_dtype(p.dtype)
@@ -229,7 +252,7 @@ class _Main(control.Resumable):
             if self._profiling:
                 self.out.line(f"state->{name}_time += member->clock();")
 
-    def combine(self, statement: Combine) -> None:
+    def combine(self, statement: pg.Combine) -> None:
         result, fold, partials = statement
         if partials.shape == (1,):
             self.out.line(f"{result.name} = {partials.slot.name}[0];")

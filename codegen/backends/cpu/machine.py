@@ -10,8 +10,8 @@ from typing import NamedTuple
 from codegen.backends.launcher import local_ranks
 from codegen.backends.toolchain import processor
 from codegen.errors import out_of_memory
+from codegen.options import MAX_THREADS, Options
 
-MAX_THREADS = 256
 VECTOR_BYTES = LINE_BYTES = 64
 
 _CGROUPS = "/sys/fs/cgroup"
@@ -74,11 +74,8 @@ def own_cores() -> int:
     return max(min(of_host, len(allowed_cores()) // _sharers, *limits), 1)
 
 
-def thread_limit() -> int:
-    chosen = os.environ.get("LAZYTENSOR_NUM_THREADS", "").strip()
-    if chosen and not (chosen.isdecimal() and 1 <= int(chosen) <= MAX_THREADS):
-        raise ValueError(f"LAZYTENSOR_NUM_THREADS is {chosen!r}, but takes 1 to {MAX_THREADS}.")
-    return int(chosen) if chosen else min(own_cores(), MAX_THREADS)
+def thread_limit(options: Options | None = None) -> int:
+    return (options or Options.from_environment()).threads or min(own_cores(), MAX_THREADS)
 
 
 @functools.cache

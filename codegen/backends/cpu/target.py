@@ -107,7 +107,7 @@ def _partition(kernel: Kernel, team: int, _: Buffers, is_stress: bool) -> Kernel
 
 
 def target(options: Options) -> Target:
-    limit, own = machine.thread_limit(), machine.own_cache_bytes()
+    limit, own = machine.thread_limit(options), machine.own_cache_bytes()
     usual = Target(
         counts_exactly=True,
         enough_rows=max(32, 2 * limit),

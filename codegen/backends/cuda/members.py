@@ -11,28 +11,18 @@ from codegen.emit.scalar import Printer, value_type
 from codegen.emit.text import Source
 from codegen.graph.node import INDEX
 from codegen.options import Options
+from codegen.schedule import program as pg
 from codegen.schedule.liveness import live_at_pauses
-from codegen.schedule.program import (
-    Assign,
-    Block,
-    Check,
-    If,
-    Loop,
-    Members,
-    Program,
-    Put,
-    failures_in,
-    kernels_in,
-    walk,
-)
 
 STATEMENT_WORK = 4  # of one in every thread of a block
 
 
-def print_kernels(out: Source, program: Program, options: Options, is_alone: bool = False) -> None:
-    for kernel in kernels_in(program.body):
+def print_kernels(
+    out: Source, program: pg.Program, options: Options, is_alone: bool = False
+) -> None:
+    for kernel in pg.kernels_in(program.body):
         name = program.passes[kernel]
-        if isinstance(kernel, Members):
+        if isinstance(kernel, pg.Members):
             _print_ensemble(out, kernel, name, options)
             continue
         with kernels.function(out, kernel, name):  # a member's rows may be misaligned for packs
@@ -49,8 +39,8 @@ class _OneBlock(unit.WholeProgram):
         self.out.line("__syncthreads();")
 
 
-def _print_ensemble(out: Source, kernel: Members, name: str, options: Options) -> None:
-    if isinstance(kernel.code, Program):
+def _print_ensemble(out: Source, kernel: pg.Members, name: str, options: Options) -> None:
+    if isinstance(kernel.code, pg.Program):
         program = replace(kernel.code, prefix=f"{name}_")
         control.declare_state(
             out, [*map(control.declaration, members.Nested(program).fields)], program.prefix
@@ -65,14 +55,14 @@ def _print_ensemble(out: Source, kernel: Members, name: str, options: Options) -
         kernels.function(out, kernel, name),
         out.block(f"for (i32 chunk = blockIdx.x; chunk < {kernel.workers}; chunk += gridDim.x)"),
     ):
-        if isinstance(kernel.code, Program):
+        if isinstance(kernel.code, pg.Program):
             _print_block(out, kernel, name, members.Nested(kernel.code))
         else:
             _ThreadPrinter(out, kernel).print()
         out.line(f"if (thread == 0) {kernel.reports.slot.name}[chunk] = report;")
 
 
-def _print_block(out: Source, kernel: Members, name: str, nested: members.Nested) -> None:
+def _print_block(out: Source, kernel: pg.Members, name: str, nested: members.Nested) -> None:
     with nested.each_member(out, kernel, name):
         out.line("__syncthreads();  // the last member's state may still be being read")
         with out.block("if (is_new && thread == 0)"):
@@ -90,15 +80,14 @@ def _print_block(out: Source, kernel: Members, name: str, nested: members.Nested
 class _ThreadPrinter:
     """A thread that runs out of fuel saves what is live, and takes it up in the next round."""
 
-    def __init__(self, out: Source, kernel: Members) -> None:
+    def __init__(self, out: Source, kernel: pg.Members) -> None:
         self._out, self._kernel, self._printer = out, kernel, Printer(out, kernels.math_name)
-        self._stride, self._failures = kernel.workers * THREADS, failures_in(kernel.statements)
-        own = kernel.member, kernel.slot
-        live = live_at_pauses(kernel.statements).items()
+        self._stride, self._failures = kernel.workers * THREADS, pg.failures_in(kernel.statements)
+        own, live = (kernel.member, kernel.slot), live_at_pauses(kernel.statements).items()
         self._live = {loop: [each for each in saved if each not in own] for loop, saved in live}
         self._numbers = {loop: number for number, loop in enumerate(self._live, 1)}
 
-    def _cells(self, loop: Loop) -> list[tuple[str, str]]:
+    def _cells(self, loop: pg.Loop) -> list[tuple[str, str]]:
         return [
             (each.name, f"*({value_type(each.dtype)} *)&saved[{k * self._stride}]")
             for k, each in enumerate(self._live[loop], 2)
@@ -128,27 +117,27 @@ class _ThreadPrinter:
         worst = kernels.fold_call(self._printer, "maximum", INDEX, own, THREADS, 1)
         out.line(f"const i64 report = {worst};")
 
-    def _block(self, statements: Block) -> None:
+    def _block(self, statements: pg.Block) -> None:
         out, printer = self._out, self._printer
         for each in statements:
-            if isinstance(each, Loop):
+            if isinstance(each, pg.Loop):
                 self._loop(each)
-            elif isinstance(each, If):
+            elif isinstance(each, pg.If):
                 with out.block(f"if ({printer.inline(each.condition)})"):
                     self._block(each.then)
                 with out.block("else"):
                     self._block(each.otherwise)
-            elif isinstance(each, Assign):
+            elif isinstance(each, pg.Assign):
                 out.line(f"{each.scalar.name} = {printer.inline(each.value)};")
-            elif isinstance(each, Put):
+            elif isinstance(each, pg.Put):
                 out.line(
                     f"{printer.element(each.buffer, each.index)} = {printer.inline(each.value)};"
                 )
-            elif isinstance(each, Check):
-                status = Members.UNFINISHED + 1 + self._failures.index(each.failure)
+            elif isinstance(each, pg.Check):
+                status = pg.Members.UNFINISHED + 1 + self._failures.index(each.failure)
                 out.line(f"if (!({printer.inline(each.ok)})) {{ status = {status}; goto leave; }}")
 
-    def _loop(self, loop: Loop) -> None:
+    def _loop(self, loop: pg.Loop) -> None:
         out, number, counter = self._out, self._numbers.get(loop), loop.counter.name
         count, going = map(self._printer.inline, (loop.count, loop.going))
         out.line(f"{counter} = 0;")
@@ -159,9 +148,9 @@ class _ThreadPrinter:
             out.line(f"{counter}++;")
             if number:
                 with out.block(
-                    f"if ((fuel -= {STATEMENT_WORK * (1 + len([*walk(loop.body)]))}) < 0)"
+                    f"if ((fuel -= {STATEMENT_WORK * (1 + len([*pg.walk(loop.body)]))}) < 0)"
                 ):
                     for name, cell in self._cells(loop):
                         out.line(f"{cell} = {name};")
-                    out.line(f"resume = {number}, status = {Members.UNFINISHED};")
+                    out.line(f"resume = {number}, status = {pg.Members.UNFINISHED};")
                     out.line("goto leave;")

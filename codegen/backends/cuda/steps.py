@@ -11,43 +11,30 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from codegen.schedule.program import (
-    Barrier,
-    Block,
-    Call,
-    If,
-    Kernel,
-    Loop,
-    Program,
-    Rename,
-    Reserve,
-    Statement,
-    accesses,
-    walk,
-)
+from codegen.schedule import program as pg
 
 
 @dataclass(frozen=True)
 class Scalar:
     """One piece of a prologue: a statement, or an edge of the loop or branch `number`."""
 
-    statement: Statement
+    statement: pg.Statement
     edge: str = ""  # enter, test, else or leave
     number: int = 0
-    after: tuple[Loop, ...] = ()  # it ends an iteration of these, and is run as the next begins
+    after: tuple[pg.Loop, ...] = ()  # it ends an iteration of these, and is run as the next begins
 
 
 @dataclass(frozen=True, eq=False)
 class Launch:
     name: str
     prologue: tuple[Scalar, ...]
-    kernel: Kernel | None
+    kernel: pg.Kernel | None
 
 
 @dataclass(frozen=True, eq=False)
 class HostLoop:
     number: int  # what is inside it has larger numbers
-    loop: Loop
+    loop: pg.Loop
     body: tuple[Step, ...]
 
 
@@ -60,8 +47,8 @@ class HostIf:
     otherwise: tuple[Step, ...]
 
 
-Step = Launch | Call | HostLoop | HostIf
-_Piece = Scalar | Kernel | Call | HostLoop | HostIf
+Step = Launch | pg.Call | HostLoop | HostIf
+_Piece = Scalar | pg.Kernel | pg.Call | HostLoop | HostIf
 
 
 def all_steps(steps: Sequence[Step]) -> Iterator[Step]:
@@ -73,19 +60,19 @@ def all_steps(steps: Sequence[Step]) -> Iterator[Step]:
             yield from all_steps((*step.then, *step.otherwise))
 
 
-def cut(program: Program) -> tuple[Step, ...]:
+def cut(program: pg.Program) -> tuple[Step, ...]:
     constructs, scalar_launches = itertools.count(1), itertools.count()
 
-    def pieces(block: Block) -> Iterator[_Piece]:
+    def pieces(block: pg.Block) -> Iterator[_Piece]:
         for statement in block:
-            if isinstance(statement, Loop):
+            if isinstance(statement, pg.Loop):
                 yield from loop_pieces(statement, next(constructs))
-            elif isinstance(statement, If):
+            elif isinstance(statement, pg.If):
                 yield from branch_pieces(statement, next(constructs))
-            elif not isinstance(statement, Rename | Reserve):
-                yield statement if isinstance(statement, Kernel | Call) else Scalar(statement)
+            elif not isinstance(statement, pg.Rename | pg.Reserve):
+                yield statement if isinstance(statement, pg.Kernel | pg.Call) else Scalar(statement)
 
-    def loop_pieces(loop: Loop, number: int) -> Iterator[_Piece]:
+    def loop_pieces(loop: pg.Loop, number: int) -> Iterator[_Piece]:
         body, tail = list(pieces(loop.body)), []
         while body and isinstance(last := body[-1], Scalar):
             tail.append(replace(last, after=(*last.after, loop)))
@@ -95,10 +82,10 @@ def cut(program: Program) -> tuple[Step, ...]:
         yield HostLoop(number, loop, launches([*reversed(tail), test, *body]))
         yield Scalar(loop, "leave", number)
 
-    def branch_pieces(branch: If, number: int) -> Iterator[_Piece]:
+    def branch_pieces(branch: pg.If, number: int) -> Iterator[_Piece]:
         enter, otherwise = Scalar(branch, "enter", number), Scalar(branch, "else", number)
         leave = Scalar(branch, "leave", number)
-        if any(isinstance(each, Loop | Call) for each in walk([branch])):
+        if any(isinstance(each, pg.Loop | pg.Call) for each in pg.walk([branch])):
             first = launches(list(pieces(branch.then)))
             yield from (enter, HostIf(number, first, launches([leave, *pieces(branch.otherwise)])))
         else:
@@ -108,21 +95,21 @@ def cut(program: Program) -> tuple[Step, ...]:
         steps: list[Step] = []
         prologue: list[Scalar] = []
 
-        def launch(kernel: Kernel | None = None) -> None:
+        def launch(kernel: pg.Kernel | None = None) -> None:
             if kernel or prologue:
                 name = program.passes[kernel] if kernel else f"scalars{next(scalar_launches)}"
                 steps.append(Launch(f"launch_{name}", tuple(prologue), kernel))
                 prologue.clear()
 
         for piece in found:
-            if isinstance(piece, Kernel):
+            if isinstance(piece, pg.Kernel):
                 launch(piece)
             elif not isinstance(piece, Scalar):
                 launch()
                 steps.append(piece)
-            elif not isinstance(piece.statement, Barrier):
+            elif not isinstance(piece.statement, pg.Barrier):
                 prologue.append(piece)
-            elif any(b.shape for x in prologue for each in accesses(x.statement) for b in each):
+            elif any(b.shape for x in prologue for each in pg.accesses(x.statement) for b in each):
                 launch()  # the end of a launch is the only barrier that there is
         launch()
         return tuple(steps)

@@ -42,15 +42,6 @@ def scatter(array, axes, indices, values, fold):
         array[where] = values
 
 
-def segments(fold, start, values, offsets):
-    offsets = np.clip(offsets, 0, len(values))
-    result = np.full((len(offsets) - 1, *values.shape[1:]), start)
-    if (filled := offsets[:-1] < offsets[1:]).any():
-        starts = offsets[:-1][filled]
-        result[filled] = fold.reduceat(values[: offsets.max()], starts, dtype=values.dtype)
-    return result
-
-
 def call(invocation, *operands):
     results = invocation.routine.reference(*map(np.asarray, operands))
     return [np.asarray(x, type.dtype) for x, type in zip(results, invocation.results)]
@@ -243,51 +234,40 @@ def _literal(node: Node) -> str:
     return f"{_dtype(node.dtype)}({number(value)})"
 
 
-def _start(node: ops.Reduce | ops.Segments) -> str:
-    return _literal(constant(identity(node.fold, node.dtype), node.dtype))
-
-
 def _slice(start: int, step: int, length: int) -> str:
     stop = start + step * length
     return f"{start}:{stop if stop >= 0 else ''}" + (f":{step}" if step != 1 else "")
 
 
+def _slices(node: ops.Slice) -> str:
+    return ", ".join(map(_slice, node.starts, node.steps, node.shape))
+
+
+# Formats of the node `n`, its dtype, and its first operand, its others and all of them.
+EXPRESSIONS = {
+    **dict.fromkeys(ELEMENTWISE, "np.{n.op}({all})"),
+    "cast": "{x}.astype({dtype})",
+    "complex": "make_complex({all})",
+    "iota": "np.arange({n.size}, dtype=np.int64)",
+    "empty": "np.zeros({n.shape}, {dtype})",
+    "broadcast": "np.broadcast_to({x}, {n.shape})",
+    "reshape": "{x}.reshape({n.shape})",
+    "transpose": "{x}.transpose({n.order})",
+    "slice": "{x}[{own}]",
+    "dynamic_slice": "{x}[window({x}, [{rest}], {n.shape}, {n.steps})]",
+    "gather": "gather({x}, {n.axes}, [{rest}])",
+    "concat": "np.concatenate([{all}], axis={n.axis})",
+    "reduce": "np.{n.fold}.reduce({x}, axis={n.axes}, dtype={dtype}{own})",
+    "cumulate": "np.{n.fold}.accumulate({x}, axis={n.axis}, dtype={dtype})",
+    "dot": "np.matmul({all})",
+    "result": "{x}[{n.position}]",
+}
+
+
 def _expression(node: Node, operands: list[str]) -> str:
-    x, joined = operands[0] if operands else "", ", ".join(operands)
-    match node:
-        case ops.Iota():
-            return f"np.arange({node.size}, dtype=np.int64)"
-        case ops.Empty():
-            return f"np.zeros({node.shape}, {_dtype(node.dtype)})"
-        case ops.Gather():
-            return f"gather({x}, {node.axes}, [{', '.join(operands[1:])}])"
-        case ops.Cumulate():
-            return f"np.{node.fold}.accumulate({x}, axis={node.axis}, dtype={_dtype(node.dtype)})"
-        case ops.Segments():
-            return f"segments(np.{node.fold}, {_start(node)}, {joined})"
-        case ops.Pointwise(op="cast"):
-            return f"{x}.astype({_dtype(node.dtype)})"
-        case ops.Pointwise(op="complex"):
-            return f"make_complex({joined})"
-        case ops.Broadcast():
-            return f"np.broadcast_to({x}, {node.shape})"
-        case ops.Reshape():
-            return f"{x}.reshape({node.shape})"
-        case ops.Transpose():
-            return f"{x}.transpose({node.order})"
-        case ops.Slice():
-            return f"{x}[{', '.join(map(_slice, node.starts, node.steps, node.shape))}]"
-        case ops.DynamicSlice():
-            return f"{x}[window({x}, [{', '.join(operands[1:])}], {node.shape}, {node.steps})]"
-        case ops.Concat():
-            return f"np.concatenate([{joined}], axis={node.axis})"
-        case ops.Reduce():
-            op, axes = node.fold, node.axes
-            initial = "" if node.inputs[0].size else f", initial={_start(node)}"
-            return f"np.{op}.reduce({x}, axis={axes}, dtype={_dtype(node.dtype)}{initial})"
-        case ops.Dot():
-            return f"np.matmul({joined})"
-        case ops.Result():
-            return f"{x}[{node.position}]"
-    assert node.op in ELEMENTWISE, node
-    return f"np.{node.op}({joined})"
+    own = _slices(node) if isinstance(node, ops.Slice) else ""
+    if isinstance(node, ops.Reduce) and not node.source.size:
+        own = f", initial={_literal(constant(identity(node.fold, node.dtype), node.dtype))}"
+    x, rest, every = (", ".join(each) for each in (operands[:1], operands[1:], operands))
+    dtype = _dtype(node.dtype)
+    return EXPRESSIONS[node.op].format(n=node, dtype=dtype, x=x, rest=rest, all=every, own=own)

@@ -11,15 +11,16 @@ import numpy as np
 from codegen import threads
 from codegen.backends.executable import Pass, Plan
 from codegen.backends.numpy.emit import HEADER, emit
+from codegen.graph.expansions import EXPANSIONS
 from codegen.graph.node import Graph, Node
-from codegen.graph.resolve import as_array_code
+from codegen.graph.resolve import as_array_code, replaced
 
 _FILE = "<lazytensor numpy program>"
 
 
 class NumpyExecutable:
     def __init__(self, graph: Graph) -> None:
-        self._printed = emit(as_array_code(graph))
+        self._printed = emit(replaced(as_array_code(graph), [*EXPANSIONS], _expanded))
 
     @threads.lazy
     def _program(self) -> Callable[..., list[Any]]:
@@ -85,6 +86,10 @@ class NumpyExecutable:
         finally:
             sys.settrace(previous)
         return totals
+
+
+def _expanded(node: Node) -> list[Node]:
+    return [EXPANSIONS[node.op](node)]
 
 
 def _describe(node: Node, name: str, operands: list[str]) -> Pass:

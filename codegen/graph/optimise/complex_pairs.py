@@ -11,6 +11,7 @@ from typing import Any
 from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.elementwise import ELEMENTWISE
+from codegen.graph.expansions import EXPANSIONS, expansion
 from codegen.graph.node import BOOL, Graph, Node, Type, map_bodies, nested_nodes, rewrite
 from codegen.graph.optimise.complex_math import COMPLEX
 from codegen.graph.optimise.reals import Pair, Real
@@ -72,8 +73,6 @@ def _rule(node: Node, inputs: list[Any]) -> Any:
     if node.has_results:  # a call, which takes and gives NumPy's layout
         call = node.like(list(map(_packed, inputs)), *map(_packed_type, node.types))
         return list(map(_unpacked, prim.results(call), node.types))
-    if isinstance(node, ops.Result):
-        return inputs[0][node.position]
     if all(x.dtype.kind != "c" for x in (node, *node.inputs)):
         return (node.with_inputs(_flat(inputs)),)
     real = prim.real_dtype(node.dtype)
@@ -94,6 +93,8 @@ def _rule(node: Node, inputs: list[Any]) -> Any:
         return _product(inputs[0], node)
     if node.op in ELEMENTWISE and node.op != "where":
         return _applied(node.op, inputs)
+    if node.op in EXPANSIONS and not node.is_linear:
+        return _split(expansion(node), inputs)[0]
     # What remains moves or adds elements, and so acts on each part alone.
     type = Type(node.shape, real)
     return tuple(node.like([x[k % len(x)] for x in inputs], type) for k in (0, 1))

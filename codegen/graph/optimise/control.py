@@ -89,8 +89,6 @@ def prune_results(graph: Graph) -> Graph:
     used = results_read(graph)
 
     def rule(node: Node, inputs: list[Any]) -> Any:
-        if isinstance(node, ops.Result) and not isinstance(inputs[0], Node):
-            return inputs[0][node.position]
         if isinstance(node, ops.Loop):
             return _pruned_loop(node, inputs, used[node])
         if node.op == "cond":

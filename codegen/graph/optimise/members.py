@@ -15,9 +15,11 @@ from codegen.graph.dependence import Dependence, results_read
 from codegen.graph.elementwise import ELEMENTWISE
 from codegen.graph.masking import dissolve
 from codegen.graph.node import BOOL, Graph, Node, map_bodies, nested_nodes, rewrite, toposort
-from codegen.graph.optimise.scalars import MAX_CELLS, MAX_OPERATIONS
 from codegen.graph.optimise.sequential import inlined
 from codegen.graph.resolve import as_array_code, replaced
+
+MAX_OPERATIONS = 12_000  # of an unrolled member; the C compiler would take too long over more
+MAX_CELLS = 1024  # of one of its arrays
 
 
 def resolve_maps(graph: Graph, member_bytes: int) -> Graph:
@@ -27,8 +29,6 @@ def resolve_maps(graph: Graph, member_bytes: int) -> Graph:
     used = results_read(graph)
 
     def rule(node: Node, inputs: list[Any]) -> Any:
-        if isinstance(node, ops.Result) and not isinstance(inputs[0], Node):
-            return inputs[0][node.position]
         if not isinstance(node, ops.Map):
             return map_bodies(node, inputs, lambda body: resolve_maps(body, member_bytes))
         body = Graph(node.body.params, tuple(node.body.outputs[k] for k in used[node]))

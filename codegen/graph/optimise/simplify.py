@@ -13,8 +13,6 @@ from codegen.graph.node import Graph, Node, map_bodies, rewrite
 
 def simplify(graph: Graph) -> Graph:
     def rule(node: Node, inputs: list[Any]) -> Any:
-        if isinstance(node, ops.Result) and isinstance(inputs[0], tuple):
-            return inputs[0][node.position]
         return simplified(map_bodies(node, inputs, simplify))
 
     return Graph(graph.params, rewrite(graph.outputs, rule))

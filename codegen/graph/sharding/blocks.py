@@ -86,8 +86,6 @@ class Block:
         return rewrite(graph.outputs, self._rule, dict(zip(graph.params, params, strict=True)))
 
     def _rule(self, node: Node, xs: list[Any]) -> Any:
-        if isinstance(node, ops.Result):
-            return xs[0][node.position]
         if isinstance(node, ops.Check):
             self._check(node, xs[1].whole())
             return xs[0]

@@ -5,7 +5,6 @@ refuses what a GPU would refuse or get silently wrong.
 import contextlib
 import functools
 import math
-import os
 import threading
 import weakref
 from collections import Counter
@@ -17,7 +16,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from codegen import threads
+from codegen import options, threads
 from codegen.backends.cuda.sim.kernel import Kernel, KernelFault, load
 from codegen.backends.cuda.sim.link import SimLink
 from codegen.backends.cuda.sim.memory import Allocation, Memory
@@ -129,9 +128,7 @@ class SimDevice:
     properties = Properties("simulator", 0, architecture=80, multiprocessors=2, cooperative=True)
 
     def __init__(self) -> None:
-        order = os.environ.get("LAZYTENSOR_SIM_ORDER") or "forward"
-        if order not in ("forward", "reverse"):
-            raise ValueError(f"LAZYTENSOR_SIM_ORDER is {order!r}, but takes forward or reverse.")
+        order = options.choice("SIM_ORDER", ("forward", "reverse"))
         self.reverse = order == "reverse"  # also guards the start of new arrays, not the end
         self.capacity = 4 << 30  # bytes
         self.time_limit = 120.0  # processor seconds for one kernel
