@@ -83,7 +83,7 @@ class Unroller:
         homes = {result.slot: table for result, table in results.items()}
         self._given = params
         self._tables = {
-            b: homes.get(b) or self._new_table(b) for b in needing_tables(block) - {*params}
+            b: homes.get(b) or self._new_table(b) for b in sorted(needing_tables(block) - {*params})
         }
         self._tables |= params
         for slot, table in params.items():
