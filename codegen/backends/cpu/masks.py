@@ -9,7 +9,7 @@ from __future__ import annotations
 import enum
 import itertools
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from typing import NamedTuple
 
 from codegen.backends.cpu.printer import is_vectorised
@@ -78,8 +78,9 @@ def cost(block: Sequence[Statement], trips: int = 16) -> int:
     return total
 
 
-def _kind(statement: Assign | Put | Check) -> Kind:
-    if not isinstance(statement, Assign):
+def _kind(statement: Assign | Put | Check, tables: Set[Buffer]) -> Kind:
+    """Only scalar runs keep the order of loads and stores, which matters for `tables`."""
+    if not isinstance(statement, Assign) or not tables.isdisjoint(accesses(statement)[0]):
         return Kind.SCALAR
     if statement.value.op in ("sin", "cos"):
         return Kind.ANGLES
@@ -100,6 +101,7 @@ class _Masking:
         assigned = Counter(each.scalar for each in walk(block) if isinstance(each, Assign))
         # Any other variable has one value, which lanes outside its mask never look at.
         self.shared = {scalar for scalar, count in assigned.items() if count > 1}
+        self._tables = {each.buffer for each in walk(block) if isinstance(each, Put)}
         self._numbers = itertools.count(-2, -1)
 
     def new(self, dtype: DType = BOOL) -> Buffer:
@@ -150,19 +152,19 @@ class _Masking:
             if isinstance(item, Masked):
                 straight.append(item)
             else:
-                found += *_runs(straight, self.shared), item
+                found += *_runs(straight, self.shared, self._tables), item
                 straight = []
-        return [*found, *_runs(straight, self.shared)]
+        return [*found, *_runs(straight, self.shared, self._tables)]
 
 
-def _runs(items: list[Masked], shared: Collection[Buffer]) -> Iterator[Run]:
+def _runs(items: list[Masked], shared: Set[Buffer], tables: Set[Buffer]) -> Iterator[Run]:
     """Each statement goes into the first phase of its kind that is not before one that it needs."""
     phases: dict[int, list[Masked]] = {}
     written: dict[Buffer, int] = {}
     touched: dict[Buffer, int] = {}
     last_scalar = 0
     for statement, mask in items:
-        kind = _kind(statement)
+        kind = _kind(statement, tables)
         if kind is not Kind.SCALAR and isinstance(statement, Assign) and statement.scalar in shared:
             kind = Kind.SCALAR if kind is Kind.ANGLES else kind  # whose runs may be repeated
             kept = ex.load(statement.scalar)
