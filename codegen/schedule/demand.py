@@ -301,15 +301,15 @@ class Analysis:
             return True
         if node.op in ("const", "iota", "empty") or (is_view and node.inputs[0].size == 1):
             return False
+        atoms = max(sum(1 for each in index for _ in each.atoms()) for _, index in wanted)
+        if atoms > MAX_ATOMS + len(node.shape):
+            return True
         if not self._options.enabled("inline"):
             return not is_view
         if any(domain.operations > MAX_OPERATIONS for domain, _ in wanted) and not is_view:
             return True
         if node.size == 1:
             return len(wanted) > 1 or any(domain.box for domain, _ in wanted)
-        atoms = max(sum(1 for each in index for _ in each.atoms()) for _, index in wanted)
-        if atoms > MAX_ATOMS + len(node.shape):
-            return True
         if is_view:
             return False
         if len(wanted) > MAX_DEMANDS:
