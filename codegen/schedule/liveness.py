@@ -1,9 +1,13 @@
-"""Finds which of a member's variables are needed at all, and which must outlast a pause."""
+"""Finds which of a member's variables are needed, when, and which must outlast a pause."""
 
-from collections import defaultdict
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 
+from codegen.graph.node import toposort
+from codegen.schedule import expr as ex
 from codegen.schedule.buffer import Buffer
-from codegen.schedule.program import Assign, Block, If, Loop, accesses, map_blocks, walk
+from codegen.schedule.program import Assign, Block, If, Loop, Statement, accesses, map_blocks, walk
 
 SHORT_LOOP = 4096  # iterations, with no loop inside, that never need a pause
 
@@ -21,6 +25,27 @@ def without_dead_assignments(block: Block) -> Block:
         return tuple(map_blocks(each, pruned) for each in kept)
 
     return pruned(block)
+
+
+def in_order_of_need(block: Block) -> Block:
+    """Computes each value just before its first use, so that few are alive at once."""
+    counts = Counter(each.scalar for each in walk(block) if isinstance(each, Assign))
+
+    def depth_first(run: Iterable[Statement]) -> list[Statement]:
+        made = {ex.load(each.scalar): each for each in run if isinstance(each, Assign)}
+        needs = {variable: ex.loads([each.value]) for variable, each in made.items()}
+        inner = set().union(*needs.values())
+        order = toposort((x for x in made if x not in inner), before=needs)
+        return [made[x] for x in order if x in made]
+
+    def ordered(statements: Block) -> Block:
+        done: list[Statement] = []
+        runs = itertools.groupby(statements, lambda x: isinstance(x, Assign) and counts[x.scalar])
+        for assignments, run in runs:
+            done += depth_first(run) if assignments == 1 else (map_blocks(x, ordered) for x in run)
+        return tuple(done)
+
+    return ordered(block)
 
 
 def _may_be_long(loop: Loop) -> bool:

@@ -26,7 +26,7 @@ from codegen.schedule import index as ix
 from codegen.schedule import program as pg
 from codegen.schedule.buffer import Buffer, Buffers
 from codegen.schedule.expr import Expr
-from codegen.schedule.liveness import without_dead_assignments
+from codegen.schedule.liveness import in_order_of_need, without_dead_assignments
 from codegen.schedule.memory import rotations
 
 MAX_CARRIES = 200  # scalars of one loop, beyond which vectors along the arrays do as well
@@ -76,6 +76,8 @@ class Unroller:
         self._out: list[pg.Statement] = []
         self._cells: dict[Buffer, dict[int, Expr]] = {}  # a slot's present elements
         self._known: dict[Expr, Expr] = {}  # the variable that holds each value
+        # The same for loads from each table, until it is written or control flow intervenes.
+        self._loaded: dict[Buffer, dict[Expr, Expr]] = defaultdict(dict)
 
     def run(
         self, block: pg.Block, params: Mapping[Buffer, Table], results: Mapping[Buffer, Table]
@@ -95,7 +97,7 @@ class Unroller:
             values, self._tables[slot] = self._cells.pop(slot, {}), homes[slot]
             for k, value in values.items():
                 self._write(slot, _Address(k), value)
-        return without_dead_assignments(tuple(self._out))
+        return in_order_of_need(without_dead_assignments(tuple(self._out)))
 
     def _variable(self, value: Expr, cost: int = 1) -> Expr:
         self._budget -= cost
@@ -156,7 +158,11 @@ class Unroller:
     def _place(self, slot: Buffer, at: _Address) -> tuple[Buffer, ix.Indices]:
         table, flat = self._tables[slot], ix.fixed(at.offset)
         if at.varying:  # a lane that is not in use may hold any position
-            flat = ix.variable(self._clamped(self._total(at), slot.size - 1).payload, slot.size - 1)
+            ends = zip(*(sorted((each[0], each[-1])) for each in at.terms), strict=True)
+            first, last = (min(max(at.offset + sum(end), 0), slot.size - 1) for end in ends)
+            # Counted from `first`, the elements of one row share a variable.
+            step = self._clamped(self._total(at._replace(offset=at.offset - first)), last - first)
+            flat = ix.variable(step.payload, last - first).plus(first)
         return table.buffer, (ix.total([(flat, table.stride), (table.start, 1)]),)
 
     def _candidates(self, slot: Buffer, at: _Address) -> list[int]:
@@ -168,7 +174,9 @@ class Unroller:
             load = ex.load(*self._place(slot, at))
             if slot in self._given:
                 return self._once(load, 4) if load.inputs else load
-            return self._variable(load, 4)
+            if load not in (loaded := self._loaded[slot]):
+                loaded[load] = self._variable(load, 4)
+            return loaded[load]
         cells, unset = self._cells.get(slot, {}), ex.unset(slot.dtype)
         first, *others = self._candidates(slot, at) or [0]
         chosen = cells.get(at.offset + first, unset)
@@ -180,6 +188,7 @@ class Unroller:
     def _write(self, slot: Buffer, at: _Address, value: Expr) -> None:
         if slot in self._tables:
             self._out.append(pg.Put(*self._place(slot, at), value))
+            self._loaded[slot].clear()
             return
         cells = self._cells.setdefault(slot, {})
         for k in self._candidates(slot, at):
@@ -267,7 +276,9 @@ class Unroller:
         outer = self._out, self._cells, self._known
         self._out, self._known = [], dict(self._known)
         self._cells = {slot: dict(cells) for slot, cells in self._cells.items()}
+        self._loaded.clear()
         build()
+        self._loaded.clear()
         inner = self._out, self._cells
         self._out, self._cells, self._known = outer
         return inner
