@@ -11,11 +11,24 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from codegen.graph.attributes import BLAS_PREFIX
 from codegen.graph.attributes import Gemm as Gemm
-from codegen.graph.routine import Invocation as Invocation
+from codegen.graph.routine import Invocation
 from codegen.graph.sharding.links import Link
 
 ALIGNMENT = 16  # bytes that a 128-bit access needs
+INT_MAX = 2**31 - 1  # of blocks in a grid, and of cuBLAS's sizes
+
+
+def check_product(product: Gemm) -> None:
+    batch, m, n, k = product.batch, product.m, product.n, product.k
+    if product.dtype.name not in BLAS_PREFIX:
+        raise TypeError(f"cuBLAS multiplies {', '.join(BLAS_PREFIX)}, not {product.dtype}.")
+    if max(batch, m, n, k) > INT_MAX:
+        raise ValueError(
+            f"cuBLAS takes sizes up to {INT_MAX:,}, but this is {batch:,} products of "
+            f"({m:,}, {k:,}) by ({k:,}, {n:,}). Split the product along its longest axis."
+        )
 
 
 class DeviceArray(Protocol):

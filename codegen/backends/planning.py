@@ -35,6 +35,14 @@ def _surroundings(block: Block, within: tuple[str, ...] = ()) -> Iterator[tuple[
                 yield from _surroundings(inner, within)
 
 
+def _passes(program: Program) -> Iterator[Pass]:
+    details = outline.arrays(program), _surroundings(program.body)
+    for (each, name), (reads, writes), within in zip(program.passes.items(), *details, strict=True):
+        moved = tuple(reads), tuple(writes), traffic.pass_bytes(each)
+        is_library = isinstance(each, Call)
+        yield Pass(name, outline.summary(each), *moved, each.origins, is_library, within)
+
+
 def _roles(program: Program) -> dict[str, tuple[str, Type]]:
     roles = {b: "array" for each in program.passes for part in accesses(each) for b in part}
     last = {b.slot: b for each in program.passes for b in accesses(each)[1]}
@@ -44,35 +52,14 @@ def _roles(program: Program) -> dict[str, tuple[str, Type]]:
 
 
 def plan(
-    program: Program,
-    backend: str,
-    source: str,
-    notes: Sequence[str],
-    scratch: int = 0,
-    syncs: float = 0,
+    program: Program, backend: str, source: str, note: str, scratch: int = 0, syncs: float = 0
 ) -> Plan:
-    details = zip(outline.arrays(program), _surroundings(program.body), strict=True)
-    passes = tuple(
-        Pass(
-            name,
-            outline.summary(each),
-            tuple(reads),
-            tuple(writes),
-            traffic.pass_bytes(each),
-            each.origins if isinstance(each, Kernel) else (each.origin,),
-            isinstance(each, Call),
-            within,
-        )
-        for (each, name), ((reads, writes), within) in zip(
-            program.passes.items(), details, strict=True
-        )
-    )
     held = sum(buffer.nbytes for buffer in (*program.arguments, *program.memory.fresh))
     return Plan(
         backend=backend,
         outline=(*outline.legend(program), *outline.outline(program)),
-        notes=tuple(notes),
-        passes=passes,
+        notes=(note,),
+        passes=tuple(_passes(program)),
         kernels_per_iteration=len(traffic.passes(iteration(program))),
         bytes_per_iteration=traffic.moved_bytes(iteration(program)),
         peak_bytes=held + program.memory.arena_bytes + scratch,

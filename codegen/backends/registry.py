@@ -1,12 +1,14 @@
 """Finds a back end by name. Each is imported when it is first asked for."""
 
+import contextlib
 import functools
+import gc
 import warnings
+from collections.abc import Iterator
 
 from codegen.backends.device import Device
 from codegen.backends.executable import Executable
 from codegen.backends.toolchain import find_compiler
-from codegen.collector import collector_paused
 from codegen.errors import BackendUnavailableError, CompilerError
 from codegen.graph.node import Graph
 from codegen.options import BACKENDS, Options
@@ -43,7 +45,21 @@ def open_device(backend: str, ordinal: int | None = None) -> Device:
     return cupy_device.open_device(ordinal)
 
 
-@collector_paused()
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Graphs have no cycles, and searching them again and again would take as long as building
+    them. Of several threads in here, only the first finds it running, and so starts it again.
+    """
+    was_running = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_running:
+            gc.enable()
+
+
+@_collector_paused()
 def prepare(graph: Graph, backend: str, options: Options, device: Device | None) -> Executable:
     """Plans `graph`. The binary is built on the first run."""
     if backend == "numpy":

@@ -22,6 +22,7 @@ from codegen.backends import cache
 from codegen.errors import BackendUnavailableError, CompilerError
 
 Language = Literal["c", "c++"]
+Flags = Sequence[str]
 
 _SEARCH = {"c": ("CC", "cc", "gcc", "clang"), "c++": ("CXX", "c++", "g++", "clang++")}
 
@@ -46,12 +47,7 @@ class Compiler:
         return b"clang" not in asked.stdout
 
     def load(
-        self,
-        source: str,
-        flags: Sequence[str],
-        gcc_flags: Sequence[str] = (),
-        *,
-        counted: bool = True,
+        self, source: str, flags: Flags, gcc_flags: Flags = (), *, counted: bool = True
     ) -> ctypes.CDLL:
         """A program is `counted`; the runtime's own libraries are not, and stay loaded."""
 
@@ -61,9 +57,7 @@ class Compiler:
             command = [*self.command, "-shared", "-fPIC", unit.name, "-o", library.name, *flags]
             try:
                 command += gcc_flags if gcc_flags and self._is_gcc() else ()
-                done = subprocess.run(
-                    command, cwd=library.parent, stdin=DEVNULL, capture_output=True
-                )
+                done = subprocess.run(command, cwd=unit.parent, stdin=DEVNULL, capture_output=True)
             except OSError as error:
                 raise CompilerError(f"Could not run {self.command[0]}: {error}") from None
             if done.returncode or not library.exists():
@@ -74,10 +68,9 @@ class Compiler:
                 )
 
         key = source, self.identity, *flags, *gcc_flags, processor(), *platform.libc_ver()
+        load = functools.partial(_open, stays=not counted)
         try:
-            return cache.fetch(
-                key, ".so", build, lambda path: _open(path, not counted), counted=counted
-            )
+            return cache.fetch(key, ".so", build, load, counted=counted)
         except OSError as error:
             raise CompilerError(
                 f"What {self.command[0]} built could not be stored and loaded: {error}\n"

@@ -5,15 +5,15 @@ Its `State` holds everything that must survive a pause. The host fills in the he
 pointers, calls the function, and calls it again for as long as it asks to resume.
 """
 
-from __future__ import annotations
-
 import abc
+import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 
 from codegen.emit import outline
-from codegen.emit.scalar import Math, Printer, memory_type, value_type
+from codegen.emit.scalar import Math, Printer, identity, memory_type, value_type
 from codegen.emit.text import Source
+from codegen.graph.node import DType
 from codegen.schedule import program as pg
 from codegen.schedule.buffer import Buffer
 from codegen.schedule.liveness import SHORT_LOOP
@@ -54,9 +54,7 @@ def lasting_scalars(block: pg.Block) -> list[Buffer]:
 
 def pauses(program: pg.Program) -> list[pg.Loop | pg.Call]:
     """Where it may return to the host unfinished, in the order of their numbers from one."""
-    return [
-        each for each in pg.walk(program.body) if isinstance(each, pg.Loop) or pg.runs_on_host(each)
-    ]
+    return [x for x in pg.walk(program.body) if isinstance(x, pg.Loop) or pg.runs_on_host(x)]
 
 
 def all_scalars(block: Sequence[pg.Statement]) -> list[Buffer]:
@@ -100,25 +98,34 @@ class Statements(abc.ABC):
     def fail(self, number: int) -> str:
         """The statement that ends the program for the check with this number."""
 
+    def fold_partials(
+        self, statement: pg.Combine, dtype: DType, first: str, step: str, result: str
+    ) -> None:
+        """A loop folds some of them into `total`, from which the scalar gets `result`."""
+        out, (scalar, fold, partials) = self.out, statement
+        (count,), partial = partials.shape, f"{partials.slot.name}[k]"
+        folded = Printer(out, self.math_name).operation(fold, dtype, "total", partial)
+        with out.block():
+            out.line(f"{value_type(dtype)} total = {identity(fold, dtype)};")
+            out.line(f"for (i32 k = {first}; k < {count}; {step}) total = {folded};")
+            out.line(f"{scalar.name} = {result};")
+
     def scalar_statement(self, statement: pg.Statement) -> None:
-        if isinstance(statement, pg.Combine):
+        if isinstance(statement, pg.Combine) and statement.partials.shape == (1,):
+            self.out.line(f"{statement.scalar.name} = {statement.partials.slot.name}[0];")
+        elif isinstance(statement, pg.Combine):
             self.combine(statement)
         elif isinstance(statement, pg.Swap):
             a, b = statement.first.slot.name, statement.second.slot.name
             kind = memory_type(statement.first.dtype)
             self.out.line(f"{{ {kind} *old = {a}; {a} = {b}; {b} = old; }}")
-        elif isinstance(statement, pg.Assign | pg.Put | pg.Check):
+        elif isinstance(statement, pg.Elementary):
             printer = Printer(self.out, self.math_name)
             value = statement.ok if isinstance(statement, pg.Check) else statement.value
-            if value.op == "const" or (value.op == "load" and not value.index):
+            with contextlib.nullcontext() if value.is_named else printer.block():
                 self.out.line(self._finish(statement, printer, printer.value(value)))
-            else:
-                with printer.block():
-                    self.out.line(self._finish(statement, printer, printer.value(value)))
 
-    def _finish(
-        self, statement: pg.Assign | pg.Put | pg.Check, printer: Printer, value: str
-    ) -> str:
+    def _finish(self, statement: pg.Elementary, printer: Printer, value: str) -> str:
         if isinstance(statement, pg.Assign):
             return f"{statement.scalar.name} = {value};"
         if isinstance(statement, pg.Check):
@@ -145,9 +152,7 @@ class Resumable(Statements):
         self.pauses = {each: number for number, each in enumerate(pauses(program), 1)}
 
     @abc.abstractmethod
-    def team_statement(
-        self, statement: pg.Kernel | pg.Call | pg.Barrier | pg.Wavefront
-    ) -> None: ...
+    def team_statement(self, statement: pg.Shared) -> None: ...
 
     @abc.abstractmethod
     def leave(self) -> None:
@@ -166,9 +171,8 @@ class Resumable(Statements):
             out.line(f"{declaration(buffer)} = {f'state->{buffer.name}' if is_kept else 0};")
         out.line(f"i64 status = 0, resume = 0, fuel = {self.fuel};")
         for each, number in self.pauses.items():
-            out.line(
-                f"if (state->resume == {number}) {{ {self.on_resuming(each)}goto resume{number}; }}"
-            )
+            jump = f"{self.on_resuming(each)}goto resume{number};"
+            out.line(f"if (state->resume == {number}) {{ {jump} }}")
         out.line()
         self.block(program.body)
         out.line()
@@ -193,7 +197,7 @@ class Resumable(Statements):
                 number = self.pauses[statement]
                 out.line(f"resume = {number}; goto leave;  // for {outline.summary(statement)}")
                 out.line(f"resume{number}:;")
-            elif isinstance(statement, pg.Kernel | pg.Call | pg.Barrier | pg.Wavefront):
+            elif isinstance(statement, pg.Shared):
                 self.team_statement(statement)
             else:
                 self.scalar_statement(statement)
@@ -217,9 +221,8 @@ class Resumable(Statements):
         counter, printer = loop.counter.name, Printer(self.out, self.math_name)
         count, going = printer.values([loop.count, loop.going])
         self.out.line(f"const i64 first = {counter};")
-        self.out.line(
-            f"const i64 last = {count} - first > {SHORT_LOOP} ? first + {SHORT_LOOP} : {count};"
-        )
+        last = f"{count} - first > {SHORT_LOOP} ? first + {SHORT_LOOP} : {count}"
+        self.out.line(f"const i64 last = {last};")
         test = f"{counter} < last" + (f" && {going}" if going != "1" else "")
         with self.out.block(f"for (; {test}; {counter}++)"):
             self.block(loop.body)
@@ -232,9 +235,8 @@ class Resumable(Statements):
             if isinstance(statement, pg.Kernel | pg.Call):
                 shared += statement.work
             elif not isinstance(statement, pg.Loop):
-                inner = max(
-                    map(self._work, pg.blocks(statement)), key=sum, default=(STATEMENT_WORK, 0)
-                )
+                sides = map(self._work, pg.blocks(statement))
+                inner = max(sides, key=sum, default=(STATEMENT_WORK, 0))
                 own, shared = own + inner[0], shared + inner[1]
             own += self.barrier_work * isinstance(statement, pg.Barrier)
         return own, shared

@@ -1,23 +1,15 @@
 """What the CPU and CUDA share in running members: the dealing, and a member that is a Program."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator
 
 from codegen.emit import control
 from codegen.emit.scalar import memory_type
 from codegen.emit.text import Source
-from codegen.schedule.memory import ALIGNMENT
+from codegen.schedule.memory import round_up
 from codegen.schedule.program import Members, Program
 
-
-def aligned(nbytes: int) -> int:
-    return -(-nbytes // ALIGNMENT) * ALIGNMENT
-
-
-def report(status: str, spent: str) -> str:
-    return f"((i64)({status}) << {Members.STATUS_SHIFT} | ({spent}))"
+REPORT = f"((i64)(status) << {Members.STATUS_SHIFT} | (budget - fuel))"  # of a worker's round
 
 
 class Nested:
@@ -26,19 +18,17 @@ class Nested:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.fields = [*program.slots, *control.lasting_scalars(program.body)]
-        self.arena = aligned(8 * (len(control.HEADER) + len(self.fields) + 2))
+        self.arena = round_up(8 * (len(control.HEADER) + len(self.fields) + 2))
         self.offsets = {b: self.arena + at for b, at in program.memory.offsets.items()}
         self.nbytes = self.arena + program.memory.arena_bytes
         for buffer in program.memory.fresh:
             self.offsets[buffer] = self.nbytes
-            self.nbytes += aligned(buffer.nbytes)
+            self.nbytes += round_up(buffer.nbytes)
 
     def start(self, out: Source, kernel: Members) -> None:
         """Points `own` at the data of the member `number`."""
-        program = self.program
-        for slot, given, is_mapped in zip(
-            program.arguments, kernel.operands, kernel.mapped, strict=True
-        ):
+        arguments = zip(self.program.arguments, kernel.operands, kernel.mapped, strict=True)
+        for slot, given, is_mapped in arguments:
             row = f" + number * {slot.size}" * is_mapped
             out.line(f"own->{slot.name} = ({memory_type(slot.dtype)} *){given.slot.name}{row};")
         out.line("own->resume = 0;")

@@ -37,7 +37,6 @@ def print_row(printer: Printer, sweep: Ordered, independent: str = "") -> None:
         value, _, *printer.operands = printer.values(sweep.values)
         element = printer.element(write.buffer, write.index)
         if sweep.fold:
-            value = printer.operation(
-                sweep.fold, dtype, "total" if sweep.is_running else element, value
-            )
+            old = "total" if sweep.is_running else element
+            value = printer.operation(sweep.fold, dtype, old, value)
         out.line(f"{element} = {'total = ' * sweep.is_running}{value};")

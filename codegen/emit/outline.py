@@ -54,9 +54,8 @@ def summary(each: pg.Kernel | pg.Call) -> str:
             return f"library {each.what.routine.name} of {_listed([*map(str, each.what.operands)])}"
         p = each.what
         shapes = Type((p.m, p.k), p.dtype), Type((p.k, p.n), p.dtype)
-        return f"library product of {shapes[0]} and {shapes[1]}" + f", {p.batch} times" * (
-            p.batch > 1
-        )
+        repeats = f", {p.batch} times" * (p.batch > 1)
+        return f"library product of {shapes[0]} and {shapes[1]}{repeats}"
     return " | ".join(details(each))
 
 
@@ -65,9 +64,7 @@ def arrays(program: pg.Program) -> Iterator[tuple[list[str], list[str]]]:
     behind: dict[Buffer, list[str]] = {}
     for statement in pg.walk(program.body):
         reads, writes = pg.accesses(statement)
-        if isinstance(
-            statement, pg.Rename
-        ):  # a carry keeps its first meaning, so there is no cycle
+        if isinstance(statement, pg.Rename):  # a carry keeps its first meaning, to avoid a cycle
             for target, source in zip(*statement, strict=True):
                 behind.setdefault(target, behind.get(source, [source.name]))
             continue
@@ -112,9 +109,8 @@ def outline(
         elif isinstance(statement, pg.Loop) and statement.spent:  # the rounds of an ensemble
             yield from outline(program, statement.body[:1])
         elif isinstance(statement, pg.Loop):
-            count = (
-                statement.count.value if statement.count.op == "const" else "a run-time number of"
-            )
+            limit = statement.count
+            count = limit.value if limit.op == "const" else "a run-time number of"
             limits = [f"for {count} iterations"] * (str(count) != str(UNBOUNDED))
             limits += ["while its condition holds"] * (statement.going.op != "const")
             yield f"loop {', '.join(limits)} ({statement.origin.short}):"
@@ -127,12 +123,11 @@ def outline(
 
 
 def _pass_lines(program: pg.Program, each: pg.Kernel | pg.Call, is_first: bool) -> Iterator[str]:
-    origins = each.origins if isinstance(each, pg.Kernel) else (each.origin,)
     reads, writes = pg.accesses(each)
     sources = {buffer.slot for buffer in reads if buffer not in writes}
     written = [b.slot.name + " in place" * (b.slot in sources) for b in writes]
     read = [buffer.name for buffer in sorted(sources) if buffer.shape]
-    lines = _listed(list(dict.fromkeys(origin.short for origin in origins)))
+    lines = _listed(list(dict.fromkeys(origin.short for origin in each.origins)))
     traffic = f"reads {_listed(read) or 'no array'}; writes {_listed(written)}"
     yield f"{program.passes[each]} ({lines}): {traffic}"
     for text in details(each) if isinstance(each, pg.Kernel) else [summary(each)]:

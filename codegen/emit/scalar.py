@@ -1,7 +1,5 @@
 """Prints scalar expressions as C, one operation to a line, each computed once in its scope."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import math
@@ -14,14 +12,15 @@ import numpy as np
 
 from codegen.emit.helpers import HELPERS
 from codegen.emit.text import Source, names_in
+from codegen.graph import primitives as prim
 from codegen.graph.elementwise import ELEMENTWISE
 from codegen.graph.node import BOOL, DType, toposort
-from codegen.graph.primitives import identity
 from codegen.schedule import expr as ex
 from codegen.schedule import index as ix
 from codegen.schedule.buffer import Buffer
 from codegen.schedule.expr import Expr
 from codegen.schedule.index import Index, Indices
+from codegen.schedule.memory import round_up
 from codegen.schedule.program import Kernel
 
 # The target's name for a function of C's maths library, in a dtype.
@@ -53,19 +52,21 @@ def literal(value: Any, dtype: DType) -> str:
     name = value_type(dtype)
     if dtype.kind != "f":
         number = int(value)
-        text = (
-            f"{number + 1}LL - 1" if number == -(2**63) else f"{number}{'ULL' * (number >= 2**63)}"
-        )
+        suffix = "ULL" * (number >= 2**63)
+        text = f"{number + 1}LL - 1" if number == -(2**63) else f"{number}{suffix}"
         return text if name in ("bool", "i32") and number >= 0 else f"(({name})({text}))"
     number_ = abs(float(value))
     if not math.isfinite(number_):
         text = f"LT_{'INF' if math.isinf(number_) else 'NAN'}_{name}"
     else:  # in hexadecimal, unless the decimal is short and exact
         is_short = number_ < 2**20 and (number_ * 16).is_integer()
-        text = (repr(number_) if is_short else re.sub(r"\.?0*p", "p", number_.hex())) + "f" * (
-            name == "f32"
-        )
+        text = repr(number_) if is_short else re.sub(r"\.?0*p", "p", number_.hex())
+        text += "f" * (name == "f32")
     return f"(-{text})" if np.signbit(value) else text
+
+
+def identity(fold: str, dtype: DType) -> str:
+    return literal(prim.identity(fold, dtype), dtype)
 
 
 def fill(template: str, dtype: DType, math_name: Math, *operands: str) -> str:
@@ -80,9 +81,8 @@ def helpers_for(source: str, math_name: Math) -> str:
         if operation in HELPERS:
             dtype = np.dtype(f"{type[0]}{int(type[1:]) // 8}")
             template = next(t for kinds, t in HELPERS[operation].items() if dtype.kind in kinds)
-            body = textwrap.indent(
-                textwrap.dedent(fill(template, dtype, math_name)).strip(), "    "
-            )
+            body = textwrap.dedent(fill(template, dtype, math_name)).strip()
+            body = textwrap.indent(body, "    ")
             definitions.append(f"LT_INLINE {type} {name}({type} a, {type} b) {{\n{body}\n}}\n\n")
     return "".join(definitions)
 
@@ -116,9 +116,7 @@ def index_text(
 
 
 def _magnitude(index: Index) -> int:
-    inner = (
-        _magnitude(a.dividend) for a, _ in index.terms if isinstance(a, ix.Quotient | ix.Remainder)
-    )
+    inner = (_magnitude(a.dividend) for a, _ in index.terms if isinstance(a, ix.Division))
     return max(abs(index.offset) + sum(abs(c) * atom.high for atom, c in index.terms), 0, *inner)
 
 
@@ -139,7 +137,7 @@ def scratch_offsets(kernel: Kernel, alignment: int) -> tuple[dict[Buffer, int], 
     for buffer in kernel.scratch:
         offsets[buffer] = size
         nbytes = math.prod(kernel.scratch_shape(buffer)) * buffer.dtype.itemsize
-        size += -(-nbytes // alignment) * alignment
+        size += round_up(nbytes, alignment)
     return offsets, size
 
 
@@ -198,11 +196,10 @@ class Printer:
 
     def inline(self, root: Expr) -> str:
         """The text of a shallow expression, which declares nothing and so outlasts no variable."""
-        if root.op == "const" or (root.op == "load" and not root.index):
+        if root.is_named:
             return self.value(root)
-        self.names |= {
-            x: f"({self.inline(x)})" if x.inputs or x.index else self.inline(x) for x in root.inputs
-        }
+        for x in root.inputs:
+            self.names[x] = self.inline(x) if x.is_named else f"({self.inline(x)})"
         return self.text(root)
 
     def hoist(self, roots: Iterable[Expr], axes: Collection[int]) -> None:
@@ -227,7 +224,7 @@ class Printer:
     def _segment(self, expr: Expr) -> None:
         (start, stop, term), fold, dtype = expr.operands, expr.payload.fold, expr.dtype
         name = self.names[expr] = self.fresh("t")
-        self.out.line(f"{value_type(dtype)} {name} = {literal(identity(fold, dtype), dtype)};")
+        self.out.line(f"{value_type(dtype)} {name} = {identity(fold, dtype)};")
         bounds = f"entry = {self.names[start]}; entry < {self.names[stop]}"
         with self.block(f"for (i64 {bounds}; entry++)"):
             self._compute(toposort([term], self.names.__contains__), in_segment=True)

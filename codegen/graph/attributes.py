@@ -6,6 +6,8 @@ from typing import Protocol
 from codegen.graph.node import DType, Graph
 from codegen.graph.origin import Origin, with_origin
 
+BLAS_PREFIX = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}
+
 
 @dataclass(frozen=True)
 class Failure:

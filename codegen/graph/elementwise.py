@@ -52,6 +52,8 @@ def _helper(name: str, cost: int, **kinds: str) -> Elementwise:
 
 
 _NEGATED = "({T})(({U})0 - ({U}){0})"
+_MAGNITUDE = f"{{0}} < 0 ? {_NEGATED} : {{0}}"
+_SIGN = "{0} > 0 ? ({T})1 : {0} < 0 ? ({T})-1 : {0} == 0 ? ({T})0 : {0}"
 
 ELEMENTWISE: dict[str, Elementwise] = {
     "add": _wrapping("+", "{0} | {1}"),
@@ -63,15 +65,8 @@ ELEMENTWISE: dict[str, Elementwise] = {
     "fmod": _helper("fmod", TRANSCENDENTAL, f="@fmod({0}, {1})"),
     "power": _helper("power", 2 * TRANSCENDENTAL, f="@pow({0}, {1})"),
     "negative": Elementwise({"f": "-{0}", "iu": _NEGATED}),
-    "absolute": Elementwise(
-        {"f": "@fabs({0})", "i": f"{{0}} < 0 ? {_NEGATED} : {{0}}", "bu": "{0}"}
-    ),
-    "sign": Elementwise(
-        {
-            "f": "{0} > 0 ? ({T})1 : {0} < 0 ? ({T})-1 : {0} == 0 ? ({T})0 : {0}",
-            "iu": "({0} > 0) - ({0} < 0)",
-        }
-    ),
+    "absolute": Elementwise({"f": "@fabs({0})", "i": _MAGNITUDE, "bu": "{0}"}),
+    "sign": Elementwise({"f": _SIGN, "iu": "({0} > 0) - ({0} < 0)"}),
     "maximum": _extreme(">", "{0} != {0}"),
     "minimum": _extreme("<", "{0} != {0}"),
     "fmax": _extreme(">", "{1} != {1}"),

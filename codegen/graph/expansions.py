@@ -24,5 +24,4 @@ EXPANSIONS: dict[str, Callable[[Any], Node]] = {"segments": _segments}
 
 def expansion(node: Node) -> Graph:
     """As a function of the node's operands."""
-    params = prim.fresh(node.inputs)
-    return Graph.closing(params, [EXPANSIONS[node.op](node.with_inputs(params))])
+    return prim.function(node.inputs, lambda xs: [EXPANSIONS[node.op](node.with_inputs(xs))])

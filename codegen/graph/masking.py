@@ -69,12 +69,9 @@ class _Batch:
             return batching.update(node, xs, mapped, self.count, self.mask), True
         if isinstance(node, ops.Scatter):
             return batching.scatter(node, xs, mapped, self.count, self.mask), True
-        own = (
-            batching.RULES[node.op](node, xs, mapped, self.count)
-            if node.op in batching.RULES
-            else None
-        )
-        return (own, True) if own else (self.stacks(expansion(node), xs, mapped)[0], True)
+        rule = batching.RULES.get(node.op)
+        own = rule(node, xs, mapped, self.count) if rule else None
+        return own or self.stacks(expansion(node), xs, mapped)[0], True
 
     def _everywhere(self, ok: Node, is_stack: bool) -> Node:
         if is_stack and self.mask is not None:
@@ -160,9 +157,7 @@ class _Batch:
         """The members of members become one stack."""
         body, inner, count, operands = node.body, node.mapped, node.count, []
         if self.mask is not None or not count:
-            flat = Graph.closing(
-                params := prim.fresh(node.inputs), dissolve(body, params, inner, count)
-            )
+            flat = prim.function(node.inputs, lambda xs: dissolve(body, xs, inner, count))
             return list(self.apply(flat, xs, mapped))
         for x, param, by_outer, by_inner in zip(xs, body.params, mapped, inner, strict=True):
             if by_outer or by_inner:
@@ -206,9 +201,7 @@ class _Batch:
         counter, *own, inner_mask = params = prim.fresh(operands)
         given = zip(own[len(stacks) :], mapped, strict=True)
         arguments = [_row(x, counter) if flag else x for x, flag in given]
-        called = Graph.closing(
-            fresh := prim.fresh(arguments), prim.results(node.with_inputs(fresh))
-        )
+        called = prim.function(arguments, lambda xs: prim.results(node.with_inputs(xs)))
         skipped = Graph(called.params, tuple(prim.full(t.shape, 0, t.dtype) for t in node.types))
         active = prim.constant(True, BOOL) if self.mask is None else _row(inner_mask, counter)
         values = prim.cond(active, arguments, called, skipped)

@@ -9,20 +9,12 @@ from __future__ import annotations
 import contextlib
 import math
 import operator
+import typing
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import (
-    TYPE_CHECKING,
-    Any,
-    ClassVar,
-    NamedTuple,
-    Protocol,
-    Self,
-    TypeVar,
-    dataclass_transform,
-)
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -52,7 +44,7 @@ class Type(NamedTuple):
         return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
 
 
-@dataclass_transform(eq_default=False, field_specifiers=(field,))
+@typing.dataclass_transform(eq_default=False, field_specifiers=(field,))
 class _Record:
     """A subclass's annotations are the arguments that make it, after those of its base."""
 

@@ -3,8 +3,6 @@
 `primitives.py` constructs them, and says what each computes. Tables of rules are keyed by `op`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterable, Sequence
 from typing import TypeVar
 

@@ -10,15 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 _ROOT = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
-_LIBRARY_FOLDERS = tuple(
-    os.path.join(folder, "")
-    for folder in (
-        os.path.join(_ROOT, "codegen"),
-        os.path.join(_ROOT, "lazytensor"),
-        os.path.dirname(np.__file__),
-        *getattr(importlib.util.find_spec("scipy"), "submodule_search_locations", ()),
-    )
-)
+_SCIPY = getattr(importlib.util.find_spec("scipy"), "submodule_search_locations", ())
+_OURS = os.path.join(_ROOT, "codegen"), os.path.join(_ROOT, "lazytensor")
+_LIBRARY_FOLDERS = tuple(os.path.join(folder, "") for folder in (*_OURS, *np.__path__, *_SCIPY))
 
 
 class Origin(NamedTuple):

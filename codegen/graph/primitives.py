@@ -4,7 +4,7 @@ Casts and broadcasts are explicit, so operands must already agree. The language 
 write, and `verify.py` checks the compiler.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,12 @@ def placeholder(type: Type, source: Hashable = None) -> Node:
 
 def fresh(models: Sequence[Node]) -> list[Node]:
     return [placeholder(model.type) for model in models]
+
+
+def function(models: Sequence[Node], build: Callable[[list[Node]], Sequence[Node]]) -> Graph:
+    """What `build` makes of parameters that have the types of `models`."""
+    params = fresh(models)
+    return Graph.closing(params, build(params))
 
 
 def constant(value: Any, dtype: DType) -> Node:

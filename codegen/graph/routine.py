@@ -1,7 +1,5 @@
 """Work that is left to Python: a library's function, or the user's."""
 
-from __future__ import annotations
-
 import abc
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -28,9 +28,8 @@ def by_blocks(op: str, x: Node, axis: int, block: int) -> Node:
     shape = (*x.shape[:axis], padded.shape[axis] // block, block, *x.shape[axis + 1 :])
     own = prim.cumulate(op, prim.reshape(padded, shape), axis + 1)
     totals = prim.slice_axis(prim.slice_axis(own, axis + 1, slice(-1, None)), axis, slice(-1))
-    before = prim.concat(
-        [_identities(op, totals, axis, 1), by_blocks(op, totals, axis, block)], axis
-    )
+    running = by_blocks(op, totals, axis, block)
+    before = prim.concat([_identities(op, totals, axis, 1), running], axis)
     whole = prim.elementwise(op, prim.broadcast(before, shape), own)
     return prim.slice_axis(prim.reshape(whole, padded.shape), axis, slice(length))
 

@@ -8,8 +8,8 @@ from codegen.schedule import index as ix
 from codegen.schedule import ownership
 from codegen.schedule.barriers import insert_barriers
 from codegen.schedule.buffer import Buffer, Buffers
-from codegen.schedule.demand import new_stored
 from codegen.schedule.hazards import check_hazards
+from codegen.schedule.layout import new_stored
 from codegen.schedule.lower import Context, lower
 from codegen.schedule.members import MemberCompiler
 from codegen.schedule.memory import plan_memory
@@ -29,9 +29,8 @@ def schedule(graph: Graph, target: Target, options: Options) -> Program:
 
     arguments = [in_memory(param.buffer) for param in params]
     donated = [params[k].buffer for k in sorted(options.donated)]
-    context = Context(
-        buffers, target, options, MemberCompiler(target, options, buffers, schedule).lower
-    )
+    members = MemberCompiler(target, options, buffers, schedule)
+    context = Context(buffers, target, options, members.lower)
     body, (_, *outputs) = lower(graph, params, donated, context)
     if options.enabled("inplace"):
         ownership.overwrite(body, outputs, donated)

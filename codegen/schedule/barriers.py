@@ -18,19 +18,16 @@ class _Pending:
 
     @classmethod
     def of(cls, statement: pg.Statement) -> _Pending:
-        return cls(
-            *(frozenset(b for b in each if b.shape) for each in pg.slot_accesses([statement]))
-        )
+        slots = pg.slot_accesses([statement])
+        return cls(*(frozenset(b for b in each if b.shape) for each in slots))
 
     def __or__(self, other: _Pending) -> _Pending:
         return _Pending(self.reads | other.reads, self.writes | other.writes)
 
     def swapped(self, swap: pg.Swap) -> _Pending:
         a, b = swap.first.slot, swap.second.slot
-        renamed = {a: b, b: a}
-        return _Pending(
-            *(frozenset(renamed.get(x, x) for x in each) for each in (self.reads, self.writes))
-        )
+        renamed, both = {a: b, b: a}, (self.reads, self.writes)
+        return _Pending(*(frozenset(renamed.get(x, x) for x in each) for each in both))
 
 
 def insert_barriers(block: pg.Block, memory: pg.Memory) -> pg.Block:

@@ -4,14 +4,11 @@ Nodes are visited from the results backwards, so that all of a node's readers ar
 turn comes. A stored node starts a new loop nest; any other passes its readers' demands on.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from codegen.graph import ops
 from codegen.graph import primitives as prim
@@ -20,11 +17,10 @@ from codegen.graph.node import INDEX, Graph, Node, Shape
 from codegen.graph.writes import updated_operands
 from codegen.options import Options
 from codegen.schedule import elements, layout, ownership
-from codegen.schedule import expr as ex
 from codegen.schedule import index as ix
 from codegen.schedule.buffer import Buffer, Buffers
-from codegen.schedule.expr import Expr
 from codegen.schedule.index import Index, Indices
+from codegen.schedule.layout import Stored, new_stored, row_major
 from codegen.schedule.target import Target
 
 # Budgets that keep the time to compile linear in the graph.
@@ -36,19 +32,6 @@ MAX_CHOICES = 8  # thin updates in a row that are made by choosing between old a
 REREAD = 64  # times, after which rearranging an array has paid for itself
 
 _clock = itertools.count()
-
-
-class Stored(NamedTuple):
-    """A node's place in memory."""
-
-    buffer: Buffer
-    order: tuple[int, ...]  # the node's axis for each of the buffer's
-
-    def at(self, index: Indices) -> Indices:
-        return tuple(index[k] for k in self.order)
-
-    def load(self, index: Indices = ()) -> Expr:
-        return ex.load(self.buffer, self.at(index))
 
 
 @dataclass(eq=False)
@@ -80,15 +63,6 @@ class Demands:
     offsets: dict[Node, list[Index]] = field(default_factory=dict)  # of windows
     clamps: dict[tuple[Node, int, bool], Buffer] = field(default_factory=dict)  # run-time offsets
     pairwise: set[Node] = field(default_factory=set)  # stored in the hope of staying in cache
-
-
-def row_major(shape: Shape) -> tuple[int, ...]:
-    return tuple(k for k, n in enumerate(shape) if n != 1)
-
-
-def new_stored(node: Node, buffers: Buffers, order: Sequence[int] | None = None) -> Stored:
-    order = row_major(node.shape) if order is None else tuple(order)
-    return Stored(buffers.new(tuple(node.shape[k] for k in order), node.dtype), order)
 
 
 class Analysis:
@@ -137,13 +111,11 @@ class Analysis:
             self._required.update([node.count], node.inputs[node.fixed])
             for k, carry in [*enumerate(node.inputs)][node.carried]:
                 self._copy(node, k, carry)
-        elif node.has_results:  # a call
-            for k, operand in enumerate(node.inputs):
-                self._copy(node, k, operand)
-        elif not node.size:
+        elif not node.has_results and not node.size:
             out.stored[node] = new_stored(node, self._buffers)
-        elif node.op in ("dense", "gemm"):
-            out.stored[node] = new_stored(node, self._buffers)
+        elif node.has_results or node.op in ("dense", "gemm"):  # its operands must be row-major
+            if not node.has_results:
+                out.stored[node] = new_stored(node, self._buffers)
             for k, operand in enumerate(node.inputs):
                 self._copy(node, k, operand)
         elif node.op == "scatter" or (isinstance(node, ops.Update) and self._is_patch(node)):
@@ -258,9 +230,8 @@ class Analysis:
         else:
             order = layout.memory_order(source.shape, estimate.strides)
         kept = [k - sum(f < k for f in folded) for k in order if k not in folded]
-        self._out.stored[node] = new_stored(
-            node, self._buffers, None if node in self._row_major else kept
-        )
+        is_free = node not in self._row_major
+        self._out.stored[node] = new_stored(node, self._buffers, kept if is_free else None)
         self._out.domains[node] = self._read(source, order)
 
     def _offsets(self, node: ops.Windowed) -> list[Index]:
@@ -368,8 +339,7 @@ def _thin_runs(order: Sequence[Node], mutable: Collection[Node]) -> dict[Node, t
     for node in order:
         if node.op == "update" and layout.is_thin(node.inputs[1], node):
             base = node.inputs[0]
-            length, is_mutable = runs.get(
-                base, (0, base in mutable or base.op in ("result", "scatter"))
-            )
+            is_own = base in mutable or base.op in ("result", "scatter")
+            length, is_mutable = runs.get(base, (0, is_own))
             runs[node] = length + 1, is_mutable
     return runs

@@ -73,6 +73,11 @@ class Expr:
         return self.op == "load" and bool(self.index)
 
     @property
+    def is_named(self) -> bool:
+        """A constant or a scalar variable, which takes no computing."""
+        return self.op in ("const", "load") and not self.index
+
+    @property
     def is_irregular(self) -> bool:
         """Of a load: its address is not known from the sweep's own axes."""
         return bool(self.operands) or ix.ENTRY in self.axes

@@ -119,16 +119,12 @@ class _Fusion:
         kernel = self._new_group()
         kernel.bit, kernel.why_apart = 1 << len(self._kernels), reasons[0] if reasons else ""
         self._kernels.append(kernel)
-        self._append(stage, stage.sweep, kernel)
+        self._append(stage, stage.sweep, kernel, 0)
         return kernel
 
-    def _append(
-        self, stage: Stage, sweep: pg.Sweep, kernel: _Group, position: int | None = None
-    ) -> None:
-        if position is None:
-            position = len(kernel.sweeps)
-            kernel.sweeps.append(sweep)
-        kernel.sweeps[position] = sweep
+    def _append(self, stage: Stage, sweep: pg.Sweep, kernel: _Group, position: int) -> None:
+        """`sweep` holds `stage`, and replaces the one at `position` or else follows the last."""
+        kernel.sweeps[position : position + 1] = [sweep]
         kernel.stages.append(stage)
         kernel.touched |= {stage.write.buffer, *(each.payload for each in stage.sweep.loads)}
         kernel.cost += ex.cost(stage.sweep.values) + 1
@@ -159,7 +155,7 @@ class _Fusion:
             return "sweeps are not to share rows"
         if len(kernel.sweeps) >= MAX_SWEEPS:
             return "the kernel before it is full"
-        self._append(stage, stage.sweep, kernel)
+        self._append(stage, stage.sweep, kernel, len(kernel.sweeps))
         return ""
 
     def _producers(self, stage: Stage, kernel: _Group) -> Iterator[tuple[Stage, int, Reach]]:
@@ -193,9 +189,8 @@ def _merged(sweep: pg.Sweep, stage: Stage) -> pg.Sweep | None:
         return None
     made = {write.buffer: write.value for write in sweep.writes}
     (value,) = ex.transform(own.values, lambda leaf: made.get(leaf.payload, leaf))
-    merged = pg.Sweep(
-        own.box, (*sweep.writes, stage.write._replace(value=value)), sweep.folded | own.folded
-    )
+    writes = (*sweep.writes, stage.write._replace(value=value))
+    merged = pg.Sweep(own.box, writes, sweep.folded | own.folded)
     buffers = len({each.payload for each in merged.loads if each.index}) + len(merged.writes)
     is_within_budget = buffers <= MAX_BUFFERS and ex.cost(merged.values) <= 2 * MAX_OPERATIONS
     return merged if is_within_budget else None

@@ -44,9 +44,7 @@ class _State:
         region = self.region.get(buffer.slot)
         found = self.content.get(region) if region else self.value.get(buffer)
         if found is None or found is not self.value.get(buffer):
-            raise HazardError(
-                f"{buffer} is read after it was overwritten, or before it was written."
-            )
+            raise HazardError(f"{buffer} is read after it was overwritten, or before it was made.")
 
     def race(self, reads: Iterable[Buffer], writes: Iterable[Buffer]) -> None:
         read, written = ({self.region[b.slot] for b in each if b.shape} for each in (reads, writes))
@@ -121,10 +119,7 @@ def _step(statement: pg.Statement, state: _State, racing: bool) -> None:
 
 def _check_kernel(kernel: pg.Kernel, state: _State) -> None:
     def regions(buffer: Buffer) -> Set[Buffer]:
-        is_shared = buffer.shape and buffer not in kernel.scratch
-        return (
-            state.program.memory.overlapping(state.region[buffer.slot]) if is_shared else {buffer}
-        )
+        return state.program.memory.overlapping(region(buffer))
 
     def region(buffer: Buffer) -> Buffer:
         return buffer if buffer in kernel.scratch else state.region.get(buffer.slot, buffer)
@@ -150,12 +145,8 @@ def _check_wavefront(front: pg.Wavefront, program: pg.Program) -> None:
     kernels = pg.kernels_in(front.body)
     (chunk_rows, *others) = {kernel.partition.chunk_rows for kernel in kernels}
     found = wavefront.shift(front.body, program.memory.rotation)
-    if (
-        others
-        or not found
-        or found[1] > front.periodic
-        or not wavefront.fits(kernels, chunk_rows, *found)
-    ):
+    is_near = found and found[1] <= front.periodic and wavefront.fits(kernels, chunk_rows, *found)
+    if others or not is_near:
         raise HazardError("A wavefront's kernels depend on rows beyond the neighbouring chunks.")
     slots = set.union(*pg.slot_accesses(front.body))
     if any(len(program.memory.overlapping(slot) & slots) > 1 for slot in slots):

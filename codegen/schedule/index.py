@@ -13,9 +13,7 @@ from codegen.schedule.buffer import Buffer
 
 # Axes that are not a sweep's own have negative numbers, and names.
 CHUNK, FIRST_ROW, BLOCK, ITEM, TERM, ENTRY = range(-1, -7, -1)
-AXIS_NAMES = dict(
-    zip(range(-1, -7, -1), ("chunk", "lo", "block", "item", "term", "entry"), strict=True)
-)
+AXIS_NAMES = {-k: x for k, x in enumerate(("chunk", "lo", "block", "item", "term", "entry"), 1)}
 
 
 # Atoms are tuples that start with a rank, which orders them.
@@ -30,28 +28,16 @@ class Quotient(NamedTuple):
     rank: int
     dividend: Index
     divisor: int
-
-    @property
-    def low(self) -> int:
-        return self.dividend.low // self.divisor
-
-    @property
-    def high(self) -> int:
-        return self.dividend.high // self.divisor
+    low: int
+    high: int
 
 
 class Remainder(NamedTuple):
     rank: int
     dividend: Index
     divisor: int
-
-    @property
-    def low(self) -> int:
-        return 0
-
-    @property
-    def high(self) -> int:
-        return self.divisor - 1
+    low: int
+    high: int
 
 
 class Variable(NamedTuple):
@@ -73,8 +59,9 @@ class Operand(NamedTuple):
     axes: tuple[int, ...]
 
 
+Division = Quotient | Remainder
 RunTime = Variable | Operand
-Atom = Axis | Quotient | Remainder | RunTime
+Atom = Axis | Division | RunTime
 
 
 class Index(NamedTuple):
@@ -99,7 +86,7 @@ class Index(NamedTuple):
         """Its own, and those inside them."""
         for atom, _ in self.terms:
             yield atom
-            if isinstance(atom, Quotient | Remainder):
+            if isinstance(atom, Division):
                 yield from atom.dividend.atoms()
 
     def axes(self) -> set[int]:
@@ -214,7 +201,7 @@ def quotient(x: Index, divisor: int) -> Index:
     elif isinstance(inner, Quotient) and rest == _alone(inner):
         part = quotient(inner.dividend, inner.divisor * divisor)
     else:
-        part = _alone(Quotient(1, rest, divisor))
+        part = _alone(Quotient(1, rest, divisor, rest.low // divisor, rest.high // divisor))
     return total([(whole, 1), (part, 1)])
 
 
@@ -225,7 +212,7 @@ def remainder(x: Index, divisor: int) -> Index:
     if common := _common_factor(rest, divisor):
         factor, whole, small = common
         return total([(remainder(whole, divisor // factor), factor), (small, 1)])
-    return _alone(Remainder(2, rest, divisor))
+    return _alone(Remainder(2, rest, divisor, 0, divisor - 1))
 
 
 def strides(shape: Sequence[int]) -> list[int]:
@@ -251,10 +238,8 @@ def reshaped(index: Sequence[Index], shape: Sequence[int], source: Sequence[int]
     result = [ZERO] * len(source)
     while wanted:
         run, axes = [given.pop(0)], [wanted.pop(0)]
-        while (have := math.prod(n for _, n in run)) != (
-            need := math.prod(source[k] for k in axes)
-        ):
-            if have < need:
+        while excess := math.prod(n for _, n in run) - math.prod(source[k] for k in axes):
+            if excess < 0:
                 run.append(given.pop(0))
             else:
                 axes.append(wanted.pop(0))

@@ -1,5 +1,5 @@
-"""Estimates for each node what it costs to compute from memory, and along which axes that memory
-runs. From the latter comes the order of a stage's loops.
+"""How nodes lie in memory. It estimates for each what it costs to compute from memory, and along
+which axes that memory runs. From the latter comes the order of a stage's loops.
 """
 
 import math
@@ -10,12 +10,36 @@ from typing import NamedTuple
 from codegen.graph import ops
 from codegen.graph.elementwise import ELEMENTWISE
 from codegen.graph.node import Node, Shape
+from codegen.schedule import expr as ex
 from codegen.schedule import index as ix
+from codegen.schedule.buffer import Buffer, Buffers
 from codegen.schedule.target import Target
 
 CHEAP = 8  # operations that are worth repeating for each element to save a store and a load
 THIN = 8  # a part of an array is thin if the whole is this many times as large
 _MANY = 16  # sources, beyond which their number no longer matters
+
+
+class Stored(NamedTuple):
+    """A node's place in memory."""
+
+    buffer: Buffer
+    order: tuple[int, ...]  # the node's axis for each of the buffer's
+
+    def at(self, index: ix.Indices) -> ix.Indices:
+        return tuple(index[k] for k in self.order)
+
+    def load(self, index: ix.Indices = ()) -> ex.Expr:
+        return ex.load(self.buffer, self.at(index))
+
+
+def row_major(shape: Shape) -> tuple[int, ...]:
+    return tuple(k for k, n in enumerate(shape) if n != 1)
+
+
+def new_stored(node: Node, buffers: Buffers, order: Sequence[int] | None = None) -> Stored:
+    order = row_major(node.shape) if order is None else tuple(order)
+    return Stored(buffers.new(tuple(node.shape[k] for k in order), node.dtype), order)
 
 
 class Estimate(NamedTuple):
@@ -43,7 +67,7 @@ def is_pairwise(node: Node, estimate: Estimate) -> bool:
 
 def memory_order(shape: Shape, strides: Sequence[int]) -> list[int]:
     """The axes longer than one, slowest first. Broadcast axes keep their places."""
-    axes = [k for k, n in enumerate(shape) if n != 1]
+    axes = row_major(shape)
     moving = iter(sorted((k for k in axes if strides[k]), key=lambda k: -strides[k]))
     return [next(moving) if strides[k] else k for k in axes]
 

@@ -6,67 +6,68 @@ from collections.abc import Iterable
 
 from codegen.graph.node import toposort
 from codegen.schedule import expr as ex
+from codegen.schedule import program as pg
 from codegen.schedule.buffer import Buffer
-from codegen.schedule.program import Assign, Block, If, Loop, Statement, accesses, map_blocks, walk
 
 SHORT_LOOP = 4096  # iterations, with no loop inside, that never need a pause
 
 
-def without_dead_assignments(block: Block) -> Block:
+def without_dead_assignments(block: pg.Block) -> pg.Block:
     sources: dict[Buffer | None, list[Buffer]] = defaultdict(list)
-    for each in walk(block):
-        sources[each.scalar if isinstance(each, Assign) else None] += accesses(each)[0]
+    for each in pg.walk(block):
+        sources[each.scalar if isinstance(each, pg.Assign) else None] += pg.accesses(each)[0]
     pending = sources.pop(None, [])
     while pending:
         pending += sources.pop(pending.pop(), ())
 
-    def pruned(statements: Block) -> Block:
-        kept = (x for x in statements if not (isinstance(x, Assign) and x.scalar in sources))
-        return tuple(map_blocks(each, pruned) for each in kept)
+    def pruned(statements: pg.Block) -> pg.Block:
+        kept = (x for x in statements if not (isinstance(x, pg.Assign) and x.scalar in sources))
+        return tuple(pg.map_blocks(each, pruned) for each in kept)
 
     return pruned(block)
 
 
-def in_order_of_need(block: Block) -> Block:
+def in_order_of_need(block: pg.Block) -> pg.Block:
     """Computes each value just before its first use, so that few are alive at once."""
-    counts = Counter(each.scalar for each in walk(block) if isinstance(each, Assign))
+    counts = Counter(each.scalar for each in pg.walk(block) if isinstance(each, pg.Assign))
 
-    def depth_first(run: Iterable[Statement]) -> list[Statement]:
-        made = {ex.load(each.scalar): each for each in run if isinstance(each, Assign)}
+    def depth_first(run: Iterable[pg.Statement]) -> list[pg.Statement]:
+        made = {ex.load(each.scalar): each for each in run if isinstance(each, pg.Assign)}
         needs = {variable: ex.loads([each.value]) for variable, each in made.items()}
         inner = set().union(*needs.values())
         order = toposort((x for x in made if x not in inner), before=needs)
         return [made[x] for x in order if x in made]
 
-    def ordered(statements: Block) -> Block:
-        done: list[Statement] = []
-        runs = itertools.groupby(statements, lambda x: isinstance(x, Assign) and counts[x.scalar])
+    def ordered(statements: pg.Block) -> pg.Block:
+        done: list[pg.Statement] = []
+        runs = itertools.groupby(
+            statements, lambda x: isinstance(x, pg.Assign) and counts[x.scalar]
+        )
         for assignments, run in runs:
-            done += depth_first(run) if assignments == 1 else (map_blocks(x, ordered) for x in run)
+            done += (
+                depth_first(run) if assignments == 1 else (pg.map_blocks(x, ordered) for x in run)
+            )
         return tuple(done)
 
     return ordered(block)
 
 
-def _may_be_long(loop: Loop) -> bool:
+def _may_be_long(loop: pg.Loop) -> bool:
     is_short = loop.count.op == "const" and loop.count.value <= SHORT_LOOP
-    return not is_short or any(isinstance(each, Loop) for each in walk(loop.body))
+    return not is_short or any(isinstance(each, pg.Loop) for each in pg.walk(loop.body))
 
 
-def live_at_pauses(block: Block) -> dict[Loop, list[Buffer]]:
+def live_at_pauses(block: pg.Block) -> dict[pg.Loop, list[Buffer]]:
     """For each loop that may pause, what is read before it is written once its test is reached."""
-    found: dict[Loop, list[Buffer]] = {}
+    found: dict[pg.Loop, list[Buffer]] = {}
 
-    def before(statements: Block, live: set[Buffer], records: bool) -> set[Buffer]:
+    def before(statements: pg.Block, live: set[Buffer], records: bool) -> set[Buffer]:
         live = set(live)
         for statement in reversed(statements):
-            reads, writes = ({b for b in each if not b.shape} for each in accesses(statement))
-            if isinstance(statement, If):
-                sides = (
-                    before(each, live, records) for each in (statement.then, statement.otherwise)
-                )
-                live = reads.union(*sides)
-            elif isinstance(statement, Loop):
+            reads, writes = ({b for b in each if not b.shape} for each in pg.accesses(statement))
+            if isinstance(statement, pg.If):
+                live = reads.union(*(before(each, live, records) for each in pg.blocks(statement)))
+            elif isinstance(statement, pg.Loop):
                 live |= reads | writes | before(statement.body, set(), records=False)
                 if records:
                     before(statement.body, live, records)

@@ -15,18 +15,11 @@ from codegen.schedule import expr as ex
 from codegen.schedule import index as ix
 from codegen.schedule import program as pg
 from codegen.schedule.buffer import Buffer, Buffers
-from codegen.schedule.demand import (
-    Analysis,
-    Choices,
-    Demands,
-    Domain,
-    Stored,
-    new_stored,
-    row_major,
-)
+from codegen.schedule.demand import Analysis, Choices, Demands, Domain
 from codegen.schedule.expr import Expr
 from codegen.schedule.fuse import fuse
 from codegen.schedule.index import Indices
+from codegen.schedule.layout import Stored, new_stored, row_major
 from codegen.schedule.stage import Stage, Step
 from codegen.schedule.target import Target
 from codegen.schedule.traffic import moved_bytes, reread_boxes
@@ -207,11 +200,9 @@ class _Lowering:
         self._store(self._stored[node], domain, value, node)
 
     def _cumulate(self, node: ops.Cumulate) -> None:
-        domain = self._demands.domains[node]
-        place = self._stored[node]
-        write = pg.Write(
-            place.buffer, place.at(domain.index), self._value(domain.node, domain.index)
-        )
+        domain, place = self._demands.domains[node], self._stored[node]
+        value = self._value(domain.node, domain.index)
+        write = pg.Write(place.buffer, place.at(domain.index), value)
         sweep = pg.Ordered(domain.box, (write,), fold=node.fold, is_running=True, inside=ex.TRUE)
         self._steps.append((pg.Kernel((sweep,), (node.origin,), "each element needs the last"),))
 
@@ -219,14 +210,12 @@ class _Lowering:
         domain = self._demands.domains[node]
         (base, values, *indices), axes, fold = node.inputs, node.axes, node.fold
         place, rank = self._stored[node], len(indices[0].shape)
-        positions = [self._value(index, domain.index[:rank]) for index in indices]
+        positions = tuple(self._value(index, domain.index[:rank]) for index in indices)
         tests = (ex.is_within(x, base.shape[k]) for x, k in zip(positions, axes, strict=True))
         inside = functools.reduce(functools.partial(ex.apply, "bitwise_and", BOOL), tests)
         index = place.at(elements.indexed(base.shape, axes, positions, domain.index[rank:]))
         write = pg.Write(place.buffer, index, self._value(values, domain.index))
-        sweep = pg.Ordered(
-            domain.box, (write,), fold=fold, inside=inside, positions=tuple(positions)
-        )
+        sweep = pg.Ordered(domain.box, (write,), fold=fold, inside=inside, positions=positions)
         self._copy(node, 0, base, place)
         if not place.buffer.shape:  # one element, which must visit memory for this
             cell = self._in_memory(place.buffer)
@@ -265,7 +254,7 @@ class _Lowering:
     def _gemm(self, node: ops.LibraryProduct) -> None:
         operands = [self._dense(node, k, operand) for k, operand in enumerate(node.inputs)]
         result = self._stored[node].buffer
-        self._issue(pg.Call(node.product, tuple(operands), (result,), node.origin))
+        self._issue(pg.Call(node.product, tuple(operands), (result,), (node.origin,)))
 
     def _issue(self, call: pg.Call, *following: pg.Assign) -> None:
         if self._context.in_loop and self._context.target.queues_ahead and call.is_harmless:
@@ -302,9 +291,8 @@ class _Lowering:
             rounds = self._context.lower_members(node, given, arrays[first:])
             self._steps.append((*rounds, *passed))
         else:
-            self._issue(
-                pg.Call(node.invocation, given, tuple(arrays[first:]), node.origin), *passed
-            )
+            call = pg.Call(node.invocation, given, tuple(arrays[first:]), (node.origin,))
+            self._issue(call, *passed)
         self._results[node] = [*tokens, *map(self._from_memory, results[first:], arrays[first:])]
 
     def _loop(self, node: ops.Loop) -> None:

@@ -16,8 +16,8 @@ from codegen.schedule import expr as ex
 from codegen.schedule import index as ix
 from codegen.schedule import program as pg
 from codegen.schedule.buffer import Buffer, Buffers
-from codegen.schedule.demand import new_stored
 from codegen.schedule.expr import Expr
+from codegen.schedule.layout import new_stored
 from codegen.schedule.lower import Context, lower
 from codegen.schedule.target import Target
 from codegen.schedule.unroll import Table, TooLarge, Unroller, needing_tables
@@ -32,9 +32,7 @@ class MemberCompiler:
     options: Options
     buffers: Buffers
     schedule: Callable[[Graph, Target, Options], pg.Program]
-    _large: dict[Ensemble, pg.Program] = field(
-        default_factory=dict
-    )  # a parent may be lowered again
+    _large: dict[Ensemble, pg.Program] = field(default_factory=dict)  # as parents are lowered again
 
     def lower(
         self, node: ops.Members, operands: Sequence[Buffer], results: Sequence[Buffer]
@@ -47,9 +45,8 @@ class MemberCompiler:
                 code, workers, private = self._unrolled(ensemble, operands, results, *numbers)
         if code is None:
             if ensemble not in self._large:
-                self._large[ensemble] = self.schedule(
-                    ensemble.body, self.target.for_one_member(), options
-                )
+                alone = self.target.for_one_member()
+                self._large[ensemble] = self.schedule(ensemble.body, alone, options)
             code, private = self._large[ensemble], []
             workers = self._workers(ensemble.count, 1, self.target.crew.state_bytes(code))
         buffers, crew, (member, slot) = self.buffers, self.target.crew, numbers
@@ -90,9 +87,8 @@ class MemberCompiler:
         graph = optimise(ensemble.body, self.options, SCALAR)
         apart = replace(self.options, disabled=frozenset(["inline", "fuse"]))
         places = [new_stored(param, buffers) for param in graph.params]
-        body, (_, *outputs) = lower(
-            graph, places, (), Context(buffers, self.target, apart, self.lower)
-        )
+        context = Context(buffers, self.target, apart, self.lower)
+        body, (_, *outputs) = lower(graph, places, (), context)
         params, private = [place.buffer for place in places], list[Buffer]()
         nbytes = sum(each.nbytes for each in needing_tables(body).difference(params))
         workers = self._workers(ensemble.count, lanes, nbytes)
@@ -108,14 +104,11 @@ class MemberCompiler:
         def row(array: Buffer, stack: Buffer, is_mapped: bool = True) -> tuple[Buffer, Table]:
             flat = buffers.new((stack.size,), stack.dtype)
             flat.overwrites = stack
-            return array, Table(
-                flat, ix.variable(member, ensemble.count - 1).times(array.size * is_mapped)
-            )
+            start = ix.variable(member, ensemble.count - 1).times(array.size * is_mapped)
+            return array, Table(flat, start)
 
-        given, homes = (
-            dict(map(row, params, operands, ensemble.mapped)),
-            dict(map(row, outputs, results)),
-        )
+        given = dict(map(row, params, operands, ensemble.mapped))
+        homes = dict(map(row, outputs, results))
         return Unroller(buffers, new_table).run(body, given, homes), workers, private
 
 

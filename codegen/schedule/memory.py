@@ -44,9 +44,7 @@ def _lifetimes(block: pg.Block) -> dict[Buffer, range]:
                 own = {buffer.slot for each in pg.accesses(statement) for buffer in each}
                 inner = set().union(*map(visit, pg.blocks(statement)))
                 seen |= inner
-                if isinstance(
-                    statement, pg.Loop
-                ):  # the next iteration needs what came from outside
+                if isinstance(statement, pg.Loop):  # each iteration needs what came from outside
                     own |= {slot for slot in inner if spans[slot].start < start}
             end = next(clock)
             for slot in own:
@@ -71,26 +69,24 @@ def plan_memory(
 
     offsets: dict[Buffer, int] = {}
     shared: list[Buffer] = []
-    size = 0
+    size, reuses = 0, options.enabled("reuse")
     for number, slot in enumerate(pooled, len(fresh)):
         if slot.nbytes < SMALL:
-            offsets[slot] = _round_up(size, ALIGNMENT)
+            offsets[slot] = round_up(size)
         else:
-            rivals = [
-                b for b in shared if _overlap(spans[b], spans[slot]) or not options.enabled("reuse")
-            ]
+            rivals = [b for b in shared if not reuses or _overlap(spans[b], spans[slot])]
             offset = stagger(number)
             for rival in sorted(rivals, key=offsets.__getitem__):
                 if offset + slot.nbytes > offsets[rival]:
                     after = offsets[rival] + rival.nbytes
-                    offset = max(offset, _round_up(after - stagger(number), PAGE) + stagger(number))
+                    offset = max(offset, round_up(after - stagger(number), PAGE) + stagger(number))
             offsets[slot] = offset
             shared.append(slot)
         size = max(size, offsets[slot] + slot.nbytes)
-    return pg.Memory(offsets, _round_up(size, ALIGNMENT), tuple(fresh), rotation)
+    return pg.Memory(offsets, round_up(size), tuple(fresh), rotation)
 
 
-def _round_up(size: int, multiple: int) -> int:
+def round_up(size: int, multiple: int = ALIGNMENT) -> int:
     return -(-size // multiple) * multiple
 
 

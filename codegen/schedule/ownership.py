@@ -50,9 +50,8 @@ def reads_first(outputs: Sequence[Node]) -> tuple[list[Node], dict[Node, list[No
     bits = {node: 1 << k for k, node in enumerate(filter(_taken, nodes))}
     needs: dict[Node, int] = {}
     for node in nodes:
-        needs[node] = functools.reduce(
-            operator.or_, map(needs.__getitem__, node.inputs), bits.get(node, 0)
-        )
+        inherited = map(needs.__getitem__, node.inputs)
+        needs[node] = functools.reduce(operator.or_, inherited, bits.get(node, 0))
     for writer, bit in bits.items():
         arrays = (prim.viewed(x) for x in _taken(writer) if x.size > 1)
         before[writer] = [x for array in arrays for x in readers[array] if not needs[x] & bit]
@@ -81,16 +80,14 @@ def remove_copies(
 
     kept: dict[int, Step] = dict(enumerate(steps))
     served: dict[Buffer, Buffer] = {}
-    taken = set(fixed)
+    taken, in_place = set(fixed), options.enabled("inplace")
     for position, step in enumerate(steps):
         if not isinstance(step, Stage) or (source := step.copied) is None:
             continue
         copy, user = step.write.buffer, first_change.get(step.write.buffer)
         if user is None and copy not in outputs:
             continue
-        is_needed = user is not None and (
-            last_read[source] >= user or not options.enabled("inplace")
-        )
+        is_needed = user is not None and (last_read[source] >= user or not in_place)
         if source in taken or is_needed:
             why = "it belongs to the caller or to an outer block" * (source in fixed)
             kept[position] = replace(step, why_copied=why or "its old value is needed too")
@@ -99,15 +96,12 @@ def remove_copies(
             served[copy] = source
         else:
             copy.overwrites = source
-            kept[user] = (pg.Rename((copy,), (source,)), *_statements(kept[user]))
+            statements = kept[user]
+            assert not isinstance(statements, Stage)
+            kept[user] = (pg.Rename((copy,), (source,)), *statements)
         taken.add(source)
         del kept[position]
     return list(kept.values()), [served.get(output, output) for output in outputs]
-
-
-def _statements(step: Step) -> pg.Block:
-    assert not isinstance(step, Stage)
-    return step
 
 
 def overwrite(block: pg.Block, new: Sequence[Buffer], old: Sequence[Buffer]) -> None:
@@ -124,9 +118,9 @@ def overwrite(block: pg.Block, new: Sequence[Buffer], old: Sequence[Buffer]) -> 
             continue
         first = next((k for k, (_, writes) in enumerate(uses) if slot in writes), None)
         last = max((k for k, use in enumerate(uses) if dead.slot in use[0] | use[1]), default=-1)
-        if first is not None and (
-            last < first or (last == first and _reads_first(block[last], dead, slot))
-        ):
+        if first is None or last > first:
+            continue
+        if last < first or _reads_first(block[last], dead, slot):
             slot.overwrites = dead
             free.remove(dead)
 
@@ -138,12 +132,8 @@ def _reads_first(statement: pg.Statement, old: Buffer, new: Buffer) -> bool:
     sweeps = statement.sweeps
     if any(write.buffer.slot is old.slot for sweep in sweeps for write in sweep.writes):
         return False
-    at, write = next(
-        (k, write)
-        for k, sweep in enumerate(sweeps)
-        for write in sweep.writes
-        if write.buffer.slot is new
-    )
+    writes = ((k, write) for k, sweep in enumerate(sweeps) for write in sweep.writes)
+    at, write = next((k, write) for k, write in writes if write.buffer.slot is new)
     for k, sweep in enumerate(sweeps):
         if loads := [each for each in sweep.loads if each.payload.slot is old.slot]:
             allowed = Reach.ROW if k < at else Reach.POINT

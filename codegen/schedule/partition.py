@@ -49,8 +49,7 @@ def partition(block: pg.Block, target: Target, team: int, buffers: Buffers) -> p
         kernel = target.partition(kernel, team, buffers)
         across = {write: divided(write, kernel.chunks) for write in kernel.partials}
         sweeps = (
-            replace(sweep, writes=tuple(across.get(write, write) for write in sweep.writes))
-            for sweep in kernel.sweeps
+            replace(x, writes=tuple(across.get(w, w) for w in x.writes)) for x in kernel.sweeps
         )
         return replace(kernel, sweeps=tuple(sweeps))
 

@@ -197,7 +197,7 @@ class Call:
     what: Gemm | Invocation
     operands: tuple[Buffer, ...]
     results: tuple[Buffer, ...]
-    origin: Origin
+    origins: tuple[Origin, ...]
 
     @property
     def arrays(self) -> tuple[Buffer, ...]:
@@ -294,21 +294,9 @@ class Wavefront:
     periodic: bool  # the first and last chunks are neighbours
 
 
-Statement = (
-    Kernel
-    | Call
-    | Assign
-    | Combine
-    | Put
-    | Check
-    | Swap
-    | Rename
-    | Reserve
-    | Barrier
-    | Loop
-    | If
-    | Wavefront
-)
+Elementary = Assign | Put | Check  # each computes one scalar expression
+Shared = Kernel | Call | Barrier | Wavefront  # the team does these together
+Statement = Elementary | Shared | Combine | Swap | Rename | Reserve | Loop | If
 Block = tuple[Statement, ...]
 
 
@@ -391,6 +379,10 @@ def walk(block: Iterable[Statement]) -> Iterator[Statement]:
 
 def kernels_in(block: Iterable[Statement]) -> list[Kernel]:
     return [each for each in walk(block) if isinstance(each, Kernel)]
+
+
+def loops_in(block: Iterable[Statement]) -> list[Loop]:
+    return [each for each in walk(block) if isinstance(each, Loop)]
 
 
 def failures_in(block: Block) -> list[Failure]:

@@ -3,8 +3,6 @@
 An array that is too large for that, or is written at run-time positions, stays a *table* in memory.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections import defaultdict
@@ -17,7 +15,7 @@ import numpy as np
 from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.elementwise import ELEMENTWISE
-from codegen.graph.node import INDEX, DType, Shape, Type
+from codegen.graph.node import INDEX, DType, Node, Shape, Type
 from codegen.graph.optimise.members import MAX_CELLS, MAX_OPERATIONS
 from codegen.graph.optimise.simplify import simplified
 from codegen.graph.origin import Origin
@@ -34,6 +32,7 @@ MAX_CHOICES = 32  # elements among which a write at run time chooses, rather tha
 UNROLLED = 64  # elements that are moved without a loop
 
 Point = Sequence[int | Expr]  # a position along each axis
+Cells = dict[Buffer, dict[int, Expr]]  # each slot's present elements
 
 
 class TooLarge(Exception):
@@ -60,6 +59,11 @@ def _number(value: int) -> Expr:
     return ex.constant(value, INDEX)
 
 
+def _as_node(value: Expr) -> Node:
+    is_known, type = value.op == "const", Type((), value.dtype)
+    return prim.constant(value.value, value.dtype) if is_known else prim.placeholder(type, value)
+
+
 def needing_tables(block: pg.Block) -> set[Buffer]:
     found = {b for b in set.union(*pg.slot_accesses(block)) if b.size > MAX_CELLS}
     writes = [w[:2] for k in pg.kernels_in(block) for sweep in k.sweeps for w in sweep.writes]
@@ -74,7 +78,7 @@ class Unroller:
     def __init__(self, buffers: Buffers, new_table: Callable[[Buffer], Table]) -> None:
         self._buffers, self._new_table, self._budget = buffers, new_table, MAX_OPERATIONS
         self._out: list[pg.Statement] = []
-        self._cells: dict[Buffer, dict[int, Expr]] = {}  # a slot's present elements
+        self._cells: Cells = {}
         self._known: dict[Expr, Expr] = {}  # the variable that holds each value
         # The same for loads from each table, until it is written or control flow intervenes.
         self._loaded: dict[Buffer, dict[Expr, Expr]] = defaultdict(dict)
@@ -84,10 +88,8 @@ class Unroller:
     ) -> pg.Block:
         homes = {result.slot: table for result, table in results.items()}
         self._given = params
-        self._tables = {
-            b: homes.get(b) or self._new_table(b) for b in sorted(needing_tables(block) - {*params})
-        }
-        self._tables |= params
+        own = sorted(needing_tables(block).difference(params))
+        self._tables = {**params, **{b: homes.get(b) or self._new_table(b) for b in own}}
         for slot, table in params.items():
             # A member's own data is fetched once. What all share is as cheap to load as to keep.
             for k in range(slot.size if table.start.terms and slot.size <= MAX_CELLS else 0):
@@ -114,12 +116,7 @@ class Unroller:
     def _op(self, op: str, *operands: Expr, dtype: DType | None = None) -> Expr:
         type = Type((), dtype or ops.pointwise_dtype(op, operands[-1].dtype))
         if op == "where" or any(x.op == "const" for x in operands):
-            nodes = tuple(
-                prim.constant(x.value, x.dtype)
-                if x.op == "const"
-                else prim.placeholder(Type((), x.dtype), x)
-                for x in operands
-            )
+            nodes = tuple(map(_as_node, operands))
             node = simplified(ops.Pointwise(nodes, (type,), op))
             if node in nodes:
                 return operands[nodes.index(node)]
@@ -221,13 +218,14 @@ class Unroller:
         slot, flat = buffer.slot, ix.ravel(index, buffer.shape)
         if slot in self._tables and value is ex.unset(value.dtype):
             return
+
+        def move(point: Point) -> None:
+            self._write(slot, self._address(flat, point), self._value(value, point))
+
         if slot in self._tables and type(sweep) is pg.Sweep and not fold and not value.operands:
             source = value.payload.slot if value.op == "load" else slot
             if source in self._tables or source.size <= MAX_CHOICES:
-                self._each(
-                    sweep.box,
-                    lambda at: self._write(slot, self._address(flat, at), self._value(value, at)),
-                )
+                self._each(sweep.box, move)
                 return
         if math.prod(sweep.box) > MAX_CELLS:
             raise TooLarge
@@ -242,9 +240,8 @@ class Unroller:
             before = self._address(flat, (point[0], point[1] - 1)) if sweep.is_running else at
             if (sweep.fold or inside is not ex.TRUE) and (point[-1] or not sweep.is_running):
                 old = self._read(slot, before)
-                new = self._op(
-                    "where", inside, self._op(sweep.fold, old, new) if sweep.fold else new, old
-                )
+                new = self._op(sweep.fold, old, new) if sweep.fold else new
+                new = self._op("where", inside, new, old)
             self._write(slot, at, new)
         start = [ex.constant(0, slot.dtype)] * (fold == "add")
         for at, found in terms.items():
@@ -270,9 +267,7 @@ class Unroller:
         else:
             self._cells[a], self._cells[b] = self._cells.get(b, {}), self._cells.get(a, {})
 
-    def _nested(
-        self, build: Callable[[], None]
-    ) -> tuple[list[pg.Statement], dict[Buffer, dict[int, Expr]]]:
+    def _nested(self, build: Callable[[], None]) -> tuple[list[pg.Statement], Cells]:
         outer = self._out, self._cells, self._known
         self._out, self._known = [], dict(self._known)
         self._cells = {slot: dict(cells) for slot, cells in self._cells.items()}

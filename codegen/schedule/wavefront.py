@@ -27,18 +27,12 @@ def _memory(buffer: Buffer, rotation: Rotation) -> Buffer:
     return min(rotation.get(buffer.slot, [buffer.slot]))
 
 
-def _written_dimensions(
-    kernels: Sequence[pg.Kernel], rotation: Rotation
-) -> dict[Buffer, int] | None:
+def _row_dimensions(kernels: Sequence[pg.Kernel], rotation: Rotation) -> dict[Buffer, int] | None:
     """For each array that is written, the dimension that follows the rows, if all agree."""
     dimensions: dict[Buffer, int] = {}
     for kernel in kernels:
         partials = kernel.partials
-        if (
-            kernel.is_patch
-            or kernel.ordered
-            or any(len(write.buffer.shape) > 1 for write in partials)
-        ):
+        if kernel.is_patch or kernel.ordered or any(len(w.buffer.shape) > 1 for w in partials):
             return None
         for write in (w for sweep in kernel.sweeps for w in sweep.writes if w not in partials):
             dimension = write.row_dimension
@@ -51,7 +45,7 @@ def _written_dimensions(
 def shift(run: Sequence[pg.Statement], rotation: Rotation) -> tuple[int, bool] | None:
     """How many rows away its kernels read what it writes, and whether that wraps around."""
     kernels = pg.kernels_in(run)
-    if (dimensions := _written_dimensions(kernels, rotation)) is None:
+    if (dimensions := _row_dimensions(kernels, rotation)) is None:
         return None
     for statement in pg.walk(run):  # these run when the kernels are queued, not in their turn
         reads = () if isinstance(statement, pg.Kernel) else pg.accesses(statement)[0]

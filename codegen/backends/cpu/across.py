@@ -2,8 +2,6 @@
 strip at a time, and then added to memory.
 """
 
-from __future__ import annotations
-
 import contextlib
 import math
 

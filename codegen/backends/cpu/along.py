@@ -2,8 +2,6 @@
 that the interior of a stencil has no guards.
 """
 
-from __future__ import annotations
-
 import contextlib
 import math
 from collections.abc import Iterator, Sequence

@@ -38,12 +38,14 @@ address: Callable[[NDArray[Any]], int] = (
 )
 
 
+def _interface(start: int, type: Type) -> dict[str, object]:
+    return {"shape": type.shape, "typestr": type.dtype.str, "data": (start, False)}
+
+
 def view(start: int, type: Type) -> NDArray[Any]:
     """An array over memory that someone else keeps alive."""
-    interface = {"shape": type.shape, "typestr": type.dtype.str, "data": (start, False)}
-    return (
-        np.asarray(SimpleNamespace(__array_interface__=interface)) if type.size else np.empty(*type)
-    )
+    owner = SimpleNamespace(__array_interface__=_interface(start, type))
+    return np.asarray(owner) if type.size else np.empty(*type)
 
 
 class _Lease:
@@ -51,8 +53,7 @@ class _Lease:
 
     def __init__(self, block: NDArray[np.uint8], start: int, type: Type) -> None:
         self._block, self._unused = block, _unused
-        data = address(block) + start, False
-        self.__array_interface__ = {"shape": type.shape, "typestr": type.dtype.str, "data": data}
+        self.__array_interface__ = _interface(address(block) + start, type)
 
     def __del__(self) -> None:
         unused = self._unused  # the module's names may be gone at exit

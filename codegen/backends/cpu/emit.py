@@ -1,7 +1,5 @@
 """Prints a Program as one C translation unit, whose entry point is `lt_run`."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -11,7 +9,6 @@ import numpy as np
 from codegen.backends.cpu import kernels, lanes
 from codegen.backends.cpu.printer import math_name
 from codegen.emit import control, members, scalar
-from codegen.emit.scalar import Printer, literal, value_type
 from codegen.emit.text import Source, header
 from codegen.graph import primitives as prim
 from codegen.graph.attributes import Gemm
@@ -98,9 +95,8 @@ def _print_nested(out: Source, program: pg.Program, options: Options) -> None:
     fields = [*map(control.declaration, members.Nested(program).fields), "char *scratch"]
     control.declare_state(out, fields, program.prefix)
     _print_kernels(out, program, options, profiling=False)
-    with out.block(
-        f"static void {program.prefix}run({program.prefix}State *state, lt_member *member)"
-    ):
+    name = program.prefix
+    with out.block(f"static void {name}run({name}State *state, lt_member *member)"):
         _Main(out, program, profiling=False).body()
     out.line()
 
@@ -116,7 +112,7 @@ def _print_worker(out: Source, kernel: pg.Members, program: pg.Program, name: st
         with out.block("if (!own->resume)"):
             nested.hand_in(out, kernel, "0", "1")
     out.line("*(i64 *)memory = number;")
-    out.line(f"{kernel.reports.slot.name}[chunk] = {members.report('status', 'budget - fuel')};")
+    out.line(f"{kernel.reports.slot.name}[chunk] = {members.REPORT};")
 
 
 def _scratch_bytes(program: pg.Program) -> int:
@@ -130,6 +126,16 @@ def worker_bytes(code: pg.Block | pg.Program) -> int:
     return lanes.state_bytes(code)
 
 
+def _scalar_nests(block: pg.Block) -> dict[pg.Loop | pg.Call, pg.Loop]:
+    """For each loop in a nest that stores elements and runs no kernel, the outermost."""
+    nests: dict[pg.Loop | pg.Call, pg.Loop] = {}
+    for loop in reversed(pg.loops_in(block)):
+        kinds = {type(each) for each in pg.walk(loop.body)}
+        if pg.Put in kinds and kinds.isdisjoint((pg.Kernel, pg.Members, pg.Call)):
+            nests |= dict.fromkeys(pg.loops_in([loop]), loop)
+    return nests
+
+
 class _Main(control.Resumable):
     leader = "!member->rank"
     barrier_work = 200
@@ -140,17 +146,7 @@ class _Main(control.Resumable):
         self._profiling, self.team_size = profiling, str(program.team)
         self._front: pg.Wavefront | None = None
         self.fronts = [each for each in pg.walk(program.body) if isinstance(each, pg.Wavefront)]
-        self._nests: dict[object, pg.Loop] = {}  # for each loop in one, the outermost
-        for loop in (
-            x for x in pg.walk(program.body) if isinstance(x, pg.Loop) and x not in self._nests
-        ):
-            kinds = {type(each) for each in pg.walk(loop.body)}
-            if (
-                program.team > 1
-                and pg.Put in kinds
-                and kinds.isdisjoint((pg.Kernel, pg.Members, pg.Call))
-            ):
-                self._nests |= {x: loop for x in pg.walk([loop]) if isinstance(x, pg.Loop)}
+        self._nests = _scalar_nests(program.body) if program.team > 1 else {}
         every = pg.kernels_in(program.body)
         self.scratch_bytes = _scratch_bytes(program)
         # A small kernel between two large ones must not undo their turn.
@@ -168,10 +164,8 @@ class _Main(control.Resumable):
         super().body()
 
     def on_resuming(self, pause: pg.Loop | pg.Call) -> str:
-        nest = self._nests.get(pause)
-        return (
-            f"lt_barrier(member); if (member->rank) goto wait{self.pauses[nest]}; " if nest else ""
-        )
+        wait = self.pauses[self._nests[pause]] if pause in self._nests else None
+        return f"lt_barrier(member); if (member->rank) goto wait{wait}; " if wait else ""
 
     def loop(self, loop: pg.Loop) -> None:
         """The leader runs a nest of scalar stores alone, and then hands out its variables."""
@@ -195,7 +189,7 @@ class _Main(control.Resumable):
             self.out.line("lt_flush(&queue, member);")
         self.out.line("lt_barrier(member);")
 
-    def team_statement(self, statement: pg.Kernel | pg.Call | pg.Barrier | pg.Wavefront) -> None:
+    def team_statement(self, statement: pg.Shared) -> None:
         out = self.out
         if isinstance(statement, pg.Barrier):
             if self.program.team > 1 and self.exit == "leave":
@@ -253,15 +247,6 @@ class _Main(control.Resumable):
                 self.out.line(f"state->{name}_time += member->clock();")
 
     def combine(self, statement: pg.Combine) -> None:
-        result, fold, partials = statement
-        if partials.shape == (1,):
-            self.out.line(f"{result.name} = {partials.slot.name}[0];")
-            return
-        dtype = np.dtype("f8") if fold == "add" and result.dtype.kind == "f" else result.dtype
-        partial = f"{partials.slot.name}[k]"
-        step = Printer(self.out, math_name).operation(fold, dtype, "total", partial)
-        with self.out.block():
-            start = literal(prim.identity(fold, dtype), dtype)
-            self.out.line(f"{value_type(dtype)} total = {start};")
-            self.out.line(f"for (i32 k = 0; k < {partials.shape[0]}; k++) total = {step};")
-            self.out.line(f"{result.name} = total;")
+        is_sum = statement.fold == "add" and statement.scalar.dtype.kind == "f"
+        dtype = np.dtype("f8") if is_sum else statement.scalar.dtype
+        self.fold_partials(statement, dtype, "0", "k++", "total")

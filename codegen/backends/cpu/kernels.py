@@ -1,7 +1,5 @@
 """Prints a Kernel as a C function that runs its chunks from `first` to `last`."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable
@@ -14,7 +12,7 @@ from codegen.backends.cpu.across import AcrossVectors
 from codegen.backends.cpu.along import AlongVectors
 from codegen.backends.cpu.nest import Nest, identity
 from codegen.backends.cpu.printer import CpuPrinter, is_far, math_name
-from codegen.backends.cpu.products import ProductPrinter
+from codegen.backends.cpu.products import ProductPrinter, suits_tiles
 from codegen.emit import control, ordered, outline
 from codegen.emit.scalar import memory_type, scratch_offsets, value_type
 from codegen.emit.text import Source
@@ -68,11 +66,7 @@ class KernelPrinter:
         out, kernel = self._out, self._kernel
         declared = ", ".join(f"{each.type} {each.name}" for each in parameters(kernel, profiling))
         for k, sweep in enumerate(kernel.sweeps):
-            if (
-                isinstance(sweep, Product)
-                and self._vectorise
-                and ProductPrinter.suits(kernel, sweep)
-            ):
+            if self._vectorise and isinstance(sweep, Product) and suits_tiles(kernel, sweep):
                 self._products[k] = ProductPrinter(out, kernel, sweep, f"{name}_product{k}")
                 self._products[k].print_functions()
         for text in outline.details(kernel):

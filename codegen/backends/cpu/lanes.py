@@ -2,8 +2,6 @@
 so it can stop at any back edge, and go on from there in the next round.
 """
 
-from __future__ import annotations
-
 import functools
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -14,6 +12,7 @@ from codegen.emit import members
 from codegen.emit.scalar import memory_type, value_type
 from codegen.emit.text import Source
 from codegen.schedule.buffer import Buffer
+from codegen.schedule.memory import round_up
 from codegen.schedule.program import Assign, Block, Check, Members, Put, failures_in, slot_accesses
 
 LANES = 16
@@ -47,13 +46,11 @@ def _lasting(code: Vectorised) -> list[Buffer]:
     return sorted({code.fresh, code.live, *read, *(each.mask for each in pieces if each.mask)})
 
 
-@functools.lru_cache(maxsize=8)
-def _vectorised(block: Block) -> Vectorised:
-    return vectorise(block)
+_vectorised = functools.lru_cache(maxsize=8)(vectorise)
 
 
 def state_bytes(block: Block) -> int:
-    return members.aligned(64 + 8 * LANES * (len(_lasting(_vectorised(block))) + 2))
+    return round_up(64 + 8 * LANES * (len(_lasting(_vectorised(block))) + 2))
 
 
 class LanePrinter:
@@ -113,9 +110,7 @@ class LanePrinter:
             self._pieces(code.epilogue)
         out.line("v->resume = 0;")
         out.line("leave:")
-        out.line(
-            f"{kernel.reports.slot.name}[chunk] = {members.report('status', 'budget - fuel')};"
-        )
+        out.line(f"{kernel.reports.slot.name}[chunk] = {members.REPORT};")
 
     def _next_member(self) -> str:
         kernel = self._kernel
@@ -124,13 +119,12 @@ class LanePrinter:
 
     def _deal(self) -> None:
         out, fresh, live = self._out, self._code.fresh.name, self._code.live.name
+        member = self._kernel.member.name
         with out.block(f"for (i32 lane = 0; lane < {LANES}; lane++)"):
             out.line(f"const i64 next = {self._next_member()};")
             out.line(f"v->{fresh}[lane] = !v->{live}[lane] && next < {self._kernel.count};")
             out.line(f"if (!v->{fresh}[lane]) continue;")
-            out.line(
-                f"v->{self._kernel.member.name}[lane] = next, v->{live}[lane] = 1, v->dealt++;"
-            )
+            out.line(f"v->{member}[lane] = next, v->{live}[lane] = 1, v->dealt++;")
         out.line(f"if (!{self._count(self._code.live)}) break;")
         out.line(f"idle = 0, fuel -= {self._code.refill_cost // 16 + 1};")
 

@@ -37,9 +37,7 @@ def _divisions(sweep: Sweep, kernel: Kernel) -> int:
     exprs = toposort(sweep.values)
     tests = (guard for x in exprs for guard in ex.guards(x))
     indices = (*_addresses(sweep, kernel), *tests, *(x.index[0] for x in exprs if x.op == "index"))
-    return sum(
-        isinstance(atom, ix.Quotient | ix.Remainder) for each in indices for atom in each.atoms()
-    )
+    return sum(isinstance(atom, ix.Division) for each in indices for atom in each.atoms())
 
 
 def _resized(sweep: Sweep, lengths: dict[int, int]) -> Sweep:
@@ -52,9 +50,8 @@ def _merged(sweep: Sweep, kernel: Kernel) -> Sweep:
         outer, length = inner - 1, sweep.box[inner]
         if (outer in sweep.folded) == (inner in sweep.folded):
             both = ix.axis(outer, sweep.box[outer] * length)
-            joined = sweep.substitute(
-                {outer: ix.quotient(both, length), inner: ix.remainder(both, length)}
-            )
+            parts = ix.quotient(both, length), ix.remainder(both, length)
+            joined = sweep.substitute(dict(enumerate(parts, outer)))
             if _divisions(joined, kernel) <= _divisions(sweep, kernel):
                 sweep = _resized(joined, {outer: sweep.box[outer] * length, inner: 1})
     return sweep
@@ -111,9 +108,8 @@ def is_transposing(sweep: Sweep, kernel: Kernel, vector: int) -> bool:
 def streams(sweep: Sweep, kernel: Kernel, vector: int) -> list[Expr]:
     """One load of each array that the sweep reads contiguously from main memory."""
     large = (x for x in sweep.loads if x.payload.nbytes > machine.shared_cache_bytes() // 2)
-    loads = (
-        x for x in large if x.payload not in kernel.scratch and 0 in x.axes and not x.is_irregular
-    )
+    regular = (x for x in large if 0 in x.axes and not x.is_irregular)
+    loads = (x for x in regular if x.payload not in kernel.scratch)
     dense = (x for x in loads if flat_index(x.payload, x.index, kernel).stride(vector) == 1)
     return list({x.payload: x for x in dense}.values())
 

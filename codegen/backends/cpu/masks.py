@@ -9,7 +9,7 @@ from __future__ import annotations
 import enum
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Set
 from typing import NamedTuple
 
 from codegen.backends.cpu.printer import is_vectorised
@@ -17,7 +17,7 @@ from codegen.graph.node import BOOL, INDEX, DType, toposort
 from codegen.schedule import expr as ex
 from codegen.schedule.buffer import Buffer
 from codegen.schedule.expr import Expr
-from codegen.schedule.program import Assign, Block, Check, If, Loop, Put, Statement, accesses, walk
+from codegen.schedule.program import Assign, Block, Elementary, If, Loop, Put, accesses, walk
 
 CHEAP_BRANCH = 24  # statements, which cost less than asking whether any lane wants them
 LONGEST_RUN = 400  # the vectoriser's time grows faster than its loop
@@ -30,13 +30,13 @@ class Kind(enum.IntEnum):
 
 
 class Masked(NamedTuple):
-    statement: Assign | Put | Check
+    statement: Elementary
     mask: Buffer
 
 
 class Run(NamedTuple):
     kind: Kind
-    statements: list[Assign | Put | Check]
+    statements: list[Elementary]
     mask: Buffer | None  # of a scalar run; a vector one has its masks in its expressions
 
 
@@ -65,7 +65,7 @@ class Vectorised(NamedTuple):
     refill_cost: int
 
 
-def cost(block: Sequence[Statement], trips: int = 16) -> int:
+def cost(block: Block, trips: int = 16) -> int:
     """In vector instructions, with so many iterations for each loop."""
     total = 0
     for each in block:
@@ -73,12 +73,12 @@ def cost(block: Sequence[Statement], trips: int = 16) -> int:
             total += trips * cost(each.body, trips)
         elif isinstance(each, If):
             total += cost(each.then, trips) + cost(each.otherwise, trips)
-        elif isinstance(each, Assign | Put | Check):
+        elif isinstance(each, Elementary):
             total += 1 + (ex.cost([each.value]) if isinstance(each, Assign) else 0)
     return total
 
 
-def _kind(statement: Assign | Put | Check, tables: Set[Buffer]) -> Kind:
+def _kind(statement: Elementary, tables: Set[Buffer]) -> Kind:
     """Only scalar runs keep the order of loads and stores, which matters for `tables`."""
     if not isinstance(statement, Assign) or not tables.isdisjoint(accesses(statement)[0]):
         return Kind.SCALAR
@@ -87,7 +87,7 @@ def _kind(statement: Assign | Put | Check, tables: Set[Buffer]) -> Kind:
     return Kind.VECTOR if all(map(is_vectorised, toposort([statement.value]))) else Kind.SCALAR
 
 
-def scalars(statement: Assign | Put | Check) -> tuple[list[Buffer], list[Buffer]]:
+def scalars(statement: Elementary) -> tuple[list[Buffer], list[Buffer]]:
     reads, writes = accesses(statement)
     return [b for b in reads if not b.shape], [b for b in writes if not b.shape]
 
@@ -119,9 +119,8 @@ class _Masking:
     def iterations(self, loop: Loop, mask: Buffer) -> While:
         following = ex.apply("add", INDEX, ex.load(loop.counter), ex.constant(1, INDEX))
         ending = Masked(Assign(loop.counter, following), mask), self.test(loop, mask, mask)
-        return While(
-            mask, self.pieces([*self.masked(loop.body, mask), *ending]), cost(loop.body, 0)
-        )
+        body = self.pieces([*self.masked(loop.body, mask), *ending])
+        return While(mask, body, cost(loop.body, 0))
 
     def masked(self, block: Block, mask: Buffer) -> Iterator[Masked | While | When]:
         for each in block:
@@ -130,11 +129,8 @@ class _Masking:
                 yield from (self.start(each, mask), self.test(each, mask, own))
                 yield self.iterations(each, own)
             elif isinstance(each, If):
-                sides = (
-                    (each.then, each.condition),
-                    (each.otherwise, _logic("invert", each.condition)),
-                )
-                for branch, holds in sides:
+                fails = _logic("invert", each.condition)
+                for branch, holds in (each.then, each.condition), (each.otherwise, fails):
                     own = self.new()
                     yield Masked(Assign(own, _logic("bitwise_and", ex.load(mask), holds)), own)
                     if cost(branch) <= 2 * CHEAP_BRANCH:
@@ -142,7 +138,7 @@ class _Masking:
                     else:
                         yield When(own, self.pieces(self.masked(branch, own)))
             else:
-                assert isinstance(each, Assign | Put | Check), each
+                assert isinstance(each, Elementary), each
                 yield Masked(each, mask)
 
     def pieces(self, items: Iterable[Masked | While | When]) -> list[Piece]:
@@ -196,12 +192,11 @@ def _runs(items: list[Masked], shared: Set[Buffer], tables: Set[Buffer]) -> Iter
 def vectorise(block: Block) -> Vectorised:
     masking = _Masking(block)
     fresh, live, going, done = (masking.new() for _ in range(4))
-    loops = [(cost([each]), k) for k, each in enumerate(block) if isinstance(each, Loop)]
+    loops = [(cost((each,)), k) for k, each in enumerate(block) if isinstance(each, Loop)]
     if not loops:
         ending = Masked(Assign(live, ex.constant(False, BOOL)), live)
-        return Vectorised(
-            masking.pieces([*masking.masked(block, fresh), ending]), None, [], fresh, live, 0
-        )
+        whole = masking.pieces([*masking.masked(block, fresh), ending])
+        return Vectorised(whole, None, [], fresh, live, 0)
     at = max(loops)[1]
     before, main, after = block[:at], block[at], block[at + 1 :]
     assert isinstance(main, Loop)
@@ -213,6 +208,5 @@ def vectorise(block: Block) -> Vectorised:
     has_ended = _logic("bitwise_and", ex.load(live), _logic("invert", ex.load(going)))
     leaving = Masked(Assign(done, has_ended), done), Masked(Assign(live, ex.load(going)), live)
     epilogue = masking.pieces([*leaving, *masking.masked(after, done)])
-    return Vectorised(
-        prologue, masking.iterations(main, going), epilogue, fresh, live, cost(before + after)
-    )
+    iterations = masking.iterations(main, going)
+    return Vectorised(prologue, iterations, epilogue, fresh, live, cost(before + after))

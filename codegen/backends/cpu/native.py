@@ -10,6 +10,7 @@ from codegen.backends.cpu import machine
 from codegen.backends.cpu.emit import PRELUDE
 from codegen.backends.toolchain import Compiler
 from codegen.emit.text import header
+from codegen.graph.attributes import BLAS_PREFIX
 from codegen.graph.node import DType
 
 _EXACT = "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"
@@ -29,16 +30,7 @@ def flags(fastmath: bool) -> list[str]:
     is_x86 = platform.machine().lower() in ("x86_64", "amd64")
     host = ["-march=native", "-mprefer-vector-width=512"] if is_x86 else ["-mcpu=native"]
     vectors = "-ftree-vectorize", "-fopenmp-simd", "-fpeel-loops"
-    return [
-        "-std=gnu11",
-        "-O2",
-        "-w",
-        *host,
-        *vectors,
-        *_EXACT,
-        *(_FAST if fastmath else ()),
-        "-lm",
-    ]
+    return ["-std=gnu11", "-O2", "-w", *host, *vectors, *_EXACT, *_FAST * fastmath, "-lm"]
 
 
 def runtime_source(name: str, settings: str = "") -> str:
@@ -74,11 +66,8 @@ def gemm_address(dtype: DType) -> int:
     """SciPy's BLAS is passed as a pointer, so nothing is linked and binaries stay cacheable."""
     from scipy.linalg import cython_blas
 
-    capsule = cython_blas.__pyx_capi__[
-        {"f": "s", "d": "d", "F": "c", "D": "z"}[dtype.char] + "gemm"
-    ]
-    name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
-        ("PyCapsule_GetName", ctypes.pythonapi)
-    )
+    capsule = cython_blas.__pyx_capi__[f"{BLAS_PREFIX[dtype.name]}gemm"]
+    name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
     pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    return int(pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name(capsule)))
+    label = name(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
+    return int(pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, label))

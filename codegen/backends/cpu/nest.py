@@ -4,8 +4,6 @@ A reduction keeps an array of accumulators, one for each lane, so its order is o
 compiler's. `along.py` and `across.py` put these pieces together.
 """
 
-from __future__ import annotations
-
 import contextlib
 import math
 from collections import Counter

@@ -37,17 +37,14 @@ MOVABLE_BYTES = 1 << 25  # whoever donates a larger array may need the memory mo
 
 class CpuExecutable:
     def __init__(self, graph: Graph, options: Options) -> None:
-        self._compiler, self._options = find_compiler(), options
+        self.compiler, self.options = find_compiler(), options
         self.program = schedule(graph, target(options), options)
-        self._types = [output.type for output in graph.outputs]
+        self.types = [output.type for output in graph.outputs]
         self._unit = emit(self.program, options)
-
-    def _build(self, unit: Unit) -> _Binary:
-        return _Binary(self.program, unit, self._types, self._compiler, self._options)
 
     @threads.lazy
     def _binary(self) -> _Binary:
-        return self._build(self._unit)
+        return _Binary(self, self._unit)
 
     def run(self, arguments: Sequence[Any]) -> list[Any]:
         return self._binary.run(arguments)
@@ -56,11 +53,11 @@ class CpuExecutable:
         team = self.program.team
         note = f"It runs on {team} threads." if team > 1 else "It runs on one thread."
         scratch = team * self._unit.scratch_bytes
-        return planning.plan(self.program, "cpu", self._unit.source, [note], scratch)
+        return planning.plan(self.program, "cpu", self._unit.source, note, scratch)
 
     def profile(self, arguments: Sequence[Any]) -> dict[str, tuple[int, float]]:
-        unit = emit(self.program, self._options, profiling=True)
-        binary, state = self._build(unit), (ctypes.c_int64 * unit.cells)()
+        unit = emit(self.program, self.options, profiling=True)
+        binary, state = _Binary(self, unit), (ctypes.c_int64 * unit.cells)()
         on_host: dict[Kernel | Call, list[float]] = defaultdict(list)
         binary.run(arguments, state, on_host)
         timers, names = iter(state[binary.filled :]), self.program.passes
@@ -95,22 +92,15 @@ class _HostCall:
 
 
 class _Binary:
-    def __init__(
-        self,
-        program: Program,
-        unit: Unit,
-        types: Sequence[Type],
-        compiler: Compiler,
-        options: Options,
-    ) -> None:
+    def __init__(self, planned: CpuExecutable, unit: Unit) -> None:
+        program, compiler, options = planned.program, planned.compiler, planned.options
         self._nbytes = program.memory.arena_bytes + sum(b.nbytes for b in program.memory.fresh)
         machine.check_memory(self._nbytes)
-        self._library = library = compiler.load(
-            unit.source, native.flags(options.fastmath), native.gcc_flags(unit.source)
-        )
-        self._launch = native.launcher(compiler, library, program.team, not options.stress)
+        flags = native.flags(options.fastmath), native.gcc_flags(unit.source)
+        self._library = compiler.load(unit.source, *flags)
+        self._launch = native.launcher(compiler, self._library, program.team, not options.stress)
         self._pace = planning.Pace(0 if options.stress else FIRST_FUEL)
-        self._failures, self._results = program.failures, planning.Results(program, types)
+        self._failures, self._results = program.failures, planning.Results(program, planned.types)
         self._fresh = [allocator(t, stagger(k)) for k, t in enumerate(self._results.fresh_types)]
         arena_bytes = program.memory.arena_bytes
         nbytes = arena_bytes + program.team * unit.scratch_bytes
@@ -120,10 +110,8 @@ class _Binary:
         self._state = ctypes.c_int64 * unit.cells
         self.filled = len(HEADER) + len(program.slots) + 1 + len(unit.products)
         self._fill = struct.Struct(f"{self.filled}q").pack_into
-        numbered = enumerate(control.pauses(program), 1)
-        self._calls = {
-            k: _HostCall(each, program, compiler) for k, each in numbered if isinstance(each, Call)
-        }
+        calls = ((k, x) for k, x in enumerate(control.pauses(program), 1) if isinstance(x, Call))
+        self._calls = {k: _HostCall(call, program, compiler) for k, call in calls}
         has_loop = any(traffic.outer_loops(program.body))
         sizes = {k: program.arguments[k].nbytes for k in sorted(options.donated) if has_loop}
         self._movable = [k for k, nbytes in sizes.items() if PAGE <= nbytes <= MOVABLE_BYTES]

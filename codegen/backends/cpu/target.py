@@ -37,9 +37,7 @@ def _uses_blas(each: Kernel | Call) -> bool:
 
 def _team(block: Block, limit: int) -> int:
     passes = list(traffic.weighted_passes(block))
-    work = sum(
-        each.work * runs for each, runs in passes if isinstance(each, Kernel) and each.rows > 1
-    )
+    work = sum(x.work * runs for x, runs in passes if isinstance(x, Kernel) and x.rows > 1)
     calls = ((each.work + STALL_WORK) * runs for each, runs in passes if _uses_blas(each))
     if sum(calls) > work / 4:
         return 1

@@ -14,14 +14,14 @@ from numpy.typing import NDArray
 
 from codegen.backends.cuda import nvrtc
 from codegen.backends.cuda.nccl import NcclLink
-from codegen.backends.device import ALIGNMENT, DeviceArray, Gemm, Invocation, Properties
+from codegen.backends.device import ALIGNMENT, INT_MAX, DeviceArray, Properties, check_product
 from codegen.backends.launcher import local_ranks
 from codegen.errors import BackendUnavailableError
+from codegen.graph.attributes import BLAS_PREFIX, Gemm
+from codegen.graph.routine import Invocation
 from codegen.graph.sharding.links import Link, on_device
 
 _DLPACK_CUDA = 2, 13  # kDLCUDA and kDLCUDAManaged
-_BLAS_PREFIX = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}
-_INT_MAX = 2**31 - 1
 
 
 def _let_go(stream: Any, memory: Any) -> None:
@@ -173,16 +173,15 @@ class CupyDevice:
         cooperative: bool = False,
     ) -> None:
         # CuPy would run an empty grid as one block, and shrink a cooperative one to fit.
-        most = self.resident_blocks(kernel, threads) if cooperative else _INT_MAX
+        most = self.resident_blocks(kernel, threads) if cooperative else INT_MAX
         if not 1 <= blocks <= most or threads < 1:
             raise ValueError(
                 f"{kernel.name} cannot run as {blocks} blocks of {threads} threads: "
                 f"it takes 1 to {most} blocks."
             )
         # A RawKernel is cooperative or not for life; the function inside it chooses per launch.
-        kernel.kernel(
-            (blocks,), (threads,), tuple(arguments), enable_cooperative_groups=cooperative
-        )
+        function = kernel.kernel
+        function((blocks,), (threads,), tuple(arguments), enable_cooperative_groups=cooperative)
 
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
         # The default stream cannot be captured, and using it would invalidate a blocking stream.
@@ -200,24 +199,16 @@ class CupyDevice:
 
     def gemm(self, product: Gemm, a: int, b: int, c: int) -> None:
         batch, m, n, k = product.batch, product.m, product.n, product.k
-        if product.dtype.name not in _BLAS_PREFIX:
-            raise TypeError(f"cuBLAS multiplies {', '.join(_BLAS_PREFIX)}, not {product.dtype}.")
-        if max(batch, m, n, k) > _INT_MAX:
-            raise ValueError(
-                f"cuBLAS takes sizes up to {_INT_MAX:,}, but this is {batch:,} products of "
-                f"({m:,}, {k:,}) by ({k:,}, {n:,}). Split the product along its longest axis."
-            )
+        check_product(product)
         if not batch * m * n:
             return
         if not k:
-            size = batch * m * n * product.dtype.itemsize
-            self._cupy.cuda.runtime.memsetAsync(
-                c, 0, size, self._cupy.cuda.get_current_stream().ptr
-            )
+            size, cuda = batch * m * n * product.dtype.itemsize, self._cupy.cuda
+            cuda.runtime.memsetAsync(c, 0, size, cuda.get_current_stream().ptr)
             return
 
         cublas = self._cublas()
-        multiply = getattr(cublas, _BLAS_PREFIX[product.dtype.name] + "gemmStridedBatched")
+        multiply = getattr(cublas, BLAS_PREFIX[product.dtype.name] + "gemmStridedBatched")
         one, zero = np.ones(1, product.dtype), np.zeros(1, product.dtype)
         # The handle is shared with the user's own CuPy code, so its modes are put back.
         handle = self._cupy.cuda.device.get_cublas_handle()

@@ -1,7 +1,5 @@
 """The host's side of plain launches and captured graphs: it queues work, and seldom looks."""
 
-from __future__ import annotations
-
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """The forms in which a device runs a Program's loops, and the cost model that chooses one."""
 
-from __future__ import annotations
-
 import abc
 import time
 from collections.abc import Callable
@@ -12,13 +10,14 @@ from numpy.typing import NDArray
 
 from codegen import threads
 from codegen.backends import planning
-from codegen.backends.cuda import persistent
+from codegen.backends.cuda import kernels, members, unit
 from codegen.backends.cuda.target import THREADS
 from codegen.backends.device import Device, DeviceArray, Properties
-from codegen.emit.control import RESUME
+from codegen.emit import control
+from codegen.emit.text import Source
 from codegen.options import Options
 from codegen.schedule import traffic
-from codegen.schedule.program import Call, Kernel, Loop, Members, Program, walk
+from codegen.schedule.program import Call, Kernel, Members, Program, loops_in, walk
 
 # The bytes that an average kernel moves. One multiprocessor gets through the first in the time of
 # a grid barrier, about 1.2 us. At the second a kernel outlasts a graph node's launch several times.
@@ -45,10 +44,9 @@ def _mean_bytes(program: Program) -> float:
 
 
 def choose(program: Program, properties: Properties, forced: str | None) -> Choice:
-    loops = [each for each in walk(program.body) if isinstance(each, Loop)]
-    if not loops:
+    if not (loops := loops_in(program.body)):
         return Choice("launches", "there is no loop")
-    if any(isinstance(each, Call) for loop in loops for each in walk(loop.body)):
+    if any(isinstance(each, Call) for each in walk(loops)):
         return Choice("launches", "a library can be neither called from a kernel nor captured")
     has_calls = any(isinstance(each, Call) for each in program.passes)
     is_small = _mean_bytes(program) <= PERSISTENT_BYTES
@@ -93,12 +91,25 @@ class Form(abc.ABC):
         """Gives the last state that the host saw, which is the final one if it `must_read`."""
 
 
+def _as_one_kernel(program: Program, options: Options) -> tuple[str, int]:
+    """The source of `lt_run(State *, i64 fuel)`, and the cells of its state."""
+    out = Source()
+    main = unit.WholeProgram(out, program, kernels.math_name)
+    fields = [*map(control.declaration, (*program.slots, *main.kept)), "u32 arrivals"]
+    cells = control.declare_state(out, fields)
+    members.print_kernels(out, program, options)
+    with out.block(f"{unit.ENTRY} lt_run(State *state, i64 given_fuel)"):
+        unit.declare_scratch(out, program.passes)
+        main.body()
+    return unit.finished(out), cells
+
+
 class Persistent(Form):
     syncs_per_iteration = 0.0
 
     def __init__(self, program: Program, options: Options, device: Device, counted: bool) -> None:
         super().__init__(program, options, device, counted)
-        (self.source, self.cells), self.names = persistent.emit(program, options), [persistent.NAME]
+        (self.source, self.cells), self.names = _as_one_kernel(program, options), ["lt_run"]
         is_tiny = _mean_bytes(program) <= ONE_BLOCK_BYTES and not options.stress
         chunks = (each.chunks for each in program.passes if isinstance(each, Kernel))
         self._most = 1 if is_tiny or not device.properties.cooperative else max(chunks, default=1)
@@ -107,7 +118,7 @@ class Persistent(Form):
         self._pace = planning.Pace(0 if options.stress else FIRST_FUEL)
 
     def run(self, start: Start, must_read: bool) -> Cells:
-        device, kernel = self.device, self.kernels[persistent.NAME]
+        device, kernel = self.device, self.kernels["lt_run"]
         start(state := self.new_state())
         blocks = min(self._most, device.resident_blocks(kernel, THREADS))
         while True:
@@ -115,6 +126,6 @@ class Persistent(Form):
             arguments = np.uintp(device.address(state)), np.int64(self._pace.fuel)
             device.launch(kernel, blocks, THREADS, arguments, cooperative=blocks > 1)
             cells = device.download(state)
-            if not cells[RESUME]:
+            if not cells[control.RESUME]:
                 return cells
             self._pace.learn(began)

@@ -1,7 +1,5 @@
 """Prints a Kernel as a device function. Every form of loop calls the same one, so all agree."""
 
-from __future__ import annotations
-
 import contextlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -24,9 +22,7 @@ from codegen.schedule.program import Kernel, Members, Sweep, Write, kernels_in
 LOADS_IN_FLIGHT = 8
 MAX_HELD = 32  # accumulators that a thread keeps in registers from block to block
 
-_Access = tuple[
-    Buffer, Index | int, str
-]  # where a pack starts, or a lone store's number; its guard
+_Access = tuple[Buffer, Index | int, str]  # a pack's start or a lone store's number, and its guard
 
 
 def math_name(name: str, dtype: DType) -> str:
@@ -59,9 +55,8 @@ def _integer(count: int) -> str:
 
 def assume_global(out: Source, buffers: Iterable[Buffer]) -> None:
     """A pointer that was read from the state would otherwise take slower, generic accesses."""
-    for buffer in buffers:
-        if buffer.shape:
-            out.line(f"__builtin_assume(__isGlobal({buffer.name}));")
+    for buffer in (each for each in buffers if each.shape):
+        out.line(f"__builtin_assume(__isGlobal({buffer.name}));")
 
 
 @contextlib.contextmanager
@@ -133,9 +128,7 @@ class _SweepPrinter:
     def __init__(self, printer: Printer, kernel: Kernel, sweep: Sweep, vectorise: bool) -> None:
         self._printer, self._out, self._kernel, self._sweep = printer, printer.out, kernel, sweep
         m = self._mapping = choose_mapping(sweep, kernel, vectorise)
-        self._sums = {
-            k: printer.fresh("sums") for k, write in enumerate(sweep.writes) if write.fold
-        }
+        self._sums = {k: printer.fresh("sums") for k, w in enumerate(sweep.writes) if w.fold}
         self._passes = -(-m.items // m.item_threads)
         self._spans_blocks = 0 in sweep.folded and len(set(kernel.partition)) > 1
         accumulators = self._passes * m.item_pack * len(self._sums)
@@ -185,10 +178,8 @@ class _SweepPrinter:
         sweep, name = self._sweep, ix.AXIS_NAMES[axis]
         loads = sum(len(each.axes) == len(sweep.box) for each in sweep.loads)
         cost = ex.cost(sweep.values) * self._mapping.pack
-        affordable = (
-            n for n in (2, 4) if n * loads <= LOADS_IN_FLIGHT and n * cost <= MAX_PACKED_COST // 2
-        )
-        most = max(affordable, default=1)
+        affordable = (n for n in (2, 4) if n * cost <= MAX_PACKED_COST // 2)
+        most = max((n for n in affordable if n * loads <= LOADS_IN_FLIGHT), default=1)
         copies = max((n for n in (2, 4) if n <= most and count % (n * step) == 0), default=1)
         self._out.line(f"#pragma unroll {most // copies}")
         start, advance = f"{_integer(count)} {name} = {first}", f"{name} += {copies * step}"
@@ -245,12 +236,8 @@ class _SweepPrinter:
     def _load_packs(self, values: Sequence[Expr]) -> None:
         printer = self._printer
         packs: dict[tuple[Buffer, Index, str], dict[Expr, int]] = defaultdict(dict)
-        for load in ex.loads(values):
-            if (
-                load.index
-                and not load.is_irregular
-                and (found := self._pack_of(load.payload, load.index))
-            ):
+        for load in (x for x in ex.loads(values) if x.index and not x.is_irregular):
+            if found := self._pack_of(load.payload, load.index):
                 start, lane = found
                 packs[load.payload, start, printer.all_negative(ex.guards(load))][load] = lane
         for (buffer, start, inside), lanes in packs.items():

@@ -4,8 +4,6 @@ Each reads one copy of the state and, if its prologue changes anything, writes t
 blocks may start after its first has finished.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 

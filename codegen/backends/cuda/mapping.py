@@ -5,8 +5,6 @@ items by terms, in which neighbours follow contiguous memory, and each takes a p
 elements, so that one 128-bit access serves them all.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Prints a Program's kernels, among them ensembles: a member to each thread, or to each block."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from codegen.backends.cuda import kernels, unit
@@ -20,15 +18,13 @@ STATEMENT_WORK = 4  # of one in every thread of a block
 def print_kernels(
     out: Source, program: pg.Program, options: Options, is_alone: bool = False
 ) -> None:
+    packs = options.enabled("vectorise") and not is_alone  # a member's rows may be misaligned
     for kernel in pg.kernels_in(program.body):
-        name = program.passes[kernel]
         if isinstance(kernel, pg.Members):
-            _print_ensemble(out, kernel, name, options)
-            continue
-        with kernels.function(out, kernel, name):  # a member's rows may be misaligned for packs
-            kernels.print_chunks(
-                out, kernel, options.enabled("vectorise") and not is_alone, is_alone
-            )
+            _print_ensemble(out, kernel, program.passes[kernel], options)
+        else:
+            with kernels.function(out, kernel, program.passes[kernel]):
+                kernels.print_chunks(out, kernel, packs, is_alone)
 
 
 class _OneBlock(unit.WholeProgram):
@@ -42,19 +38,15 @@ class _OneBlock(unit.WholeProgram):
 def _print_ensemble(out: Source, kernel: pg.Members, name: str, options: Options) -> None:
     if isinstance(kernel.code, pg.Program):
         program = replace(kernel.code, prefix=f"{name}_")
-        control.declare_state(
-            out, [*map(control.declaration, members.Nested(program).fields)], program.prefix
-        )
+        fields = [*map(control.declaration, members.Nested(program).fields)]
+        control.declare_state(out, fields, program.prefix)
         print_kernels(out, program, options, is_alone=True)
-        with out.block(
-            f"LT_INLINE void {name}_run({name}_State *state, i64 given_fuel, char *scratch)"
-        ):
+        parameters = f"{name}_State *state, i64 given_fuel, char *scratch"
+        with out.block(f"LT_INLINE void {name}_run({parameters})"):
             _OneBlock(out, program, kernels.math_name).body()
         out.line()
-    with (
-        kernels.function(out, kernel, name),
-        out.block(f"for (i32 chunk = blockIdx.x; chunk < {kernel.workers}; chunk += gridDim.x)"),
-    ):
+    workers = f"for (i32 chunk = blockIdx.x; chunk < {kernel.workers}; chunk += gridDim.x)"
+    with kernels.function(out, kernel, name), out.block(workers):
         if isinstance(kernel.code, pg.Program):
             _print_block(out, kernel, name, members.Nested(kernel.code))
         else:
@@ -74,7 +66,7 @@ def _print_block(out: Source, kernel: pg.Members, name: str, nested: members.Nes
             nested.hand_in(out, kernel, "thread", str(THREADS))
     out.line("__syncthreads();")
     out.line("if (thread == 0) *(i64 *)memory = number;")
-    out.line(f"const i64 report = {members.report('status', 'budget - fuel')};")
+    out.line(f"const i64 report = {members.REPORT};")
 
 
 class _ThreadPrinter:
@@ -113,8 +105,7 @@ class _ThreadPrinter:
         out.line("resume = 0;")
         out.line("leave:")
         out.line(f"saved[0] = {member}, saved[{self._stride}] = resume;")
-        own = members.report("status", "budget - fuel")
-        worst = kernels.fold_call(self._printer, "maximum", INDEX, own, THREADS, 1)
+        worst = kernels.fold_call(self._printer, "maximum", INDEX, members.REPORT, THREADS, 1)
         out.line(f"const i64 report = {worst};")
 
     def _block(self, statements: pg.Block) -> None:
@@ -130,9 +121,8 @@ class _ThreadPrinter:
             elif isinstance(each, pg.Assign):
                 out.line(f"{each.scalar.name} = {printer.inline(each.value)};")
             elif isinstance(each, pg.Put):
-                out.line(
-                    f"{printer.element(each.buffer, each.index)} = {printer.inline(each.value)};"
-                )
+                element = printer.element(each.buffer, each.index)
+                out.line(f"{element} = {printer.inline(each.value)};")
             elif isinstance(each, pg.Check):
                 status = pg.Members.UNFINISHED + 1 + self._failures.index(each.failure)
                 out.line(f"if (!({printer.inline(each.ok)})) {{ status = {status}; goto leave; }}")
@@ -141,15 +131,13 @@ class _ThreadPrinter:
         out, number, counter = self._out, self._numbers.get(loop), loop.counter.name
         count, going = map(self._printer.inline, (loop.count, loop.going))
         out.line(f"{counter} = 0;")
-        with out.block(
-            f"resume{number}: " * bool(number) + f"while ({counter} < ({count}) && ({going}))"
-        ):
+        label = f"resume{number}: " if number else ""
+        with out.block(f"{label}while ({counter} < ({count}) && ({going}))"):
             self._block(loop.body)
             out.line(f"{counter}++;")
             if number:
-                with out.block(
-                    f"if ((fuel -= {STATEMENT_WORK * (1 + len([*pg.walk(loop.body)]))}) < 0)"
-                ):
+                work = STATEMENT_WORK * (1 + len([*pg.walk(loop.body)]))
+                with out.block(f"if ((fuel -= {work}) < 0)"):
                     for name, cell in self._cells(loop):
                         out.line(f"{cell} = {name};")
                     out.line(f"resume = {number}, status = {pg.Members.UNFINISHED};")

@@ -1,7 +1,5 @@
 """Runs a Program on a device: one upload of its state, and no transfer of arrays in between."""
 
-from __future__ import annotations
-
 import functools
 import warnings
 import weakref
@@ -28,15 +26,10 @@ _verdicts: weakref.WeakKeyDictionary[Device, dict[str, bool]] = weakref.WeakKeyD
 
 class CudaExecutable:
     def __init__(
-        self,
-        graph: Graph,
-        options: Options,
-        device: Device,
-        backend: str,
-        is_self_test: bool = False,
+        self, graph: Graph, options: Options, device: Device, backend: str, is_test: bool = False
     ) -> None:
         self._graph, self._options, self._device, self._backend = graph, options, device, backend
-        self._is_self_test = self._is_trusted = is_self_test
+        self._is_self_test = self._is_trusted = is_test
         self._plan(has_library=True)
 
     def _plan(self, has_library: bool) -> None:
@@ -48,10 +41,10 @@ class CudaExecutable:
     def _use(self, choice: Choice) -> None:
         common = self.program, self._options, self._device, not self._is_self_test
         self._choice = choice
-        form = choice.form
-        self.form: Form = (
-            Persistent(*common) if form == "persistent" else Launches(*common, form == "graph")
-        )
+        if choice.form == "persistent":
+            self.form: Form = Persistent(*common)
+        else:
+            self.form = Launches(*common, captures=choice.form == "graph")
 
     def _passes(self, feature: str, instead: str) -> bool:
         verdicts = _verdicts.setdefault(self._device, {})
@@ -130,7 +123,7 @@ class CudaExecutable:
         form = self.form
         note = f"It runs as {form.description}, because {self._choice.why}."
         syncs = form.syncs_per_iteration
-        return planning.plan(self.program, self._backend, form.source, [note], syncs=syncs)
+        return planning.plan(self.program, self._backend, form.source, note, syncs=syncs)
 
     def profile(self, arguments: Sequence[Any]) -> dict[str, tuple[int, float]]:
         """Times plain launches, whatever form a call takes."""

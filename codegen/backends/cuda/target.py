@@ -84,9 +84,8 @@ def _transposed_through_scratch(kernel: Kernel, buffers: Buffers) -> Kernel | No
 
     def axes(within: dict[int, ix.Index]) -> dict[int, ix.Index]:
         corner = enumerate(ix.unravel(tile, counts))
-        return {
-            k: ix.total([(at, WARP), (within[k], 1)]) if k in within else at for k, at in corner
-        }
+        starts = {k: at.times(WARP if k in within else 1) for k, at in corner}
+        return {k: ix.total([(at, 1), (within.get(k, ix.ZERO), 1)]) for k, at in starts.items()}
 
     if box[0] == 1:
         return None

@@ -1,16 +1,13 @@
 """What the forms of a CUDA translation unit share: the prelude, the kernels and folded partials."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from codegen.backends.cuda import kernels
 from codegen.backends.cuda.target import THREADS
 from codegen.emit import control, scalar
-from codegen.emit.scalar import Printer, literal, value_type
+from codegen.emit.scalar import Printer
 from codegen.emit.text import Source, header
-from codegen.graph import primitives as prim
-from codegen.schedule.program import Barrier, Call, Combine, Kernel, Statement, Wavefront, accesses
+from codegen.schedule.program import Barrier, Combine, Kernel, Shared, Statement, accesses
 
 PRELUDE = f"""{scalar.TYPES}#define LT_THREADS {THREADS}
 #define LT_INLINE static __device__ __forceinline__
@@ -44,20 +41,9 @@ class CudaStatements(control.Statements):
         super().scalar_statement(statement)
 
     def combine(self, statement: Combine) -> None:
-        result, fold, partials = statement
-        (count,), name, dtype = partials.shape, partials.slot.name, result.dtype
-        if count == 1:
-            self.out.line(f"{result.name} = {name}[0];")
-            return
-        printer = Printer(self.out, self.math_name)
-        start = literal(prim.identity(fold, dtype), dtype)
-        step = printer.operation(fold, dtype, "total", f"{name}[k]")
-        folded = kernels.fold_call(printer, fold, dtype, "total", THREADS, 1)
-        out = self.out
-        with out.block():
-            out.line(f"{value_type(dtype)} total = {start};")
-            out.line(f"for (i32 k = threadIdx.x; k < {count}; k += LT_THREADS) total = {step};")
-            out.line(f"{result.name} = {folded};")
+        printer, dtype = Printer(self.out, self.math_name), statement.scalar.dtype
+        folded = kernels.fold_call(printer, statement.fold, dtype, "total", THREADS, 1)
+        self.fold_partials(statement, dtype, "threadIdx.x", "k += LT_THREADS", folded)
 
 
 class WholeProgram(CudaStatements, control.Resumable):
@@ -67,7 +53,7 @@ class WholeProgram(CudaStatements, control.Resumable):
     team_size = "gridDim.x"
     fuel = "given_fuel"
 
-    def team_statement(self, statement: Kernel | Call | Barrier | Wavefront) -> None:
+    def team_statement(self, statement: Shared) -> None:
         if isinstance(statement, Kernel):
             self.out.line(kernels.call(statement, self.program.passes[statement]))
         else:

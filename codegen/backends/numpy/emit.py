@@ -173,12 +173,8 @@ class _Printer:
         count, invariants = node.count, operands[node.fixed]
         counter, *carries = (self.define(x.type.nbytes) for x in body.params[: node.carried.stop])
         # A carry that the body only ever updates is copied once, and then written in place.
-        own = [
-            carry
-            for carry, output in zip(carries, body.outputs, strict=True)
-            if output.is_write and body.outputs.count(output) == 1
-        ]
-        own = own if _outputs_are_unshared(body) else []
+        pairs = zip(carries, body.outputs, strict=True) if _outputs_are_unshared(body) else ()
+        own = [carry for carry, new in pairs if new.is_write and body.outputs.count(new) == 1]
         for carry, initial in zip(carries, operands[1:], strict=False):
             self.line(depth, f"{carry} = {f'np.array({initial})' if carry in own else initial}")
         endless = count.op == "const" and constant_value(count) == UNBOUNDED
@@ -215,9 +211,7 @@ def _outputs_are_unshared(body: Graph) -> bool:
     """Whether no carry can be a view of an updated one, which the next update would change."""
     updated = {output for output in body.outputs if output.is_write}
     sharing = ops.VIEWS | {"check", "real", "imag", "loop", "cond", "call", "effect"}
-    return not any(
-        node.op in sharing and not updated.isdisjoint(node.inputs) for node in body.nodes()
-    )
+    return all(updated.isdisjoint(node.inputs) for node in body.nodes() if node.op in sharing)
 
 
 def _dtype(dtype: DType) -> str:

@@ -45,10 +45,8 @@ class NumpyExecutable:
         printed = self._printed
         passes = {line: _describe(*entry) for line, entry in printed.computed.items()}
         spans = printed.outer_loops or [range(len(printed.lines))]
-        iteration = max(
-            ([passes[line] for line in span if line in passes] for span in spans),
-            key=lambda body: sum(each.bytes for each in body),
-        )
+        bodies = ([passes[line] for line in span if line in passes] for span in spans)
+        iteration = max(bodies, key=lambda body: sum(each.bytes for each in body))
         return Plan(
             backend="numpy",
             outline=tuple(printed.lines),
@@ -94,11 +92,5 @@ def _expanded(node: Node) -> list[Node]:
 
 def _describe(node: Node, name: str, operands: list[str]) -> Pass:
     sources = [x.inputs[0] if x.op == "broadcast" else x for x in node.inputs]
-    return Pass(
-        name=name,
-        summary=f"{node.op} to {node.type}",
-        reads=tuple(operands),
-        writes=(name,),
-        bytes=sum(x.type.nbytes for x in (node, *sources)),
-        origins=(node.origin,),
-    )
+    nbytes = sum(x.type.nbytes for x in (node, *sources))
+    return Pass(name, f"{node.op} to {node.type}", tuple(operands), (name,), nbytes, (node.origin,))

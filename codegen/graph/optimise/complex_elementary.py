@@ -124,9 +124,8 @@ def sinh(z: Pair) -> Pair:
     x, y = z
     sinh_x, cosh_x, cis = _hyperbolic(z)
     re = where(x.equals(0), x, where(apply("isinf", x), math.inf, x.like(math.nan)))
-    return Pair(
-        where(apply("isfinite", y), sinh_x * cis.re, re), where(y.equals(0), y, cosh_x * cis.im)
-    )
+    re = where(apply("isfinite", y), sinh_x * cis.re, re)
+    return Pair(re, where(y.equals(0), y, cosh_x * cis.im))
 
 
 def cosh(z: Pair) -> Pair:
@@ -165,9 +164,8 @@ def _arcsin_parts(z: Pair) -> tuple[Real, Real]:
     is_far = _is_far(z)
     cosine = where(is_far, y, minus.re * plus.re + minus.im * plus.im)
     # Far away the height is log 2|z|, and even |z| may overflow.
-    sinh_height = where(
-        is_far, apply("hypot", *z.scaled(0.5)), minus.re * plus.im + minus.im * plus.re
-    )
+    half_modulus = apply("hypot", *z.scaled(0.5))
+    sinh_height = where(is_far, half_modulus, minus.re * plus.im + minus.im * plus.re)
     height = apply("arcsinh", sinh_height) + where(is_far, LN2, x.like(0))
     # The roots halve y, which would lose a subnormal one.
     is_tiny = abs(x) + y < float(np.finfo(x.dtype).eps)

@@ -10,6 +10,8 @@ from codegen.graph.optimise import complex_elementary as elementary
 from codegen.graph.optimise.reals import Pair, Real, apply, choose, copysign, where
 
 _MULTIPLIED_POWERS = 100  # NumPy multiplies out integer exponents smaller than this
+_CIRCULAR = "sin", "cos", "tan", "arcsin", "arccos", "arctan"
+_HYPERBOLIC = "sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh"
 
 
 def _in_double(f: Callable[..., Pair]) -> Callable[..., Pair]:
@@ -26,11 +28,8 @@ def divide(a: Pair, b: Pair) -> Pair:
     is_wide = abs(b.re) >= abs(b.im)
     larger, smaller = choose(is_wide, b, Pair(b.im, b.re))
     ratio = smaller / larger
-    numerator = choose(
-        is_wide,
-        Pair(a.re + a.im * ratio, a.im - a.re * ratio),
-        Pair(a.re * ratio + a.im, a.im * ratio - a.re),
-    )
+    if_wide = Pair(a.re + a.im * ratio, a.im - a.re * ratio)
+    numerator = choose(is_wide, if_wide, Pair(a.re * ratio + a.im, a.im * ratio - a.re))
     scale = 1 / (larger + smaller * ratio)
     is_by_zero = _is_zero(b)
     return choose(is_by_zero, a, numerator).scaled(where(is_by_zero, math.inf, scale))
@@ -131,16 +130,5 @@ COMPLEX: dict[str, Callable[..., Pair | Real]] = {
     "log2": _in_double(lambda z: elementary.log(z).scaled(math.log2(math.e))),
     "log10": _in_double(lambda z: elementary.log(z).scaled(math.log10(math.e))),
     "log1p": _in_double(elementary.log1p),
-    "sin": _in_double(elementary.sin),
-    "cos": _in_double(elementary.cos),
-    "tan": _in_double(elementary.tan),
-    "sinh": _in_double(elementary.sinh),
-    "cosh": _in_double(elementary.cosh),
-    "tanh": _in_double(elementary.tanh),
-    "arcsin": _in_double(elementary.arcsin),
-    "arccos": _in_double(elementary.arccos),
-    "arctan": _in_double(elementary.arctan),
-    "arcsinh": _in_double(elementary.arcsinh),
-    "arccosh": _in_double(elementary.arccosh),
-    "arctanh": _in_double(elementary.arctanh),
+    **{name: _in_double(getattr(elementary, name)) for name in (*_CIRCULAR, *_HYPERBOLIC)},
 }

@@ -125,8 +125,6 @@ def _product(parts: Parts, node: ops.Reduce) -> Parts:
             tuple(prim.slice_axis(x, 0, window) for x in parts)
             for window in (slice(0, even, 2), slice(1, even, 2), slice(even, count))
         )
-        parts = tuple(
-            prim.concat(pair, 0)
-            for pair in zip(_applied("multiply", [left, right]), odd, strict=True)
-        )
+        products = _applied("multiply", [left, right])
+        parts = tuple(prim.concat(pair, 0) for pair in zip(products, odd, strict=True))
     return tuple(prim.reshape(x, node.shape) for x in parts)

@@ -6,16 +6,7 @@ from typing import Any
 from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.dependence import results_read
-from codegen.graph.node import (
-    BOOL,
-    INDEX,
-    Graph,
-    Node,
-    Type,
-    map_bodies,
-    rewrite,
-    toposort,
-)
+from codegen.graph.node import BOOL, INDEX, Graph, Node, Type, map_bodies, rewrite, toposort
 from codegen.graph.primitives import fresh
 
 

@@ -59,15 +59,13 @@ def _power(node: Node) -> Node:
 
 
 def _reduction(x: Node, op: str, axes: tuple[int, ...]) -> Node:
-    shape = tuple(n for k, n in enumerate(x.shape) if k not in axes)
+    shape, steps = prim.other_axes(x.shape, axes), [1] * len(x.shape)
     start = prim.full(shape, prim.identity(op, x.dtype), x.dtype)
     if math.prod(x.shape[k] for k in axes) > SHORT_REDUCTION:
         return prim.reduce(op, x, axes)
     window = tuple(1 if k in axes else n for k, n in enumerate(x.shape))
     corners = itertools.product(*(range(n if k in axes else 1) for k, n in enumerate(x.shape)))
-    terms = [
-        prim.reshape(prim.strided_slice(x, at, [1] * len(at), window), shape) for at in corners
-    ]
+    terms = [prim.reshape(prim.strided_slice(x, at, steps, window), shape) for at in corners]
     # NumPy's sums start from +0, which a sum of squares cannot tell.
     is_square = x.op == "multiply" and x.inputs[0] is x.inputs[1] and x.dtype.kind != "c"
     if not terms or (op == "add" and not is_square):

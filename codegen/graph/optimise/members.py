@@ -3,8 +3,6 @@
 A member that runs by itself takes only its own steps, and keeps its state in registers or cache.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -51,8 +49,7 @@ def _resolved(whole: Ensemble, operands: Sequence[Node], member_bytes: int) -> S
             results = prim.results(ops.Members((token, *given), (token.type, *types), ensemble))
             mapped = [*whole.mapped, *[True] * len(core.outputs)]
             return dissolve(after, [*operands, *results[1:]], mapped, whole.count)
-    params = prim.fresh(operands)
-    masked = Graph.closing(params, dissolve(whole.body, params, whole.mapped, whole.count))
+    masked = prim.function(operands, lambda xs: dissolve(whole.body, xs, whole.mapped, whole.count))
     return resolve_maps(masked, member_bytes)(operands)
 
 
@@ -68,9 +65,8 @@ def _split(body: Graph) -> tuple[Graph, Graph, Graph]:
     for node in order:
         if not late.isdisjoint(node.inputs):
             late.add(node)
-        is_large = node.op != "result" and any(
-            x.size > MAX_CELLS // 16 for x in (node, *node.inputs)
-        )
+        sizes = (x.size for x in (node, *node.inputs))
+        is_large = node.op != "result" and max(sizes) > MAX_CELLS // 16
         if node not in early and (is_large or not after.isdisjoint(node.inputs)):
             after.add(node)
 

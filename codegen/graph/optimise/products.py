@@ -16,9 +16,9 @@ FEWEST_ROWS = 8
 def _swapped(x: Node) -> Node:
     rank = len(x.shape)
     order = (*range(rank - 2), rank - 1, rank - 2)
-    return (
-        x.source if isinstance(x, ops.Transpose) and x.order == order else prim.transpose(x, order)
-    )
+    if isinstance(x, ops.Transpose) and x.order == order:
+        return x.source
+    return prim.transpose(x, order)
 
 
 def _is_transposed(x: Node) -> bool:
@@ -59,9 +59,8 @@ def _tiled(a: Node, b: Node, machine: Thresholds) -> Node | None:
     ways = [(a, b, False), (_swapped(b), _swapped(a), True)]
     for left, right, is_swapped in ways[:: -1 if n > 8 * m else 1]:
         is_thin = right.shape[1] <= machine.thin_product and right.size >= SMALLEST_TILED
-        if left.shape[0] >= FEWEST_ROWS and (
-            is_thin or is_small(k, right.shape[1], machine.shared_matrix_bytes)
-        ):
+        is_shared = is_small(k, right.shape[1], machine.shared_matrix_bytes)
+        if left.shape[0] >= FEWEST_ROWS and (is_thin or is_shared):
             result = prim.tall_product(left, prim.dense(right), sums_rows=False)
             return _swapped(result) if is_swapped else result
     return None

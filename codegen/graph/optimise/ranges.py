@@ -5,8 +5,6 @@ loop, for the first and the last iteration. If it fails the loop has no iteratio
 promises holds in the body wherever the failure is raised.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 import operator
@@ -57,10 +55,8 @@ def linear_form(node: Node, depth: int = 8) -> Counter[Node | None]:
 
 def _range(node: Node, known: Mapping[Node, Range]) -> Range:
     """Of an index or a truth value. Each operation here has its extremes at the corners."""
-    given, unknown = (
-        [known.get(x) for x in node.inputs],
-        Range(0, 1) if node.dtype == BOOL else _ANY,
-    )
+    given = [known.get(x) for x in node.inputs]
+    unknown = Range(0, 1) if node.dtype == BOOL else _ANY
     if node.op == "const":
         return Range(*[int(prim.constant_value(node))] * 2)
     if node.op == "check":
@@ -84,12 +80,8 @@ def _chosen(node: Node, test: Range, yes: Range, no: Range) -> Range:
         return yes if test.low else no
     condition, wrapped, x = node.inputs
     is_wrap = condition.op == "less" and condition.inputs == (x, prim.constant(0, INDEX))
-    if (
-        is_wrap
-        and wrapped.op == "add"
-        and wrapped.inputs[0] is x
-        and wrapped.inputs[1].op == "const"
-    ):
+    is_shift = wrapped.op == "add" and wrapped.inputs[0] is x and wrapped.inputs[1].op == "const"
+    if is_wrap and is_shift:
         length = int(prim.constant_value(wrapped.inputs[1]))
         if length >= 0:
             yes, no = Range(no.low + length, length - 1), Range(0, no.high)
@@ -112,9 +104,8 @@ def _narrowed(graph: Graph, given: Mapping[Node, Range], in_nest: bool) -> Graph
             fixed = set(node.body.params[node.fixed])
             facts = {x: span for x, span in passed(node, node.body).items() if x in fixed}
             last = min(known[node.count].high, _MOST_TRIPS) - 1
-            return _loop(
-                node.with_inputs(inputs), facts | {node.body.params[0]: Range(0, max(last, 0))}
-            )
+            facts[node.body.params[0]] = Range(0, max(last, 0))
+            return _loop(node.with_inputs(inputs), facts)
         if node.bodies:
             return map_bodies(node, inputs, lambda x: _narrowed(x, passed(node, x), in_nest))
         if not node.has_results and not node.shape and node.dtype in (INDEX, BOOL):

@@ -97,9 +97,8 @@ def _sorted_scatter(node: ops.Scatter) -> Node:
         is_first = ~keys.equals(shifted(slice(-1), at_end=False))
         firsts = where(is_first, Real(prim.iota(count)), 0).node
         starts = scans.by_blocks("maximum", firsts, 0, BLOCK)
-        values = prim.fold_segments(
-            fold, values, prim.concat([starts, prim.full((1,), count, INDEX)], 0)
-        )
+        offsets = prim.concat([starts, prim.full((1,), count, INDEX)], 0)
+        values = prim.fold_segments(fold, values, offsets)
     is_last = apply("not_equal", keys, shifted(slice(1, None), at_end=True))
     indices[0] = where(is_last, Real(indices[0]), -1).node
     return prim.scatter(x, axes, indices, values, fold, is_unique=True)

@@ -12,10 +12,8 @@ from codegen.graph.node import Graph, Node, map_bodies, rewrite
 
 
 def simplify(graph: Graph) -> Graph:
-    def rule(node: Node, inputs: list[Any]) -> Any:
-        return simplified(map_bodies(node, inputs, simplify))
-
-    return Graph(graph.params, rewrite(graph.outputs, rule))
+    outputs = rewrite(graph.outputs, lambda node, xs: simplified(map_bodies(node, xs, simplify)))
+    return Graph(graph.params, outputs)
 
 
 def simplified(node: Node) -> Node:
@@ -42,11 +40,9 @@ def _is(node: Node, value: float) -> bool:
 
 
 def _applied(node: Node, inputs: list[Node]) -> Node:
-    return (
-        prim.cast(inputs[0], node.dtype)
-        if node.op == "cast"
-        else prim.elementwise(node.op, *inputs)
-    )
+    if node.op == "cast":
+        return prim.cast(inputs[0], node.dtype)
+    return prim.elementwise(node.op, *inputs)
 
 
 def _folded(node: Node) -> Node:
@@ -120,11 +116,6 @@ def _update(node: ops.Update) -> Node:
     return node
 
 
-def _gather(node: Node) -> Node:
-    scalar = _uniform(node.inputs[0])
-    return prim.broadcast(scalar, node.shape) if scalar else node
-
-
 def _loop(node: Node) -> Node | tuple[Node, ...]:
     count = uniform_value(node.inputs[0])
     return node.inputs[1:] if count is not None and count <= 0 else node
@@ -137,9 +128,8 @@ def _cond(node: Node) -> Node | tuple[Node, ...]:
 
 _RULES: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(ELEMENTWISE, _elementwise),
-    **dict.fromkeys(ops.VIEWS, _view),
+    **dict.fromkeys([*ops.VIEWS, "gather"], _view),
     "update": _update,
-    "gather": _gather,
     "check": lambda node: prim.check(node.source, node.ok, node.failure),
     "loop": _loop,
     "cond": _cond,

@@ -19,7 +19,7 @@ from codegen.graph.sharding.layout import Layout, Layouts
 from codegen.graph.sharding.links import Transport
 from codegen.graph.sharding.listing import main_loop, of_whole_program
 from codegen.graph.sharding.messages import Mailbox, Message
-from codegen.graph.sharding.values import Local, held
+from codegen.graph.sharding.values import parameters
 
 
 class Sharded(NamedTuple):
@@ -33,14 +33,7 @@ def shard(graph: Graph, layouts: Sequence[Layout | None], transport: Transport) 
     graph = replaced(without_derivative_rules(graph), ["call"], lambda x: inlined(x, must=False))
     graph = place_invariants(prune_results(simplify(carry_predicates(graph))))
     mailbox, known = Mailbox(transport), Layouts([*filter(None, layouts), *required_layouts(graph)])
-    pairs = list(zip(graph.params, layouts, strict=True))
-    params = [
-        prim.placeholder(layout.block(x.type, transport.rank) if layout else x.type)
-        for x, layout in pairs
-    ]
-    values = [
-        held(x.type, at, Local(own), mailbox) for (x, at), own in zip(pairs, params, strict=True)
-    ]
+    params, values = parameters(graph.params, layouts, mailbox)
     results = Block(mailbox, known, main_loop(graph)).run(graph, values)
     placed = [value.layout and known.usual(value.layout) for value in results]
     outputs = [value.at(layout).node for value, layout in zip(results, placed, strict=True)]

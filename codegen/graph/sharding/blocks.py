@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from codegen.graph import ops
@@ -17,8 +16,8 @@ from codegen.graph.routine import Routine
 from codegen.graph.sharding.layout import Layout, Layouts
 from codegen.graph.sharding.listing import inside
 from codegen.graph.sharding.messages import Builder, Mailbox, Message, Request, union
-from codegen.graph.sharding.rules import Rules, Values
-from codegen.graph.sharding.values import Local, Value, held, replicated
+from codegen.graph.sharding.rules import Rules
+from codegen.graph.sharding.values import Local, Value, Values, held, parameters, replicated
 
 Placed = Sequence[Layout | None]
 
@@ -69,12 +68,8 @@ class _Outside:
     def value(self, outer: Value) -> Value:
         if outer.layout is None:
             return replicated(self._entered(outer.whole()), self._rank)
-        return Value(
-            outer.type,
-            outer.layout,
-            lambda *request: self._entered(outer.part(*request)),
-            weight=outer.weight,
-        )
+        type, layout, weight = outer.type, outer.layout, outer.weight
+        return Value(type, layout, lambda *rows: self._entered(outer.part(*rows)), weight=weight)
 
 
 class Block:
@@ -105,9 +100,7 @@ class Block:
         conditions = {failure: ok.node}
         if own := self._rules.own_parts.get(node.ok):
             places = f"On rank {self._rank}", "On another rank"
-            named = (
-                dataclasses.replace(failure, message=f"{x}: {failure.message}") for x in places
-            )
+            named = (replace(failure, message=f"{x}: {failure.message}") for x in places)
             conditions = dict(zip(named, (own.node, ok.node), strict=True))
 
         def build(token: Node, operands: Sequence[Node]) -> list[Node]:
@@ -115,32 +108,25 @@ class Block:
                 token = prim.check(token, holds, each)
             return [token]
 
-        operands = list(conditions.values())
-        self._mailbox.post(
-            Request("alone", ok.needs, operands, [], node.origin, label="check", build=build)
-        )
+        tests = list(conditions.values())
+        request = Request("alone", ok.needs, tests, [], node.origin, label="check", build=build)
+        self._mailbox.post(request)
 
     def _call(self, node: ops.Invoking, xs: Values) -> Values:
-        routine = node.routine
+        routine, wholes, _ = node.invocation
         layout = self._rules.common(xs) if any(x.layout for x in xs) else None
         given: Placed = [None] * len(xs)
         placed: Placed = [None] * len(node.types)
         if isinstance(routine, OnBlocks):
             given, placed = routine.operands, routine.results
-        elif (
-            layout
-            and node.op == "call"
-            and (leading := routine.leading_axes(node.invocation.operands))
-        ):
+        elif layout and node.op == "call" and (leading := routine.leading_axes(wholes)):
             if layout.axis >= leading:  # it needs that axis whole, so another is split instead
-                length, old = node.shape[0], max(layout.length, 1)
-                layout = layout.moved(length, lambda bound: bound * length // old, axis=0)
+                layout = layout.stretched(node.shape[0], axis=0)
             given, placed = [layout] * len(xs), [layout] * len(node.types)
         parts = list(map(Value.at, xs, given))
         operands, needs = [x.node for x in parts], union(x.needs for x in parts)
-        types = [
-            at.block(x, self._rank) if at else x for x, at in zip(node.types, placed, strict=True)
-        ]
+        pairs = zip(node.types, placed, strict=True)
+        types = [at.block(x, self._rank) if at else x for x, at in pairs]
         results: Sequence[Node]
         if isinstance(routine, OnBlocks):
             results = routine.body(operands)
@@ -158,20 +144,14 @@ class Block:
         split = [x for x, is_mapped in zip(xs, mapped, strict=True) if is_mapped and x.layout]
         layout = self._rules.common(split) if split else None
         if any(x.layout for x in xs) and (layout is None or layout.axis):
-            params = prim.fresh(node.inputs)
-            return self.run(
-                carry_predicates(Graph.closing(params, dissolve(body, params, mapped, count))), xs
-            )
-        parts = [
-            x.at(layout if is_mapped else None) for x, is_mapped in zip(xs, mapped, strict=True)
-        ]
-        own = len(layout.spans[self._rank]) if layout else count
+            masked = prim.function(node.inputs, lambda xs: dissolve(body, xs, mapped, count))
+            return self.run(carry_predicates(masked), xs)
+        parts = [x.at(layout if flag else None) for x, flag in zip(xs, mapped, strict=True)]
         operands = [x.node for x in parts]
-        results = (
-            prim.map_members(own, operands, mapped, body)
-            if own
-            else dissolve(body, operands, mapped, 0)
-        )
+        if own := len(layout.spans[self._rank]) if layout else count:
+            results = prim.map_members(own, operands, mapped, body)
+        else:
+            results = dissolve(body, operands, mapped, 0)
         return self._held(node, [layout] * len(results), results, union(x.needs for x in parts))
 
     def _inner(self) -> Block:
@@ -186,14 +166,7 @@ class Block:
         layouts: Placed = [None, *(self._placed(None, x) for x in xs[node.carried])]
         while True:
             inner, outside = self._inner(), _Outside(self._rank)
-            pairs = list(zip(body.params, layouts, strict=False))
-            own = [
-                prim.placeholder(at.block(x.type, self._rank) if at else x.type) for x, at in pairs
-            ]
-            params = [
-                held(x.type, at, Local(p), inner._mailbox)
-                for (x, at), p in zip(pairs, own, strict=True)
-            ]
+            own, params = parameters(body.params[:end], layouts, inner._mailbox)
             params += map(outside.value, xs[node.fixed])
             outputs = inner.run(body, params)
             settled = [None, *map(self._placed, layouts[1:], outputs)]
@@ -218,15 +191,11 @@ class Block:
     def _cond(self, node: Node, xs: Values) -> Values:
         outside, inners = _Outside(self._rank), [self._inner(), self._inner()]
         params = list(map(outside.value, xs[1:]))
-        sides = [
-            inner.run(branch, params) for inner, branch in zip(inners, node.bodies, strict=True)
-        ]
+        sides = [x.run(branch, params) for x, branch in zip(inners, node.bodies, strict=True)]
         layouts = [self._placed(self._placed(None, a), b) for a, b in zip(*sides, strict=True)]
         token = prim.placeholder(Type((), BOOL))
         blocks = [[x.node for x in map(Value.at, side, layouts)] for side in sides]
-        sent = [
-            inner._mailbox.send(each, token) for inner, each in zip(inners, blocks, strict=True)
-        ]
+        sent = [x._mailbox.send(own, token) for x, own in zip(inners, blocks, strict=True)]
         graphs = [Graph.closing([token, *outside.params], outputs) for outputs, _ in sent]
 
         def build(token: Node, operands: Sequence[Node]) -> list[Node]:
@@ -235,9 +204,8 @@ class Block:
 
         costlier = max((messages for _, messages in sent), key=len)
         communicates = any(inner._mailbox.requests for inner in inners)
-        return self._nested(
-            node, layouts, [xs[0].whole(), *outside.parts], build, costlier, communicates
-        )
+        parts = [xs[0].whole(), *outside.parts]
+        return self._nested(node, layouts, parts, build, costlier, communicates)
 
     def _nested(
         self,
@@ -253,8 +221,7 @@ class Block:
         _, *results = build(prim.constant(True, BOOL), operands)
         if communicates:
             results = prim.fresh(results)
-            request = Request(
-                "alone", needs, operands, results, node.origin, build=build, inner=messages
+            needs = self._mailbox.post(
+                Request("alone", needs, operands, results, node.origin, build=build, inner=messages)
             )
-            needs = self._mailbox.post(request)
         return self._held(node, layouts, results, needs)

@@ -33,6 +33,10 @@ class Layout(NamedTuple):
         inner = sorted(min(max(bound(each), 0), length) for each in self.bounds[1:-1])
         return Layout(self.axis if axis is None else axis, (0, *inner, length))
 
+    def stretched(self, length: int, axis: int | None = None) -> Layout:
+        """Each rank keeps its share."""
+        return self.moved(length, lambda bound: bound * length // max(self.length, 1), axis)
+
 
 def resized(type: Type, axis: int, length: int) -> Type:
     return Type((*type.shape[:axis], length, *type.shape[axis + 1 :]), type.dtype)

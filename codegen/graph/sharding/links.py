@@ -1,7 +1,5 @@
 """What a program needs of whatever carries its messages."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass, field

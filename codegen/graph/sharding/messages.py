@@ -1,7 +1,5 @@
 """Collects what a block of the program asks of other ranks, and packs it into few messages."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import operator
@@ -131,43 +129,28 @@ class Mailbox:
         self, token: Node, terms: Sequence[Node], origin: Origin, messages: list[Message]
     ) -> list[Node]:
         """Floats travel as one vector and integers, if there are any, as another."""
-        reals = [prim.real_dtype(x.dtype) for x in terms if x.dtype.kind in "fc"]
-        floats = np.result_type(np.float32, *reals)
-        parts = [(x, part) for x in terms for part in _real_parts(x)]
-        keys = [INDEX if x.dtype.kind in "iu" else floats for _, x in parts]
+        parts = [part for x in terms for part in _real_parts(x)]
+        floats = np.result_type(np.float32, *(x.dtype for x in parts if x.dtype.kind == "f"))
+        keys = [INDEX if x.dtype.kind in "iu" else floats for x in parts]
         sums: dict[DType, Iterator[Node]] = {}
-        for dtype, group in _grouped(
-            keys, (prim.cast(x, k) for (_, x), k in zip(parts, keys, strict=True))
-        ).items():
+        for dtype, group in _grouped(keys, map(prim.cast, parts, keys)).items():
             packed = _packed(group)
             token, total = prim.effect(_Allreduce(self.transport), token, [packed], [packed.type])
             sums[dtype] = _unpacked(total, group)
             messages.append(Message("allreduce", packed.type.nbytes, origin))
-        found = iter(
-            [prim.cast(next(sums[k]), x.dtype) for (_, x), k in zip(parts, keys, strict=True)]
-        )
-        return [
-            token,
-            *(
-                prim.elementwise("complex", next(found), next(found))
-                if x.dtype.kind == "c"
-                else next(found)
-                for x in terms
-            ),
-        ]
+        found = (prim.cast(next(sums[k]), x.dtype) for x, k in zip(parts, keys, strict=True))
+        return [token, *(_from_parts(x, found) for x in terms)]
 
     def _exchanged(
         self, token: Node, operands: Sequence[Node], batch: list[Request], messages: list[Message]
     ) -> list[Node]:
         """What goes to one rank in one dtype is one vector."""
         targets = (rank for each in batch for rank in each.targets)
-        outgoing = _grouped(
-            [(r, x.dtype.str) for r, x in zip(targets, operands, strict=True)], operands
-        )
-        models = [x for each in batch for x in each.results]
         sources = (rank for each in batch for rank in each.sources)
-        keys = [(r, x.dtype.str) for r, x in zip(sources, models, strict=True)]
-        incoming = _grouped(keys, models)
+        models = [x for each in batch for x in each.results]
+        sent = [(rank, x.dtype.str) for rank, x in zip(targets, operands, strict=True)]
+        keys = [(rank, x.dtype.str) for rank, x in zip(sources, models, strict=True)]
+        outgoing, incoming = _grouped(sent, operands), _grouped(keys, models)
         types = [Type((sum(x.size for x in xs),), xs[0].dtype) for xs in incoming.values()]
         expected = tuple((rank, type) for (rank, _), type in zip(incoming, types, strict=True))
         routine = _Exchange(self.transport, tuple(rank for rank, _ in outgoing), expected)
@@ -181,6 +164,11 @@ class Mailbox:
 
 def _real_parts(x: Node) -> list[Node]:
     return [prim.elementwise(part, x) for part in ("real", "imag")] if x.dtype.kind == "c" else [x]
+
+
+def _from_parts(model: Node, parts: Iterator[Node]) -> Node:
+    first = next(parts)
+    return prim.elementwise("complex", first, next(parts)) if model.dtype.kind == "c" else first
 
 
 def _grouped(keys: Sequence[Any], items: Iterable[Any]) -> dict[Any, list[Any]]:

@@ -1,7 +1,5 @@
 """Each primitive on split operands. What has no better rule gathers them, and `explain` says so."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,9 +13,7 @@ from codegen.graph.optimise.reals import Real
 from codegen.graph.routine import Routine
 from codegen.graph.sharding.layout import Layout, Layouts, resized
 from codegen.graph.sharding.messages import Mailbox, Request, union
-from codegen.graph.sharding.values import Local, Value, cut, held, replicated, viewed
-
-Values = Sequence[Value]
+from codegen.graph.sharding.values import Local, Value, Values, cut, held, replicated, viewed
 
 
 @dataclass(frozen=True)
@@ -59,10 +55,8 @@ class Rules:
         terms = result.inputs[0].shape[-1] if node.op == "dot" else 0
         agreed = _Agreed("dot")
         if isinstance(node, ops.Reduce) and node.fold in ("add", "multiply"):
-            terms, agreed = (
-                result.inputs[0].size // max(node.size, 1),
-                _Agreed(node.fold, node.axes),
-            )
+            terms = result.inputs[0].size // max(node.size, 1)
+            agreed = _Agreed(node.fold, node.axes)
         if terms > SHORT_REDUCTION and node.size and node.dtype.kind in "fc" and self.size > 1:
             (result,) = prim.call(agreed, result.inputs, node.types)
         return replicated(Local(result, union(x.needs for x in parts)), self.rank)
@@ -91,27 +85,20 @@ class Rules:
 
     def of_each_rank(self, own: Node, parts: Sequence[Local]) -> Local:
         """Stacked. It is a sum with zeros elsewhere, so that it travels with the other sums."""
-        zeros = (
-            prim.full((n, *own.shape), 0, own.dtype) for n in (self.rank, self.size - self.rank - 1)
-        )
-        return self.summed(
-            prim.concat([next(zeros), prim.reshape(own, (1, *own.shape)), next(zeros)], 0), parts
-        )
+        counts = self.rank, self.size - self.rank - 1
+        before, after = (prim.full((n, *own.shape), 0, own.dtype) for n in counts)
+        stack = prim.concat([before, prim.reshape(own, (1, *own.shape)), after], 0)
+        return self.summed(stack, parts)
 
     def folded(self, op: str, own: Node, parts: Sequence[Local]) -> Value:
         if op == "add":
             return replicated(self.summed(own, parts), self.rank)
         stack, needs = self.of_each_rank(own, parts)
-        rows = (
-            [prim.row(stack, prim.constant(k, INDEX)) for k in range(self.size)]
-            if op == "multiply"
-            else []
-        )
-        total = (
-            functools.reduce(functools.partial(prim.elementwise, op), rows)
-            if rows
-            else prim.reduce(op, stack, [0])
-        )
+        if op == "multiply":
+            rows = (prim.row(stack, prim.constant(k, INDEX)) for k in range(self.size))
+            total = functools.reduce(functools.partial(prim.elementwise, op), rows)
+        else:
+            total = prim.reduce(op, stack, [0])
         return replicated(Local(total, needs), self.rank)
 
     def reduce(self, node: ops.Reduce, xs: Values) -> Value:
@@ -145,9 +132,8 @@ class Rules:
         if axis < rank - 2:
             return self.computed(node, layout, [x.at(layout) for x in xs])
         if axis == rank - 2 + side:  # its rows are the result's rows, or its columns the columns
-            return self.computed(
-                node, layout, [x.at(layout if k == side else None) for k, x in enumerate(xs)]
-            )
+            parts = [x.at(layout if k == side else None) for k, x in enumerate(xs)]
+            return self.computed(node, layout, parts)
         parts = [x.part(rank - 1 - k, layout.spans) for k, x in enumerate(xs)]
         return self.folded("add", prim.dot(parts[0].node, parts[1].node), parts)
 
@@ -157,26 +143,18 @@ class Rules:
         own = Real(prim.cast(index, INDEX)) - span.start
         return own.node, ((own >= 0) & (own < len(span))).node
 
-    def _picked(self, node: Node, own: Node, is_mine: Node, parts: Sequence[Local]) -> Value:
+    def _picked(self, own: Node, is_mine: Node, parts: Sequence[Local]) -> Value:
         """Each element comes from the one rank that has it."""
-        is_mine = prim.reshape(
-            is_mine, (*is_mine.shape, *[1] * (len(own.shape) - len(is_mine.shape)))
-        )
+        shape = (*is_mine.shape, *[1] * (len(own.shape) - len(is_mine.shape)))
+        mask = prim.broadcast(prim.reshape(is_mine, shape), own.shape)
         nothing = complex(-0.0, -0.0) if own.dtype.kind == "c" else -0.0  # which changes no sum
-        chosen = prim.elementwise(
-            "where",
-            prim.broadcast(is_mine, own.shape),
-            own,
-            prim.full(own.shape, nothing, own.dtype),
-        )
-        return self.folded("add", chosen, parts)
+        others = prim.full(own.shape, nothing, own.dtype)
+        return self.folded("add", prim.elementwise("where", mask, own, others), parts)
 
     def dynamic_slice(self, node: Node, xs: Values) -> Value:
         layout = self.common(xs[:1])
-        parts, (axis, length) = (
-            [xs[0].at(layout), *(x.whole() for x in xs[1:])],
-            (layout.axis, layout.length),
-        )
+        axis, length = layout.axis, layout.length
+        parts = [xs[0].at(layout), *(x.whole() for x in xs[1:])]
         x, *starts = (part.node for part in parts)
         start, starts[axis] = starts[axis], prim.constant(0, INDEX)
         rows = prim.dynamic_slice(x, starts, layout.block(node.type, self.rank).shape)
@@ -185,15 +163,13 @@ class Rules:
         index, is_mine = self._within(layout, _run(start, node.shape[axis], length))
         own = prim.move_axis(prim.gather(rows, [axis], [index]), 0, axis)
         is_mine = prim.reshape(is_mine, (*[1] * axis, *is_mine.shape))
-        return self._picked(node, own, is_mine, parts)
+        return self._picked(own, is_mine, parts)
 
     def update(self, node: ops.Update, xs: Values) -> Value:
         (base, value), steps = xs[:2], node.steps
         layout = base.layout or self.common([value])
         axis, length, count = layout.axis, node.shape[layout.axis], value.type.shape[layout.axis]
-        layout = base.layout or self.layouts.usual(
-            layout.moved(length, lambda x: x * length // count)
-        )
+        layout = base.layout or self.layouts.usual(layout.stretched(length))
         parts = [base.at(layout), *(x.whole() for x in xs[2:])]
         (x, *starts), step = (part.node for part in parts), steps[axis]
         given = node.starts[axis]
@@ -202,28 +178,18 @@ class Rules:
             index, _ = self._within(layout, _run(starts[axis], count, length, step))
             starts[axis], inner = prim.constant(0, INDEX), [*steps[:axis], 1, *steps[axis + 1 :]]
             shape = resized(value.type, axis, x.shape[axis]).shape
-            rows = (
-                prim.scatter(
-                    prim.window(x, starts, inner, shape),
-                    [axis],
-                    [index],
-                    prim.move_axis(parts[-1].node, axis, 0),
-                    is_unique=True,
-                )
-                if x.size
-                else x
-            )
+            rows = x
+            if x.size:
+                rows = prim.window(x, starts, inner, shape)
+                new = prim.move_axis(parts[-1].node, axis, 0)
+                rows = prim.scatter(rows, [axis], [index], new, is_unique=True)
             return self.hold(node.type, layout, prim.update(x, rows, starts, inner), parts)
-        first = (
-            min(max(int(prim.constant_value(given)), 0), length - 1 - (count - 1) * step)
-            if count < length
-            else 0
-        )
+        last = length - 1 - (count - 1) * step
+        first = min(max(int(prim.constant_value(given)), 0), last) if count < length else 0
         spans = layout.moved(count, lambda bound: -((first - bound) // step)).spans
         parts.append(value.part(axis, spans))
-        starts[axis] = prim.constant(
-            first + step * spans[self.rank].start - layout.bounds[self.rank], INDEX
-        )
+        own_start = first + step * spans[self.rank].start - layout.bounds[self.rank]
+        starts[axis] = prim.constant(own_start, INDEX)
         return self.hold(node.type, layout, prim.update(x, parts[-1].node, starts, steps), parts)
 
     def gather(self, node: ops.Gather, xs: Values) -> Value:
@@ -231,24 +197,18 @@ class Rules:
         if any(x.layout for x in indices):
             layout = self.common(indices)
             parts = [table.whole(), *(x.at(layout) for x in indices)]
-            return self.hold(
-                node.type,
-                layout,
-                prim.gather(parts[0].node, axes, [x.node for x in parts[1:]]),
-                parts,
-            )
+            x, *positions = (part.node for part in parts)
+            return self.hold(node.type, layout, prim.gather(x, axes, positions), parts)
         layout = self.common([table])
         parts = [table.at(layout), *(x.whole() for x in indices)]
         x, *positions = (part.node for part in parts)
         if layout.axis not in axes:
-            axis = rank + layout.axis - sum(k < layout.axis for k in axes)
-            return self.hold(
-                node.type, layout._replace(axis=axis), prim.gather(x, axes, positions), parts
-            )
+            layout = layout._replace(axis=rank + layout.axis - sum(k < layout.axis for k in axes))
+            return self.hold(node.type, layout, prim.gather(x, axes, positions), parts)
         k = axes.index(layout.axis)
         clamped = prim.clamp(prim.cast(positions[k], INDEX), 0, layout.length - 1)
         positions[k], is_mine = self._within(layout, clamped)
-        return self._picked(node, prim.gather(x, axes, positions), is_mine, parts)
+        return self._picked(prim.gather(x, axes, positions), is_mine, parts)
 
     def scatter(self, node: ops.Scatter, xs: Values) -> Value | None:
         (base, values, *indices), axes, fold, is_unique = xs, node.axes, node.fold, node.is_unique
@@ -262,22 +222,18 @@ class Rules:
             start = prim.full(node.shape, prim.identity(fold, node.dtype), node.dtype)
             own = prim.scatter(start, axes, [x.node for x in parts[1:]], parts[0].node, fold)
             parts = [base.whole(), self.folded(fold, own, parts).whole()]
-            return self.hold(
-                node.type, None, prim.elementwise(fold, *(x.node for x in parts)), parts
-            )
+            total = prim.elementwise(fold, *(x.node for x in parts))
+            return self.hold(node.type, None, total, parts)
         layout = base.layout or layout._replace(axis=others[layout.axis - rank])
         is_indexed = layout.axis in axes
-        written = values.at(
-            None if is_indexed else layout._replace(axis=rank + others.index(layout.axis))
-        )
-        parts = [base.at(layout), written, *(x.whole() for x in indices)]
+        written = None if is_indexed else layout._replace(axis=rank + others.index(layout.axis))
+        parts = [base.at(layout), values.at(written), *(x.whole() for x in indices)]
         x, new, *positions = (part.node for part in parts)
         if is_indexed:  # writes outside the block are dropped
             k = axes.index(layout.axis)
             positions[k], _ = self._within(layout, positions[k])
-        return self.hold(
-            node.type, layout, prim.scatter(x, axes, positions, new, fold, is_unique), parts
-        )
+        own = prim.scatter(x, axes, positions, new, fold, is_unique)
+        return self.hold(node.type, layout, own, parts)
 
 
 def _run(start: Node, count: int, length: int, step: int = 1) -> Node:

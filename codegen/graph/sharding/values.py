@@ -4,8 +4,6 @@ A view asks its source for just the rows that it shows. So a stencil, a pad or a
 request for a neighbour's rows without being recognised as any of those.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -50,6 +48,9 @@ class Value:
         return self.part(layout.axis, layout.spans) if layout else self.whole()
 
 
+Values = Sequence[Value]
+
+
 def cut(x: Node, axis: int, span: range) -> Node:
     return prim.slice_axis(x, axis, slice(span.start, span.stop))
 
@@ -71,32 +72,27 @@ def held(type: Type, layout: Layout | None, own: Local, mailbox: Mailbox) -> Val
     def fetch(axis: int, spans: Spans) -> Local:
         def rows(source: int, target: int) -> range:
             """Of the source's block."""
-            home = homes[source]
-            return (
-                overlap(spans[target], home, home.start) if axis == layout.axis else spans[target]
-            )
+            home, span = homes[source], spans[target]
+            return overlap(span, home, home.start) if axis == layout.axis else span
 
         def piece(source: int, target: int) -> Type:
             return resized(layout.block(type, source), axis, len(rows(source, target)))
 
-        sent = [
-            sum(piece(source, target).nbytes for target in range(len(homes)) if target != source)
-            for source in range(len(homes))
-        ]
+        ranks = range(len(homes))
+        sent = [sum(piece(source, k).nbytes for k in ranks if k != source) for source in ranks]
         pieces, needs = {me: cut(own.node, axis, rows(me, me))}, own.needs
         if any(sent):
-            others = [rank for rank in range(len(homes)) if rank != me]
-            targets = [rank for rank in others if piece(me, rank).size]
-            arriving = {r: prim.placeholder(piece(r, me)) for r in others if piece(r, me).size}
+            targets = [k for k in ranks if k != me and piece(me, k).size]
+            sources = [k for k in ranks if k != me and piece(k, me).size]
             is_gather = all(len(span) == type.shape[axis] > 1 for span in spans)
             is_halo = axis == layout.axis and sum(sent) <= type.nbytes
             label = "gather" if is_gather else "halo exchange" if is_halo else "redistribution"
-            operands = [cut(own.node, axis, rows(me, rank)) for rank in targets]
-            results, origin = list(arriving.values()), own.node.origin
+            operands = [cut(own.node, axis, rows(me, k)) for k in targets]
+            results = [prim.placeholder(piece(k, me)) for k in sources]
             request = Request(
-                "exchange", needs, operands, results, origin, targets, [*arriving], label, sent
+                "exchange", needs, operands, results, own.node.origin, targets, sources, label, sent
             )
-            pieces, needs = pieces | arriving, mailbox.post(request)
+            pieces, needs = pieces | dict(zip(sources, results, strict=True)), mailbox.post(request)
         wanted = resized(type, axis, len(spans[me]))
         if not wanted.size:
             return Local(prim.full(wanted.shape, 0, wanted.dtype), needs)
@@ -105,9 +101,20 @@ def held(type: Type, layout: Layout | None, own: Local, mailbox: Mailbox) -> Val
     return Value(type, layout, fetch)
 
 
-def viewed(node: Node, sources: Sequence[Value], rank: int) -> Value:
+def parameters(
+    models: Sequence[Node], layouts: Sequence[Layout | None], mailbox: Mailbox
+) -> tuple[list[Node], list[Value]]:
+    """A placeholder for this rank's block of each, and the whole arrays that those stand for."""
+    rank, pairs = mailbox.transport.rank, list(zip(models, layouts, strict=True))
+    own = [prim.placeholder(at.block(x.type, rank) if at else x.type) for x, at in pairs]
+    return own, [held(x.type, at, Local(p), mailbox) for (x, at), p in zip(pairs, own, strict=True)]
+
+
+def viewed(node: Node, sources: Values, rank: int) -> Value:
     """For a static view or a concatenation, some source of which is split."""
-    layout, fetch = _VIEWS[node.op](node, sources, rank)
+    split = max((x for x in sources if x.layout), key=lambda x: x.weight).layout
+    assert split
+    layout, fetch = _VIEWS[node.op](node, sources, split, rank)
     weight = sources[0].weight if node.op in ("broadcast", "reshape", "transpose") else None
     if layout is None:  # the split axis is gone, so it is at most one row
         whole = sources[0].whole()
@@ -118,23 +125,16 @@ def viewed(node: Node, sources: Sequence[Value], rank: int) -> Value:
 View = tuple[Layout | None, Callable[[int, Spans], Local]]
 
 
-def _layout(source: Value) -> Layout:
-    assert source.layout
-    return source.layout
-
-
-def _transpose(node: ops.Transpose, sources: Sequence[Value], rank: int) -> View:
-    order, layout = node.order, _layout(sources[0])
-
+def _transpose(node: ops.Transpose, sources: Values, layout: Layout, rank: int) -> View:
     def fetch(axis: int, spans: Spans) -> Local:
-        part, needs = sources[0].part(order[axis], spans)
-        return Local(prim.transpose(part, order), needs)
+        part, needs = sources[0].part(node.order[axis], spans)
+        return Local(prim.transpose(part, node.order), needs)
 
-    return layout._replace(axis=order.index(layout.axis)), fetch
+    return layout._replace(axis=node.order.index(layout.axis)), fetch
 
 
-def _broadcast(node: Node, sources: Sequence[Value], rank: int) -> View:
-    (source,), layout = sources, _layout(sources[0])
+def _broadcast(node: Node, sources: Values, layout: Layout, rank: int) -> View:
+    (source,) = sources
 
     def fetch(axis: int, spans: Spans) -> Local:
         shape = resized(node.type, axis, len(spans[rank])).shape
@@ -146,19 +146,17 @@ def _broadcast(node: Node, sources: Sequence[Value], rank: int) -> View:
             part, needs = source.whole()
         return Local(prim.broadcast(part, shape), needs)
 
-    length = node.shape[layout.axis]
-    return layout.moved(length, lambda bound: bound * length // max(layout.length, 1)), fetch
+    return layout.stretched(node.shape[layout.axis]), fetch
 
 
-def _slice(node: ops.Slice, sources: Sequence[Value], rank: int) -> View:
-    starts, steps, layout = node.starts, node.steps, _layout(sources[0])
+def _slice(node: ops.Slice, sources: Values, layout: Layout, rank: int) -> View:
+    starts, steps = node.starts, node.steps
 
     def fetch(axis: int, spans: Spans) -> Local:
         start, step = starts[axis], steps[axis]
         taken = [range(start + step * x.start, start + step * x.stop, step) for x in spans]
-        covers = tuple(
-            range(min(x[0], x[-1]), max(x[0], x[-1]) + 1) if x else range(0) for x in taken
-        )
+        ascending = taken if step > 0 else [x[::-1] for x in taken]
+        covers = tuple(range(x[0], x[-1] + 1) if x else range(0) for x in ascending)
         part, needs = sources[0].part(axis, covers)
         firsts = [*starts[:axis], taken[rank].start - covers[rank].start, *starts[axis + 1 :]]
         shape = resized(node.type, axis, len(spans[rank])).shape
@@ -168,22 +166,18 @@ def _slice(node: ops.Slice, sources: Sequence[Value], rank: int) -> View:
     return layout.moved(node.shape[layout.axis], lambda bound: -((start - bound) // step)), fetch
 
 
-def _concat(node: ops.Concat, sources: Sequence[Value], rank: int) -> View:
+def _concat(node: ops.Concat, sources: Values, layout: Layout, rank: int) -> View:
     joined, lengths = node.axis, [x.type.shape[node.axis] for x in sources]
     homes = [range(sum(lengths[:k]), sum(lengths[: k + 1])) for k in range(len(lengths))]
 
     def fetch(axis: int, spans: Spans) -> Local:
-        parts = [
-            source.part(
-                axis,
-                tuple(overlap(x, home, home.start) for x in spans) if axis == joined else spans,
-            )
-            for source, home in zip(sources, homes, strict=True)
-        ]
+        parts = []
+        for source, home in zip(sources, homes, strict=True):
+            within = tuple(overlap(x, home, home.start) for x in spans)
+            parts.append(source.part(axis, within if axis == joined else spans))
         return Local(prim.concat([x.node for x in parts], joined), union(x.needs for x in parts))
 
     largest = max((k for k, x in enumerate(sources) if x.layout), key=lambda k: sources[k].weight)
-    layout = _layout(sources[largest])
     shift = homes[largest].start * (layout.axis == joined)
     return layout.moved(node.shape[layout.axis], lambda bound: bound + shift), fetch
 
@@ -194,9 +188,8 @@ def _leading_axis(shape: Sequence[int], before: int, may_be_one: bool) -> int | 
     return next((k for k in found if shape[k] > 1), found[0] if found and may_be_one else None)
 
 
-def _reshape(node: Node, sources: Sequence[Value], rank: int) -> View:
-    (source,), layout = sources, _layout(sources[0])
-    old, new = source.type.shape, node.shape
+def _reshape(node: Node, sources: Values, layout: Layout, rank: int) -> View:
+    (source,), old, new = sources, node.inputs[0].shape, node.shape
 
     def fetch(axis: int, spans: Spans) -> Local:
         before = math.prod(new[:axis])
@@ -220,14 +213,13 @@ def _reshape(node: Node, sources: Sequence[Value], rank: int) -> View:
     axis = _leading_axis(new, math.prod(old[: layout.axis]), may_be_one=False)
     if axis is None:  # it is merged into a slower axis, along which the blocks are then dealt anew
         axis = next(k for k, n in enumerate(new) if n > 1)
-        return layout.moved(
-            new[axis], lambda bound: bound * new[axis] // layout.length, axis
-        ), fetch
+        return layout.stretched(new[axis], axis), fetch
     row, source_row = math.prod(new[axis + 1 :]), math.prod(old[layout.axis + 1 :])
     return layout.moved(new[axis], lambda bound: -(-bound * source_row // row), axis), fetch
 
 
-_VIEWS: dict[str, Callable[[Any, Sequence[Value], int], View]] = {
+# Each takes the layout of its largest split source.
+_VIEWS: dict[str, Callable[[Any, Values, Layout, int], View]] = {
     "transpose": _transpose,
     "broadcast": _broadcast,
     "slice": _slice,

@@ -17,18 +17,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from codegen import options, threads
-from codegen.backends.cuda.sim.kernel import Kernel, KernelFault, load
+from codegen.backends.cuda.sim.kernel import Grid, Kernel, KernelFault, load
 from codegen.backends.cuda.sim.link import SimLink
 from codegen.backends.cuda.sim.memory import Allocation, Memory
-from codegen.backends.device import DeviceArray, Gemm, Invocation, Properties
+from codegen.backends.device import INT_MAX, DeviceArray, Gemm, Properties, check_product
 from codegen.errors import BackendUnavailableError
-from codegen.graph.node import Type
+from codegen.graph.node import DType, Shape, Type
+from codegen.graph.routine import Invocation
 from codegen.graph.sharding.links import Link, on_device
 
 _DLPACK_EXTENSION = 12  # kDLExtDev
 _BLOCKS_PER_MULTIPROCESSOR = 2
-_INT_MAX = 2**31 - 1
-_BLAS_TYPES = "float32", "float64", "complex64", "complex128"
 
 
 @dataclass
@@ -51,16 +50,10 @@ class Counters:
 class SimArray:
     """A C-contiguous array in simulated device memory, which the host reads only by `get`."""
 
-    def __init__(
-        self,
-        device: "SimDevice",
-        allocation: Allocation,
-        shape: tuple[int, ...],
-        dtype: np.dtype[Any],
-    ) -> None:
-        self._device, self._allocation = device, allocation
+    def __init__(self, device: "SimDevice", memory: Allocation, shape: Shape, dtype: DType) -> None:
+        self._device, self._allocation = device, memory
         self.shape, self.dtype = shape, dtype
-        self.ndim, self.size, self.nbytes = len(shape), math.prod(shape), allocation.bytes.size
+        self.ndim, self.size, self.nbytes = len(shape), math.prod(shape), memory.bytes.size
 
     def get(self) -> NDArray[Any]:
         return self._device.download(self)
@@ -104,10 +97,7 @@ def _uploaded(values: NDArray[Any]) -> SimArray:
 @dataclass(frozen=True)
 class _Launch:
     kernel: Kernel
-    blocks: int
-    threads: int
-    cooperative: bool
-    packed: bytes
+    grid: Grid
     # By argument. Weak, because a CUDA graph does not keep its buffers alive.
     buffers: dict[int, weakref.ref[Allocation]]
 
@@ -212,20 +202,20 @@ class SimDevice:
         *,
         cooperative: bool = False,
     ) -> None:
-        most = self.resident_blocks(kernel, 1) if cooperative else _INT_MAX
+        most = self.resident_blocks(kernel, 1) if cooperative else INT_MAX
         if not (1 <= blocks <= most and 1 <= threads <= kernel.max_threads):
             raise ValueError(
                 f"{kernel.name} cannot run as {blocks} blocks of {threads} threads: "
                 f"it takes 1 to {most} blocks of 1 to {kernel.max_threads}."
             )
-        packed = kernel.pack(arguments)
+        grid = Grid(blocks, threads, cooperative, kernel.pack(arguments))
         with _lock:
             buffers = {
                 index: weakref.ref(self._find(argument.item(), 0, kernel.name, index))
                 for index, argument in enumerate(arguments)
                 if argument.dtype == np.uintp and argument
             }
-            launch = _Launch(kernel, blocks, threads, cooperative, packed, buffers)
+            launch = _Launch(kernel, grid, buffers)
             if self._capture.launches is not None:
                 self._capture.launches.append(launch)
             else:
@@ -253,10 +243,7 @@ class SimDevice:
     def gemm(self, product: Gemm, a: int, b: int, c: int) -> None:
         self._refuse_in_capture("A cuBLAS call", NotImplementedError)
         dtype, batch, m, n, k = product.dtype, product.batch, product.m, product.n, product.k
-        if dtype.name not in _BLAS_TYPES:
-            raise TypeError(f"cuBLAS multiplies {', '.join(_BLAS_TYPES)}, not {dtype}.")
-        if max(batch, m, n, k) > _INT_MAX:
-            raise ValueError(f"cuBLAS takes sizes up to {_INT_MAX:,}, which {product} exceeds.")
+        check_product(product)
 
         def matrices(index: int, rows: int, columns: int, transposed: bool) -> NDArray[Any]:
             if transposed:
@@ -305,14 +292,7 @@ class SimDevice:
             buffers[index] = allocation
         self.counters.kernels[name] += 1
         try:
-            launch.kernel.run(
-                launch.blocks,
-                launch.threads,
-                launch.packed,
-                cooperative=launch.cooperative,
-                reverse=self.reverse,
-                time_limit=self.time_limit,
-            )
+            launch.kernel.run(launch.grid, self.reverse, self.time_limit)
         finally:  # so that a later kernel is not blamed
             overrun = [index for index, buffer in buffers.items() if buffer.take_overrun()]
         if overrun:

@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Sequence
 from importlib import resources
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,13 +15,8 @@ from codegen.errors import BackendUnavailableError
 
 # Linking the C++ library would be much of the time of a small build.
 _FLAGS = (
-    "-std=c++17",
-    "-w",
-    "-fvisibility=hidden",
-    "-fno-exceptions",
-    "-fno-rtti",
-    "-fno-threadsafe-statics",
-    "-nodefaultlibs",
+    *("-std=c++17", "-w", "-fvisibility=hidden"),
+    *("-fno-exceptions", "-fno-rtti", "-fno-threadsafe-statics", "-nodefaultlibs"),
 )
 # A fortified longjmp refuses to leave a fiber's stack.
 _SCHEDULER_FLAGS = (*_FLAGS, "-O2", "-U_FORTIFY_SOURCE", "-lrt", "-lc")
@@ -48,6 +44,13 @@ class KernelFault(RuntimeError):
     """A simulated kernel did something that is undefined on a GPU, or would never end."""
 
 
+class Grid(NamedTuple):
+    blocks: int
+    threads: int
+    cooperative: bool
+    packed: bytes  # the arguments
+
+
 class Kernel:
     """One kernel of a loaded program. Only one may run at a time."""
 
@@ -68,10 +71,8 @@ class Kernel:
 
     def pack(self, arguments: Sequence[np.generic]) -> bytes:
         """Checks what a real launch takes on trust, and gives each argument eight bytes."""
-        if len(arguments) != len(self.parameters):
-            raise TypeError(
-                f"{self.name} takes {len(self.parameters)} arguments, not {len(arguments)}."
-            )
+        if len(arguments) != (count := len(self.parameters)):
+            raise TypeError(f"{self.name} takes {count} arguments, not {len(arguments)}.")
         for index, (argument, dtype) in enumerate(zip(arguments, self.parameters, strict=True)):
             if not isinstance(argument, np.generic) or argument.dtype != dtype:
                 raise TypeError(
@@ -79,21 +80,10 @@ class Kernel:
                 )
         return b"".join(argument.tobytes().ljust(8, b"\0") for argument in arguments)
 
-    def run(
-        self,
-        blocks: int,
-        threads: int,
-        packed: bytes,
-        *,
-        cooperative: bool,
-        reverse: bool,
-        time_limit: float,
-    ) -> None:
-        fault = self._scheduler.sim_launch(
-            *(self._entry, packed, self._connect, self._shared),
-            *(blocks, threads, cooperative, reverse, time_limit),
-        )
-        if fault:
+    def run(self, grid: Grid, reverse: bool, time_limit: float) -> None:
+        addresses = self._entry, grid.packed, self._connect, self._shared
+        sizes = grid.blocks, grid.threads, grid.cooperative
+        if fault := self._scheduler.sim_launch(*addresses, *sizes, reverse, time_limit):
             raise KernelFault(f"{self.name}: {fault.decode()}.")
 
 
@@ -117,10 +107,8 @@ def _scheduler(compiler: Compiler, portable: bool) -> ctypes.CDLL:
     flags = (*_SCHEDULER_FLAGS, "-DSIM_UCONTEXT") if portable else _SCHEDULER_FLAGS
     scheduler = compiler.load(source, flags, counted=False)
     scheduler.sim_launch.restype = ctypes.c_char_p
-    scheduler.sim_launch.argtypes = [
-        *[ctypes.c_void_p] * 4,
-        *(ctypes.c_uint, ctypes.c_uint, ctypes.c_bool, ctypes.c_bool, ctypes.c_double),
-    ]
+    settings = ctypes.c_uint, ctypes.c_uint, ctypes.c_bool, ctypes.c_bool, ctypes.c_double
+    scheduler.sim_launch.argtypes = [*[ctypes.c_void_p] * 4, *settings]
     return scheduler
 
 

@@ -8,23 +8,25 @@ import weakref
 import numpy as np
 
 from codegen.backends.device import ALIGNMENT
+from codegen.schedule.memory import round_up
 
 POISON = 0xFF  # NaN as a float, -1 as an integer
 _GUARD = 16 * mmap.PAGESIZE
+_library = functools.cache(ctypes.CDLL)
 
 
 class Allocation:
     """Its end touches a guard page, as nearly as alignment allows, or else its start does."""
 
     def __init__(self, size: int, *, guard_start: bool) -> None:
-        usable = _round_up(size, mmap.PAGESIZE)
+        usable = round_up(size, mmap.PAGESIZE)
         mapping = mmap.mmap(-1, usable + 2 * _GUARD, flags=mmap.MAP_PRIVATE)
         whole = np.frombuffer(mapping, np.uint8)
         for offset in 0, _GUARD + usable:
             _protect(whole.ctypes.data + offset)
         pages = whole[_GUARD : _GUARD + usable]
         pages.fill(POISON)
-        start = 0 if guard_start else usable - _round_up(size, ALIGNMENT)
+        start = 0 if guard_start else usable - round_up(size, ALIGNMENT)
         self.bytes = pages[start : start + size]
         self.address = whole.ctypes.data + _GUARD + start if size else 0  # null, as in CuPy
         self._slack = pages[start + size :][:ALIGNMENT].data
@@ -62,15 +64,6 @@ class Memory:
         return None
 
 
-def _round_up(size: int, multiple: int) -> int:
-    return -(-size // multiple) * multiple
-
-
 def _protect(address: int) -> None:
-    if _libc().mprotect(ctypes.c_void_p(address), ctypes.c_size_t(_GUARD), 0):
+    if _library(None).mprotect(ctypes.c_void_p(address), ctypes.c_size_t(_GUARD), 0):
         raise MemoryError("The simulator has reached the system's limit on memory mappings.")
-
-
-@functools.cache
-def _libc() -> ctypes.CDLL:
-    return ctypes.CDLL(None)
