@@ -19,8 +19,10 @@ from codegen.graph.sharding.links import Link
 ALIGNMENT = 16  # bytes that a 128-bit access needs
 INT_MAX = 2**31 - 1  # of blocks in a grid, and of cuBLAS's sizes
 
+Scalars = Sequence[np.generic]  # of a kernel's parameters' own types; a pointer is `np.uintp`
 
-def check_product(product: Gemm) -> None:
+
+def check_gemm(product: Gemm) -> None:
     batch, m, n, k = product.batch, product.m, product.n, product.k
     if product.dtype.name not in BLAS_PREFIX:
         raise TypeError(f"cuBLAS multiplies {', '.join(BLAS_PREFIX)}, not {product.dtype}.")
@@ -76,15 +78,8 @@ class Device(Protocol):
         """The largest grid that a cooperative launch of `kernel` may have."""
 
     def launch(
-        self,
-        kernel: Any,
-        blocks: int,
-        threads: int,
-        arguments: Sequence[np.generic],
-        *,
-        cooperative: bool = False,
-    ) -> None:
-        """Arguments are NumPy scalars of the parameters' own types; a pointer is `np.uintp`."""
+        self, kernel: Any, blocks: int, threads: int, args: Scalars, *, cooperative: bool = False
+    ) -> None: ...
 
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
         """Records the launches that `work` makes, without running them, and gives their replay."""

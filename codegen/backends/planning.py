@@ -9,7 +9,7 @@ from codegen.emit import outline
 from codegen.emit.control import HEADER
 from codegen.graph.node import Type
 from codegen.schedule import traffic
-from codegen.schedule.program import Block, Call, If, Kernel, Loop, Program, accesses, blocks
+from codegen.schedule.program import Block, Call, If, Kernel, Loop, Program, Wavefront, accesses
 
 SLICE_SECONDS = 0.1  # Python sees Ctrl-C, and a display gets its GPU back, this often
 
@@ -28,11 +28,10 @@ def _surroundings(block: Block, within: tuple[str, ...] = ()) -> Iterator[tuple[
         elif isinstance(each, Loop):
             yield from _surroundings(each.body, (*within, f"in the loop at {each.origin.short}"))
         elif isinstance(each, If):
-            for branch, name in (each.then, "if true"), (each.otherwise, "if false"):
-                yield from _surroundings(branch, (*within, name))
-        else:
-            for inner in blocks(each):
-                yield from _surroundings(inner, within)
+            yield from _surroundings(each.then, (*within, "if true"))
+            yield from _surroundings(each.otherwise, (*within, "if false"))
+        elif isinstance(each, Wavefront):
+            yield from _surroundings(each.body, within)
 
 
 def _passes(program: Program) -> Iterator[Pass]:

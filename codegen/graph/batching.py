@@ -11,9 +11,8 @@ from typing import Any
 from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.elementwise import ELEMENTWISE
-from codegen.graph.node import INDEX, Node, Type
+from codegen.graph.node import INDEX, Node, Nodes, Type
 
-Nodes = Sequence[Node]
 Flags = Sequence[bool]
 
 
@@ -57,9 +56,7 @@ def _dot(node: Node, xs: Nodes, mapped: Flags, count: int) -> Node:
     return prim.move_axis(prim.move_axis(product, at, 0), at + 1, at + 2)
 
 
-def _window(
-    whole: Node, part: Node, starts: Nodes, steps: Sequence[int], axes: Sequence[int]
-) -> list[Node]:
+def _window(whole: Node, part: Node, starts: Nodes, steps: Sequence[int], axes: list[int]) -> Nodes:
     """For each of `axes`, the indices of a window in each member, whose starts are stacks."""
     shape = (starts[0].size, *(part.shape[k] for k in axes))
     indices = []

@@ -4,8 +4,6 @@ Where members take different branches, or leave a loop at different times, all a
 mask says which count. One outside the mask fails no check, has no effect and stores nothing.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,10 +11,10 @@ from typing import Any
 from codegen.graph import batching, ops
 from codegen.graph import primitives as prim
 from codegen.graph.attributes import DeferredRule
-from codegen.graph.batching import Flags, Nodes, all_stacked, per_member, stacked
+from codegen.graph.batching import Flags, all_stacked, per_member, stacked
 from codegen.graph.dependence import Dependence
 from codegen.graph.expansions import expansion
-from codegen.graph.node import BOOL, INDEX, Graph, Node, Type, rewrite
+from codegen.graph.node import BOOL, INDEX, Graph, Node, Nodes, Type, rewrite
 from codegen.graph.primitives import elementwise as op
 from codegen.graph.writes import is_only_written
 
@@ -81,17 +79,14 @@ class _Batch:
     def _within(self, condition: Node) -> Node:
         return condition if self.mask is None else op("bitwise_and", self.mask, condition)
 
-    def _closed(self, operands: Nodes, build: Callable[[_Batch, list[Node]], Nodes]) -> Graph:
-        """A body whose parameters are like `operands`, and then the mask if there is one."""
-        params = prim.fresh(self._passed(operands))
-        inner = self if self.mask is None else replace(self, mask=params[-1])
-        return Graph.closing(params, build(inner, params[: len(operands)]))
-
     def _passed(self, operands: Nodes) -> list[Node]:
         return [*operands] if self.mask is None else [*operands, self.mask]
 
     def _body(self, graph: Graph, operands: Nodes, mapped: Flags, wanted: Flags) -> Graph:
-        return self._closed(operands, lambda inner, xs: inner.stacks(graph, xs, mapped, wanted))
+        """Its parameters are like `operands`, and then the mask if there is one."""
+        params = prim.fresh(self._passed(operands))
+        inner = self if self.mask is None else replace(self, mask=params[-1])
+        return Graph.closing(params, inner.stacks(graph, params[: len(operands)], mapped, wanted))
 
     def _guarded(self, graph: Graph, operands: Nodes, mapped: Flags) -> list[Node]:
         """Like `stacks`, for a mask that may hold for no member."""

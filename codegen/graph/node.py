@@ -130,6 +130,9 @@ class Node(_Record):
         return f"<{self.op} {', '.join(map(str, self.types))}>"
 
 
+Nodes = Sequence[Node]
+
+
 class Param(Node):
     op = "param"
     position: int
@@ -196,9 +199,8 @@ class _Table(NamedTuple):
 
     def __reduce__(self) -> tuple[Any, ...]:
         rank = {node: k for k, node in enumerate(toposort(self.roots))}
-        rows = [
-            (type(x), [*map(rank.get, x.inputs)], x.types, x.attributes, x.origin) for x in rank
-        ]
+        inputs = {x: [*map(rank.get, x.inputs)] for x in rank}
+        rows = [(type(x), inputs[x], x.types, x.attributes, x.origin) for x in rank]
         return _from_rows, (rows, [rank[root] for root in self.roots])
 
 

@@ -4,13 +4,13 @@
 """
 
 from collections.abc import Hashable, Iterable, Sequence
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 
 from codegen.graph.attributes import DeferredRule, Ensemble, Failure, Gemm
 from codegen.graph.elementwise import ELEMENTWISE
-from codegen.graph.node import BOOL, INDEX, DType, Graph, Node, Shape, Type
+from codegen.graph.node import BOOL, INDEX, DType, Graph, Node, Nodes, Shape, Type
 from codegen.graph.node import Param as Param
 from codegen.graph.node import Result as Result
 from codegen.graph.routine import Invocation, Routine
@@ -42,17 +42,26 @@ def pointwise_dtype(op: str, operands: DType) -> DType:
     return real_dtype(operands) if op in ("absolute", "real", "imag") else operands
 
 
+def _operand(position: int) -> Node:
+    """A property that names one of a record's inputs."""
+    return cast(Node, property(lambda node: node.inputs[position]))
+
+
+def _operands_from(position: int) -> Nodes:
+    return cast(Nodes, property(lambda node: node.inputs[position:]))
+
+
 def _types(nodes: Iterable[Node]) -> tuple[Type, ...]:
     return tuple(node.type for node in nodes)
 
 
-def _fits(whole: Node, part: Node, starts: Sequence[Node], steps: Sequence[int]) -> bool:
+def _fits(whole: Node, part: Node, starts: Nodes, steps: Sequence[int]) -> bool:
     spans = zip(whole.shape, part.shape, steps, strict=True)
     are_positions = _types(starts) == (_POSITION,) * len(steps)
     return are_positions and all(step > 0 and (n - 1) * step < size for size, n, step in spans)
 
 
-def _picked(x: Node, axes: Sequence[int], indices: Sequence[Node]) -> Type | None:
+def _picked(x: Node, axes: Sequence[int], indices: Nodes) -> Type | None:
     shapes = {index.shape if index.dtype.kind == "i" else None for index in indices}
     if len(indices) != len({*axes} & {*range(len(x.shape))}) or len(shapes) != 1 or None in shapes:
         return None
@@ -101,10 +110,7 @@ class Pointwise(Node):
 
 class _Unary(Node):
     is_linear = True
-
-    @property
-    def source(self) -> Node:
-        return self.inputs[0]
+    source = _operand(0)
 
     def is_well_typed(self) -> bool:
         return self.dtype == self.source.dtype and self._has_shape(self.source.shape)
@@ -149,13 +155,10 @@ class Slice(_Unary):
 class DynamicSlice(_Unary):
     op, is_view = "dynamic_slice", True
     is_inside: bool  # its starts are known to need no clamping
+    starts = _operands_from(1)
 
-    def inside(self, starts: Sequence[Node]) -> Node:
+    def inside(self, starts: Nodes) -> Node:
         return DynamicSlice((self.source, *starts), self.types, True)
-
-    @property
-    def starts(self) -> Sequence[Node]:
-        return self.inputs[1:]
 
     @property
     def steps(self) -> tuple[int, ...]:
@@ -173,18 +176,10 @@ class Update(_Unary):
     op, is_write = "update", True
     steps: tuple[int, ...]
     is_inside: bool
+    window, starts = _operand(1), _operands_from(2)  # what is written, and where
 
-    def inside(self, starts: Sequence[Node]) -> Node:
+    def inside(self, starts: Nodes) -> Node:
         return Update((self.source, self.window, *starts), self.types, self.steps, True)
-
-    @property
-    def window(self) -> Node:
-        """What is written."""
-        return self.inputs[1]
-
-    @property
-    def starts(self) -> Sequence[Node]:
-        return self.inputs[2:]
 
     def _has_shape(self, source: Shape) -> bool:
         fits = self.window.dtype == self.dtype and _fits(self, self.window, self.starts, self.steps)
@@ -194,10 +189,7 @@ class Update(_Unary):
 class Gather(_Unary):
     op = "gather"
     axes: tuple[int, ...]
-
-    @property
-    def indices(self) -> Sequence[Node]:
-        return self.inputs[1:]
+    indices = _operands_from(1)
 
     def _has_shape(self, source: Shape) -> bool:
         return self.type == _picked(self.source, self.axes, self.indices)
@@ -208,14 +200,7 @@ class Scatter(_Unary):
     axes: tuple[int, ...]
     fold: str | None
     is_unique: bool
-
-    @property
-    def values(self) -> Node:
-        return self.inputs[1]
-
-    @property
-    def indices(self) -> Sequence[Node]:
-        return self.inputs[2:]
+    values, indices = _operand(1), _operands_from(2)
 
     def _has_shape(self, source: Shape) -> bool:
         return self.shape == source and self.values.type == _picked(self, self.axes, self.indices)
@@ -297,10 +282,7 @@ class StopGradient(_Unary):
 class Check(_Unary):
     op, is_ordered = "check", True
     failure: Failure
-
-    @property
-    def ok(self) -> Node:
-        return self.inputs[1]
+    ok = _operand(1)
 
     def _has_shape(self, source: Shape) -> bool:
         return self.shape == source and self.ok.type == _TRUTH
@@ -338,10 +320,7 @@ class Loop(_Several):
     op = "loop"
     body: Graph
     predicate: Graph | None
-
-    @property
-    def count(self) -> Node:
-        return self.inputs[0]
+    count = _operand(0)
 
     @property
     def carried(self) -> slice:

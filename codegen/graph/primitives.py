@@ -11,7 +11,7 @@ import numpy as np
 
 from codegen.graph import ops
 from codegen.graph.attributes import DeferredRule, Failure, Gemm
-from codegen.graph.node import INDEX, DType, Graph, Node, Shape, Type
+from codegen.graph.node import INDEX, DType, Graph, Node, Nodes, Shape, Type
 from codegen.graph.ops import other_axes as other_axes
 from codegen.graph.ops import real_dtype as real_dtype
 from codegen.graph.routine import Invocation, Routine
@@ -28,11 +28,11 @@ def placeholder(type: Type, source: Hashable = None) -> Node:
     return ops.Input((), (type,), object() if source is None else source)
 
 
-def fresh(models: Sequence[Node]) -> list[Node]:
+def fresh(models: Nodes) -> list[Node]:
     return [placeholder(model.type) for model in models]
 
 
-def function(models: Sequence[Node], build: Callable[[list[Node]], Sequence[Node]]) -> Graph:
+def function(models: Nodes, build: Callable[[list[Node]], Nodes]) -> Graph:
     """What `build` makes of parameters that have the types of `models`."""
     params = fresh(models)
     return Graph.closing(params, build(params))
@@ -131,18 +131,18 @@ def viewed(x: Node) -> Node:
     return x
 
 
-def dynamic_slice(x: Node, starts: Sequence[Node], shape: Shape) -> Node:
+def dynamic_slice(x: Node, starts: Nodes, shape: Shape) -> Node:
     """A window at run-time offsets, which are clamped so that it fits."""
     return ops.DynamicSlice((x, *starts), _typed(shape, x.dtype), False)
 
 
-def window(x: Node, starts: Sequence[Node], steps: Sequence[int], shape: Shape) -> Node:
+def window(x: Node, starts: Nodes, steps: Sequence[int], shape: Shape) -> Node:
     """The elements that an `update` writes."""
     spans = tuple((n - 1) * step + 1 for n, step in zip(shape, steps, strict=True))
     return strided_slice(dynamic_slice(x, starts, spans), [0] * len(steps), steps, shape)
 
 
-def update(x: Node, value: Node, starts: Sequence[Node], steps: Sequence[int]) -> Node:
+def update(x: Node, value: Node, starts: Nodes, steps: Sequence[int]) -> Node:
     """`x` with `value` written over a window. Steps are positive, and starts are clamped."""
     if value.size == 0:
         return x
@@ -165,7 +165,7 @@ def with_row(x: Node, position: Node, value: Node) -> Node:
     return update(x, value, _row_starts(x, position), [1] * len(x.shape))
 
 
-def gather(x: Node, axes: Sequence[int], indices: Sequence[Node]) -> Node:
+def gather(x: Node, axes: Sequence[int], indices: Nodes) -> Node:
     """`x` at `indices`, one array for each of `axes`, which are clamped to fit.
 
     The result has their common shape, and then the other axes of `x`.
@@ -179,7 +179,7 @@ def gather(x: Node, axes: Sequence[int], indices: Sequence[Node]) -> Node:
 def scatter(
     x: Node,
     axes: Sequence[int],
-    indices: Sequence[Node],
+    indices: Nodes,
     values: Node,
     fold: str | None = None,
     is_unique: bool = False,
@@ -194,7 +194,7 @@ def scatter(
     return ops.Scatter((x, values, *indices), x.types, tuple(axes), fold, is_unique)
 
 
-def concat(pieces: Sequence[Node], axis: int) -> Node:
+def concat(pieces: Nodes, axis: int) -> Node:
     first = pieces[0]
     pieces = [piece for piece in pieces if piece.shape[axis]] or [first]
     if len(pieces) == 1:
@@ -251,14 +251,12 @@ def tall_product(a: Node, b: Node, sums_rows: bool) -> Node:
     return ops.TallProduct((a, b), _typed(shape, a.dtype), sums_rows)
 
 
-def call(routine: Routine, operands: Sequence[Node], types: Sequence[Type]) -> list[Node]:
+def call(routine: Routine, operands: Nodes, types: Sequence[Type]) -> list[Node]:
     invocation = Invocation(routine, tuple(x.type for x in operands), tuple(types))
     return results(ops.Call(tuple(operands), invocation.results, invocation))
 
 
-def effect(
-    routine: Routine, token: Node, operands: Sequence[Node], types: Sequence[Type]
-) -> list[Node]:
+def effect(routine: Routine, token: Node, operands: Nodes, types: Sequence[Type]) -> list[Node]:
     """A call that happens exactly once, after the effect that gave `token`. Its own comes first."""
     invocation = Invocation(routine, tuple(x.type for x in operands), tuple(types))
     return results(ops.Effect((token, *operands), (token.type, *types), invocation))
@@ -276,7 +274,7 @@ def check(value: Node, ok: Node, failure: Failure) -> Node:
     return ops.Check((value, ok), value.types, failure)
 
 
-def loop(operands: Sequence[Node], body: Graph, predicate: Graph | None = None) -> list[Node]:
+def loop(operands: Nodes, body: Graph, predicate: Graph | None = None) -> list[Node]:
     """Runs `body` while `predicate` holds, at most `count` times, and gives the last carries.
 
     The operands are (count, *carries, *invariants), and both functions take
@@ -286,14 +284,12 @@ def loop(operands: Sequence[Node], body: Graph, predicate: Graph | None = None) 
     return results(ops.Loop(tuple(operands), types, body, predicate))
 
 
-def cond(predicate: Node, operands: Sequence[Node], if_true: Graph, if_false: Graph) -> list[Node]:
+def cond(predicate: Node, operands: Nodes, if_true: Graph, if_false: Graph) -> list[Node]:
     types = tuple(output.type for output in if_true.outputs)
     return results(ops.Cond((predicate, *operands), types, if_true, if_false))
 
 
-def map_members(
-    count: int, operands: Sequence[Node], mapped: Sequence[bool], body: Graph
-) -> list[Node]:
+def map_members(count: int, operands: Nodes, mapped: Sequence[bool], body: Graph) -> list[Node]:
     """`body` for each of `count` members, stacked. A `mapped` operand has a row for each."""
     types = tuple(Type((count, *output.shape), output.dtype) for output in body.outputs)
     return results(ops.Map(tuple(operands), types, body, tuple(mapped), count))
@@ -303,7 +299,7 @@ def stop_gradient(x: Node) -> Node:
     return ops.StopGradient((x,), x.types)
 
 
-def custom(operands: Sequence[Node], primal: Graph, backward: Graph | DeferredRule) -> list[Node]:
+def custom(operands: Nodes, primal: Graph, backward: Graph | DeferredRule) -> list[Node]:
     """`primal`, with a rule from (*operands, *results, *their cotangents) to the cotangents of the
     first operands.
     """

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from codegen.graph.node import DType, Shape
@@ -42,6 +43,9 @@ class Buffer:
 
     def __repr__(self) -> str:
         return self.name
+
+
+Arrays = Sequence[Buffer]  # of any shapes, a scalar's included
 
 
 class Buffers:

@@ -111,11 +111,13 @@ class Analysis:
             self._required.update([node.count], node.inputs[node.fixed])
             for k, carry in [*enumerate(node.inputs)][node.carried]:
                 self._copy(node, k, carry)
-        elif not node.has_results and not node.size:
+        elif node.has_results:  # a call
+            for k, operand in enumerate(node.inputs):
+                self._copy(node, k, operand)
+        elif not node.size:
             out.stored[node] = new_stored(node, self._buffers)
-        elif node.has_results or node.op in ("dense", "gemm"):  # its operands must be row-major
-            if not node.has_results:
-                out.stored[node] = new_stored(node, self._buffers)
+        elif node.op in ("dense", "gemm"):
+            out.stored[node] = new_stored(node, self._buffers)
             for k, operand in enumerate(node.inputs):
                 self._copy(node, k, operand)
         elif node.op == "scatter" or (isinstance(node, ops.Update) and self._is_patch(node)):

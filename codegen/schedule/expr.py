@@ -45,12 +45,7 @@ class Expr:
     axes: frozenset[int]  # those on which it depends
 
     def __new__(
-        cls,
-        op: str,
-        dtype: DType,
-        inputs: Sequence[Expr] = (),
-        payload: Any = None,
-        index: Indices = (),
+        cls, op: str, dtype: DType, inputs: Exprs = (), payload: Any = None, index: Indices = ()
     ) -> Expr:
         key = op, dtype, tuple(inputs), payload, index
         with _interning:
@@ -83,6 +78,9 @@ class Expr:
         return bool(self.operands) or ix.ENTRY in self.axes
 
 
+Exprs = Sequence[Expr]
+
+
 class Segment(NamedTuple):
     fold: str
     mean_length: float
@@ -101,7 +99,7 @@ def unset(dtype: DType) -> Expr:
     return Expr("const", dtype, payload=bytes(2 * dtype.itemsize))
 
 
-def load(buffer: Buffer, index: Indices = (), operands: Sequence[Expr] = ()) -> Expr:
+def load(buffer: Buffer, index: Indices = (), operands: Exprs = ()) -> Expr:
     if any(i.high < 0 or i.low >= n for i, n in zip(index, buffer.shape, strict=True)):
         return constant(0, buffer.dtype)
     atoms = (atom for each in index for atom in each.atoms()) if operands else ()
@@ -213,7 +211,7 @@ _AFFINE: dict[str, Callable[[Index, Index], Expr | None]] = {
 }
 
 
-def transform(roots: Sequence[Expr], leaf: Callable[[Expr], Expr]) -> list[Expr]:
+def transform(roots: Exprs, leaf: Callable[[Expr], Expr]) -> list[Expr]:
     """Rebuilds `roots` with `leaf` applied to each load and index."""
     done: dict[Expr, Expr] = {}
     for expr in toposort(roots):
@@ -228,7 +226,7 @@ def transform(roots: Sequence[Expr], leaf: Callable[[Expr], Expr]) -> list[Expr]
     return [done[root] for root in roots]
 
 
-def substitute(roots: Sequence[Expr], axes: Mapping[int, Index]) -> list[Expr]:
+def substitute(roots: Exprs, axes: Mapping[int, Index]) -> list[Expr]:
     def leaf(expr: Expr) -> Expr:
         if expr.axes.isdisjoint(axes) and not expr.operands:
             return expr
@@ -275,7 +273,7 @@ def bounds(position: Index, length: int) -> Iterator[Index]:
         yield position.plus(-length)
 
 
-def segments(roots: Sequence[Expr], number: int, span: range) -> list[range]:
+def segments(roots: Exprs, number: int, span: range) -> list[range]:
     """Cuts an axis wherever a guard that depends on it alone changes."""
     cuts = {span.start, span.stop}
     for expr in toposort(roots):

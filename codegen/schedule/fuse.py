@@ -6,6 +6,7 @@ row of that kernel, or a path would leave the kernel and come back.
 
 from __future__ import annotations
 
+import graphlib
 import heapq
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -14,7 +15,7 @@ from dataclasses import dataclass, field, replace
 from codegen.options import Options
 from codegen.schedule import expr as ex
 from codegen.schedule import program as pg
-from codegen.schedule.buffer import Buffer
+from codegen.schedule.buffer import Arrays, Buffer
 from codegen.schedule.demand import MAX_OPERATIONS
 from codegen.schedule.expr import Expr
 from codegen.schedule.stage import Reach, Stage, Step, reach
@@ -44,9 +45,7 @@ class _Group:
     bit: int = 0
 
 
-def fuse(
-    steps: Sequence[Step], outputs: Sequence[Buffer], target: Target, options: Options
-) -> pg.Block:
+def fuse(steps: Sequence[Step], outputs: Arrays, target: Target, options: Options) -> pg.Block:
     fusion = _Fusion(options)
     for step in steps:
         fusion.add(step)
@@ -202,24 +201,16 @@ def _is_scalar(statements: pg.Block) -> bool:
 
 def _ordered(groups: Sequence[_Group]) -> Iterator[_Group]:
     """In the order of the source, but with scalar arithmetic as early as it can be."""
-    waiting = {group: len(group.after) for group in groups}
-    followers: dict[_Group, list[_Group]] = defaultdict(list)
-    for group in groups:
-        for earlier in group.after:
-            followers[earlier].append(group)
-
-    def key(group: _Group) -> tuple[bool, int]:
-        return bool(group.stages) or not _is_scalar(group.statements), group.number
-
-    ready = sorted(key(group) for group in groups if not group.after)
-    while ready:
+    sorter = graphlib.TopologicalSorter({group: group.after for group in groups})
+    sorter.prepare()
+    ready: list[tuple[bool, int]] = []
+    while sorter.is_active():
+        for each in sorter.get_ready():
+            is_late = bool(each.stages) or not _is_scalar(each.statements)
+            heapq.heappush(ready, (is_late, each.number))
         group = groups[heapq.heappop(ready)[1]]
         yield group
-        for follower in followers[group]:
-            waiting[follower] -= 1
-            if not waiting[follower]:
-                heapq.heappush(ready, key(follower))
-    assert not any(waiting.values()), "fusion made a cycle"
+        sorter.done(group)
 
 
 def _kernel(group: _Group, readers: dict[Buffer, set[_Group | None]], target: Target) -> pg.Block:

@@ -38,16 +38,13 @@ def in_order_of_need(block: pg.Block) -> pg.Block:
         order = toposort((x for x in made if x not in inner), before=needs)
         return [made[x] for x in order if x in made]
 
+    def can_move(statement: pg.Statement) -> bool:
+        return isinstance(statement, pg.Assign) and counts[statement.scalar] == 1
+
     def ordered(statements: pg.Block) -> pg.Block:
-        done: list[pg.Statement] = []
-        runs = itertools.groupby(
-            statements, lambda x: isinstance(x, pg.Assign) and counts[x.scalar]
-        )
-        for assignments, run in runs:
-            done += (
-                depth_first(run) if assignments == 1 else (pg.map_blocks(x, ordered) for x in run)
-            )
-        return tuple(done)
+        runs = itertools.groupby(statements, can_move)
+        done = (x for moves, run in runs for x in (depth_first(run) if moves else run))
+        return tuple(pg.map_blocks(each, ordered) for each in done)
 
     return ordered(block)
 

@@ -14,7 +14,7 @@ from codegen.schedule import elements, layout, ownership
 from codegen.schedule import expr as ex
 from codegen.schedule import index as ix
 from codegen.schedule import program as pg
-from codegen.schedule.buffer import Buffer, Buffers
+from codegen.schedule.buffer import Arrays, Buffer, Buffers
 from codegen.schedule.demand import Analysis, Choices, Demands, Domain
 from codegen.schedule.expr import Expr
 from codegen.schedule.fuse import fuse
@@ -30,7 +30,7 @@ class Context:
     buffers: Buffers
     target: Target
     options: Options
-    lower_members: Callable[[ops.Members, Sequence[Buffer], Sequence[Buffer]], pg.Block]
+    lower_members: Callable[[ops.Members, Arrays, Arrays], pg.Block]
     in_loop: bool = False
     # A nested body is lowered again for each attempt at its parent, but decides only once.
     decided: dict[Graph, Choices] = field(default_factory=dict)

@@ -1,7 +1,7 @@
 """Lowers a `members` node: a kernel in which each member runs a whole program by itself."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -15,7 +15,7 @@ from codegen.options import Options
 from codegen.schedule import expr as ex
 from codegen.schedule import index as ix
 from codegen.schedule import program as pg
-from codegen.schedule.buffer import Buffer, Buffers
+from codegen.schedule.buffer import Arrays, Buffer, Buffers
 from codegen.schedule.expr import Expr
 from codegen.schedule.layout import new_stored
 from codegen.schedule.lower import Context, lower
@@ -34,9 +34,7 @@ class MemberCompiler:
     schedule: Callable[[Graph, Target, Options], pg.Program]
     _large: dict[Ensemble, pg.Program] = field(default_factory=dict)  # as parents are lowered again
 
-    def lower(
-        self, node: ops.Members, operands: Sequence[Buffer], results: Sequence[Buffer]
-    ) -> pg.Block:
+    def lower(self, node: ops.Members, operands: Arrays, results: Arrays) -> pg.Block:
         ensemble, options = node.ensemble, replace(self.options, donated=frozenset())
         numbers = self.buffers.new((), INDEX), self.buffers.new((), INDEX)
         code: pg.Block | pg.Program | None = None
@@ -75,12 +73,7 @@ class MemberCompiler:
         return min(self.target.crew.workers, -(-count // lanes), most)
 
     def _unrolled(
-        self,
-        ensemble: Ensemble,
-        operands: Sequence[Buffer],
-        results: Sequence[Buffer],
-        member: Buffer,
-        slot: Buffer,
+        self, ensemble: Ensemble, operands: Arrays, results: Arrays, member: Buffer, slot: Buffer
     ) -> tuple[pg.Block, int, list[Buffer]]:
         """It is first lowered like any program, but with a kernel for each operation."""
         buffers, lanes = self.buffers, self.target.crew.lanes

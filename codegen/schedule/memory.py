@@ -1,11 +1,10 @@
 """Plans a program's memory: one arena, in which dead buffers give their place to later ones."""
 
 import itertools
-from collections.abc import Sequence
 
 from codegen.options import Options
 from codegen.schedule import program as pg
-from codegen.schedule.buffer import Buffer
+from codegen.schedule.buffer import Arrays, Buffer
 
 ALIGNMENT = 128
 PAGE = 4096
@@ -56,9 +55,7 @@ def _lifetimes(block: pg.Block) -> dict[Buffer, range]:
     return {slot: span for slot, span in spans.items() if slot.shape}
 
 
-def plan_memory(
-    block: pg.Block, arguments: Sequence[Buffer], results: Sequence[Buffer], options: Options
-) -> pg.Memory:
+def plan_memory(block: pg.Block, arguments: Arrays, results: Arrays, options: Options) -> pg.Memory:
     spans, rotation = _lifetimes(block), rotations(block)
     for group in set(rotation.values()):
         whole = range(min(spans[b].start for b in group), max(spans[b].stop for b in group))

@@ -17,7 +17,7 @@ from codegen.graph.writes import is_only_written, updated_operands
 from codegen.options import Options
 from codegen.schedule import expr as ex
 from codegen.schedule import program as pg
-from codegen.schedule.buffer import Buffer
+from codegen.schedule.buffer import Arrays, Buffer
 from codegen.schedule.layout import is_thin
 from codegen.schedule.stage import Reach, Stage, Step, reach
 
@@ -62,7 +62,7 @@ def reads_first(outputs: Sequence[Node]) -> tuple[list[Node], dict[Node, list[No
 
 
 def remove_copies(
-    steps: Sequence[Step], outputs: Sequence[Buffer], fixed: Collection[Buffer], options: Options
+    steps: Sequence[Step], outputs: Arrays, fixed: Collection[Buffer], options: Options
 ) -> tuple[list[Step], list[Buffer]]:
     """Drops each copy whose source could serve instead. The memory of `fixed` buffers cannot."""
     last_read: dict[Buffer, int] = {}
@@ -104,7 +104,7 @@ def remove_copies(
     return list(kept.values()), [served.get(output, output) for output in outputs]
 
 
-def overwrite(block: pg.Block, new: Sequence[Buffer], old: Sequence[Buffer]) -> None:
+def overwrite(block: pg.Block, new: Arrays, old: Arrays) -> None:
     """Moves each array of `new` into one of `old` that is dead by then; its partner, if it can."""
     held = {buffer.slot for buffer in new}
     free = [buffer for buffer in old if buffer.shape and buffer.slot not in held]
@@ -142,9 +142,7 @@ def _reads_first(statement: pg.Statement, old: Buffer, new: Buffer) -> bool:
     return True
 
 
-def back_edge(
-    body: pg.Block, carries: Sequence[Buffer], outputs: Sequence[Buffer], options: Options
-) -> pg.Block:
+def back_edge(body: pg.Block, carries: Arrays, outputs: Arrays, options: Options) -> pg.Block:
     """The statements that make `outputs` the next iteration's carries, all at once."""
     if options.enabled("inplace"):
         overwrite(body, outputs, carries)
@@ -159,7 +157,7 @@ def back_edge(
     return (*swaps, *_handed_over(outputs, carries))
 
 
-def deliver(outputs: Sequence[Buffer], results: Sequence[Buffer]) -> pg.Block:
+def deliver(outputs: Arrays, results: Arrays) -> pg.Block:
     """Has a branch make its `outputs` in `results`, which the other branch shares."""
     for output, result in zip(outputs, results, strict=True):
         if output.shape:
@@ -167,7 +165,7 @@ def deliver(outputs: Sequence[Buffer], results: Sequence[Buffer]) -> pg.Block:
     return _handed_over(outputs, results)
 
 
-def _handed_over(sources: Sequence[Buffer], targets: Sequence[Buffer]) -> pg.Block:
+def _handed_over(sources: Arrays, targets: Arrays) -> pg.Block:
     # Scalar outputs are always variables of their own, so the order of assignment is free.
     pairs = list(zip(targets, sources, strict=True))
     scalars = (pg.Assign(target, ex.load(source)) for target, source in pairs if not target.shape)

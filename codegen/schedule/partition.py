@@ -47,10 +47,8 @@ def partition(block: pg.Block, target: Target, team: int, buffers: Buffers) -> p
             return target.partition(kernel, team, buffers)
         kernel = replace(kernel, sweeps=tuple(map(combining, kernel.sweeps)))
         kernel = target.partition(kernel, team, buffers)
-        across = {write: divided(write, kernel.chunks) for write in kernel.partials}
-        sweeps = (
-            replace(x, writes=tuple(across.get(w, w) for w in x.writes)) for x in kernel.sweeps
-        )
+        new = {write: divided(write, kernel.chunks) for write in kernel.partials}
+        sweeps = (replace(x, writes=tuple(new.get(w, w) for w in x.writes)) for x in kernel.sweeps)
         return replace(kernel, sweeps=tuple(sweeps))
 
     def visit(statements: pg.Block, in_loop: bool = False) -> pg.Block:

@@ -168,12 +168,8 @@ def _runs(items: list[Masked], shared: Set[Buffer], tables: Set[Buffer]) -> Iter
             statement = Assign(statement.scalar, blended)
         reads, writes = scalars(statement)
         reads += [mask] * (kind is Kind.SCALAR)
-        earliest = max(
-            last_scalar * (kind is Kind.SCALAR),
-            *(written.get(each, 0) for each in reads),
-            *(touched.get(each, 0) for each in writes),
-            0,
-        )
+        needed = [written.get(each, 0) for each in reads] + [touched.get(x, 0) for x in writes]
+        earliest = max([last_scalar * (kind is Kind.SCALAR), *needed])
         phase = earliest + (kind - earliest) % len(Kind)
         last_scalar = phase if kind is Kind.SCALAR else last_scalar
         written |= dict.fromkeys(writes, phase)

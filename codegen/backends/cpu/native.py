@@ -30,7 +30,8 @@ def flags(fastmath: bool) -> list[str]:
     is_x86 = platform.machine().lower() in ("x86_64", "amd64")
     host = ["-march=native", "-mprefer-vector-width=512"] if is_x86 else ["-mcpu=native"]
     vectors = "-ftree-vectorize", "-fopenmp-simd", "-fpeel-loops"
-    return ["-std=gnu11", "-O2", "-w", *host, *vectors, *_EXACT, *_FAST * fastmath, "-lm"]
+    rounding = _EXACT + (_FAST if fastmath else ())
+    return ["-std=gnu11", "-O2", "-w", *host, *vectors, *rounding, "-lm"]
 
 
 def runtime_source(name: str, settings: str = "") -> str:

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 
 from codegen.backends.cpu import machine
 from codegen.emit.scalar import Printer, value_type
-from codegen.emit.text import Library, header
+from codegen.emit.text import header
 from codegen.graph.elementwise import ELEMENTWISE, SLOW
 from codegen.graph.node import BOOL, DType
 from codegen.schedule import expr as ex
@@ -19,17 +19,12 @@ from codegen.schedule.expr import Expr
 NEAR_LIMITS = {4: 2.0**20, 8: 2.0**40}  # by item size, as in elementary.h
 
 
-def _elementary() -> Library:
-    return header(__package__, "elementary.h")
-
-
 def math_name(name: str, dtype: DType, near: bool = False) -> str:
     """Our own function where there is one. With `near`, angles are known not to be huge."""
     variant = "_near" if near and name in ("sin", "cos") else ""
     ours = f"lt_{name}{variant}_{value_type(dtype)}"
-    if ours in _elementary():
-        return ours
-    return f"__builtin_{name}{'f' if dtype.itemsize == 4 else ''}"
+    builtin = f"__builtin_{name}{'f' if dtype.itemsize == 4 else ''}"
+    return ours if ours in header(__package__, "elementary.h") else builtin
 
 
 def is_far(angle: Expr) -> Expr:
@@ -67,7 +62,7 @@ def _long_conversion(cast: Expr) -> str | None:
     """What stands in for a cast between floats and 64-bit integers, if vectors have none."""
     (source,), kind = cast.inputs, value_type(cast.dtype)
     name = f"lt_{kind}_from_{value_type(source.dtype)}"
-    if name not in _elementary() or not machine.lacks_long_conversions():
+    if name not in header(__package__, "elementary.h") or not machine.lacks_long_conversions():
         return None
     is_short = source.op == "index" and max(-source.index[0].low, source.index[0].high) < 2**31
     return f"({kind})(i32)" if is_short else name

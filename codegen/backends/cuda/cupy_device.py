@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from codegen.backends.cuda import nvrtc
 from codegen.backends.cuda.nccl import NcclLink
-from codegen.backends.device import ALIGNMENT, INT_MAX, DeviceArray, Properties, check_product
+from codegen.backends.device import ALIGNMENT, INT_MAX, DeviceArray, Properties, Scalars, check_gemm
 from codegen.backends.launcher import local_ranks
 from codegen.errors import BackendUnavailableError
 from codegen.graph.attributes import BLAS_PREFIX, Gemm
@@ -164,13 +164,7 @@ class CupyDevice:
         return int(occupancy(kernel.kernel.ptr, threads, 0)) * self.properties.multiprocessors
 
     def launch(
-        self,
-        kernel: Any,
-        blocks: int,
-        threads: int,
-        arguments: Sequence[np.generic],
-        *,
-        cooperative: bool = False,
+        self, kernel: Any, blocks: int, threads: int, args: Scalars, *, cooperative: bool = False
     ) -> None:
         # CuPy would run an empty grid as one block, and shrink a cooperative one to fit.
         most = self.resident_blocks(kernel, threads) if cooperative else INT_MAX
@@ -180,8 +174,7 @@ class CupyDevice:
                 f"it takes 1 to {most} blocks."
             )
         # A RawKernel is cooperative or not for life; the function inside it chooses per launch.
-        function = kernel.kernel
-        function((blocks,), (threads,), tuple(arguments), enable_cooperative_groups=cooperative)
+        kernel.kernel((blocks,), (threads,), tuple(args), enable_cooperative_groups=cooperative)
 
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
         # The default stream cannot be captured, and using it would invalidate a blocking stream.
@@ -199,7 +192,7 @@ class CupyDevice:
 
     def gemm(self, product: Gemm, a: int, b: int, c: int) -> None:
         batch, m, n, k = product.batch, product.m, product.n, product.k
-        check_product(product)
+        check_gemm(product)
         if not batch * m * n:
             return
         if not k:

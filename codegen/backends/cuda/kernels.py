@@ -8,9 +8,10 @@ from codegen.backends.cuda.mapping import MAX_PACKED_COST, choose_mapping, pack_
 from codegen.backends.cuda.target import THREADS
 from codegen.backends.device import ALIGNMENT
 from codegen.emit import control, ordered, outline
-from codegen.emit.scalar import Printer, literal, memory_type, scratch_offsets, value_type
+from codegen.emit.scalar import Printer, fill, literal, memory_type, scratch_offsets, value_type
 from codegen.emit.text import Source
 from codegen.graph import primitives as prim
+from codegen.graph.elementwise import ELEMENTWISE
 from codegen.graph.node import DType
 from codegen.schedule import expr as ex
 from codegen.schedule import index as ix
@@ -29,11 +30,9 @@ def math_name(name: str, dtype: DType) -> str:
     return name + "f" * (dtype.itemsize == 4)
 
 
-def fold_call(
-    printer: Printer, fold: str, dtype: DType, value: str, count: int, stride: int
-) -> str:
+def fold_call(fold: str, dtype: DType, value: str, count: int = THREADS, stride: int = 1) -> str:
     kind = value_type(dtype)
-    folded = printer.operation(fold, dtype, "a", "b")
+    folded = fill(ELEMENTWISE[fold].c_text(dtype), dtype, math_name, "a", "b")
     step = f"[]({kind} a, {kind} b) -> {kind} {{ return {folded}; }}"
     return f"lt_fold<{count}, {stride}>({value}, {step})" if count > 1 else value
 
@@ -283,7 +282,7 @@ class _SweepPrinter:
                 assert write.fold
                 if m.term_threads > 1:
                     dtype = write.buffer.dtype
-                    folded = fold_call(printer, write.fold, dtype, total, m.term_threads, stride)
+                    folded = fold_call(write.fold, dtype, total, m.term_threads, stride)
                     self._out.line(f"{total} = {folded};")
                 stores.append((write, total, exists))
         with printer.block(f"if ({self._term_thread} == 0 && item < {m.items})"):

@@ -105,8 +105,7 @@ class _ThreadPrinter:
         out.line("resume = 0;")
         out.line("leave:")
         out.line(f"saved[0] = {member}, saved[{self._stride}] = resume;")
-        worst = kernels.fold_call(self._printer, "maximum", INDEX, members.REPORT, THREADS, 1)
-        out.line(f"const i64 report = {worst};")
+        out.line(f"const i64 report = {kernels.fold_call('maximum', INDEX, members.REPORT)};")
 
     def _block(self, statements: pg.Block) -> None:
         out, printer = self._out, self._printer

@@ -12,11 +12,6 @@ from pathlib import Path
 from codegen.backends import cache
 from codegen.errors import BackendUnavailableError, CompilerError
 
-_INSTALL = (
-    "Run `pip install 'lazytensor[cuda12]'` (or cuda13, to match the driver), "
-    "or set CUDA_HOME to a CUDA toolkit."
-)
-
 
 def compile_cubin(source: str, architecture: int, *, fastmath: bool, counted: bool = True) -> Path:
     """Machine code for `architecture` (80 for sm_80). `fastmath` only allows fused multiply-add."""
@@ -106,7 +101,9 @@ def _library() -> ctypes.CDLL:
         library = ctypes.CDLL(load_nvidia_dynamic_lib("nvrtc").abs_path)
     except (ImportError, OSError, RuntimeError) as error:
         raise BackendUnavailableError(
-            f"CUDA kernels are compiled by NVRTC, which could not be loaded. {_INSTALL}"
+            "CUDA kernels are compiled by NVRTC, which could not be loaded. Run `pip install "
+            "'lazytensor[cuda12]'` (or cuda13, to match the driver), or set CUDA_HOME to a CUDA "
+            "toolkit."
         ) from error
     library.nvrtcGetErrorString.restype = ctypes.c_char_p
     return library

@@ -51,8 +51,8 @@ class CudaExecutable:
         if feature not in verdicts:
             options = Options(loop_form=feature if feature in LOOP_FORMS else None, stress=True)
 
-            def prepare(graph: Graph) -> Callable[[Sequence[Any]], list[Any]]:
-                return CudaExecutable(graph, options, self._device, self._backend, True).run
+            def prepare(graph: Graph) -> "CudaExecutable":
+                return CudaExecutable(graph, options, self._device, self._backend, is_test=True)
 
             problem = self_test.run(feature, prepare, self._device)
             verdicts[feature] = problem is None

@@ -1,12 +1,13 @@
 """Tiny programs with known answers, which a device must pass before a feature is used."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from codegen.backends.device import Device
+from codegen.backends.executable import Executable
 from codegen.errors import BackendUnavailableError
 from codegen.graph import primitives as prim
 from codegen.graph.node import INDEX, Graph, Type
@@ -39,15 +40,13 @@ def _product(dtype: np.dtype[Any]) -> Case:
     return Graph.closing([x, y], [prim.dot(prim.transpose(x, (1, 0)), y)]), [a, b], a.T @ b
 
 
-def run(
-    feature: str, prepare: Callable[[Graph], Callable[[Sequence[Any]], list[Any]]], device: Device
-) -> str | None:
+def run(feature: str, prepare: Callable[[Graph], Executable], device: Device) -> str | None:
     """What went wrong with a loop form, or with cuBLAS for a dtype; None if nothing did."""
     is_form = feature in ("persistent", "graph")
     graph, arguments, expected = _loop() if is_form else _product(np.dtype(feature))
     what = f"the {feature} form of loops" if is_form else f"cuBLAS in {feature}"
     try:
-        (result,) = prepare(graph)(arguments)
+        (result,) = prepare(graph).run(arguments)
         is_right = np.array_equal(device.download(result), expected)
     except MemoryError:
         raise

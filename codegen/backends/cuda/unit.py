@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from codegen.backends.cuda import kernels
 from codegen.backends.cuda.target import THREADS
 from codegen.emit import control, scalar
-from codegen.emit.scalar import Printer
 from codegen.emit.text import Source, header
 from codegen.schedule.program import Barrier, Combine, Kernel, Shared, Statement, accesses
 
@@ -41,8 +40,8 @@ class CudaStatements(control.Statements):
         super().scalar_statement(statement)
 
     def combine(self, statement: Combine) -> None:
-        printer, dtype = Printer(self.out, self.math_name), statement.scalar.dtype
-        folded = kernels.fold_call(printer, statement.fold, dtype, "total", THREADS, 1)
+        dtype = statement.scalar.dtype
+        folded = kernels.fold_call(statement.fold, dtype, "total")
         self.fold_partials(statement, dtype, "threadIdx.x", "k += LT_THREADS", folded)
 
 

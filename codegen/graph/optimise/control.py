@@ -32,10 +32,6 @@ def carry_predicates(graph: Graph) -> Graph:
     return Graph(graph.params, rewrite(graph.outputs, rule))
 
 
-def _has_checks(node: Node) -> bool:
-    return any(body.contains(*ops.ORDERED) for body in node.bodies)
-
-
 def thread_checks(graph: Graph) -> Graph:
     """Chains all checks and effects on a token, so that no pass drops, hoists or reorders one."""
     token, outputs = _threaded(graph, graph.params, prim.constant(True, BOOL))
@@ -57,7 +53,7 @@ def _threaded(graph: Graph, arguments: Sequence[Node], token: Node) -> tuple[Nod
         if node.is_ordered:
             token = prim.results(node.with_inputs([token, *inputs[1:]]))[0]
             return token.inputs[0]
-        if not _has_checks(node):
+        if not any(body.contains(*ops.ORDERED) for body in node.bodies):
             return node.with_inputs(inputs)
         if not isinstance(node, ops.Loop):
             branches = (with_token(branch, 0) for branch in node.bodies)
@@ -106,9 +102,7 @@ def _read_params(outputs: Sequence[Node]) -> set[int]:
     return ops.positions_read(toposort(outputs))
 
 
-def _on_read_params(
-    graphs: Sequence[Graph], always: Sequence[int]
-) -> tuple[list[Graph], list[int]]:
+def _on_read_params(graphs: list[Graph], always: Sequence[int]) -> tuple[list[Graph], list[int]]:
     """The graphs as functions of the parameters `always`, then of the others that they read."""
     read = _read_params([output for graph in graphs for output in graph.outputs])
     order = [*always, *sorted(read.difference(always))]

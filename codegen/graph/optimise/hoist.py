@@ -4,12 +4,10 @@ What saves work is computed once, outside. Views, and cheap values that would ta
 than their operands, move inside, where they fuse with their readers.
 """
 
-from collections.abc import Sequence
-
 from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.elementwise import ELEMENTWISE, RECOMPUTED_COST, SHORT_REDUCTION, SLOW
-from codegen.graph.node import Graph, Node, map_bodies, rewrite, toposort
+from codegen.graph.node import Graph, Node, Nodes, map_bodies, rewrite, toposort
 from codegen.graph.primitives import fresh
 
 
@@ -83,9 +81,7 @@ def _placed(node: Node, is_worth_storing: _Worth) -> Node:
     return map_bodies(node, [*fixed, *operands], lambda _: next(graphs))
 
 
-def _pinned(
-    roots: Sequence[Node], own: Sequence[Node], outside: Sequence[Node], may_hoist: bool
-) -> set[Node]:
+def _pinned(roots: Nodes, own: Nodes, outside: Nodes, may_hoist: bool) -> set[Node]:
     """What must be computed inside. A body may never run, so what may fail or hang stays."""
     pinned, given = set(own), set(outside)
     for node in toposort(roots, given.__contains__):

@@ -37,5 +37,5 @@ def shard(graph: Graph, layouts: Sequence[Layout | None], transport: Transport) 
     results = Block(mailbox, known, main_loop(graph)).run(graph, values)
     placed = [value.layout and known.usual(value.layout) for value in results]
     outputs = [value.at(layout).node for value, layout in zip(results, placed, strict=True)]
-    outputs, messages = mailbox.send(outputs, prim.constant(True, BOOL))
-    return Sharded(Graph.closing(params, outputs), placed, of_whole_program(graph, messages))
+    own = Graph.closing(params, mailbox.send(outputs, prim.constant(True, BOOL)))
+    return Sharded(own, placed, of_whole_program(graph, mailbox.messages))

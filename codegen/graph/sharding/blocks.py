@@ -15,7 +15,7 @@ from codegen.graph.optimise.control import carry_predicates
 from codegen.graph.routine import Routine
 from codegen.graph.sharding.layout import Layout, Layouts
 from codegen.graph.sharding.listing import inside
-from codegen.graph.sharding.messages import Builder, Mailbox, Message, Request, union
+from codegen.graph.sharding.messages import Builder, Mailbox, Request, union
 from codegen.graph.sharding.rules import Rules
 from codegen.graph.sharding.values import Local, Value, Values, held, parameters, replicated
 
@@ -176,7 +176,7 @@ class Block:
         carries = [x.at(at).node for x, at in zip(outputs, layouts[1:], strict=True)]
         going = [x.whole().node for x in inner.run(predicate, params)] if predicate else []
         token = prim.placeholder(Type((), BOOL))
-        carries, messages = inner._mailbox.send(carries, token)
+        carries = inner._mailbox.send(carries, token)
         every = [*own, token, *outside.params]
         graphs = Graph.closing(every, carries), Graph.closing(every, going) if going else None
 
@@ -185,8 +185,7 @@ class Block:
             return [token, *results]
 
         parts = [*map(Value.at, xs, layouts), *outside.parts]
-        around = [inside(node, self._main_loop, each) for each in messages]
-        return self._nested(node, layouts[1:], parts, build, around, bool(inner._mailbox.requests))
+        return self._nested(node, layouts[1:], parts, build, [inner])
 
     def _cond(self, node: Node, xs: Values) -> Values:
         outside, inners = _Outside(self._rank), [self._inner(), self._inner()]
@@ -196,30 +195,24 @@ class Block:
         token = prim.placeholder(Type((), BOOL))
         blocks = [[x.node for x in map(Value.at, side, layouts)] for side in sides]
         sent = [x._mailbox.send(own, token) for x, own in zip(inners, blocks, strict=True)]
-        graphs = [Graph.closing([token, *outside.params], outputs) for outputs, _ in sent]
+        graphs = [Graph.closing([token, *outside.params], outputs) for outputs in sent]
 
         def build(token: Node, operands: Sequence[Node]) -> list[Node]:
             *results, token = prim.cond(operands[0], [token, *operands[1:]], *graphs)
             return [token, *results]
 
-        costlier = max((messages for _, messages in sent), key=len)
-        communicates = any(inner._mailbox.requests for inner in inners)
-        parts = [xs[0].whole(), *outside.parts]
-        return self._nested(node, layouts, parts, build, costlier, communicates)
+        return self._nested(node, layouts, [xs[0].whole(), *outside.parts], build, inners)
 
     def _nested(
-        self,
-        node: Node,
-        layouts: Placed,
-        parts: Sequence[Local],
-        build: Builder,
-        messages: Sequence[Message],
-        communicates: bool,
+        self, node: Node, layouts: Placed, parts: list[Local], build: Builder, bodies: list[Block]
     ) -> Values:
         """One that communicates takes its turn among the messages."""
         operands, needs = [x.node for x in parts], union(x.needs for x in parts)
         _, *results = build(prim.constant(True, BOOL), operands)
-        if communicates:
+        if any(each._mailbox.requests for each in bodies):
+            messages = max((each._mailbox.messages for each in bodies), key=len)
+            if node.op == "loop":
+                messages = [inside(node, self._main_loop, each) for each in messages]
             results = prim.fresh(results)
             needs = self._mailbox.post(
                 Request("alone", needs, operands, results, node.origin, build=build, inner=messages)

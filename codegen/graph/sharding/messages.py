@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from codegen.graph import primitives as prim
-from codegen.graph.node import INDEX, DType, Node, Type, inheriting, toposort
+from codegen.graph.node import INDEX, DType, Node, Nodes, Type, inheriting, toposort
 from codegen.graph.origin import Origin
 from codegen.graph.sharding.links import Collective, Transport, as_bytes
 
@@ -51,15 +51,15 @@ class Message(NamedTuple):
 
 
 # From the token and the operands, to the next token and the results.
-Builder = Callable[[Node, Sequence[Node]], Sequence[Node]]
+Builder = Callable[[Node, Nodes], Nodes]
 
 
 @dataclass(eq=False)
 class Request:
     kind: str  # "sum", "exchange", or "alone" for what is packed with nothing
     needs: int  # a bit for each request that must come before
-    operands: Sequence[Node]
-    results: Sequence[Node]  # placeholders
+    operands: Nodes
+    results: Nodes  # placeholders
     origin: Origin
     targets: Sequence[int] = ()  # of an exchange: a rank for each operand, and for each result
     sources: Sequence[int] = ()
@@ -78,6 +78,7 @@ class Mailbox:
     def __init__(self, transport: Transport) -> None:
         self.transport = transport
         self.requests: list[Request] = []
+        self.messages: list[Message] = []  # those that `send` made
 
     def post(self, request: Request) -> int:
         """Gives what its results need."""
@@ -100,34 +101,31 @@ class Mailbox:
             done |= union(each.bit for each in batch)
             waiting = [each for each in waiting if not each.bit & done]
 
-    def send(self, outputs: Sequence[Node], token: Node) -> tuple[list[Node], list[Message]]:
+    def send(self, outputs: Nodes, token: Node) -> list[Node]:
         """The outputs with every request in place, and then the last token."""
         real: dict[Node, Node] = {}
 
-        def resolved(roots: Sequence[Node]) -> list[Node]:
+        def resolved(roots: Nodes) -> list[Node]:
             for node in toposort(roots, real.__contains__):
                 if node not in real:
                     with inheriting(node.origin):
                         real[node] = node.with_inputs([real[x] for x in node.inputs])
             return [real[root] for root in roots]
 
-        messages: list[Message] = []
         for batch in self._rounds():
             first, operands = batch[0], resolved([x for each in batch for x in each.operands])
             with inheriting(first.origin):
                 if first.build:
                     token, *results = first.build(token, operands)
-                    messages += first.inner
+                    self.messages += first.inner
                 elif first.kind == "sum":
-                    token, *results = self._summed(token, operands, first.origin, messages)
+                    token, *results = self._summed(token, operands, first.origin)
                 else:
-                    token, *results = self._exchanged(token, operands, batch, messages)
+                    token, *results = self._exchanged(token, operands, batch)
             real |= zip((x for each in batch for x in each.results), results, strict=True)
-        return [*resolved(outputs), token], messages
+        return [*resolved(outputs), token]
 
-    def _summed(
-        self, token: Node, terms: Sequence[Node], origin: Origin, messages: list[Message]
-    ) -> list[Node]:
+    def _summed(self, token: Node, terms: Nodes, origin: Origin) -> list[Node]:
         """Floats travel as one vector and integers, if there are any, as another."""
         parts = [part for x in terms for part in _real_parts(x)]
         floats = np.result_type(np.float32, *(x.dtype for x in parts if x.dtype.kind == "f"))
@@ -137,13 +135,11 @@ class Mailbox:
             packed = _packed(group)
             token, total = prim.effect(_Allreduce(self.transport), token, [packed], [packed.type])
             sums[dtype] = _unpacked(total, group)
-            messages.append(Message("allreduce", packed.type.nbytes, origin))
+            self.messages.append(Message("allreduce", packed.type.nbytes, origin))
         found = (prim.cast(next(sums[k]), x.dtype) for x, k in zip(parts, keys, strict=True))
         return [token, *(_from_parts(x, found) for x in terms)]
 
-    def _exchanged(
-        self, token: Node, operands: Sequence[Node], batch: list[Request], messages: list[Message]
-    ) -> list[Node]:
+    def _exchanged(self, token: Node, operands: Nodes, batch: list[Request]) -> list[Node]:
         """What goes to one rank in one dtype is one vector."""
         targets = (rank for each in batch for rank in each.targets)
         sources = (rank for each in batch for rank in each.sources)
@@ -158,7 +154,7 @@ class Mailbox:
         pieces = dict(zip(incoming, map(_unpacked, vectors, incoming.values()), strict=True))
         for label, group in _grouped([each.label for each in batch], batch).items():
             busiest = max(map(sum, zip(*(each.sent_bytes for each in group), strict=True)))
-            messages.append(Message(label, busiest, group[0].origin))
+            self.messages.append(Message(label, busiest, group[0].origin))
         return [token, *(next(pieces[key]) for key in keys)]
 
 
@@ -178,11 +174,11 @@ def _grouped(keys: Sequence[Any], items: Iterable[Any]) -> dict[Any, list[Any]]:
     return dict(groups)
 
 
-def _packed(arrays: Sequence[Node]) -> Node:
+def _packed(arrays: Nodes) -> Node:
     return prim.concat([prim.reshape(x, (x.size,)) for x in arrays], 0)
 
 
-def _unpacked(vector: Node, models: Sequence[Node]) -> Iterator[Node]:
+def _unpacked(vector: Node, models: Nodes) -> Iterator[Node]:
     ends = itertools.pairwise(itertools.accumulate((x.size for x in models), initial=0))
     for model, bounds in zip(models, ends, strict=True):
         yield prim.reshape(prim.slice_axis(vector, 0, slice(*bounds)), model.shape)

@@ -20,7 +20,7 @@ from codegen import options, threads
 from codegen.backends.cuda.sim.kernel import Grid, Kernel, KernelFault, load
 from codegen.backends.cuda.sim.link import SimLink
 from codegen.backends.cuda.sim.memory import Allocation, Memory
-from codegen.backends.device import INT_MAX, DeviceArray, Gemm, Properties, check_product
+from codegen.backends.device import INT_MAX, DeviceArray, Gemm, Properties, Scalars, check_gemm
 from codegen.errors import BackendUnavailableError
 from codegen.graph.node import DType, Shape, Type
 from codegen.graph.routine import Invocation
@@ -194,13 +194,7 @@ class SimDevice:
         return _BLOCKS_PER_MULTIPROCESSOR * self.properties.multiprocessors
 
     def launch(
-        self,
-        kernel: Kernel,
-        blocks: int,
-        threads: int,
-        arguments: Sequence[np.generic],
-        *,
-        cooperative: bool = False,
+        self, kernel: Kernel, blocks: int, threads: int, args: Scalars, *, cooperative: bool = False
     ) -> None:
         most = self.resident_blocks(kernel, 1) if cooperative else INT_MAX
         if not (1 <= blocks <= most and 1 <= threads <= kernel.max_threads):
@@ -208,11 +202,11 @@ class SimDevice:
                 f"{kernel.name} cannot run as {blocks} blocks of {threads} threads: "
                 f"it takes 1 to {most} blocks of 1 to {kernel.max_threads}."
             )
-        grid = Grid(blocks, threads, cooperative, kernel.pack(arguments))
+        grid = Grid(blocks, threads, cooperative, kernel.pack(args))
         with _lock:
             buffers = {
                 index: weakref.ref(self._find(argument.item(), 0, kernel.name, index))
-                for index, argument in enumerate(arguments)
+                for index, argument in enumerate(args)
                 if argument.dtype == np.uintp and argument
             }
             launch = _Launch(kernel, grid, buffers)
@@ -243,7 +237,7 @@ class SimDevice:
     def gemm(self, product: Gemm, a: int, b: int, c: int) -> None:
         self._refuse_in_capture("A cuBLAS call", NotImplementedError)
         dtype, batch, m, n, k = product.dtype, product.batch, product.m, product.n, product.k
-        check_product(product)
+        check_gemm(product)
 
         def matrices(index: int, rows: int, columns: int, transposed: bool) -> NDArray[Any]:
             if transposed:

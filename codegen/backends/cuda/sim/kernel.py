@@ -15,8 +15,13 @@ from codegen.errors import BackendUnavailableError
 
 # Linking the C++ library would be much of the time of a small build.
 _FLAGS = (
-    *("-std=c++17", "-w", "-fvisibility=hidden"),
-    *("-fno-exceptions", "-fno-rtti", "-fno-threadsafe-statics", "-nodefaultlibs"),
+    "-std=c++17",
+    "-w",
+    "-fvisibility=hidden",
+    "-fno-exceptions",
+    "-fno-rtti",
+    "-fno-threadsafe-statics",
+    "-nodefaultlibs",
 )
 # A fortified longjmp refuses to leave a fiber's stack.
 _SCHEDULER_FLAGS = (*_FLAGS, "-O2", "-U_FORTIFY_SOURCE", "-lrt", "-lc")
