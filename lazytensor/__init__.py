@@ -4,6 +4,7 @@ import importlib as _importlib
 import typing as _typing
 
 from lazytensor import _numpy_names, _startup
+from lazytensor._compile.compiled import NotCompiledError, compile
 from lazytensor._compile.evaluate import evaluate
 from lazytensor._compile.function import function
 from lazytensor._compile.jit import jit
@@ -47,9 +48,11 @@ if _typing.TYPE_CHECKING:
     from lazytensor import solvers as solvers
 
 __all__ = [
+    "NotCompiledError",
     "Tensor",
     "cache_info",
     "callback",
+    "compile",
     "cond",
     "custom_vjp",
     "debug_print",

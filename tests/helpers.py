@@ -117,3 +117,12 @@ def run_python(source, **environment):
     done = subprocess.run(command, cwd=root, env=variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
+
+
+def without_source(function):
+    """As if its file had changed since it was imported, so that it cannot be interpreted."""
+    code = function.__code__.replace(co_consts=(*function.__code__.co_consts, "changed"))
+    closure, defaults = function.__closure__, function.__defaults__
+    copy = type(function)(code, function.__globals__, None, defaults, closure)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy

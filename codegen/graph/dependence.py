@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 from codegen.graph import ops
-from codegen.graph.node import Graph, Node, toposort
+from codegen.graph.node import Graph, Node, rewrite, toposort
 
 Flags = tuple[bool, ...]
 
@@ -94,3 +94,32 @@ def results_read(graph: Graph) -> dict[Node, list[int]]:
         if isinstance(node, ops.Result):
             used[node.maker].append(node.position)
     return used
+
+
+def params_read(graph: Graph) -> Sequence[frozenset[int]]:
+    """For each output, the positions of the parameters that it needs, result by result."""
+
+    def rule(node: Node, given: list[frozenset[int]]) -> object:
+        if isinstance(node, ops.Loop):
+            own = params_read(node.body), params_read(node.predicate) if node.predicate else ()
+            needs = [{0, *carried_into(*own, [k])} for k in range(len(node.types))]
+        elif isinstance(node, ops.Cond):
+            pairs = zip(*map(params_read, node.bodies), strict=True)
+            needs = [{0, *(1 + k for k in yes | no)} for yes, no in pairs]
+        else:
+            every = frozenset([node.position] if isinstance(node, ops.Param) else []).union(*given)
+            return [every] * len(node.types) if node.has_results else every
+        return [frozenset().union(*map(given.__getitem__, each)) for each in needs]
+
+    return rewrite(graph.outputs, rule)
+
+
+def carried_into(
+    body: Sequence[frozenset[int]], test: Sequence[frozenset[int]], results: Iterable[int]
+) -> set[int]:
+    """The operands of a loop that these results need, given what its bodies' outputs read."""
+    found, added = set[int](), {1 + k for k in results}.union(*test)
+    while added:
+        found |= added
+        added = set[int]().union(*(body[k - 1] for k in added if 0 < k <= len(body))) - found
+    return found

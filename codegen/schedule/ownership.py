@@ -109,6 +109,9 @@ def overwrite(block: pg.Block, new: Arrays, old: Arrays) -> None:
     held = {buffer.slot for buffer in new}
     free = [buffer for buffer in old if buffer.shape and buffer.slot not in held]
     uses = [pg.slot_accesses([statement]) for statement in block]
+    for (reads, _), statement in zip(uses, block, strict=True):  # what is passed on is needed too
+        renames = (each for each in pg.walk([statement]) if isinstance(each, pg.Rename))
+        reads.update(source.slot for each in renames for source in each.sources)
     homes = {buffer.slot for buffer in old}
     pairs = [*zip(new, old, strict=False), *((a, b) for a in new for b in free)]
     for output, dead in pairs:

@@ -10,7 +10,6 @@ from typing import Any
 
 from codegen.graph.node import Node, Type, toposort
 from codegen.graph.origin import Origin, is_library, user_line
-from lazytensor._compile.guard import Guard
 from lazytensor._compile.signature import Key, Signature
 from lazytensor._language.nests import Static
 
@@ -44,6 +43,11 @@ def note_unrolling(outputs: Sequence[Node]) -> None:
         )
 
 
+def note_retracing(name: str, changed: str) -> None:
+    what = f"`{changed}`" if changed else "an argument"
+    _warn(f"{name} keeps being traced and compiled, because {what} keeps changing.", user_line())
+
+
 class Retraces:
     """Counts one function's traces by their cause, and names a cause that keeps coming back."""
 
@@ -54,13 +58,12 @@ class Retraces:
         code = getattr(inspect.unwrap(signature.function), "__code__", None)
         self._is_shared = code is not None and is_library(code.co_filename)
 
-    def note(self, key: Key, failed: Guard | None) -> None:
-        """`failed` is the guard of an earlier trace for the same key."""
+    def note(self, key: Key, changed: str | None) -> None:
+        """`changed` names what an earlier trace for the same key had read."""
         last, self._last = self._last, self._signature.describe(key)
-        if failed:
+        if changed is not None:
             change = "Pass it as an argument, or with `args=` to a solver."
-            name, _ = next(failed.changes(), ("a default argument", None))
-            self._count(f"the captured variable `{name}` changed", change)
+            self._count(f"the captured variable `{changed}` changed", change)
         elif last is not None:
             for path in last | self._last:
                 self._compare(path, last.get(path), self._last.get(path))

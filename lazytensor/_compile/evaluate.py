@@ -71,8 +71,16 @@ def _values(tensors: Sequence[Tensor], backend: str | None) -> list[Any]:
     return [values[node] for node in nodes]
 
 
+def computed_in_numpy(tensor: Tensor) -> Any:
+    """A constant that a trace needs at once, for which compiling would not pay."""
+    return arrays.moved(_compute([tensor._node], "numpy")[0], None)
+
+
 def value_of(tensor: Tensor, user: str, cure: str) -> NDArray[Any]:
     """For Python or NumPy, which ask through `user`. The array is not the caller's to change."""
+    if (trace := scope.current()) and trace.writer:
+        demanded: NDArray[Any] = trace.writer.demand(tensor)
+        return demanded
     unknown = (Named, scope.Argument, State) if scope.current() else (Named, scope.Argument)
     if any(isinstance(source, unknown) for source in _sources([tensor._node])):
         raise TypeError(

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from codegen.backends.executable import Plan
+from codegen.graph.origin import Origin
 from codegen.graph.sharding.messages import Message
 from lazytensor._compile.traced import Traced
 from lazytensor._drawing.words import size_in_words
@@ -37,6 +38,13 @@ class Drawing:
         return '<Drawing: show it in a notebook, or call .save("plan.svg")>'
 
 
+class Break(NamedTuple):
+    """Why part of a function stays in Python."""
+
+    origin: Origin
+    cause: str
+
+
 class Explanation:
     """The plan of a compiled function. An iteration is one of its costliest outermost loop, or
     the whole call if it has no loop.
@@ -44,6 +52,20 @@ class Explanation:
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
+        self._breaks: tuple[Break, ...] = ()
+
+    @classmethod
+    def _of_breaks(cls, breaks: Sequence[Break]) -> Explanation:
+        explanation = cls(Plan("python", (), (), (), 0, 0, 0, 0, ""))
+        explanation._breaks = tuple(breaks)
+        return explanation
+
+    @property
+    def breaks(self) -> tuple[Break, ...]:
+        """What keeps a function under `lt.compile` from being one program, each with its `origin`
+        and `cause`. Those after the first are known once the function has run.
+        """
+        return self._breaks
 
     @property
     def backend(self) -> str:
@@ -132,6 +154,11 @@ class Explanation:
             yield f"  {each.kind} of {size_in_words(each.nbytes)} at {each.origin.short}{when}"
 
     def __str__(self) -> str:
+        if self._breaks:
+            lines = (
+                f"A line stays in Python, because {x.cause}.\n{x.origin}" for x in self._breaks
+            )
+            return "\n".join([*lines, "What lies around them is compiled apart, where that pays."])
         outline = (f"  {line}" for line in self._plan.outline)
         return "\n".join([self._headline(), *outline, *self._plan.notes, *self._message_lines()])
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,9 +13,11 @@ import numpy as np
 from codegen import threads
 from codegen.backends import registry
 from codegen.graph.node import Node
-from lazytensor._compile import advice, pickling, side_effects
+from codegen.graph.origin import is_library
+from lazytensor._capture import guards, pure
+from lazytensor._capture.pins import Pins
+from lazytensor._compile import advice, pickling
 from lazytensor._compile.explain import Explanation, Profile
-from lazytensor._compile.guard import Guard
 from lazytensor._compile.signature import (
     HoldsTensors,
     Key,
@@ -23,6 +26,7 @@ from lazytensor._compile.signature import (
 )
 from lazytensor._compile.traced import Traced
 from lazytensor._language import arrays, nests, scope
+from lazytensor._language.control import like
 from lazytensor._language.errors import locate_if_ours, public
 from lazytensor._language.promotion import as_tensor
 from lazytensor._language.tensor import Tensor
@@ -35,8 +39,8 @@ class _Specialisation:
     traced: Traced
     results: nests.Structure
     donated: frozenset[int]
-    captures: list[Any]  # the function, its static arguments and its arguments' classes
-    guard: Guard
+    written: list[int]  # the arguments that it writes to, and returns
+    guards: guards.Guards
 
 
 class Jitted:
@@ -69,10 +73,11 @@ class Jitted:
                 entry, values, place = self._specialise(args, kwargs)
             except HoldsTensors:
                 return self._inline(args, kwargs)
-            if entry.donated:
+            if entry.donated or entry.written:
                 given: list[Any] = []
                 self._signature.flatten(args, kwargs, given)
                 _check_donation(entry, values, given)
+                _check_aliases(entry, given)
             return nests.unflatten(entry.results, iter(entry.traced(values, place)))
         except Exception as error:
             locate_if_ours(error)
@@ -105,57 +110,75 @@ class Jitted:
 
         leaves: list[Any] = []
         structure = self._signature.flatten(args, kwargs, leaves)
-        args, kwargs = nests.unflatten(structure, map(own, leaves))
-        results = self._signature.function(*args, **kwargs)
-        return nests.map_leaves(lambda x: as_tensor(x)._detached(), results)
+        with contextlib.nullcontext() if scope.current() else scope.tracing() as trace:
+            args, kwargs = nests.unflatten(structure, map(own, leaves))
+            results = pure.call(self._signature.function, *args, **kwargs)
+            results = nests.map_leaves(lambda x: as_tensor(x)._detached(), results)
+        if trace:  # there is no trace around it, so its effects happen with its results
+            return nests.map_leaves(
+                lambda x: like(scope.tied(trace.effects, [x._value])[0], x), results
+            )
+        return results
 
     def _specialise(
         self, args: Any, kwargs: Any
     ) -> tuple[_Specialisation, list[Any], arrays.Place | None]:
         key, values, on_host = self._signature.bind(args, kwargs)
         entry = self._specialisations.get(key)
-        if entry is None or not entry.guard.holds():
+        if entry is None or entry.guards.slots() is None:
             with self._tracing:
                 entry = self._specialisations.get(key)
-                if entry is None or not entry.guard.holds():
-                    self._retraces.note(key, entry.guard if entry else None)
+                if entry is None or entry.guards.slots() is None:
+                    self._retraces.note(key, entry.guards.broken() if entry else None)
                     entry = self._trace(key)
         place = None if on_host and not entry.traced.sources else entry.traced.place(values)
         return entry, values, place
 
     def _trace(self, key: Key) -> _Specialisation:
         function, (structure, *kinds) = self._signature.function, key
-        valid = {k: entry for k, entry in self._specialisations.items() if entry.guard.holds()}
-        captures = [function, *(each.value for _, each in nests.walk(structure) if each)]
-        captures += nests.classes(structure)
-        watch = side_effects.Watch(captures)
+        statics = [each.value for _, each in nests.walk(structure) if each]
+        recording, donated = guards.Guards(statics), self._signature.donated(structure)
         results: Any = None
+        written: list[int] = []
 
         def build(inputs: list[Tensor]) -> list[Node]:
             nonlocal results
             args, kwargs = nests.unflatten(structure, iter(inputs))
             leaves: list[Any] = []
-            attributes = _traced_attributes(structure, args)
-            results = nests.flatten(function(*args, **kwargs), leaves)
-            self._check_effects(inputs, attributes, leaves)
-            return [as_tensor(leaf)._node for leaf in leaves]
+            attributes, given = _traced_attributes(structure, args), [x._value for x in inputs]
+            results = nests.flatten(pure.call(function, *args, **kwargs), leaves)
+            outputs = [as_tensor(leaf)._node for leaf in leaves]
+            if not is_library(getattr(getattr(function, "__code__", None), "co_filename", "")):
+                written.extend(
+                    k for k, x in enumerate(inputs) if x._value is not given[k] and k not in donated
+                )
+            self._check_effects([inputs[k] for k in written], attributes, leaves, outputs)
+            return outputs
 
-        donated = self._signature.donated(structure)
-        traced = Traced.of(kinds, build, backend=self._backend, donated=donated, **self._options)
-        watch.note_draws(self._signature.name, "call")
-        # What tracing itself rebound, such as a counter, is no reason to trace again.
-        for other in valid.values():
-            other.guard = Guard(other.captures)
-        valid[key] = entry = _Specialisation(traced, results, donated, captures, Guard(captures))
-        self._specialisations = dict(list(valid.items())[-MAX_SPECIALISATIONS:])
+        token = guards.recording.set(recording)
+        try:
+            traced = Traced.of(
+                kinds, build, backend=self._backend, donated=donated, **self._options
+            )
+        finally:
+            guards.recording.reset(token)
+        Pins([function, *statics, *nests.classes(structure)], recording.entered).record(recording)
+        entry = _Specialisation(traced, results, donated, written, recording)
+        others = [item for item in self._specialisations.items() if item[0] != key]
+        self._specialisations = dict([*others, (key, entry)][-MAX_SPECIALISATIONS:])
         return entry
 
     def _check_effects(
-        self, inputs: list[Tensor], attributes: list[tuple[Any, str, Tensor]], results: list[Any]
+        self,
+        written: list[Tensor],
+        attributes: list[tuple[Any, str, Tensor]],
+        results: list[Any],
+        outputs: list[Node],
     ) -> None:
-        """Refuses a function that is plainly meant to change its arguments."""
+        """Refuses a function whose changes to its arguments would be lost."""
         cure = (
-            "Arguments and `self` never change: return the new value, and store it in the caller."
+            "Arguments and `self` never change under lt.jit: return the new value, write to a "
+            ".copy(), or use lt.compile."
         )
         returned = set(map(id, results))
         for owner, name, before in attributes:
@@ -165,10 +188,10 @@ class Jitted:
                     f"{self._signature.name} assigns to {type(owner).__name__}.{name} but does not "
                     f"return it, so the value would be lost.\n{cure}"
                 )
-        if not results and any(tensor._writes for tensor in inputs):
+        if any(x._value not in outputs for x in written):
             raise ValueError(
-                f"{self._signature.name} writes to an argument but returns nothing, so it would "
-                f"have no effect.\n{cure}"
+                f"{self._signature.name} writes to an argument but does not return it, so the "
+                f"write would be lost.\n{cure}"
             )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -215,6 +238,20 @@ def _traced_attributes(structure: Any, args: Any) -> list[tuple[Any, str, Tensor
         for name, child in zip(part[1], part[2], strict=True)
         if child is None
     ]
+
+
+def _check_aliases(entry: _Specialisation, given: list[Any]) -> None:
+    others = [
+        x
+        for x in (*given, *(data.array for data in entry.traced.sources))
+        if isinstance(x, np.ndarray)
+    ]
+    for target in (given[k] for k in entry.written if isinstance(given[k], np.ndarray)):
+        if sum(arrays.overlap(target, other) for other in others) > 1:
+            raise ValueError(
+                "The function writes to an argument that overlaps another, which would not see it."
+                "\nPass a .copy(), or use lt.compile."
+            )
 
 
 def _check_donation(entry: _Specialisation, values: list[Any], given: list[Any]) -> None:

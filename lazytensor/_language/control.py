@@ -1,13 +1,14 @@
 """Loops and branches. Their Python bodies are traced into graphs, and run compiled."""
 
 import operator
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-import lazytensor as lt  # `_compile` is looked up on use, as it needs the language
+import lazytensor as lt  # `_capture` is looked up on use, as it needs the language
 from codegen.graph import primitives as prim
 from codegen.graph.node import BOOL, INDEX, Node, Type, toposort
 from lazytensor._language import nests, promotion
@@ -19,6 +20,8 @@ from lazytensor._language.tensor import Tensor
 # From the iteration's number and the carry, to the next carry and what a scan collects.
 Step = Callable[[Tensor, Any], tuple[Any, Any]]
 Part = tuple[Scope, list[Node], list[Node]]  # a trace, its arguments and its outputs
+
+counters: weakref.WeakSet[Node] = weakref.WeakSet()  # of `fori_loop`s
 
 
 def tensors_of(nest: Any) -> tuple[list[Tensor], nests.Structure]:
@@ -36,7 +39,7 @@ def _rebuilt(structure: nests.Structure, nodes: Sequence[Node], models: Sequence
 
 
 def _watched(body: Callable[..., Any]) -> Callable[..., Any]:
-    return lt._compile.side_effects.watched_body(body)
+    return lt._capture.pure.body(body)
 
 
 def _truth(value: Any, what: str) -> Node:
@@ -226,7 +229,12 @@ def fori_loop(
     first = Tensor(_integer(lower, "fori_loop's lower bound"), weak=True)
     count = prim.elementwise("subtract", _integer(upper, "fori_loop's upper bound"), first._node)
     body = _watched(body_fun)
-    return _loop(count, lambda i, carry: (body(first + i, carry), None), init_val)[0]
+
+    def step(number: Tensor, carry: Any) -> tuple[Any, None]:
+        counters.add((i := first + number)._value)
+        return body(i, carry), None
+
+    return _loop(count, step, init_val)[0]
 
 
 @public

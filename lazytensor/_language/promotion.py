@@ -13,7 +13,7 @@ from codegen.graph import primitives as prim
 from codegen.graph.attributes import Failure
 from codegen.graph.node import INDEX, DType, Node, Shape, toposort
 from codegen.graph.origin import user_line
-from lazytensor._language import arrays
+from lazytensor._language import arrays, scope
 from lazytensor._language.sources import Data, State, data_node
 from lazytensor._language.tensor import Tensor
 
@@ -119,7 +119,11 @@ def within(x: Node, low: int, high: int) -> Node:
 def checked(value: Node, ok: Node, kind: type[Exception], message: str) -> Node:
     """`value`, or an error at the user's present line if any of `ok` is false at run time."""
     everywhere = prim.reduce("minimum", ok, range(len(ok.shape)))
-    return prim.check(value, everywhere, Failure(kind, message, user_line()))
+    failure, trace = Failure(kind, message, user_line()), scope.current()
+    if not (trace and trace.keeps_checks):
+        return prim.check(value, everywhere, failure)
+    scope.require(everywhere, failure)
+    return value
 
 
 def common_shape(*shapes: Shape) -> Shape:

@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import Any
 
 from codegen.graph import ops
 from codegen.graph import primitives as prim
@@ -29,6 +30,9 @@ class Scope:
     first_token: Node | None = None  # by default, the last one from outside
     # Numbers the tensors of the outermost trace, so that an endless Python loop is refused.
     tensors: Iterator[int] = field(default_factory=itertools.count)
+
+    writer: Any = None  # the interpreter's state, which is told of writes into tensors
+    keeps_checks: bool = False  # they are effects, and so happen even if their values go unused
 
     def begin_effects(self, token: Node | None) -> None:
         self.first_token = token or _NO_EFFECT
@@ -85,6 +89,20 @@ def tracing() -> Iterator[Scope]:
         scope.parent = None
 
 
+@contextlib.contextmanager
+def resumed(scope: Scope | None) -> Iterator[None]:
+    """Opens a trace again that has ended directly within the current one."""
+    if scope is None or scope is current():
+        yield
+        return
+    scope.parent, scope.is_open, token = current(), True, _current.set(scope)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+        scope.parent, scope.is_open = None, False
+
+
 def admit(node: Node, home: Scope | None) -> None:
     """Lets the current trace read `node`, which was built in `home`."""
     if home is not None and not home.is_open:
@@ -113,6 +131,11 @@ def last_token() -> Node:
     assert token
     admit(token, home)
     return token
+
+
+def require(ok: Node, failure: Failure) -> None:
+    if not (ok.op == "const" and prim.constant_value(ok)):
+        after([prim.check(last_token(), ok, failure)], [])
 
 
 def tied(tokens: Sequence[Node], values: Sequence[Node]) -> list[Node]:

@@ -127,8 +127,10 @@ class Tensor:
         """The present value, for use in the current trace."""
         root = self._root
         if root is not None and self._chain and root._writes != self._writes:
-            self._value = views.read_through(self._chain.steps(root._first), root._value)
-            self._writes = root._writes
+            value = views.read_through(self._chain.steps(root._first), root._node)
+            if self._home is not scope.current():
+                return value
+            self._value, self._writes = value, root._writes
         if self._home is not scope.current():
             scope.admit(self._value, self._home)
         return self._value
@@ -138,7 +140,7 @@ class Tensor:
         if not self._scalar:
             root = self if self._root is None else self._root
             result._root, result._writes = root, root._writes
-            result._chain = views.Chain(view, self._chain)
+            result._chain = views.Chain(view, self._chain, scope.current())
         return result
 
     def _detached(self) -> Tensor:
@@ -147,14 +149,20 @@ class Tensor:
 
     def _write(self, value: Node) -> None:
         root = self if self._root is None else self._root
-        if root._home is not scope.current():
+        writer = (trace := scope.current()) and trace.writer
+        if writer:
+            writer.check_write(root)
+        elif root._home is not trace:
             raise ValueError(
                 "A traced function cannot write to a tensor from outside it.\n"
                 "Carry the tensor through the loop or pass it in, or write to a .copy()."
             )
         if self._chain:
-            value = views.write_through(self._chain.steps(root._first), root._value, value)
-        root._rebind(value)
+            value = views.write_through(self._chain.steps(root._first), root._node, value)
+        if writer and trace:
+            writer.write(root, value)
+        else:
+            root._rebind(value)
 
     def _rebind(self, value: Node) -> None:
         self._value = value

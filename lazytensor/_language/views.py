@@ -16,6 +16,7 @@ import numpy as np
 from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.node import BOOL, Node, Type, toposort
+from lazytensor._language import scope
 
 # Stands for the first value of an argument that was contiguous in neither order.
 STRIDED = prim.placeholder(Type((), BOOL), object())
@@ -56,6 +57,7 @@ class View:
     write: Callable[[Node, Node], Node] | None  # from the parent's value and the view's new one
     keeps_contiguity: bool = False
     needs_contiguity: bool = False  # otherwise NumPy may have copied, as reshape does
+    operands: tuple[Node, ...] = ()  # its positions, if they are known only at run time
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ class Chain:
 
     view: View
     parent: Chain | None
+    home: scope.Scope | None
 
     def steps(self, first_value: Node | None) -> list[View]:
         """From the root outwards. Raises where NumPy might have made a copy instead."""
@@ -71,10 +74,12 @@ class Chain:
         link: Chain | None = self
         while link:
             steps.append(link.view)
+            for operand in link.view.operands:
+                scope.admit(operand, link.home)
             link = link.parent
         steps.reverse()
         if any(step.needs_contiguity for step in steps):
-            contiguous = first_value is None or _is_row_major(first_value)
+            contiguous = first_value is None or is_row_major(first_value)
             for step in steps:
                 if step.needs_contiguity and not contiguous:
                     raise ValueError(
@@ -86,7 +91,7 @@ class Chain:
         return steps
 
 
-def _is_row_major(node: Node) -> bool:
+def is_row_major(node: Node) -> bool:
     """NumPy lays a result out like its operands, so any transpose upstream leaves a doubt."""
     if node is STRIDED:
         return False
@@ -109,7 +114,7 @@ def _is_row_major(node: Node) -> bool:
 
 
 def by_columns(node: Node) -> Node:
-    """The same value, of which `_is_row_major` and all that is computed from it have a doubt."""
+    """The same value, of which `is_row_major` and all that is computed from it have a doubt."""
     order = range(len(node.shape))[::-1]
     return prim.transpose(prim.transpose(node, order), order)
 

@@ -15,7 +15,7 @@ from lazytensor._language.promotion import as_node, as_operand, as_tensor, conve
 from lazytensor._language.tensor import Tensor
 from lazytensor._language.views import View
 from lazytensor._ops import subsets
-from lazytensor._ops.keys import Masked, Selection, Window, parse
+from lazytensor._ops.keys import Masked, Run, Selection, Window, parse
 from lazytensor._ops.subsets import Subset
 
 
@@ -28,7 +28,10 @@ def get(x: Tensor, key: Any) -> Any:
         return Tensor(place.read(x._node))
     if any(map(_is_integer_array, key if isinstance(key, tuple) else [key])):  # NumPy copies
         return Tensor(place.read(x._node), is_array=True)
-    return x._viewed(View(place.read, place.write, place.keeps_contiguity(x.shape)))
+    starts = tuple(span.start for span in place.spans if isinstance(span, Run))
+    return x._viewed(
+        View(place.read, place.write, place.keeps_contiguity(x.shape), operands=starts)
+    )
 
 
 def _is_integer_array(item: Any) -> bool:

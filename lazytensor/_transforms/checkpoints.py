@@ -51,11 +51,6 @@ def _trips(loop: ops.Loop, body: Graph) -> Node:
     count, predicate = loop.count, loop.predicate
     if predicate is None:
         return count
-    if count is prim.constant(prim.UNBOUNDED, INDEX):
-        raise ValueError(
-            f"Reverse mode needs a bound on the while_loop at {loop.origin.short}.\n"
-            "Give it max_steps=."
-        )
     zero = prim.constant(0, INDEX)
     counted = prim.elementwise("add", body.params[0], prim.constant(1, INDEX))
     for k, output in enumerate(body.outputs):  # a while_loop counts, unless that was pruned

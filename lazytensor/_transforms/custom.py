@@ -8,6 +8,7 @@ from typing import Any
 
 from codegen.graph import primitives as prim
 from codegen.graph.node import BOOL, Graph, Node
+from lazytensor._capture import pure
 from lazytensor._language import nests, scope
 from lazytensor._language.control import like
 from lazytensor._language.errors import public
@@ -55,7 +56,7 @@ class CustomVjp:
             raise TypeError("A custom_vjp function cannot have keyword-only parameters.")
         outer = [given for function, given in _under_way.get() if function is self]
         if _identities(bound.args) in outer:  # a forward rule asks for the plain value
-            return self._fun(*bound.args)
+            return pure.call(self._fun, *bound.args)
         rules = self._rules if len(outer) < MAX_DEPTH else (self._plain, self._too_deep)
         seen: list[Any] = []
         token = _under_way.set((*_under_way.get(), (self, seen)))
@@ -65,7 +66,9 @@ class CustomVjp:
             _under_way.reset(token)
 
     def _plain(self, *args: Any) -> tuple[Any, Any]:
-        return self._fun(*args), tuple(x for k, x in enumerate(args) if k not in self._fixed)
+        return pure.call(self._fun, *args), tuple(
+            x for k, x in enumerate(args) if k not in self._fixed
+        )
 
     def _too_deep(self, *args: Any) -> Any:
         message = f"This derivative needs custom_vjp rules nested more than {MAX_DEPTH} deep."
@@ -81,7 +84,7 @@ class CustomVjp:
             rest = iter(varied)
             given = [own(x) if k in self._fixed else next(rest) for k, x in enumerate(args)]
             seen[:] = _identities(given)
-            pair = fwd(*given)
+            pair = pure.call(fwd, *given)
             if not isinstance(pair, tuple | list) or len(pair) != 2:
                 raise TypeError("A custom_vjp's forward rule must return (value, residuals).")
             return tuple(pair)
@@ -122,8 +125,10 @@ def _backward(
             like(same.get(x, x), m) for x, m in zip(residuals, traced.outputs[count:], strict=True)
         )
         turned = (Tensor(conjugated(ct)) for ct in cts)
-        found = bwd(
-            nests.unflatten(residual_structure, saved), nests.unflatten(value_structure, turned)
+        found = pure.call(
+            bwd,
+            nests.unflatten(residual_structure, saved),
+            nests.unflatten(value_structure, turned),
         )
         if not isinstance(found, tuple | list) or len(found) != len(parts):
             raise TypeError(

@@ -12,6 +12,7 @@ from typing import Any
 from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.node import Node, toposort
+from lazytensor._capture import pure
 from lazytensor._language import arrays, nests, promotion
 from lazytensor._language.control import tensors_of
 from lazytensor._language.errors import public
@@ -80,8 +81,8 @@ def trace_by(fun: Function, argnums: Argnums, args: Any, kwargs: Any, has_aux: b
 
     def restricted(varied: Any) -> tuple[Any, Any]:
         given = dict(zip(numbers, varied if several else [varied], strict=True))
-        result = fun(
-            *(given[k] if k in given else own(x) for k, x in enumerate(args)), **own(kwargs)
+        result = pure.call(
+            fun, *(given[k] if k in given else own(x) for k, x in enumerate(args)), **own(kwargs)
         )
         if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
             raise TypeError("With has_aux=True, the function must return a pair: (value, aux).")

@@ -10,6 +10,7 @@ from codegen.graph import primitives as prim
 from codegen.graph.dependence import Dependence
 from codegen.graph.masking import dissolve
 from codegen.graph.node import Graph, Node, toposort
+from lazytensor._capture import pure
 from lazytensor._language import nests, scope
 from lazytensor._language.control import tensors_of
 from lazytensor._language.errors import public
@@ -103,7 +104,7 @@ def vmap(
             members = map(Tensor, params)
             given = (next(members) if f else own(x) for x, f in zip(leaves, flags, strict=True))
             member_args, member_kwargs = nests.unflatten(structure, given)
-            results, result_structure = tensors_of(fun(*member_args, **member_kwargs))
+            results, result_structure = tensors_of(pure.call(fun, *member_args, **member_kwargs))
         outputs = [x._value for x in results]
         placed = list(_axes(out_axes, result_structure, "out_axes"))
         unmapped = chosen(outputs, (axis is None for axis in placed))

@@ -5,6 +5,7 @@ from dataclasses import field
 from typing import Any
 
 import lazytensor as lt
+from lazytensor._capture import pure
 from lazytensor._language import scope
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_tensor
@@ -51,7 +52,9 @@ class Function(LinearOperator):
         """A real function gets real arrays, as it may use `rfft`, or `.real` after `ifft`."""
 
         def call(x: Tensor) -> Tensor:
-            return matched(function(x.copy(), *self.args), x)  # it may write to its argument
+            return matched(
+                pure.call(function, x.copy(), *self.args), x
+            )  # it may write to its argument
 
         return call(x) if self.gives_complex else by_parts(call, x)
 

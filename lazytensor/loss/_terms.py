@@ -7,6 +7,7 @@ from typing import Any
 
 import lazytensor as lt
 from lazytensor._arguments import non_negative, required, single, without_column_axis
+from lazytensor._capture import pure
 from lazytensor._language.errors import public
 from lazytensor._language.records import nest
 from lazytensor._language.tensor import Tensor
@@ -233,7 +234,7 @@ class Smooth(Term):
         return trait == "smooth" or (trait == "lipschitz" and self.lipschitz is not None)
 
     def _value(self, x: Tensor) -> Any:
-        return self.function(x.copy(), *self.args)
+        return pure.call(self.function, x.copy(), *self.args)
 
     def _value_and_grad(self, x: Tensor) -> tuple[Any, Any]:
         value, gradient = lt.value_and_grad(self._value)(x)

@@ -13,6 +13,7 @@ import numpy as np
 
 import lazytensor as lt
 from lazytensor._arguments import one_of
+from lazytensor._capture import pure
 from lazytensor._language import arrays, nests, promotion
 from lazytensor._language.errors import warn
 from lazytensor._language.split import Split
@@ -132,7 +133,7 @@ class _Method(NamedTuple):
     owner: Any
 
     def __call__(self, *args: Any) -> Any:
-        return self.function(self.owner, *args)
+        return pure.call(self.function, self.owner, *args)
 
 
 def _opened(fn: Any) -> Any:

@@ -10,6 +10,7 @@ import lazytensor as lt
 from codegen.graph import primitives as prim
 from codegen.graph.node import BOOL, Graph, Node, Type
 from lazytensor import Tensor
+from lazytensor._capture import pure
 from lazytensor._language import nests, scope
 from lazytensor._transforms.replay import finished, replayable
 from lazytensor.ode._events import Event
@@ -43,7 +44,7 @@ def traced(rhs: Rhs, events: Sequence[Event], y0: Tensor, p: Any) -> tuple[Model
             types = Type((), TIME), Type(y0.shape, y0.dtype), Type((), BOOL)
             t, y, token = params = [inner.argument(each) for each in types]
             inner.begin_effects(token)
-            value = checked(fn(Tensor(t).copy(), Tensor(y).copy(), p), y0)._node
+            value = checked(pure.call(fn, Tensor(t).copy(), Tensor(y).copy(), p), y0)._node
         return inner, params, [value, *inner.effects]
 
     parts = [part(rhs, _slope), *(part(event.fn, _level) for event in events)]

@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
 import lazytensor as lt
+from lazytensor._capture import pure
 from lazytensor._language import nests
 from lazytensor._language.control import tensors_of
 from lazytensor._language.errors import public
@@ -137,7 +138,7 @@ class Optimizer:
             params = each(lambda p: self.prox.prox(p, real_like(rate, p)), params)
         elif self.prox is not None:
             # As a Python number, the rate suits parameters of any precision.
-            moved = self.prox(params, Tensor(rate.astype("float64")._node, weak=True))
+            moved = pure.call(self.prox, params, Tensor(rate.astype("float64")._node, weak=True))
             ordered = leaves_like(params, moved, "prox returns")
             params = nests.unflatten(tensors_of(params)[1], iter(ordered))
         return params, OptimizerState(state.steps + 1, slots, scalars)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import lazytensor as lt
+from lazytensor._capture import pure
 from lazytensor._language.errors import public
 from lazytensor._language.records import nest
 from lazytensor._language.tensor import Tensor
@@ -37,13 +38,13 @@ class Custom(Term):
     def _value(self, x: Tensor) -> Any:
         if self._function is None:
             raise TypeError("This Custom term was given no `value`.")
-        return real_like(self._function(x.copy(), *self.args), x)
+        return real_like(pure.call(self._function, x.copy(), *self.args), x)
 
     def _cost(self, x: Tensor) -> Any:
         return real_like(0, x) if self._function is None else self._value(x)
 
     def _prox(self, v: Tensor, tau: Any) -> Any:
-        x = lt.asarray(self._map(v.copy(), tau, *self.args))
+        x = lt.asarray(pure.call(self._map, v.copy(), tau, *self.args))
         if x.shape != v.shape:
             raise ValueError(f"Custom's prox took shape {v.shape}, but gave {x.shape}.")
         return x.astype(v.dtype, casting="same_kind")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import lazytensor as lt
+from lazytensor._capture import pure
 from lazytensor._language.control import tensors_of
 from lazytensor._language.errors import public
 from lazytensor._vectors import ratio, squared_norm
@@ -31,18 +32,18 @@ class _Functions(Method):
     keep_finite: bool
 
     def step(self, carry: Any) -> Any:
-        return self.update(carry, *self.args)
+        return pure.call(self.update, carry, *self.args)
 
     def observe(self, old: Any, new: Any) -> dict[str, Any]:
         seen = {}
         if self.residual:
-            seen["residual"] = self.residual(old, new, *self.args)
+            seen["residual"] = pure.call(self.residual, old, new, *self.args)
         elif self.measures_change:
             before, after = (tensors_of(self.solution(carry))[0] for carry in (old, new))
             change = sum(squared_norm(b - a) for a, b in zip(before, after, strict=True))
             seen["residual"] = lt.sqrt(ratio(change, sum(map(squared_norm, after))))
         if self.cost:
-            cost = self.cost(new, *self.args)
+            cost = pure.call(self.cost, new, *self.args)
             seen |= cost if isinstance(cost, dict) else {"cost": cost}
         return seen
 

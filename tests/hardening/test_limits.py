@@ -7,7 +7,7 @@ import pytest
 
 import lazytensor as lt
 from lazytensor._language import limits
-from tests.helpers import assert_like_numpy, assert_same
+from tests.helpers import assert_like_numpy, assert_same, without_source
 
 
 def test_an_endless_python_loop_is_refused(monkeypatch):
@@ -18,7 +18,7 @@ def test_an_endless_python_loop_is_refused(monkeypatch):
             x = x + 1
 
     with pytest.raises(ValueError, match=r"more than 500 operations(.|\n)*fori_loop"):
-        lt.jit(endless)(np.ones(2))
+        lt.jit(without_source(endless))(np.ones(2))
     x = y = lt.tensor("x", (2,))
     for _ in range(501):
         y = y + 1
@@ -53,7 +53,7 @@ def test_an_unrolled_loop_is_pointed_to_fori_loop():
         return x
 
     with pytest.warns(RuntimeWarning, match=r"2000 times.*fori_loop") as caught:
-        assert lt.jit(unrolled, backend="numpy")(0) == 2000
+        assert lt.jit(without_source(unrolled), backend="numpy")(0) == 2000
     line = unrolled.__code__.co_firstlineno + 2
     assert [(each.filename, each.lineno) for each in caught] == [(__file__, line)]
 

@@ -193,9 +193,9 @@ def test_a_write_that_a_strided_argument_might_hide_is_refused(strided):
     def program(a):
         flat = a.ravel()  # in NumPy, a copy
         a += 1
-        return flat
+        return flat, a
 
     f = lt.jit(program, backend="numpy")
-    assert_same(f(strided.copy()), strided.ravel() + 1)
+    assert_same(f(strided.copy())[0], strided.ravel() + 1)
     with pytest.raises(ValueError, match="memory layout"):
         f(strided)

@@ -8,7 +8,7 @@ import scipy.linalg
 import scipy.special
 
 import lazytensor as lt
-from tests.helpers import assert_names_line
+from tests.helpers import assert_names_line, without_source
 
 MISTAKES = {}
 
@@ -252,11 +252,27 @@ def an_index_that_fails_at_run_time(x):
     return y * 2
 
 
+RIGHT_WITH_SOURCE = [
+    name
+    for name in MISTAKES
+    if name.startswith(("a_python_", "a_tensor_assigned", "a_tensor_added", "a_tensor_looked"))
+    or name.endswith(("from_math", "to_numpy", "by_a_tensor", "array_of_tensors"))
+]
+
+
+@pytest.mark.parametrize("name", [x for x in RIGHT_WITH_SOURCE if x != "a_python_branch"])
+def test_plain_python_is_no_mistake_where_its_source_can_be_read(name):
+    function, x = MISTAKES[name][0], np.float32([1, 3, 2])
+    result, expected = lt.jit(function, backend="numpy")(x), function(x)
+    assert result is None if expected is None else np.allclose(result, expected)
+
+
 @pytest.mark.parametrize("name", MISTAKES)
 def test_a_mistake_in_a_traced_function(name, backend):
     function, kind, cause = MISTAKES[name]
+    traced = without_source(function) if name in RIGHT_WITH_SOURCE else function
     with pytest.raises(kind, match=cause) as caught:
-        lt.jit(function, backend=backend)(np.ones(3, np.float32))
+        lt.jit(traced, backend=backend)(np.ones(3, np.float32))
     assert_names_line(caught.value, function)
     assert str(caught.value).count("test_errors.py") == 1
 

@@ -180,12 +180,12 @@ def test_a_function_passed_as_an_argument_is_guarded_too():
     assert_same(apply(g, X), X * 3)
 
 
-def test_a_small_captured_array_that_changes_traces_again_and_a_large_one_is_frozen(backend):
+def test_a_small_captured_array_that_changes_traces_again_and_a_large_one_need_not(backend):
     small, large = np.zeros(3), np.zeros(100_000)
     f = lt.jit(lambda: (small + 1, large[:3] + 1), backend=backend)
     f()
     large[:] = 5
-    assert_same(f(), (np.ones(3), np.ones(3)))
+    assert traces(lambda: assert_same(f(), (np.ones(3), np.full(3, 6.0)))) == 0
     small[1] = 7
     assert_same(f()[0], small + 1)
 
@@ -286,6 +286,6 @@ def test_an_update_that_would_be_lost_raises():
     with pytest.raises(ValueError, match=r"(?s)assigns to Solver\.u.*test_jit\.py.*return the new"):
         Solver(X).assigns()
     for call in Solver(X).writes, lambda: jit(lambda u: u.fill(0))(X):
-        with pytest.raises(ValueError, match="writes to an argument but returns nothing"):
+        with pytest.raises(ValueError, match="writes to an argument but does not return it"):
             call()
     assert_same(Solver(X).returns().u, X * 2)

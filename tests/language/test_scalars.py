@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import lazytensor as lt
-from tests.helpers import assert_like_numpy, assert_same, uniform
+from tests.helpers import assert_like_numpy, assert_same, uniform, without_source
 
 
 def test_a_new_number_never_traces_or_compiles_again(backend):
@@ -95,7 +95,7 @@ def test_booleans_strings_none_and_functions_are_static():
         lambda a, n: lt.arange(n),
         lambda a, n: lt.repeat(a, n),
         lambda a, n: lt.pad(a, n),
-        lambda a, n: a if n > 0 else -a,
+        without_source(lambda a, n: a if n > 0 else -a),
         lambda a, n: [a for _ in range(n)],
         lambda a, n: lt.scan(lambda c, _: (c, c), a, length=n),
     ],

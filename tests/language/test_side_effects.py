@@ -1,18 +1,22 @@
-"""Python code runs once in a trace. Code that counts on running every time gets a warning."""
+"""A pure function's draws happen when it runs, and its changes to Python's state are refused.
+
+Without its source, both happen once in the trace, and get a warning.
+"""
 
 import random
+import types
 import warnings
 
 import numpy as np
 import pytest
 
 import lazytensor as lt
-from tests.helpers import assert_same
+from tests.helpers import assert_same, without_source
 
 LOOPS = {
-    "fori_loop": lambda step: lt.fori_loop(0, 3, lambda _, x: step(x), 0.0),
+    "fori_loop": lambda step: lt.fori_loop(0, 3, without_source(lambda _, x: step(x)), 0.0),
     "while_loop": lambda step: lt.while_loop(lambda x: x < 3, step, 0.0),
-    "scan": lambda step: lt.scan(lambda x, _: (step(x), None), 0.0, length=3),
+    "scan": lambda step: lt.scan(without_source(lambda x, _: (step(x), None)), 0.0, length=3),
     "cond": lambda step: lt.cond(False, step, lambda x: x, 0.0),
 }
 GENERATOR, LEGACY = np.random.default_rng(0), np.random.RandomState(0)
@@ -27,16 +31,16 @@ DRAWS = [
 
 @pytest.mark.parametrize("draw", DRAWS)
 @pytest.mark.parametrize("loop", LOOPS)
-def test_a_draw_in_a_loop(loop, draw):
+def test_a_draw_in_a_loop_without_source(loop, draw):
     with pytest.warns(RuntimeWarning, match="every run of it gets the same.*lt.random") as caught:
-        LOOPS[loop](draw)
+        LOOPS[loop](without_source(draw))
     assert caught[0].filename == __file__
 
 
 @pytest.mark.parametrize("draw", DRAWS)
-def test_a_draw_in_a_compiled_function(draw):
+def test_a_draw_in_a_function_without_source(draw):
     with pytest.warns(RuntimeWarning, match="every call gets the same"):
-        lt.jit(draw, backend="numpy")(1.0)
+        lt.jit(without_source(draw), backend="numpy")(1.0)
 
 
 @pytest.mark.parametrize("start", [0.0, lt.asarray(0.0).sum()])
@@ -51,8 +55,31 @@ def test_state_outside_the_carry(loop, start):
         return x + time
 
     with pytest.warns(RuntimeWarning, match="part of the carry") as caught:
-        LOOPS[loop](step)
+        LOOPS[loop](without_source(step))
     assert {str(each.message).split("`")[1] for each in caught} == {"time", "visits"}
+
+
+@pytest.mark.parametrize("draw", DRAWS)
+def test_each_call_and_iteration_draws_anew(draw, backend):
+    walk = lt.jit(lambda: lt.scan(lambda x, _: (x, draw(x)), 0.0, length=3)[1], backend=backend)
+    assert len({*walk().tolist(), *walk().tolist()}) == 6
+
+
+def test_a_loop_may_not_change_python_s_state():
+    clock, visits = types.SimpleNamespace(t=0.0), np.zeros(2)
+
+    def tick(_, total):
+        clock.t += 1.0
+        return total + clock.t
+
+    def visit(_, total):
+        visits[0] += 1
+        return total
+
+    for body in tick, visit:
+        with pytest.raises(ValueError, match=r"(?s)test_side_effects.py:\d+.*[Cc]arry"):
+            lt.fori_loop(0, 3, body, 0.0)
+    assert clock.t == 0 and not visits.any()
 
 
 def test_numbers_that_python_would_repeat_too_get_no_warning():
@@ -79,5 +106,5 @@ def test_arguments_carries_and_results_never_alias():
 
     zeros = np.zeros(2)
     assert_same(
-        lt.jit(program, backend="numpy")(zeros, zeros), (zeros + 3, zeros, zeros + 1, zeros)
+        lt.jit(program, backend="numpy")(zeros, zeros.copy()), (zeros + 3, zeros, zeros + 1, zeros)
     )

@@ -213,7 +213,6 @@ def _halved(x):
         (lambda: lt.grad(lt.sin)(1), TypeError, "int64"),
         (lambda: lt.grad(lt.sin, 1)(1.0), TypeError, "argnums"),
         (lambda: lt.grad(lt.sin, has_aux=True)(1.0), TypeError, "pair"),
-        (lambda: lt.grad(_halved)(9.0), ValueError, "max_steps"),
         (lambda: lt.jvp(lt.sin, (X,), (X[1:],)), ValueError, "shape"),
         (lambda: lt.jvp(lt.sin, X, X), TypeError, "tuple"),
         (lambda: lt.vjp(lt.sin, X)[1](X * 1j), TypeError, "complex"),

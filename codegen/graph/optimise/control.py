@@ -5,8 +5,8 @@ from typing import Any
 
 from codegen.graph import ops
 from codegen.graph import primitives as prim
-from codegen.graph.dependence import results_read
-from codegen.graph.node import BOOL, INDEX, Graph, Node, Type, map_bodies, rewrite, toposort
+from codegen.graph.dependence import carried_into, params_read, results_read
+from codegen.graph.node import BOOL, INDEX, Graph, Node, Type, map_bodies, rewrite
 from codegen.graph.primitives import fresh
 
 
@@ -98,13 +98,9 @@ def _pruned(body: Graph, kept: Sequence[int]) -> Graph:
     return prune_results(Graph(body.params, tuple(body.outputs[k] for k in kept)))
 
 
-def _read_params(outputs: Sequence[Node]) -> set[int]:
-    return ops.positions_read(toposort(outputs))
-
-
 def _on_read_params(graphs: list[Graph], always: Sequence[int]) -> tuple[list[Graph], list[int]]:
     """The graphs as functions of the parameters `always`, then of the others that they read."""
-    read = _read_params([output for graph in graphs for output in graph.outputs])
+    read = ops.positions_read(node for graph in graphs for node in graph.nodes())
     order = [*always, *sorted(read.difference(always))]
     return [Graph.closing([g.params[k] for k in order], g.outputs) for g in graphs], order
 
@@ -112,11 +108,8 @@ def _on_read_params(graphs: list[Graph], always: Sequence[int]) -> tuple[list[Gr
 def _pruned_loop(node: Node, inputs: list[Node], used: Sequence[int]) -> dict[int, Node]:
     body, *predicate = node.bodies
     changing = {k for k, output in enumerate(body.outputs) if output is not body.params[1 + k]}
-    live: set[int] = set()
-    wanted = {*used, *(k - 1 for test in predicate for k in _read_params(test.outputs))}
-    while added := (wanted & changing) - live:
-        live |= added
-        wanted = {k - 1 for k in _read_params([body.outputs[k] for k in sorted(added)])}
+    test = params_read(predicate[0]) if predicate else ()
+    live = changing.intersection(k - 1 for k in carried_into(params_read(body), test, used))
     results = {k: inputs[1 + k] for k in used}
     if kept := sorted(live):
         graphs = [_pruned(body, kept), *predicate]

@@ -1,0 +1,331 @@
+"""Python's operators and built-in functions, on values of which some are tensors."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+import lazytensor as lt
+from codegen.graph.node import BOOL
+from lazytensor._capture import effects, numbers, objects, sequences
+from lazytensor._capture.rebuild import Later
+from lazytensor._capture.run import Run, leaves_of, model_of
+from lazytensor._capture.signals import Raised, Unsupported
+from lazytensor._capture.state import failure, require
+from lazytensor._language import scope
+from lazytensor._language.tensor import Tensor
+
+_REFLECTED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+MAX_ITEMS = 100_000  # of an iterator that is run to its end while tracing
+
+
+def is_deferred(*values: Any) -> bool:
+    return any(type(x).__module__.startswith("lazytensor.") for x in leaves_of(values))
+
+
+def refuse_instances(run: Run, *values: Any) -> None:
+    for each in leaves_of(values):
+        if objects.is_instance(run, each) and not isinstance(each, tuple):
+            raise Unsupported(f"a {type(each).__name__} is used in a way that cannot be compiled")
+
+
+def truth(run: Run, value: Any) -> Any:
+    """A Python Boolean, or a weak tensor."""
+
+    def of(value: Any) -> Any:
+        if method := objects.special(run, value, "__bool__") or objects.special(
+            run, value, "__len__"
+        ):
+            return truth(run, run.call(method, []))
+        if not isinstance(value, Tensor):
+            if hasattr(value, "__len__") or hasattr(value, "__bool__"):
+                refuse_instances(run, value if not isinstance(value, list | tuple | dict) else None)
+            if isinstance(value, Later | sequences.Counted):
+                raise Unsupported("a test needs text or a range that is known only at run time")
+            return bool(value)
+        if value.size != 1:
+            raise Raised(
+                ValueError, "The truth value of an array is ambiguous unless it has one element"
+            )
+        return numbers.weak(value, BOOL)
+
+    return run.split(of, value)
+
+
+def negation(value: Any) -> Any:
+    return ~value if isinstance(value, Tensor) else not value
+
+
+def unary(run: Run, name: str, value: Any) -> Any:
+    if method := objects.special(run, value, f"__{name}__"):
+        return run.call(method, [])
+    refuse_instances(run, value)
+    is_negation = run.is_pure and name == "invert"  # as tensors have no `not`, it is `~` there
+    if not (isinstance(value, Tensor) and value._weak) or (is_negation and value.dtype == BOOL):
+        return run.folded(getattr(operator, name)(value), value)
+    result = getattr(operator, name)(numbers.weak(value, int) if value.dtype == BOOL else value)
+    if result.dtype.kind == "i":
+        size = max(map(abs, numbers.bounds(run, value))) + 1
+        numbers.bounded(run, result, -size, size)
+    return result
+
+
+def binary(run: Run, name: str, a: Any, b: Any, in_place: bool = False) -> Any:
+    """`name` is that of the special method."""
+    attempts = [(a, f"i{name}", b)] * in_place + [
+        (a, name, b),
+        (b, _REFLECTED.get(name, f"r{name}"), a),
+    ]
+    for owner, method_name, other in attempts:
+        method = objects.special(run, owner, f"__{method_name}__")
+        if method and (result := run.call(method, [other])) is not NotImplemented:
+            return result
+    op = getattr(operator, f"__{name}__")
+    if name == "mod" and isinstance(a, str) and is_deferred(b):
+        return effects.later(op, a, b)
+    if isinstance(a, Later) or isinstance(b, Later):
+        if name not in ("add", "mod", "mul"):
+            raise Unsupported("text that is known only at run time is compared")
+        return effects.later(op, a, b)
+    refuse_instances(
+        run, *(x for x in (a, b) if name in _REFLECTED or not isinstance(x, list | tuple))
+    )
+    if is_deferred(a, b) and numbers.is_number(a) and numbers.is_number(b):
+        return numbers.binary(run, op, a, b)
+    for sequence, other in (a, b), (b, a):  # which Python repeats, and NumPy would convert
+        is_count = isinstance(other, Tensor) and other._scalar and (other._weak or name == "mul")
+        if is_count and isinstance(sequence, list | tuple | str):
+            a, b = (run.static(x) if x is other else x for x in (a, b))
+    if in_place and isinstance(a, list | dict | set):
+        run.changing(a)
+    result = (getattr(operator, f"__i{name}__") if in_place else op)(a, b)
+    return run.folded(result, a, b) if isinstance(result, Tensor) and not in_place else result
+
+
+def identical(run: Run, a: Any, b: Any) -> Any:
+    tensors = [x for x in (a, b) if isinstance(x, Tensor)]
+    if a is b or not tensors or a is None or b is None:
+        return a is b
+    if len(tensors) == 1 and isinstance(other := b if tensors[0] is a else a, bool):
+        return tensors[0] == other if tensors[0]._weak and tensors[0].dtype == BOOL else False
+    if len(tensors) == 1 or a._scalar or b._scalar:
+        if all(isinstance(x, Tensor | int | float) for x in (a, b)) and all(
+            x._scalar for x in tensors
+        ):
+            raise Unsupported("numbers are compared with `is`")
+        return False
+    link = run.link_between(a, b)
+    return link.flag if link and not link.is_partial else False
+
+
+def contains(run: Run, container: Any, item: Any) -> Any:
+    if method := objects.special(run, container, "__contains__"):
+        return truth(run, run.call(method, [item]))
+    if isinstance(container, Tensor):
+        return numbers.weak(lt.any(container == item))
+    if isinstance(container, list | tuple | set) and is_deferred(item, tuple(container)):
+        return _any(run, (x is item or binary(run, "eq", x, item) for x in container))
+    refuse_instances(run, container if not isinstance(container, list | tuple | dict) else None)
+    return run.static(item) in (
+        list(container) if isinstance(container, sequences.Counted) else container
+    )
+
+
+def items(run: Run, value: Any) -> Iterator[Any]:
+    if method := objects.special(run, value, "__iter__"):
+        value = run.call(method, [])
+    refuse_instances(run, value if not isinstance(value, list | tuple | dict) else None)
+    for number, item in enumerate(sequences.counted(run, value) or value):
+        if number > MAX_ITEMS:
+            raise Unsupported("an iterator is too long to be unrolled")
+        yield item
+
+
+def _any(run: Run, values: Iterable[Any], wanted: bool = True) -> Any:
+    if isinstance(values, Tensor) and values.ndim == 1:
+        return numbers.weak(lt.any(values.astype(bool) == wanted))
+    found: Any = False
+    for value in items(run, values):
+        test = truth(run, value)
+        if test is wanted:
+            return True
+        if isinstance(test, Tensor):
+            if isinstance(values, Iterator) and run.generators:  # it would draw for later items too
+                raise Unsupported("`any` or `all` may stop a generator early")
+            found = found | (test if wanted else ~test)
+    return found
+
+
+def _extreme(name: str, run: Run, *args: Any, key: Any = None, **options: Any) -> Any:
+    if len(args) == 1 and isinstance(x := args[0], Tensor) and x.ndim == 1 and x.size and not key:
+        best = (lt.fmin if name == "lt" else lt.fmax).reduce(x)
+        return lt.where(x[0] != x[0], x[0], best)[()]  # Python keeps a NaN only if it comes first
+    given = list(items(run, args[0]) if len(args) == 1 else args)
+    if not given:
+        return min(given, **options)
+    pairs = [(run.call(key, [x]), x) if key else (x,) for x in given]
+
+    def better(old: Any, new: Any) -> Any:
+        wins = run.split(functools.partial(binary, run, name), new[0], old[0])
+        return run.branch(truth(run, wins), lambda: new, lambda: old)
+
+    return functools.reduce(better, pairs)[-1]
+
+
+def _sum(run: Run, values: Any, start: Any = 0) -> Any:
+    if isinstance(values, Tensor) and values.shape and len(values):
+        return binary(run, "add", start, lt.sum(values, 0, (0 + model_of(values)[0]).dtype))
+    return functools.reduce(
+        functools.partial(run.split, functools.partial(binary, run, "add")),
+        items(run, values),
+        start,
+    )
+
+
+def _is_instance(run: Run, value: Any, kinds: Any) -> bool:
+    if isinstance(value, Later | effects.Generator | sequences.Counted) or (
+        is_deferred([value] * (not isinstance(value, Tensor | list | tuple | dict)))
+        and not run.is_pure
+    ):
+        raise Unsupported("the class of this value is not known while compiling")
+    return isinstance(model_of(value), kinds) or (run.is_pure and isinstance(value, kinds))
+
+
+def _number(convert: Callable[[Tensor], Any], kind: Any) -> Callable[..., Any]:
+    def converted(run: Run, *args: Any) -> Any:
+        if len(args) != 1 or not isinstance(value := args[0], Tensor):
+            refuse_instances(run, *args)
+            return kind(*run.static(args))
+        if value.shape:
+            raise Unsupported(f"`{kind.__name__}` is applied to an array")
+        return convert(value)
+
+    return converted
+
+
+def _complex(run: Run, real: Any = 0, imag: Any = None) -> Any:
+    if not is_deferred(real, imag):
+        return complex(real) if imag is None else complex(real, imag)
+    if imag is None:
+        return numbers.weak(real, complex)
+    value = lt.zeros((), complex)
+    value.real, value.imag = numbers.to_float(real), numbers.to_float(imag)
+    return numbers.weak(value)
+
+
+def _round(run: Run, value: Any, ndigits: Any = None) -> Any:
+    if isinstance(value, Tensor) and value._scalar and ndigits is None:
+        return numbers.rounded(value)
+    if isinstance(value, Tensor) and value._scalar and not value._weak:
+        return round(value, run.static(ndigits))
+    refuse_instances(run, value)
+    return round(*run.static((value, ndigits)))
+
+
+def _length(run: Run, value: Any) -> Any:
+    if method := objects.special(run, value, "__len__"):
+        return run.call(method, [])
+    if isinstance(value, sequences.Range):
+        return numbers.weak(lt.maximum(value.length, 0))
+    refuse_instances(run, value if not isinstance(value, list | tuple | dict) else None)
+    return len(value)
+
+
+def _attribute(run: Run, value: Any, name: str, *default: Any) -> Any:
+    try:
+        return run.world.opened(objects.attribute(run, value, name))
+    except (Raised, AttributeError) as error:
+        is_ours = isinstance(value, Tensor) and hasattr(model_of(value), name)
+        if not default or is_ours or getattr(error, "kind", AttributeError) is not AttributeError:
+            raise
+        return default[0]
+
+
+def _text(function: Callable[..., str]) -> Callable[..., Any]:
+    def formatted(run: Run, *args: Any) -> Any:
+        refuse_instances(run, *args)
+        return effects.later(function, *args) if is_deferred(*args) else function(*args)
+
+    return formatted
+
+
+def _print(run: Run, *args: Any, **options: Any) -> None:
+    is_tracing = run.is_pure and run.is_straight
+    if is_tracing and not is_deferred(*args):  # a pure function's way to show when it is traced
+        print(*args, **options)
+    else:
+        effects.printing(run, *args, **options)
+
+
+def _copy(run: Run, value: Any) -> Any:
+    refuse_instances(run, value if not isinstance(value, list | dict) else None)
+    return copy.copy(value)
+
+
+def item(run: Run, value: Tensor, *index: Any) -> Tensor:
+    element = value.ravel()[index[0]] if len(index) == 1 and value.ndim > 1 else value[index]
+    if element.size != 1:
+        raise Raised(ValueError, "can only convert an array of size 1 to a Python scalar")
+    return numbers.to_integer(element) if element.dtype.kind in "iu" else numbers.weak(element)
+
+
+def assertion(test: Any, message: str) -> None:
+    if not isinstance(test, Tensor) and not test:
+        raise Raised(AssertionError, message)
+    if scope.current():
+        require(test, failure(message, AssertionError))
+
+
+FUNCTIONS: dict[Any, Callable[..., Any]] = {
+    range: sequences.make_range,
+    len: _length,
+    abs: lambda run, x: unary(run, "abs", x),
+    min: functools.partial(_extreme, "lt"),
+    max: functools.partial(_extreme, "gt"),
+    sum: _sum,
+    any: _any,
+    all: lambda run, values: negation(_any(run, values, wanted=False)),
+    bool: lambda run, value=False: truth(run, value),
+    int: _number(numbers.to_integer, int),
+    float: _number(numbers.to_float, float),
+    complex: _complex,
+    round: _round,
+    pow: lambda run, a, b, *modulus: (
+        pow(*run.static((a, b, *modulus))) if modulus else binary(run, "pow", a, b)
+    ),
+    divmod: lambda run, a, b: (binary(run, "floordiv", a, b), binary(run, "mod", a, b)),
+    isinstance: _is_instance,
+    type: lambda run, value: _is_instance(run, value, object) and type(model_of(value)),
+    callable: lambda run, value: callable(value),
+    np.isscalar: lambda run, value: np.isscalar(model_of(value)),
+    np.iterable: lambda run, value: np.iterable(model_of(value)),
+    getattr: _attribute,
+    hasattr: lambda run, value, name: _attribute(run, value, name, Raised) is not Raised,
+    setattr: objects.set_attribute,
+    list: lambda run, values=(): list(items(run, values)),
+    tuple: lambda run, values=(): tuple(items(run, values)),
+    copy.copy: _copy,
+    print: _print,
+    **{each: _text(each) for each in (str, repr, format)},
+    **{
+        getattr(operator, f"__{name}__"): functools.partial(
+            lambda name, run, a, b: binary(run, name, a, b), name
+        )
+        for name in (
+            *_REFLECTED,
+            "add",
+            "sub",
+            "mul",
+            "truediv",
+            "floordiv",
+            "mod",
+            "pow",
+            "matmul",
+        )
+    },
+}

@@ -1,0 +1,244 @@
+"""Calls of functions that are not the user's. While a function is compiled, only those are made
+that are known to have no effect, or it would happen twice.
+"""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+import lazytensor as lt
+from lazytensor._capture import builtin, effects, numbers, objects
+from lazytensor._capture.forms import Either
+from lazytensor._capture.rebuild import Later
+from lazytensor._capture.run import Run, leaves_of, mapped
+from lazytensor._capture.signals import Unsupported
+from lazytensor._capture.state import root_of
+from lazytensor._capture.world import is_data
+from lazytensor._language import promotion
+from lazytensor._language.tensor import Tensor
+
+_PURE_MODULES = {"math", "cmath", "_operator", "itertools", "numpy", "lazytensor"}
+_PURE = dict, set, frozenset, slice, zip, enumerate, reversed, sorted, map, filter, iter, next
+_PURE += issubclass, ord, chr, functools.partial, functools.reduce, types.SimpleNamespace  # type: ignore[assignment]
+_IMPURE_NUMPY = "save", "load", "set", "get", "from", "genfrom", "memmap", "info", "show", "print"
+_IMPURE_NUMPY += "nditer", "vectorize", "errstate", "shares_memory", "may_share", "require"  # type: ignore[assignment]
+_READS = {"get", "keys", "values", "items", "copy", "index", "count", "__getitem__"}
+_KEYED = {"get", "pop", "setdefault", "add", "discard", "remove", "insert"}
+_MAKERS = "zeros", "ones", "empty", "full", "array", "asarray", "eye", "identity"
+_OURS = {getattr(np, name): name for name in _MAKERS}
+_OURS |= {np.ndarray: "empty", np.asanyarray: "asarray"}
+
+
+def name_of(function: Any) -> str:
+    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None)
+    return name or type(function).__name__
+
+
+def _package(function: Any) -> str:
+    """Wrappers copy `__module__`, so that comes last."""
+    owner = getattr(function, "__self__", None)
+    if owner is not None and not isinstance(owner, types.ModuleType):
+        module = (owner if isinstance(owner, type) else type(owner)).__module__
+    elif isinstance(function, types.FunctionType):
+        module = function.__globals__.get("__name__", "")
+    elif isinstance(function, np.ufunc) or type(function).__module__.startswith("lazytensor"):
+        module = type(function).__module__  # which makes SciPy's ufuncs NumPy's
+    else:
+        module = getattr(function, "__module__", None) or ""
+    return module if module.startswith("numpy.random") else module.partition(".")[0]
+
+
+def _is_pure(function: Any, package: str) -> bool:
+    if package == "numpy":
+        return not name_of(function).startswith(_IMPURE_NUMPY) and "tofile" not in name_of(function)
+    owner = getattr(function, "__self__", None)
+    is_method = isinstance(
+        owner, str | bytes | tuple | int | float | complex | range | slice | list | dict | set
+    )
+    return package in _PURE_MODULES or is_method or any(function is each for each in _PURE)
+
+
+def lifted(value: Any) -> Any:
+    """A result of NumPy's, with tensors for its arrays, so that they can be written to."""
+
+    def leaf(each: Any) -> Any:
+        if isinstance(each, tuple) and hasattr(each, "_make"):
+            return each._make(map(lifted, each))
+        if isinstance(each, np.ndarray) and not is_data(each):
+            raise Unsupported(f"a {type(each).__name__} of {each.dtype} cannot be compiled")
+        return lt.asarray(each) if isinstance(each, np.ndarray) else each
+
+    return mapped(leaf, value)
+
+
+def _passed(run: Run, value: Any, to_library: bool) -> Any:
+    """The user's functions stay interpreted when others call them."""
+    function = value.__func__ if isinstance(value, types.MethodType) else value
+    function = function.func if isinstance(function, functools.partial) else function
+    if run.is_users(function) and not isinstance(value, type | types.ModuleType):
+        return functools.update_wrapper(lambda *a, **k: run.call(value, a, k), function)
+    if isinstance(value, Either | Later):
+        raise Unsupported("a value whose type is known only at run time is passed on")
+    if (
+        to_library
+        and objects.special(run, value, "__call__")
+        and not hasattr(value, "__dataclass_fields__")
+    ):
+        return lambda *a, **k: run.call(value, a, k)
+    return objects.as_record(run, value) if to_library else value
+
+
+def _method_of_container(
+    run: Run, method: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    owner, name = method.__self__, method.__name__
+    if name not in _READS:
+        run.changing(owner)
+    if name in _KEYED and args:
+        args = [run.static(args[0]), *args[1:]]
+    elif name == "extend":
+        args = [list(builtin.items(run, *args))]
+    return method(*args, **mapped(lambda x: _passed(run, x, False), dict(kwargs)))
+
+
+def _numpy(run: Run, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    given = (*args, *kwargs.values())
+    if function in _OURS:
+        return getattr(lt, _OURS[function])(*args, **kwargs)
+    if not builtin.is_deferred(*given):
+        return lifted(function(*args, **kwargs))
+    if isinstance(function, type) and issubclass(function, np.generic):
+        x = promotion.as_tensor(*args)
+        converted = lt.asarray(x._detached() if x._scalar else x, function)
+        return converted[()] if x._scalar else converted
+    name = name_of(function)
+    is_dispatched = any(builtin.is_deferred([x] * (not isinstance(x, list | tuple))) for x in given)
+    if (
+        getattr(np, name, None) is function
+        and name in lt.__all__
+        and not isinstance(function, np.ufunc)
+    ):
+        if not is_dispatched or not hasattr(function, "_implementation"):
+            return getattr(lt, name)(*args, **kwargs)
+    elif not is_dispatched:
+        args = [promotion.as_tensor(x) if promotion.holds_tensor(x) else x for x in args]
+    try:
+        return function(*args, **kwargs)
+    except NotImplementedError:
+        if not run.numbers_behind(x._node for x in leaves_of(given) if isinstance(x, Tensor))[1]:
+            raise
+    return _on_values(run, function, args, kwargs)
+
+
+def _on_values(run: Run, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """For a function that takes no tensors, whose arguments must then be constants."""
+    args, kwargs = run.static((tuple(args), dict(kwargs)))
+    copies = [x for x in leaves_of((args, kwargs)) if isinstance(x, np.ndarray)]
+    for each in copies:
+        each.flags.writeable = False  # as a write would be lost
+    result = function(*args, **kwargs)
+    made = [x for x in leaves_of(result) if isinstance(x, np.ndarray)]
+    if any(np.may_share_memory(x, y) for x in made for y in copies):
+        raise Unsupported(f"`{name_of(function)}` gives a view that cannot be followed")
+    return lifted(result)
+
+
+def _unknown(run: Run, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """A pure function may call anything, once, while it is traced."""
+    name = name_of(function)
+    if not run.is_pure or not run.is_straight or run.world.stores():
+        raise Unsupported(f"`{name}` cannot be compiled")
+    builtin.refuse_instances(run, *args, *kwargs.values())
+    tensors = [x for x in leaves_of((args, kwargs)) if isinstance(x, Tensor)]
+    if all(map(promotion.is_known, tensors)):
+        return _on_values(run, function, args, kwargs)
+    return function(*args, **kwargs)
+
+
+def _ours(run: Run, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    if function is lt.callback or function is lt.debug_print:
+        cells = [x for x in getattr(args[0], "__closure__", None) or () if id(x) in run.cells]
+        held = [x.cell_contents for x in cells if run.cells[id(x)].cell is x]
+        if not run.is_pure or any(run.world.is_outside(x) or builtin.is_deferred(x) for x in held):
+            raise Unsupported(f"`lt.{function.__name__}` cannot be compiled here")
+        return function(*args, **kwargs)
+    args, kwargs = mapped(lambda x: _passed(run, x, True), (tuple(args), dict(kwargs)))
+    result = function(*args, **kwargs)
+    if function is lt.asarray and args and result is args[0]:  # which NumPy's array would not be
+        return (
+            result.copy() if run.world.is_outside(result) or promotion.is_known(result) else result
+        )
+    return result
+
+
+def _with_recipe(
+    run: Run, result: Any, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    if isinstance(result, Tensor) and result._root is not None and id(result) not in run.views:
+        owner = getattr(function, "__self__", None)
+        if isinstance(owner, Tensor) or function is Tensor.__getitem__:
+            args = args if owner is None else (owner, *args)
+            function = functools.partial(_method, function.__name__)
+        if not _package(function).startswith("lazytensor"):
+            run.views[id(result)] = result, function, tuple(args), dict(kwargs)
+    return result
+
+
+def _method(name: str, owner: Any, *args: Any, **kwargs: Any) -> Any:
+    return getattr(owner, name)(*args, **kwargs)
+
+
+def call(
+    run: Run, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    owner, package = getattr(function, "__self__", None), _package(function)
+    name = getattr(function, "__name__", "")
+    if objects.is_generator(owner):
+        return lifted(effects.draw(run, effects.Draw(owner, name), args, kwargs))
+    if function is np.random.seed:
+        return effects.draw(run, effects.Draw(np.random.mtrand._rand, "seed"), args, kwargs)
+    if any(function is each for each in effects.SEEDING):
+        return effects.seeding(run, function, args, kwargs)
+    if isinstance(function, types.BuiltinFunctionType) and isinstance(owner, list | dict | set):
+        return _method_of_container(run, function, args, kwargs)
+    if isinstance(owner, Tensor) and name == "item":
+        return builtin.item(run, owner, *args)
+    if package == "lazytensor":
+        result = _with_recipe(run, _ours(run, function, args, kwargs), function, args, kwargs)
+        is_method = isinstance(owner, Tensor) or function is Tensor.__getitem__
+        return run.folded(result, owner, tuple(args), dict(kwargs)) if is_method else result
+    if not _is_pure(function, package):
+        return run.folded(_unknown(run, function, args, kwargs))
+    if isinstance(owner, str) and builtin.is_deferred(*args, *kwargs.values()):
+        return effects.later(lambda args, kwargs: function(*args, **kwargs), args, dict(kwargs))
+    is_container = any(
+        function is each for each in (dict, zip, enumerate, reversed, types.SimpleNamespace)
+    )
+    builtin.refuse_instances(
+        run,
+        *(
+            x
+            for x in (*args, *kwargs.values())
+            if not (is_container and isinstance(x, list | tuple | dict))
+        ),
+    )
+    if not is_container:
+        args, kwargs = mapped(lambda x: _passed(run, x, False), (tuple(args), dict(kwargs)))
+    if package == "numpy":
+        result = _with_recipe(run, _numpy(run, function, args, kwargs), function, args, kwargs)
+        return run.folded(result, tuple(args), dict(kwargs))
+    if package in ("math", "cmath") and builtin.is_deferred(*args):
+        is_scalar = all(not getattr(x, "shape", ()) for x in args)
+        if function in numbers.MATH and is_scalar:
+            return numbers.MATH[function](*args, **kwargs)
+        args = run.static(tuple(args))
+    if package == "_operator" and any(
+        run.world.is_outside(root_of(x) if isinstance(x, Tensor) else x) for x in args
+    ):
+        raise Unsupported(f"`operator.{name}` cannot be compiled")
+    return function(*args, **kwargs)

@@ -1,0 +1,235 @@
+"""Attributes, by Python's rules, with each look at an object from outside recorded."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import importlib
+import inspect
+import operator
+import random
+import types
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lazytensor._capture.forms import CONSTANTS
+from lazytensor._capture.run import Run, model_of
+from lazytensor._capture.signals import UNBOUND, Raised, Unsupported
+from lazytensor._capture.state import Variable
+from lazytensor._language.tensor import Tensor
+
+_VIEWS = "T", "mT", "real", "imag"
+
+
+class Super(NamedTuple):
+    owner: type
+    instance: Any
+
+
+def _inherited(kind: type, name: str, after: type | None = None) -> Any:
+    order = kind.__mro__
+    for each in order[order.index(after) + 1 :] if after else order:
+        if name in each.__dict__:
+            return each.__dict__[name]
+    return UNBOUND
+
+
+def member(run: Run, kind: type, name: str, after: type | None = None) -> Any:
+    """What a class defines under `name`, as it stands there."""
+    if not run.is_users(kind):
+        return _inherited(kind, name, after)
+    label = name if after is None else (name, after)
+    return run.world.read(run.world.enter(kind), label, lambda each: _inherited(each, name, after))
+
+
+def is_instance(run: Run, value: Any) -> bool:
+    """Whether its behaviour is the user's code, or is not known to us."""
+    if isinstance(value, (*CONSTANTS, Tensor, list, dict, types.FunctionType)):
+        return False
+    if type(value).__module__.startswith("lazytensor."):
+        return False
+    return run.is_users(type(value)) or (
+        run.world.is_outside(value) and not isinstance(value, tuple)
+    )
+
+
+def _bound(run: Run, found: Any, instance: Any, kind: type, name: str) -> Any:
+    if isinstance(found, staticmethod | classmethod):
+        function = run.world.read(
+            run.world.enter(found), "__func__", operator.attrgetter("__func__")
+        )
+        return types.MethodType(function, kind) if isinstance(found, classmethod) else function
+    if instance is None or not hasattr(type(found), "__get__"):
+        return found
+    if isinstance(found, property):
+        return run.call(found.fget, [instance])
+    if isinstance(instance, tuple) and not callable(found):  # a field of a named tuple
+        return getattr(instance, name)
+    if callable(found):
+        return types.MethodType(found, instance)
+    raise Unsupported(f"`{kind.__name__}.{name}` is computed by code that cannot be compiled")
+
+
+def _own(run: Run, instance: Any, name: str, is_slot: bool = False) -> Variable:
+    def get(each: Any) -> Any:
+        return getattr(each, name, UNBOUND) if is_slot else each.__dict__.get(name, UNBOUND)
+
+    return run.world.variable(
+        run.world.slots[id(instance)], name, get, lambda x, v: setattr(x, name, v)
+    )
+
+
+def _of_module(run: Run, module: types.ModuleType, name: str) -> Any:
+    if run.is_users(module) and (found := run.world.item(vars(module), name).value) is not UNBOUND:
+        return found
+    package, dot, rest = module.__name__.partition(".")
+    if package == "cupy":  # which has NumPy's names, for arrays on the GPU
+        run.uses_cupy = True
+        if (
+            not hasattr(module := importlib.import_module(f"numpy{dot}{rest}"), name)
+            or name == "random"
+        ):
+            raise Unsupported(f"`cupy{dot}{rest}.{name}` cannot be compiled")
+    found = getattr(module, name)
+    if (
+        isinstance(found, CONSTANTS)
+        or callable(found)
+        or package in ("numpy", "cupy", "lazytensor")
+    ):
+        return found
+    return run.world.item(vars(module), name).value
+
+
+def attribute(run: Run, value: Any, name: str) -> Any:
+    if isinstance(value, Tensor):
+        if not run.is_pure and name != "at":
+            getattr(model_of(value), name)
+        found = getattr(value, name)
+        if name in _VIEWS and found._root is not None:
+            run.views[id(found)] = found, getattr, (value, name), {}
+        return Tensor(found._node, weak=True) if value._weak and name in _VIEWS else found
+    if isinstance(value, types.ModuleType):
+        return _of_module(run, value, name)
+    if isinstance(value, Super):
+        kind = value.instance if isinstance(value.instance, type) else type(value.instance)
+        return _bound(run, member(run, kind, name, value.owner), value.instance, kind, name)
+    if isinstance(value, type) and run.is_users(value) and not issubclass(value, CONSTANTS):
+        found = member(run, value, name)
+        return getattr(value, name) if found is UNBOUND else _bound(run, found, None, value, name)
+    if (
+        isinstance(value, types.FunctionType)
+        and run.world.is_outside(value)
+        and name in vars(value)
+    ):
+        return _own(run, value, name).value
+    if not is_instance(run, value) or name == "__class__":
+        return getattr(value, name)
+    return _of_instance(run, value, name)
+
+
+def _of_instance(run: Run, value: Any, name: str) -> Any:
+    kind = type(value)
+    if name == "__dict__" or isinstance(kind.__getattribute__, types.FunctionType):
+        raise Unsupported(f"the attributes of a {kind.__name__} cannot be followed")
+    found, is_outside = member(run, kind, name), run.world.is_outside(value)
+    own, is_slot = UNBOUND, isinstance(found, types.MemberDescriptorType)
+    if is_slot or (hasattr(value, "__dict__") and not inspect.isdatadescriptor(found)):
+        if is_outside:
+            own = _own(run, value, name, is_slot).value
+        else:
+            own = getattr(value, name, UNBOUND) if is_slot else vars(value).get(name, UNBOUND)
+    if own is not UNBOUND:
+        return own
+    if found is not UNBOUND and not is_slot:
+        return _bound(run, found, value, kind, name)
+    if (fallback := member(run, kind, "__getattr__")) is not UNBOUND:
+        return run.call(fallback, [value, name])
+    raise Raised(AttributeError, f"'{kind.__name__}' object has no attribute '{name}'")
+
+
+def set_attribute(run: Run, instance: Any, name: str, value: Any) -> None:
+    kind = type(instance)
+    if isinstance(instance, types.ModuleType) and run.is_users(instance):
+        run.set(run.world.item(vars(instance), name), value)
+        return
+    is_record = is_instance(run, instance) or kind is types.SimpleNamespace
+    setters: Any = object.__setattr__, types.SimpleNamespace.__setattr__
+    if not is_record or kind.__setattr__ not in setters:
+        raise Unsupported(f"`.{name}` of a {type(model_of(instance)).__name__} is assigned to")
+    found = member(run, kind, name)
+    is_slot = isinstance(found, types.MemberDescriptorType)
+    if isinstance(found, property):
+        run.call(found.fset, [instance, value])
+    elif inspect.isdatadescriptor(found) != is_slot or not (
+        is_slot or hasattr(instance, "__dict__")
+    ):
+        raise Unsupported(
+            f"`{kind.__name__}.{name}` is assigned to by code that cannot be compiled"
+        )
+    elif run.world.is_outside(instance):
+        run.set(_own(run, instance, name, is_slot), value)
+    elif is_slot:
+        run.changing(instance)
+        setattr(instance, name, value)
+    else:
+        run.changing(vars(instance))
+        vars(instance)[name] = value
+
+
+def special(run: Run, value: Any, name: str) -> Any:
+    """The user's own special method, bound, or None."""
+    if not is_instance(run, value):
+        return None
+    found = member(run, type(value), name)
+    is_users = run.is_users(found) or hasattr(found, "__wrapped__")
+    return _bound(run, found, value, type(value), name) if is_users else None
+
+
+def instantiate(run: Run, kind: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    if issubclass(kind, tuple) and "_fields" in vars(kind):
+        return kind(*args, **kwargs)
+    is_plain = kind.__new__ is object.__new__ and type(kind).__call__ is type.__call__
+    if not is_plain or hasattr(kind, "__del__"):
+        raise Unsupported(f"a {kind.__name__} is made by code that cannot be compiled")
+    instance, initialise = object.__new__(kind), member(run, kind, "__init__")
+    run.born(instance)
+    if dataclasses.is_dataclass(kind) and initialise.__code__.co_filename == "<string>":
+        _fill_fields(
+            run, instance, inspect.signature(initialise).bind(instance, *args, **kwargs).arguments
+        )
+    elif initialise is not object.__init__ or args or kwargs:
+        run.call(initialise, [instance, *args], kwargs)
+    return instance
+
+
+def _fill_fields(run: Run, instance: Any, given: dict[str, Any]) -> None:
+    fields = dataclasses.fields(instance)
+    if len(fields) != len(instance.__dataclass_fields__):
+        raise Unsupported(f"the dataclass {type(instance).__name__} has more than fields")
+    for field in fields:
+        value = given.get(field.name, field.default)
+        if value is dataclasses.MISSING and field.default_factory is not dataclasses.MISSING:
+            value = run.call(field.default_factory, [])
+        if value is not dataclasses.MISSING:
+            object.__setattr__(instance, field.name, value)
+    if finish := special(run, instance, "__post_init__"):
+        run.call(finish, [])
+
+
+def as_record(run: Run, value: Any) -> Any:
+    """A dataclass from outside as one that library code can read, since its fields are recorded."""
+    if isinstance(value, type) or not (dataclasses.is_dataclass(value) and is_instance(run, value)):
+        return value
+    if not run.world.is_outside(value):
+        return value
+    copy, read = object.__new__(type(value)), functools.partial(attribute, run, value)
+    names = [*(field.name for field in dataclasses.fields(value)), *getattr(value, "__dict__", ())]
+    for name in names:
+        object.__setattr__(copy, name, as_record(run, run.world.opened(read(name))))
+    return copy
+
+
+def is_generator(value: Any) -> bool:
+    return type(value) in (np.random.Generator, np.random.RandomState, random.Random)

@@ -1,0 +1,181 @@
+"""One interpretation: its state, the world outside it, and what it knows of values."""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+import sys
+import types
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
+from typing import Any
+
+import numpy as np
+
+from codegen.graph import ops
+from codegen.graph import primitives as prim
+from codegen.graph.node import Node, toposort
+from lazytensor._capture import flow
+from lazytensor._capture.forms import Either
+from lazytensor._capture.signals import Raised, Restart, Unsupported
+from lazytensor._capture.source import is_installed
+from lazytensor._capture.state import State, Variable, root_of
+from lazytensor._capture.world import World
+from lazytensor._compile.evaluate import computed_in_numpy
+from lazytensor._language import promotion, scope
+from lazytensor._language.sources import data_node
+from lazytensor._language.tensor import Tensor
+
+MAX_UNROLLED = 512  # iterations in all, of the loops of one compiled function
+
+
+def model_of(value: Any) -> Any:
+    """Something of the type, shape and dtype that Python would see."""
+    if not isinstance(value, Tensor):
+        return value
+    one = value.dtype.type(1)
+    return (
+        one.item() if value._weak else one if value._scalar else np.broadcast_to(one, value.shape)
+    )
+
+
+def mapped(function: Callable[[Any], Any], value: Any) -> Any:
+    """On the leaves of plain containers. One in which nothing changes stays itself."""
+    if type(value) is slice:
+        return slice(*mapped(function, (value.start, value.stop, value.step)))
+    if type(value) not in (tuple, list, dict):
+        return function(value)
+    old = list(value.values() if type(value) is dict else value)
+    new = [mapped(function, item) for item in old]
+    if all(a is b for a, b in zip(old, new, strict=True)):
+        return value
+    return dict(zip(value, new, strict=True)) if type(value) is dict else type(value)(new)
+
+
+def leaves_of(value: Any) -> list[Any]:
+    found: list[Any] = []
+    mapped(lambda leaf: (found.append(leaf), leaf)[1], value)  # type: ignore[func-returns-value]
+    return found
+
+
+class Run(State, abc.ABC):
+    def __init__(self, package: str, is_pure: bool, fixed: Set[Hashable] = frozenset()) -> None:
+        super().__init__()
+        self.is_pure, self.world, self._package = is_pure, World(self, is_pure, fixed), package
+        self.cells: dict[int, Variable] = {}  # that interpreted functions close over, by identity
+        self.own_functions: dict[int, Any] = {}  # that interpreted code made
+        self.bounds: dict[Node, tuple[int, int]] = {}  # of Python's integers
+        self.views: dict[int, tuple[Tensor, Callable[..., Any], Any, Any]] = {}  # how each was made
+        self.generators: list[int] = []  # the slots of those from outside that it draws from
+        self.unrolled, self.depth, self.copies = 0, 0, 1  # copies: of the present statement
+        self.uses_cupy = False
+
+    @abc.abstractmethod
+    def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any] = {}) -> Any: ...
+
+    def is_users(self, value: Any) -> bool:
+        """Of a function, a class or a module."""
+        if isinstance(value, types.FunctionType):
+            name, file = value.__globals__.get("__name__"), value.__code__.co_filename
+        elif isinstance(value, types.ModuleType):
+            name, file = value.__name__, vars(value).get("__file__") or "<frozen"
+        elif isinstance(value, type):
+            name = value.__module__
+            return name == "__main__" or name not in sys.modules or self.is_users(sys.modules[name])
+        else:
+            return False
+        return not is_installed(file) or str(name).partition(".")[0] == self._package
+
+    def is_record(self, value: Any) -> bool:
+        is_users = (
+            self.is_users(type(value))
+            and hasattr(value, "__dict__")
+            and not isinstance(value, type)
+        )
+        return is_users or super().is_record(value)
+
+    @property
+    def is_straight(self) -> bool:
+        """Whether what happens here happens once in each run of the user's function."""
+        return all(region.is_users for region in self.regions)
+
+    def unroll(self) -> None:
+        self.unrolled += 1
+        if self.unrolled > MAX_UNROLLED and not self.is_pure:
+            raise Unsupported(f"its loops would have to be unrolled over {MAX_UNROLLED} times")
+
+    def numbers_behind(self, nodes: Iterable[Node]) -> tuple[dict[Hashable, Any], bool]:
+        """The numbers from outside on which `nodes` depend, by path, and whether that is all."""
+        leaves = [x for x in toposort(nodes) if isinstance(ops.source_of(x), scope.Argument)]
+        given = [x for x in map(self.world.inputs.get, leaves) if x and x.tensor._scalar]
+        paths = {self.world.guards.steps[x.slot].path: x.given for x in given}
+        return paths, len(given) == len(leaves)
+
+    def demand(self, tensor: Tensor) -> Any:
+        """The value of a tensor, which `Tensor` asks for when Python or NumPy needs one."""
+        if tensor._node.op == "const":
+            return np.asarray(prim.constant_value(tensor._node))
+        if promotion.is_known(tensor) and not self.world.borrows(tensor):
+            return computed_in_numpy(tensor)
+        paths, is_all = self.numbers_behind([tensor._node])
+        if paths and is_all:
+            raise Restart(paths)
+        raise Unsupported(
+            "a shape, a slice or a Python object depends on values known only at run time"
+        )
+
+    def folded(self, result: Any, *operands: Any) -> Any:
+        """What NumPy would work out from constants, a pure function computes as it is traced."""
+        given = [x for x in leaves_of(operands) if isinstance(x, Tensor)] if self.is_pure else None
+        if given is None or not all(root_of(x)._value in self.world.constants for x in given):
+            return result
+
+        def fold(x: Any) -> Any:
+            if not isinstance(x, Tensor) or x._root is not None or not promotion.is_known(x):
+                return x
+            if x._scalar:
+                return self.static(x)
+            if given and x._value not in self.world.constants and x._home is scope.current():
+                x._rebind(data_node(self.demand(x)))
+            self.world.constants.add(x._value)
+            return x
+
+        return mapped(fold, result)
+
+    def static(self, value: Any) -> Any:
+        """`value` with what Python would hold in place of its tensors."""
+
+        def plain(leaf: Any) -> Any:
+            if isinstance(leaf, Either):
+                return self.static(leaf.options[int(self.demand(leaf.tag))])
+            if not isinstance(leaf, Tensor):
+                return leaf
+            array = self.demand(leaf)
+            return array.item() if leaf._weak else array[()] if leaf._scalar else array.copy()
+
+        return mapped(plain, value)
+
+    def split(self, use: Callable[..., Any], *values: Any) -> Any:
+        """`use(*values)`, with a branch for each option of any `Either` among them."""
+        for k, value in enumerate(values):
+            if isinstance(value, Either):
+
+                def one(option: Any, k: int = k) -> Any:
+                    with _failing_on(option):
+                        return self.split(use, *values[:k], option, *values[k + 1 :])
+
+                return flow.choose(self, value, one)
+        return use(*values)
+
+    def branch(self, test: Any, yes: Callable[[], Any], no: Callable[[], Any]) -> Any:
+        return flow.branch(self, test, yes, no)
+
+
+@contextlib.contextmanager
+def _failing_on(option: Any) -> Iterator[None]:
+    """What fails on None fails in Python too."""
+    try:
+        yield
+    except (TypeError, AttributeError) as error:
+        if option is not None:
+            raise
+        raise Raised(type(error), str(error)).with_traceback(error.__traceback__) from None

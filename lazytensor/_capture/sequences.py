@@ -1,0 +1,112 @@
+"""What a `for` can run over without unrolling: a length, and the item at a run-time position."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import lazytensor as lt
+from lazytensor._capture import numbers
+from lazytensor._capture.run import Run
+from lazytensor._capture.signals import Raised
+from lazytensor._capture.state import failure, require
+from lazytensor._language.tensor import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Counted:
+    run: Run
+    length: Any  # none are left if it is negative
+    item: Callable[[Any], Any]
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.item, range(self.run.static(self.length)))
+
+
+class Range(Counted):
+    """One with run-time bounds."""
+
+
+def _index(value: Any) -> Any:
+    if not isinstance(value, Tensor):
+        return value.__index__()
+    if value.shape or value.dtype.kind not in "biu":
+        raise Raised(TypeError, f"'{value.dtype}' object cannot be interpreted as an integer")
+    return numbers.to_integer(value)
+
+
+def make_range(run: Run, *args: Any) -> Any:
+    if not any(isinstance(each, Tensor) for each in args):
+        return range(*args)
+    start, stop, step = map(_index, (0, *args, 1) if len(args) == 1 else (*args, 1)[:3])
+    require(step != 0, failure("range() arg 3 must not be zero.", ValueError))
+    is_unit = isinstance(step, int) and abs(step) == 1
+    length = (stop - start) * step if is_unit else -((start - stop) // step)
+    return Range(run, length, _stepping(run, start, stop, step))
+
+
+def _stepping(run: Run, start: Any, stop: Any, step: Any) -> Callable[[Any], Any]:
+    ends = *numbers.bounds(run, start), *numbers.bounds(run, stop)
+
+    def item(k: Any) -> Any:
+        value = k if isinstance(step, int) and step == 1 else k * step
+        value = value if isinstance(start, int) and not start else start + value
+        return (
+            numbers.bounded(run, value, min(ends), max(ends))
+            if isinstance(value, Tensor)
+            else value
+        )
+
+    return item
+
+
+def counted(run: Run, value: Any) -> Counted | None:
+    if isinstance(value, range):
+        return Counted(run, len(value), _stepping(run, value.start, value.stop, value.step))
+    if isinstance(value, Tensor) and value.shape:
+        return Counted(run, len(value), lambda k: run.call(Tensor.__getitem__, [value, k]))
+    return value if isinstance(value, Counted) else None
+
+
+def _enumerated(run: Run, iterable: Counted, start: Any = 0) -> Counted:
+    number = _stepping(run, start, 2**40, 1)
+    return Counted(run, iterable.length, lambda k: (number(k), iterable.item(k)))
+
+
+def _zipped(run: Run, *parts: Counted, strict: bool = False) -> Counted | None:
+    lengths = [each.length for each in parts]
+    is_fixed = all(isinstance(n, int) for n in lengths)
+    if strict and not (is_fixed and len(set(lengths)) == 1):
+        return None
+    length = min(lengths) if is_fixed else numbers.weak(lt.min(lt.stack(lengths)))
+    return Counted(run, length, lambda k: tuple(each.item(k) for each in parts))
+
+
+def _reversed(run: Run, whole: Counted) -> Counted:
+    return Counted(run, whole.length, lambda k: whole.item(whole.length - 1 - k))
+
+
+def _positions(run: Run, *shape: Any) -> Counted:
+    sizes = run.static(tuple(shape[0]) if isinstance(shape[0], Sequence) else shape)
+    steps = [math.prod(sizes[k + 1 :]) for k in range(len(sizes))]
+
+    def item(k: Any) -> Any:
+        parts = ((k // step % n, n) for step, n in zip(steps, sizes, strict=True))
+        return tuple(x if isinstance(x, int) else numbers.bounded(run, x, 0, n) for x, n in parts)
+
+    return Counted(run, math.prod(sizes), item)
+
+
+def combined(run: Run, function: Any, args: Sequence[Any], kwargs: Any) -> Counted | None:
+    """`enumerate`, `zip` and the like, where they head a loop."""
+    if function is np.ndindex and args:
+        return _positions(run, *args)
+    count = len(args) if function is zip else 1
+    parts = [counted(run, each) for each in args[:count]]
+    builders: list[Any] = [(enumerate, _enumerated), (zip, _zipped), (reversed, _reversed)]
+    build = next((build for each, build in builders if each is function), None)
+    return build(run, *parts, *args[count:], **kwargs) if build and parts and all(parts) else None

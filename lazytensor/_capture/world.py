@@ -1,0 +1,369 @@
+"""All that exists before a call. Reading it makes an argument or a guard; stores wait for the end.
+
+A compiled function takes arrays and numbers as arguments, and other objects by their class. For a
+pure one they are constants, but for large arrays.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import operator
+import types
+from collections.abc import Callable, Hashable, Sequence, Set
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from codegen.graph import ops
+from codegen.graph.node import Node, Type, toposort
+from lazytensor import _sparse
+from lazytensor._capture import guards
+from lazytensor._capture.forms import CONSTANTS, LIMIT
+from lazytensor._capture.guards import Getter, Guards, Step, Test
+from lazytensor._capture.signals import UNBOUND, Unsupported
+from lazytensor._capture.source import is_installed
+from lazytensor._capture.state import State, Unread, Variable
+from lazytensor._compile.signature import converted, stand_in
+from lazytensor._language import arrays, nests, scope
+from lazytensor._language.sources import Data, data_node
+from lazytensor._language.split import Split
+from lazytensor._language.tensor import Tensor
+
+SMALL_ARRAY_BYTES = 1 << 16  # comparing more would be felt on every call
+SMALL_INTEGER = 2**31
+LONG_LIST = 32  # numbers, beyond which they are constants of the program
+
+
+class Store(NamedTuple):
+    slot: int
+    put: Callable[[Any, Any], None]  # takes the slot's object and the value
+    value: Any
+
+
+class Input(NamedTuple):
+    slot: int
+    node: Node
+    tensor: Tensor
+    first: Node  # the tensor's value as it arrives
+    given: Any
+
+
+def is_data(value: Any) -> bool:
+    """An array whose operations are NumPy's."""
+    is_array = type(value) in (np.ndarray, np.memmap) or (
+        isinstance(value, Split)
+        or (arrays.place_of(value) and isinstance(getattr(value, "dtype", 0), np.dtype))
+    )
+    return bool(is_array) and value.dtype.newbyteorder("=") in arrays.DTYPES
+
+
+def _is_dense(array: Any) -> bool:
+    if isinstance(array, np.ndarray):
+        return bool(array.flags.forc and array.flags.aligned and array.dtype.isnative)
+    return bool(getattr(getattr(array, "flags", None), "c_contiguous", True))
+
+
+def _is_nest(value: Any) -> bool:
+    """An operator, a term or a sparse matrix, which library code reads for itself."""
+    is_ours = type(value).__module__.startswith("lazytensor.") and dataclasses.is_dataclass(value)
+    return is_ours or _sparse.is_foreign(value)
+
+
+def _flat(nest: Any) -> tuple[nests.Structure, list[Any]]:
+    leaves: list[Any] = []
+    return nests.flatten(nest, leaves) if _is_nest(nest) else None, leaves
+
+
+def cell_value(cell: types.CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return UNBOUND
+
+
+def _refill(container: Any, contents: Any) -> None:
+    if isinstance(container, list):
+        container[:] = contents
+    else:
+        container.clear()
+        container.update(contents)
+
+
+class World:
+    def __init__(self, state: State, is_pure: bool, fixed: Set[Hashable] = frozenset()) -> None:
+        self._state, self.is_pure, self._fixed = state, is_pure, fixed
+        self._top, self._is_repeated = (
+            scope.current(),
+            not is_pure or guards.recording.get() is not None,
+        )
+        self.guards = guards.recording.get() or Guards()
+        self.inputs: dict[Node, Input] = {}
+        self.constants: set[Node] = set()  # values that NumPy's own arrays would have
+        self.slots: dict[int, int] = {}  # by the identity of what the interpreter holds
+        self.objects: dict[int, Any] = {}  # by slot
+        self._held: dict[int, Any] = {}  # what the interpreter holds, by an object's identity
+        self._variables: dict[Hashable, tuple[Variable, Unread, Store]] = {}
+        self._shadows: dict[int, Sequence[Any]] = {}  # of a container, and as it first was
+        self._appended: dict[int, list[Any]] = {}
+
+    def is_outside(self, value: Any) -> bool:
+        return id(value) in self.slots
+
+    def borrows(self, tensor: Tensor) -> bool:
+        """Whether it depends on an array that may change before the next call."""
+        sources = map(ops.source_of, toposort([tensor._node]))
+        return any(isinstance(each, Data) and not each.is_snapshot for each in sources)
+
+    def enter(self, value: Any, slot: int | None = None) -> int:
+        """For an object that comes by no recorded read."""
+        if id(value) not in self.slots:
+            slot = self.guards.constant(value) if slot is None else slot
+            self.objects[self.slots.setdefault(id(value), slot)] = value
+            self._state.born(value, 0)
+        return self.slots[id(value)]
+
+    def constant(self, value: Any) -> Any:
+        """Reads an object that will be the same one in every call."""
+        slot = self.guards.constant(value)
+        self.objects[slot] = value
+        return self.read(slot, ("itself",), lambda each: each)
+
+    def _step(self, parent: int, label: Hashable, get: Getter, test: Test, twin: int = 0) -> int:
+        above = self.guards.steps[parent]
+        name = label if isinstance(label, str) and not label.startswith("__") else above.name
+        return self.guards.add(Step(parent, get, test, (above.path, label), name, twin))
+
+    def probe(self, parent: int, label: Hashable, get: Getter) -> Any:
+        """A fact about an object, which must stay equal."""
+        found = get(self.objects[parent])
+        self._step(parent, label, get, lambda new: bool(new == found))
+        return found
+
+    def part(self, parent: int, label: Hashable, get: Getter) -> int:
+        """The slot of something through which other reads go."""
+        slot = self._step(parent, label, get, guards.anything)
+        self.objects[slot] = get(self.objects[parent])
+        return slot
+
+    def read(self, parent: int, label: Hashable, get: Getter) -> Any:
+        value = get(self.objects[parent])
+
+        def step(test: Test, twin: int = 0) -> int:
+            slot = self._step(parent, label, get, test, twin)
+            self.objects[slot] = value
+            return slot
+
+        if id(value) in self._held:
+            held = self._held[id(value)]
+            step(guards.is_same_as(value), 0 if self.is_pure else self.slots[id(held)])
+            return held
+        if isinstance(value, int | float | complex | np.number) and not self.is_pure:
+            return self._number(value, step, (self.guards.steps[parent].path, label))
+        if isinstance(value, CONSTANTS):
+            step(guards.is_same_as(value))
+            return value
+        if isinstance(value, types.BuiltinFunctionType | slice):  # equal ones are made anew
+            step(lambda new: type(new) is type(value) and new == value)
+            if isinstance(getattr(value, "__self__", None), list | dict | set | np.ndarray):
+                raise Unsupported("a container's method was taken outside the function")
+            return value
+        if isinstance(value, tuple | types.MethodType | functools.partial):
+            return self._composite(value, step(guards.has_type_of(value)))
+        held, slot = self._object(value, step)
+        self._held[id(value)], self.slots[id(held)] = held, slot
+        self._state.born(held, 0)
+        self.guards.distinct += [slot] * (not self.is_pure)
+        return held
+
+    def _object(self, value: Any, step: Callable[[Test], int]) -> tuple[Any, int]:
+        if is_data(value):
+            if self.is_pure:
+                return self._constant_array(value, step)
+            slot = step(guards.is_laid_out_as(value))
+            if isinstance(value, Split):
+                raise Unsupported("it reads a distributed array, which lt.jit takes")
+            return self._input(value, slot), slot
+        if isinstance(value, Tensor):
+            root = value if value._root is None else value._root
+            writes = root._writes
+            slot = step(lambda new: new is value and root._writes == writes)
+            if not self.is_pure:
+                raise Unsupported("it reads a deferred tensor from outside")
+            return value, slot
+        if _is_nest(value):
+            slot = step(guards.has_type_of(value))
+            return self._nest(slot), slot
+        if (
+            type(value) is types.FunctionType
+            and not self.is_pure
+            and not is_installed(value.__code__.co_filename)
+        ):
+            code, space = value.__code__, value.__globals__
+            return value, step(
+                lambda f: type(f) is type(value) and f.__code__ is code and f.__globals__ is space
+            )
+        is_library = callable(value) and is_installed(
+            getattr(getattr(type(value).__call__, "__code__", None), "co_filename", __file__)
+        )
+        return value, step(
+            guards.is_same_as(value) if self.is_pure or is_library else guards.has_type_of(value)
+        )
+
+    def _input(self, value: Any, slot: int) -> Tensor:
+        assert self._top
+        node, tensor = stand_in(self._top, converted(value)[1])
+        tensor._home = self._top
+        self.inputs[node] = Input(slot, node, tensor, tensor._value, value)
+        return tensor
+
+    def _number(self, value: Any, step: Callable[[Test], int], path: Hashable) -> Any:
+        kind, size = type(value), abs(value) if type(value) is int else 0
+        is_plain = kind in (int, float, complex) or (
+            isinstance(value, np.number) and value.dtype in arrays.DTYPES
+        )
+        if path in self._fixed or not is_plain or size >= LIMIT:
+            step(guards.is_same_as(value))
+            return value
+        limit = SMALL_INTEGER if size < SMALL_INTEGER else LIMIT
+        slot = step(
+            (lambda n: type(n) is int and -limit < n < limit)
+            if kind is int
+            else guards.has_type_of(value)
+        )
+        tensor = self._input(value, slot)
+        self.slots[id(tensor)] = slot
+        return tensor
+
+    def _constant_array(self, value: Any, step: Callable[[Test], int]) -> tuple[Tensor, int]:
+        """A large one is read where it lies, each time that the program runs."""
+        is_host, kind = isinstance(value, np.ndarray), Type(value.shape, value.dtype)
+        is_large = not is_host or value.nbytes > SMALL_ARRAY_BYTES
+        is_borrowed = self._is_repeated and is_large and _is_dense(value)
+        tensor = Tensor(data_node(value, borrow=is_borrowed), is_array=True)
+        tensor._home = None
+        if is_borrowed:
+            return tensor, step(lambda new: new is value and (value.shape, value.dtype) == kind)
+        self.constants.add(tensor._value)
+        if is_host and self._is_repeated:
+            return tensor, step(guards.has_contents_of(value))
+        return tensor, step(lambda _: False)  # nothing sees cheaply into a device's strided array
+
+    def _items(self, slot: int) -> list[Any]:
+        given = self.objects[slot]
+        if isinstance(given, dict):
+            keys = self.probe(slot, ("keys",), tuple)
+            return [
+                self.read(
+                    slot, key if isinstance(key, str) else ("at", key), operator.itemgetter(key)
+                )
+                for key in keys
+            ]
+        if len(given) > LONG_LIST and all(type(x) in (int, float) for x in given):
+            self.probe(slot, ("numbers",), lambda items: (*items, *map(type, items)))
+            return list(given)
+        return [
+            self.read(slot, k, operator.itemgetter(k))
+            for k in range(self.probe(slot, ("length",), len))
+        ]
+
+    def _composite(self, value: Any, slot: int) -> Any:
+        def attribute(name: str) -> Any:
+            return self.opened(self.read(slot, ("part", name), operator.attrgetter(name)))
+
+        if isinstance(value, types.MethodType):
+            return types.MethodType(attribute("__func__"), attribute("__self__"))
+        if isinstance(value, functools.partial):
+            return functools.partial(attribute("func"), *attribute("args"), **attribute("keywords"))
+        return (
+            tuple.__new__(type(value), map(self.opened, self._items(slot)))
+            if hasattr(value, "_make") or type(value) is tuple
+            else value
+        )
+
+    def _nest(self, slot: int) -> Any:
+        structure, _ = _flat(self.objects[slot])
+        parts = self._step(slot, ("nest",), _flat, lambda new: bool(new[0] == structure))
+        self.objects[parts] = _flat(self.objects[slot])
+        leaves = self.part(parts, ("leaves",), operator.itemgetter(1))
+        count = len(self.objects[leaves])
+        return nests.unflatten(
+            structure, (self.read(leaves, k, operator.itemgetter(k)) for k in range(count))
+        )
+
+    def arguments(self, args: Any, kwargs: Any) -> tuple[list[Any], dict[str, Any]]:
+        self.objects |= {guards.ARGS: args, guards.KWARGS: kwargs}
+        return self._items(guards.ARGS), dict(zip(kwargs, self._items(guards.KWARGS), strict=True))
+
+    def opened(self, value: Any) -> Any:
+        """The copy that stands for a list or a dict from outside. Anything else as it is."""
+        slot = self.slots.get(id(value), -1)
+        if type(value) not in (list, dict) or self.objects.get(slot) is not value:
+            return value
+        if slot not in self._shadows:
+            shadow: Any = type(value)()
+            self._shadows[slot], self.slots[id(shadow)] = (shadow, None), slot
+            self._state.born(shadow, 0)
+            items = list(map(self.opened, self._items(slot)))
+            keys = self.objects[slot]
+            first: Any = items if type(value) is list else dict(zip(keys, items, strict=True))
+            self._shadows[slot] = shadow, first
+            appended = self._appended.pop(slot, None)
+            if appended is not None and self._state.is_changed(appended):
+                raise Unsupported("a list is read in the branch or loop that appends to it")
+            _refill(shadow, [*first, *appended] if appended else first)
+        return self._shadows[slot][0]
+
+    def for_appending(self, value: Any) -> Any:
+        """Appending reads nothing, so a list that only grows needs no new trace."""
+        slot = self.slots.get(id(value), -1)
+        if type(value) is not list or self.objects.get(slot) is not value or slot in self._shadows:
+            return self.opened(value)
+        self._state.born(self._appended.setdefault(slot, []), 0)
+        return self._appended[slot]
+
+    def variable(
+        self, slot: int, label: Hashable, get: Getter, put: Callable[[Any, Any], None]
+    ) -> Variable:
+        if (key := (id(self.objects[slot]), label)) not in self._variables:
+            unread = Unread(lambda: self.read(slot, label, get), lambda: get(self.objects[slot]))
+            self._variables[key] = Variable(unread), unread, Store(slot, put, None)
+        return self._variables[key][0]
+
+    def item(self, space: dict[str, Any], name: str) -> Variable:
+        """A global."""
+        slot = self.guards.constant(space)
+        self.objects[slot] = space
+        return self.variable(
+            slot, name, lambda x: x.get(name, UNBOUND), lambda x, v: x.__setitem__(name, v)
+        )
+
+    def cell(self, function: types.FunctionType, position: int) -> Variable:
+        slot = self.part(
+            self.slots[id(function)], ("cell", position), lambda f: f.__closure__[position]
+        )
+        name = function.__code__.co_freevars[position]
+        if (id(self.objects[slot]), name) not in self._variables and not self.is_pure:
+            self.guards.distinct.append(slot)
+        return self.variable(slot, name, cell_value, lambda x, v: setattr(x, "cell_contents", v))
+
+    def stores(self) -> list[Store]:
+        found = []
+        for variable, unread, store in self._variables.values():
+            if (held := variable.save()) is not unread:
+                found.append(
+                    store._replace(
+                        value=held.peek()
+                        if isinstance(held, Unread) and self.is_pure
+                        else variable.value
+                    )
+                )
+        for slot, (shadow, first) in self._shadows.items():
+            pairs = [(shadow, first)] + (
+                [(shadow.values(), first.values())] if type(first) is dict else []
+            )
+            if len(shadow) != len(first) or any(any(map(operator.is_not, a, b)) for a, b in pairs):
+                found.append(Store(slot, _refill, shadow.copy()))
+        return found + [
+            Store(slot, list.extend, new) for slot, new in self._appended.items() if new
+        ]

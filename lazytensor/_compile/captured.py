@@ -1,0 +1,188 @@
+"""One specialisation of a function under `lt.compile`: its guards, its program and its effects."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import types
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from codegen.errors import BackendUnavailableError, CompilerError
+from codegen.graph.node import Node, toposort
+from lazytensor._capture import effects, guards
+from lazytensor._capture.guards import Guards
+from lazytensor._capture.interpreter import Interpreter
+from lazytensor._capture.rebuild import Call, Rebuilder
+from lazytensor._capture.signals import Restart
+from lazytensor._compile import statistics
+from lazytensor._compile.signature import converted
+from lazytensor._compile.traced import Traced
+from lazytensor._language import arrays, scope
+from lazytensor._language.arrays import Place
+
+WORTH_A_CALL = 12  # NumPy operations on small arrays, which take as long as a compiled call
+BYTES_PER_OPERATION = 1 << 14
+
+_NOTHING = contextlib.nullcontext()
+
+
+@dataclass(eq=False)
+class Failed(Exception):
+    """A program could not finish. It has changed nothing, but may have printed."""
+
+    error: Exception
+    printed: int = 0
+
+
+@dataclass(eq=False)
+class Obstacle(Exception):
+    """Interpreting failed, and will again while the guards hold."""
+
+    error: Exception
+    guards: Guards
+
+
+def capture(
+    function: types.FunctionType,
+    args: Any,
+    kwargs: Any,
+    package: str,
+    fixed: set[Hashable],
+    **settings: Any,
+) -> Captured:
+    """`fixed` has the numbers that are known to decide shapes, and receives any more that do."""
+    token = guards.recording.set(None)
+    try:
+        while True:
+            with scope.tracing() as trace:
+                trace.keeps_checks = True
+                run = Interpreter(package, is_pure=False, fixed=fixed)
+                try:
+                    with run.running():
+                        run.world.enter(function, guards.FUNCTION)
+                        result = run.enter(function, *run.world.arguments(args, kwargs))
+                        return Captured(run, result, settings)
+                except Restart as restart:
+                    fixed |= restart.paths
+                except Exception as error:
+                    raise Obstacle(error, run.world.guards) from None
+    finally:
+        guards.recording.reset(token)
+
+
+class Captured:
+    def __init__(self, run: Interpreter, result: Any, settings: Mapping[str, Any]) -> None:
+        world, builder, trace = run.world, Rebuilder(run, is_final=True), scope.current()
+        assert trace
+        self._result = builder.of(result)
+        self._stores = [(slot, put, builder.of(value)) for slot, put, value in world.stores()]
+        changed = [x for x in world.inputs.values() if x.tensor._value is not x.first]
+        self._writes = [(x.slot, builder.output(x.tensor._node)) for x in changed]
+        outputs = [*builder.nodes, *trace.effects]
+        order = toposort(outputs)
+        used = [world.inputs[node] for node in order if node in world.inputs]
+        self._operands = [(x.slot, _is_ready(x.given)) for x in used]
+        self._arrays = [x.slot for x in world.inputs.values() if not x.tensor._scalar]
+        self._generators, self.guards = run.generators, world.guards
+        self._is_on_host = not run.uses_cupy and not any(
+            arrays.place_of(x.given) for x in world.inputs.values()
+        )
+        self.is_worthwhile = _is_worthwhile(order)
+        self.traced = Traced([x.node for x in used], outputs, **settings)
+        self._has_effects = self.traced.graph.contains("effect")
+        statistics.count_trace()
+
+    def bind(self, slots: Sequence[Any]) -> tuple[list[Any], Place | None]:
+        values = [
+            np.asarray(slots[k]) if is_ready else converted(slots[k])[0]
+            for k, is_ready in self._operands
+        ]
+        if self._is_on_host:
+            return values, None
+        place = self.traced.place([slots[k] for k in self._arrays])
+        return values, place or arrays.current_place("cuda")
+
+    def _check_writes(self, slots: Sequence[Any]) -> None:
+        for written, _ in self._writes:
+            target = slots[written]
+            if not getattr(getattr(target, "flags", None), "writeable", True):
+                raise Failed(ValueError("An array that it writes to is read-only."))
+            if any(k != written and arrays.overlap(target, slots[k]) for k in self._arrays):
+                raise Failed(ValueError("An array that it writes to overlaps another."))
+
+    @contextlib.contextmanager
+    def _running(self, call: Call, is_kept: bool = True) -> Iterator[None]:
+        """Generators go back to where they were, unless the call succeeds and `is_kept`."""
+        states = [effects.state_of(call.slots[k]) for k in self._generators]
+        token = effects.current_call.set(call)
+        try:
+            yield
+            states *= not is_kept
+        finally:
+            effects.current_call.reset(token)
+            for k, state in zip(self._generators, states, strict=False):
+                effects.restore(call.slots[k], state)
+
+    def rehearsing(self, slots: Sequence[Any]) -> contextlib.AbstractContextManager[None]:
+        return self._running(Call(slots), is_kept=False)
+
+    def __call__(self, slots: Sequence[Any]) -> Any:
+        self._check_writes(slots)
+        call, (values, place) = Call(slots), self.bind(slots)
+        self.traced.executable(place)
+        try:
+            with self._running(call) if self._has_effects else _NOTHING:
+                call.arrays = self.traced(values, place)
+        except (BackendUnavailableError, CompilerError, MemoryError):
+            raise
+        except Exception as error:
+            raise Failed(error, call.printed) from None
+        for k, make in self._writes:
+            _overwrite(slots[k], make(call))
+        for k, put, make in self._stores:
+            put(slots[k], make(call))
+        return self._result(call)
+
+
+def _is_ready(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.flags.carray and value.dtype in arrays.DTYPES
+    return isinstance(value, int | float | complex | np.generic)
+
+
+def _overwrite(target: Any, source: Any) -> None:
+    if hasattr(target, "__setitem__"):  # the simulator's arrays cannot be indexed
+        target[...] = arrays.moved(source, arrays.place_of(target))
+    else:
+        arrays.overwrite(target, source)
+
+
+def _is_worthwhile(nodes: Iterable[Node]) -> bool:
+    computed = [x for x in nodes if x.inputs and not x.is_view and x.op != "result"]
+    work = sum(
+        bool(x.types) and (x.size > 1) + x.type.nbytes / BYTES_PER_OPERATION for x in computed
+    )
+    return work > WORTH_A_CALL or any(x.op == "loop" for x in computed)
+
+
+class _Skipping:
+    """Standard output, less what has been printed already."""
+
+    def __init__(self, count: int) -> None:
+        self._count, self._stream = count, sys.stdout
+
+    def write(self, text: str) -> int:
+        self._stream.write(text[self._count :])
+        self._count = max(self._count - len(text), 0)
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+def without_repeating(printed: int) -> contextlib.AbstractContextManager[Any]:
+    return contextlib.redirect_stdout(_Skipping(printed)) if printed else contextlib.nullcontext()

@@ -1,0 +1,296 @@
+"""`lt.compile`: a function with the same result and the same effects, of which all that can be is
+compiled.
+"""
+
+from __future__ import annotations
+
+import ast
+import functools
+import types
+import warnings
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, overload
+
+from codegen import threads
+from codegen.backends import registry
+from codegen.graph.origin import Origin, with_origin
+from lazytensor._capture import pure, signals, source
+from lazytensor._capture.guards import Guards
+from lazytensor._capture.interpreter import Transparent
+from lazytensor._capture.residual import Residual
+from lazytensor._compile import advice, pickling
+from lazytensor._compile.captured import Captured, Failed, Obstacle, capture, without_repeating
+from lazytensor._compile.explain import Break, Explanation, Profile
+from lazytensor._language import scope
+from lazytensor._language.errors import public
+from lazytensor._language.tensor import Tensor
+
+MAX_SPECIALISATIONS = 64  # of one function; the one that has gone unused for longest is dropped
+MAX_FOR_A_PART = 4  # traces, after which a part of a function that keeps changing stays Python
+
+REST = 500  # calls of a part that was too small to gain, before its arrays are looked at again
+
+
+class NotCompiledError(TypeError):
+    """Under `strict=True`, part of a function would have stayed in Python."""
+
+
+@dataclass
+class _Broken:
+    """What runs in place of a program: the function split, or else as it stands."""
+
+    guards: Guards
+    cause: Break
+    residual: Residual | None
+    is_genuine: bool = False  # Python is expected to raise
+
+
+@dataclass
+class _Versions:
+    entries: list[Captured | _Broken] = field(default_factory=list)  # the latest first
+    fixed: set[Hashable] = field(default_factory=set)
+    residuals: dict[ast.stmt, Residual] = field(default_factory=dict)
+    traces: int = 0
+    rest: int = 0  # calls of a part that Python takes before it is looked at again
+
+
+class Compiled(Transparent):
+    """A function compiled by `lt.compile`."""
+
+    def __init__(
+        self, fn: Callable[..., Any], backend: str | None, strict: bool, fastmath: bool
+    ) -> None:
+        functools.update_wrapper(self, fn, updated=())
+        self._definition, self._is_strict = (fn, backend, strict, fastmath), strict
+        self._settings = {"backend": backend, "fastmath": fastmath}
+        self._package = str(getattr(fn, "__module__", "")).partition(".")[0]
+        self._versions: dict[types.CodeType, _Versions] = {}
+        self._breaks: dict[Break, None] = {}
+        self._warned: set[Origin] = set()
+        self._tracing = threads.Lock()
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else _Bound(self, instance)
+
+    def _entry(self, args: Any, kwargs: Any) -> tuple[types.FunctionType, Any, Any]:
+        """Any other callable is reached through a function, which reads it as an argument."""
+        fn = self.__wrapped__
+        if isinstance(fn, types.FunctionType):
+            return fn, args, kwargs
+        if isinstance(fn, types.MethodType) and isinstance(fn.__func__, types.FunctionType):
+            return fn.__func__, (fn.__self__, *args), kwargs
+        return _calling, (fn, *args), kwargs  # type: ignore[return-value]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if scope.current() is not None:
+            return pure.call(self.__wrapped__, *args, **kwargs)
+        if any(isinstance(each, Tensor) for each in args):
+            return self.__wrapped__(*args, **kwargs)
+        return self._run(*self._entry(args, kwargs))
+
+    def _lookup(
+        self, function: types.FunctionType, args: Any, kwargs: Any, is_part: bool
+    ) -> tuple[Captured | _Broken | None, Any]:
+        versions = self._versions.get(function.__code__) or self._versions.setdefault(
+            function.__code__, _Versions()
+        )
+        if is_part and versions.traces > MAX_FOR_A_PART:
+            return None, None
+        for entry in (known := versions.entries):
+            if (slots := entry.guards.slots(function, args, kwargs)) is not None:
+                if entry is not known[0]:
+                    versions.entries = [entry, *(each for each in known if each is not entry)]
+                return entry, slots
+        versions.traces += 1
+        if versions.traces == advice.RECOMPILED:
+            advice.note_retracing(function.__name__, known[0].guards.broken(function, args, kwargs))
+        if is_part and versions.traces > MAX_FOR_A_PART:
+            name = known[0].guards.broken(function, args, kwargs)
+            self._breaks[
+                Break(_first_line(function), f"`{name}` keeps changing what is compiled")
+            ] = None
+            return None, None
+        with self._tracing:
+            entry = self._trace(function, args, kwargs, versions)
+            versions.entries = [entry, *versions.entries][:MAX_SPECIALISATIONS]
+        return entry, entry.guards.slots(function, args, kwargs)
+
+    def _trace(
+        self, function: types.FunctionType, args: Any, kwargs: Any, versions: _Versions
+    ) -> Captured | _Broken:
+        try:
+            return capture(function, args, kwargs, self._package, versions.fixed, **self._settings)
+        except Obstacle as obstacle:
+            error, guards = obstacle.error, obstacle.guards
+        tree, culprit = source.source_of(function), signals.blamed(error)
+        origin = signals.origin_of(error) if culprit else _first_line(function)
+        cause = Break(origin, signals.cause_of(error))
+        if tree is None or signals.is_genuine(error):
+            return _Broken(guards, cause, None, signals.is_genuine(error))
+        culprit = culprit or next(
+            (x for x in reversed(tree.body) if not _only_ends(x)), tree.body[-1]
+        )
+        if culprit not in versions.residuals:
+            versions.residuals[culprit] = Residual(function, tree, culprit)
+        return _Broken(guards, cause, versions.residuals[culprit])
+
+    def _run(
+        self, function: types.FunctionType, args: Any, kwargs: Any, is_part: bool = False
+    ) -> Any:
+        if is_part and (versions := self._versions.get(function.__code__)) and versions.rest > 0:
+            versions.rest -= 1
+            return function(*args, **kwargs)
+        entry, slots = self._lookup(function, args, kwargs, is_part)
+        if isinstance(entry, _Broken):
+            return self._run_broken(entry, function, args, kwargs)
+        if entry is None or slots is None or (is_part and not entry.is_worthwhile):
+            self._versions[function.__code__].rest = REST * is_part
+            return function(*args, **kwargs)
+        try:
+            return entry(slots)
+        except Failed as failed:
+            error, printed = failed.error, failed.printed
+        with without_repeating(printed):  # Python does what the program could not, or raises
+            result = function(*args, **kwargs)
+        self._warn(
+            _first_line(function), f"This call ran again in Python, because of this:\n{error}"
+        )
+        return result
+
+    def _run_broken(
+        self, entry: _Broken, function: types.FunctionType, args: Any, kwargs: Any
+    ) -> Any:
+        origin, cause = entry.cause
+        if self._is_strict and not entry.is_genuine:
+            raise NotCompiledError(
+                with_origin(
+                    f"This cannot be compiled, because {cause}.\nRemove strict=True to run it.",
+                    origin,
+                )
+            )
+        self._breaks[entry.cause] = None
+        result = (entry.residual.bound(function, self) if entry.residual else function)(
+            *args, **kwargs
+        )
+        if entry.residual is None:
+            self._warn(origin, f"`{function.__name__}` runs in Python, because {cause}.")
+        for loop in entry.residual.loops[:1] if entry.residual else ():
+            where = Origin(function.__code__.co_filename, loop.lineno)
+            self._warn(where, with_origin(f"This loop stays in Python, because {cause}.", origin))
+        return result
+
+    def _warn(self, origin: Origin, message: str) -> None:
+        if origin not in self._warned:
+            self._warned.add(origin)
+            warnings.warn_explicit(message, RuntimeWarning, origin.file, origin.line)
+
+    def region(self, function: types.FunctionType) -> Any:
+        return self._run(function, (), {}, is_part=True)
+
+    def callee(self, callee: Any) -> Any:
+        """What a statement that stays in Python calls in its place."""
+        function = callee.__func__ if type(callee) is types.MethodType else callee
+        if type(function) is not types.FunctionType or source.is_installed(
+            function.__code__.co_filename
+        ):
+            return callee
+        if source.source_of(function) is None:
+            return callee
+        own = () if function is callee else (callee.__self__,)
+        return lambda *args, **kwargs: self._run(function, (*own, *args), kwargs, is_part=True)
+
+    @public
+    def explain(self, *args: Any, **kwargs: Any) -> Explanation:
+        """The plan for these arguments, without running it, and what stays in Python."""
+        entry, slots = self._lookup(*self._entry(args, kwargs), is_part=False)
+        if isinstance(entry, Captured):
+            return Explanation(entry.traced.plan(entry.bind(slots)[1]))
+        assert entry
+        return Explanation._of_breaks(list({entry.cause: None} | self._breaks))
+
+    @public
+    def profile(self, *args: Any, **kwargs: Any) -> Profile:
+        """Runs the program without changing its arguments, and gives each kernel's time."""
+        entry, slots = self._lookup(*self._entry(args, kwargs), is_part=False)
+        if not isinstance(entry, Captured):
+            raise NotCompiledError(
+                f"Only what compiles whole has a profile.\n{self.explain(*args, **kwargs)}"
+            )
+        with entry.rehearsing(slots):
+            return Profile._measure(entry.traced, *entry.bind(slots))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restored, (self._named, *self._definition[1:])
+
+    @threads.lazy
+    def _named(self) -> Callable[..., Any]:
+        return pickling.named_through(self, "_named", self._definition[0])
+
+    def __repr__(self) -> str:
+        return f"<lazytensor.compile of {getattr(self, '__name__', self.__wrapped__)}>"
+
+
+def _calling(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    return function(*args, **kwargs)
+
+
+def _only_ends(node: ast.stmt) -> bool:
+    return isinstance(node, ast.Return) and isinstance(node.value, ast.Constant)
+
+
+def _first_line(function: types.FunctionType) -> Origin:
+    tree, code = source.source_of(function), function.__code__
+    return Origin(code.co_filename, tree.node.lineno if tree else code.co_firstlineno)
+
+
+def _restored(fn: Callable[..., Any], *options: Any) -> Compiled:
+    owner = pickling.owner_of(fn, "_named")
+    return owner if isinstance(owner, Compiled) else Compiled(fn, *options)
+
+
+class _Bound(functools.partial[Any]):
+    """A compiled method of one instance."""
+
+    def explain(self, *args: Any, **kwargs: Any) -> Any:
+        return self.func.explain(*self.args, *args, **kwargs)  # type: ignore[attr-defined]
+
+    def profile(self, *args: Any, **kwargs: Any) -> Any:
+        return self.func.profile(*self.args, *args, **kwargs)  # type: ignore[attr-defined]
+
+
+@overload
+def compile(
+    f: Callable[..., Any],
+    *,
+    backend: str | None = None,
+    strict: bool = False,
+    fastmath: bool = False,
+) -> Compiled: ...
+@overload
+def compile(
+    *, backend: str | None = None, strict: bool = False, fastmath: bool = False
+) -> Callable[[Callable[..., Any]], Compiled]: ...
+@public
+def compile(
+    f: Callable[..., Any] | None = None,
+    *,
+    backend: str | None = None,
+    strict: bool = False,
+    fastmath: bool = False,
+) -> Any:
+    """Compiles plain Python and NumPy. Calling the result is like calling `f`. Also a decorator.
+
+    Args:
+        backend: "cpu", "cuda", "cuda-sim" or "numpy". By default, `LAZYTENSOR_BACKEND` decides,
+            and then where the data is.
+        strict: Raises `NotCompiledError` where part of `f` would stay in Python.
+        fastmath: Allows fused multiply-add and reciprocals, which change the last bits.
+    """
+    if backend is not None:
+        registry.check_name(backend)
+    if f is None:
+        return lambda f: compile(f, backend=backend, strict=strict, fastmath=fastmath)
+    if not callable(f) or isinstance(f, type | staticmethod | classmethod):
+        raise TypeError(f"lt.compile takes a function or a method, not a {type(f).__name__}.")
+    return Compiled(f, backend, bool(strict), bool(fastmath))
