@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-full lint docs fuzz bench gpu-check
+.PHONY: demo test test-full lint docs fuzz fuzz-python bench gpu-check
 
 demo: $(VENV)/has-examples
 	$(BIN)/python examples/demo.py $(if $(IMAGE),"$$IMAGE")
@@ -28,6 +28,9 @@ docs: $(VENV)/has-docs $(VENV)/has-test
 
 fuzz: $(VENV)/has-test
 	$(BIN)/python -m tests.fuzz --seconds $(or $(SECONDS),1800) $(ARGS)
+
+fuzz-python: $(VENV)/has-test
+	$(BIN)/python -m tests.capture.fuzzer --seconds $(or $(SECONDS),1200) $(ARGS)
 
 bench: $(VENV)/has-bench $(VENV)/tried-numbalsoda
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -5,6 +5,7 @@ that are known to have no effect, or it would happen twice.
 from __future__ import annotations
 
 import functools
+import sys
 import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -198,6 +199,8 @@ def call(
 ) -> Any:
     owner, package = getattr(function, "__self__", None), _package(function)
     name = getattr(function, "__name__", "")
+    if getattr(sys.modules.get("cupy"), name, None) is function and package == "cupy":
+        return call(run, objects.from_cupy(run, "cupy", name), args, kwargs)
     if objects.is_generator(owner):
         return lifted(effects.draw(run, effects.Draw(owner, name), args, kwargs))
     if function is np.random.seed:

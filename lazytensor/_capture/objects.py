@@ -81,23 +81,33 @@ def _own(run: Run, instance: Any, name: str, is_slot: bool = False) -> Variable:
     )
 
 
+def from_cupy(run: Run, module: str, name: str) -> Any:
+    """CuPy has NumPy's names, for arrays on the GPU."""
+    if name == "get_array_module":
+        return lambda *_: np
+    is_numpys = name != "random" and module in ("cupy", "cupy.fft", "cupy.linalg")
+    found = (
+        getattr(importlib.import_module(module.replace("cupy", "numpy")), name, None)
+        if is_numpys
+        else None
+    )
+    if isinstance(found, types.ModuleType):
+        return importlib.import_module(f"{module}.{name}")
+    if found is None and name != "newaxis":
+        raise Unsupported(f"`{module}.{name}` cannot be compiled")
+    if callable(found) and not isinstance(found, type):
+        run.uses_cupy = True
+        run.world.check_places(on_device=True)
+    return found
+
+
 def _of_module(run: Run, module: types.ModuleType, name: str) -> Any:
     if run.is_users(module) and (found := run.world.item(vars(module), name).value) is not UNBOUND:
         return found
-    package, dot, rest = module.__name__.partition(".")
-    if package == "cupy":  # which has NumPy's names, for arrays on the GPU
-        run.uses_cupy = True
-        if (
-            not hasattr(module := importlib.import_module(f"numpy{dot}{rest}"), name)
-            or name == "random"
-        ):
-            raise Unsupported(f"`cupy{dot}{rest}.{name}` cannot be compiled")
+    if (package := module.__name__.partition(".")[0]) == "cupy":
+        return from_cupy(run, module.__name__, name)
     found = getattr(module, name)
-    if (
-        isinstance(found, CONSTANTS)
-        or callable(found)
-        or package in ("numpy", "cupy", "lazytensor")
-    ):
+    if isinstance(found, CONSTANTS) or callable(found) or package in ("numpy", "lazytensor"):
         return found
     return run.world.item(vars(module), name).value
 

@@ -115,6 +115,12 @@ class World:
         sources = map(ops.source_of, toposort([tensor._node]))
         return any(isinstance(each, Data) and not each.is_snapshot for each in sources)
 
+    def check_places(self, on_device: bool) -> None:
+        """One program leaves all its results in one place, where Python's could be in two."""
+        given = (x.given for x in self.inputs.values() if not x.tensor._scalar)
+        if len({bool(arrays.place_of(x)) for x in given} | ({True} if on_device else set())) > 1:
+            raise Unsupported("it has arrays both on the host and on a GPU")
+
     def enter(self, value: Any, slot: int | None = None) -> int:
         """For an object that comes by no recorded read."""
         if id(value) not in self.slots:

@@ -13,6 +13,7 @@ import numpy as np
 
 from codegen.errors import BackendUnavailableError, CompilerError
 from codegen.graph.node import Node, toposort
+from codegen.options import named_backend
 from lazytensor._capture import effects, guards
 from lazytensor._capture.guards import Guards
 from lazytensor._capture.interpreter import Interpreter
@@ -78,6 +79,10 @@ class Captured:
     def __init__(self, run: Interpreter, result: Any, settings: Mapping[str, Any]) -> None:
         world, builder, trace = run.world, Rebuilder(run, is_final=True), scope.current()
         assert trace
+        world.check_places(on_device=run.uses_cupy)
+        self._device = (
+            "cuda-sim" if (settings["backend"] or named_backend()) == "cuda-sim" else "cuda"
+        )
         self._result = builder.of(result)
         self._stores = [(slot, put, builder.of(value)) for slot, put, value in world.stores()]
         changed = [x for x in world.inputs.values() if x.tensor._value is not x.first]
@@ -104,7 +109,7 @@ class Captured:
         if self._is_on_host:
             return values, None
         place = self.traced.place([slots[k] for k in self._arrays])
-        return values, place or arrays.current_place("cuda")
+        return values, place or arrays.current_place(self._device)
 
     def _check_writes(self, slots: Sequence[Any]) -> None:
         for written, _ in self._writes:

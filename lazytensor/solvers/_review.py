@@ -19,7 +19,7 @@ from lazytensor.solvers._newton import Correction, Model
 from lazytensor.solvers._objective import Objective
 from lazytensor.solvers._plateau import stranded
 from lazytensor.solvers._scaling import SMALL
-from lazytensor.solvers._survey import Survey
+from lazytensor.solvers._survey import Survey, is_small_fit
 
 _GLANCE = 30  # steps of conjugate gradients, where the correction may have no end
 _GLIMPSED = 300  # times as large as a glance shows, the error of a definite system may be
@@ -122,7 +122,9 @@ class Review:
     def _needs_correction(self, survey: Survey) -> Any:
         """Unless the method seems to be done, a correction must be cheap or its only hope."""
         is_asked = (self.residual <= self.tol) & (
-            self.problem.is_tabular or self.problem.is_definite
+            self.problem.is_tabular
+            or self.problem.is_definite
+            or is_small_fit(self.problem, self.x)
         )
         return is_asked | survey.is_raw | self._is_small
 

@@ -47,9 +47,15 @@ class Survey:
         is_thorough = (x.size <= SMALL) | (problem.is_tabular & (is_raw | is_affordable))
         if problem.holds(lt.linop.Matrix) and problem.is_linear and not problem.is_system:
             is_thorough |= ~may_be_ill_posed
+        is_thorough |= is_small_fit(problem, x)
         if problem.is_plain and not problem.is_imaging:
             is_thorough |= is_raw
         return cls(d, is_curved, is_stiff, is_raw, is_hidden, is_thorough, may_be_ill_posed)
+
+
+def is_small_fit(problem: Objective, x: Tensor) -> bool:
+    """Linear least squares that is cheap to correct in full, whatever its operators are."""
+    return problem.is_linear and not problem.is_system and x.size <= _FOR_MATRICES
 
 
 def _may_be_ill_posed(smooth: Objective, problem: Objective, x: Tensor) -> Any:

@@ -323,6 +323,21 @@ def test_device_arrays_change_in_place():
     assert_close(given[0].get(), u)
 
 
+def test_code_written_for_cupy_makes_its_arrays_on_the_device():
+    cp = pytest.importorskip("cupy")
+
+    def decay(count):
+        x = cp.zeros(4, cp.float32) + cp.arange(4, dtype=cp.float32)
+        while cp.linalg.norm(x) > count:
+            x *= cp.get_array_module(x).float32(0.5)
+        return x
+
+    assert_close(strictly(decay, "cuda-sim")(1).get(), np.float32([0, 1, 2, 3]) / 4)
+    mixed = strictly(lambda x: cp.asarray(x) * 2, "cuda-sim")
+    with pytest.raises(lt.NotCompiledError, match="both on the host and on a GPU"):
+        mixed(np.ones(2))
+
+
 @lt.compile(backend="numpy")
 def halved(x):
     x /= 2

@@ -233,6 +233,7 @@ def test_mistakes_are_named(call, kind, text):
 
 def test_forward_mode_needs_no_bound_on_a_loop():
     assert lt.jvp(_halved, (9.0,), (1.0,)) == (9 / 16, 1 / 16)
+    assert lt.grad(_halved)(9.0) == 1 / 16
 
 
 def test_a_rule_that_calls_its_own_function_keeps_the_rule():
