@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import lazytensor as lt
-from benchmarks import added_workloads, workloads
+from benchmarks import varied_workloads, workloads
 from benchmarks.workloads import Arrays, Workload
 
 SIZES = {
-    "full": workloads.WORKLOADS | added_workloads.WORKLOADS,
-    "small": workloads.SMALL | added_workloads.SMALL,
-    "odd": workloads.ODD | added_workloads.ODD,
+    "full": workloads.WORKLOADS | varied_workloads.WORKLOADS,
+    "small": workloads.SMALL | varied_workloads.SMALL,
+    "odd": workloads.ODD | varied_workloads.ODD,
 }
 REFERENCE = list(workloads.WORKLOADS)
-ADDED = list(added_workloads.WORKLOADS)
+ADDED = list(varied_workloads.WORKLOADS)
 NAMES = REFERENCE + ADDED
 
 # Reordered sums round differently, and up to 5,000 iterations amplify that.

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from benchmarks import __main__ as bench
-from benchmarks import added_workloads, harness, machine, report, topics
+from benchmarks import harness, machine, report, topics, varied_workloads
 from benchmarks.gpu_check import __main__ as gpu_check
 from benchmarks.gpu_check import parts as gpu_parts
 from benchmarks.gpu_check import report as gpu_report
@@ -172,7 +172,7 @@ def test_respelt_steps_compute_the_same(name):
 
     problem = load(name, "odd")
     respelt = problem._replace(step=immutable.without_assignment(problem.step))
-    assert respelt.step.__module__ != added_workloads.__name__
+    assert respelt.step.__module__ != varied_workloads.__name__
     np.testing.assert_array_equal(
         respelt.eager(immutable.Namespace(np, updated=updated)), problem.eager()
     )

@@ -5,7 +5,7 @@
 
 import numpy as np
 
-from benchmarks import added_workloads
+from benchmarks import varied_workloads
 
 
 def _jacobi_3d_step(xp, state, data):
@@ -30,7 +30,10 @@ def _wave_step(xp, state, data):
     return u, (2 * u - (1 - damping) * previous + courant**2 * laplacian) / (1 + damping)
 
 
-_RESPELT = {added_workloads.jacobi_3d_step: _jacobi_3d_step, added_workloads.wave_step: _wave_step}
+_RESPELT = {
+    varied_workloads.jacobi_3d_step: _jacobi_3d_step,
+    varied_workloads.wave_step: _wave_step,
+}
 
 
 def without_assignment(step):
