@@ -149,7 +149,8 @@ def _sweep_point(
 
 
 def topic(name: str, options: Namespace) -> Iterator[Comparison]:
-    setting = topics.Setting(options.backend, options.size == "full", options.rounds, options.check)
+    is_full = options.size == "full"
+    setting = topics.Setting(options.backend, is_full, options.rounds, options.check, options.names)
     return topics.measure(name, setting)
 
 

@@ -11,11 +11,13 @@ from typing import Any, NamedTuple
 import lazytensor as lt
 from benchmarks import markdown as md
 from benchmarks.harness import Comparison, Contender, Runner, compare
+from benchmarks.problems import NAMES
 from benchmarks.workloads import Arrays
 
 TOPICS = [
     "transforms",
     "nests",
+    "plain",
     "inverse",
     "ode",
     "training",
@@ -28,6 +30,7 @@ class Setting(NamedTuple):
     is_full: bool  # or else tiny, only to try the command
     rounds: int
     check: bool = True
+    names: Sequence[str] = tuple(NAMES)  # for a topic that runs the workloads
 
     def compare(self, case: "Case") -> Comparison:
         return self.judged(compare(case, case.contenders, self.rounds, self.check), case.targets)

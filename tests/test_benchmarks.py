@@ -130,8 +130,42 @@ def test_a_topic_reports_its_targets_and_a_wrong_answer(tmp_path, monkeypatch):
     assert "gives 2: lazytensor failed" in text
 
 
+def test_plain_part_times_both_spellings_of_the_chosen_workloads(tmp_path):
+    options = ["--parts", "plain", "--size", "small", "--rounds", "1", "--out", str(tmp_path)]
+    assert bench.main(["cg_small", "wave", *options]) == 0
+    comparisons = json.loads((tmp_path / "results.json").read_text())["plain"]
+    both = ["lazytensor", "lt.jit"]
+    assert {c["name"]: list(c["times"]) for c in comparisons} == {"cg_small": both, "wave": both}
+    assert row((tmp_path / "report.md").read_text("utf-8"), "wave")[1] == "lt.jit"
+
+
+def test_plain_part_starts_every_run_from_the_same_state(monkeypatch):
+    def checked(runners, rounds):
+        for runner in runners.values():
+            for _ in range(rounds):
+                runner.reset()
+                check_agreement(runner.run(), load("jacobi_3d", "small").eager())
+        return dict.fromkeys(runners, 1.0)
+
+    monkeypatch.setattr(harness, "best_times", checked)
+    (comparison,) = topics.measure("plain", topics.Setting("numpy", False, 2, names=["jacobi_3d"]))
+    assert (list(comparison.times), comparison.notes) == (["lazytensor", "lt.jit"], [])
+
+
+def test_gpu_check_runs_the_plain_part_on_the_chosen_workloads(tmp_path):
+    options = ["--backend", "cuda-sim", "--only", "pendulums", "--out", str(tmp_path)]
+    assert gpu_check.main(["plain", *options]) == 0
+    (comparison,) = json.loads((tmp_path / "cuda-sim.json").read_text())["plain"]["comparisons"]
+    assert list(comparison["times"]) == ["lazytensor", "lt.jit"]
+
+
+NO_VIEWS = pytest.mark.xfail(strict=True, reason="heat returns a view, which SimArray cannot be")
+
+
 @pytest.mark.full
-@pytest.mark.parametrize("name", topics.TOPICS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[NO_VIEWS] * (name == "plain")) for name in topics.TOPICS]
+)
 def test_a_topics_contenders_agree_in_the_simulated_gpu_check(name, tmp_path):
     assert gpu_check.main([name, "--backend", "cuda-sim", "--out", str(tmp_path)]) == 0
     comparisons = json.loads((tmp_path / "cuda-sim.json").read_text())[name]["comparisons"]

@@ -44,7 +44,7 @@ class Outcome:
 
 def run(part: str, backend: str, names: Sequence[str]) -> Outcome:
     if part in topics.TOPICS:
-        return _topic(part, backend)
+        return _topic(part, backend, names)
     kind, _, number = part.partition("-")
     if kind == "check":
         return _command(backend, "lazytensor", "check", "--backend", backend)
@@ -114,16 +114,18 @@ def _workloads(backend: str, names: Sequence[str]) -> Outcome:
     return _judged(comparisons)
 
 
-def _topic(name: str, backend: str) -> Outcome:
+def _topic(topic: str, backend: str, names: Sequence[str]) -> Outcome:
+    work = functools.partial(_measure_topic, topic, backend, names)
     try:
-        return _judged(isolated(functools.partial(_measure_topic, name, backend), PART_SECONDS))
+        return _judged(isolated(work, PART_SECONDS))
     except (RuntimeError, TimeoutError) as error:
         return Outcome("FAILED", str(error).partition("\n")[0], str(error))
 
 
-def _measure_topic(name: str, backend: str) -> list[Comparison]:
+def _measure_topic(topic: str, backend: str, names: Sequence[str]) -> list[Comparison]:
     real = backend == "cuda"
-    return list(topics.measure(name, topics.Setting(backend, real, rounds=3 if real else 1)))
+    setting = topics.Setting(backend, real, rounds=3 if real else 1, names=names)
+    return list(topics.measure(topic, setting))
 
 
 def _judged(comparisons: list[Comparison]) -> Outcome:
