@@ -59,8 +59,8 @@ def _on_host(array: Any) -> Any:
 class Rebuilder:
     """If `is_final`, arrays from outside will have their last values, so stand for themselves."""
 
-    def __init__(self, run: Run, is_final: bool) -> None:
-        self._run, self._is_final = run, is_final
+    def __init__(self, run: Run, is_final: bool, has_views: bool = True) -> None:
+        self._run, self._is_final, self._has_views = run, is_final, has_views
         self.nodes: list[Node] = []
         self._makers: dict[int, tuple[Any, Maker]] = {}
 
@@ -165,7 +165,7 @@ class Rebuilder:
 
     def _view(self, value: Tensor, is_shared: bool) -> Maker:
         """NumPy makes it again from its parent, so that the two share memory."""
-        if (recipe := self._run.views.get(id(value))) is None:
+        if (recipe := self._run.views.get(id(value))) is None or not self._has_views:
             if is_shared:
                 raise Unsupported("the result is a view of an argument")
             return self.output(value._node)

@@ -77,12 +77,14 @@ def capture(
 
 class Captured:
     def __init__(self, run: Interpreter, result: Any, settings: Mapping[str, Any]) -> None:
-        world, builder, trace = run.world, Rebuilder(run, is_final=True), scope.current()
+        world, trace = run.world, scope.current()
         assert trace
         world.check_places(on_device=run.uses_cupy)
-        self._device = (
-            "cuda-sim" if (settings["backend"] or named_backend()) == "cuda-sim" else "cuda"
-        )
+        places = [x for x in (arrays.place_of(each.given) for each in world.inputs.values()) if x]
+        named = places[0][0] if places else settings["backend"] or named_backend()
+        self._device = "cuda-sim" if named == "cuda-sim" else "cuda"
+        self._is_on_host = not places and not run.uses_cupy
+        builder = Rebuilder(run, is_final=True, has_views=self._is_on_host or named != "cuda-sim")
         self._result = builder.of(result)
         self._stores = [(slot, put, builder.of(value)) for slot, put, value in world.stores()]
         changed = [x for x in world.inputs.values() if x.tensor._value is not x.first]
@@ -93,9 +95,6 @@ class Captured:
         self._operands = [(x.slot, _is_ready(x.given)) for x in used]
         self._arrays = [x.slot for x in world.inputs.values() if not x.tensor._scalar]
         self._generators, self.guards = run.generators, world.guards
-        self._is_on_host = not run.uses_cupy and not any(
-            arrays.place_of(x.given) for x in world.inputs.values()
-        )
         self.is_worthwhile = _is_worthwhile(order)
         self.traced = Traced([x.node for x in used], outputs, **settings)
         self._has_effects = self.traced.graph.contains("effect")

@@ -105,9 +105,21 @@ def _on_read_params(graphs: list[Graph], always: Sequence[int]) -> tuple[list[Gr
     return [Graph.closing([g.params[k] for k in order], g.outputs) for g in graphs], order
 
 
+def _keeps_only_a_border(loop: Node, carry: int) -> bool:
+    """Whether each iteration overwrites the same large part of it, and reads nothing else first."""
+    body = loop.bodies[0]
+    param, last = body.params[1 + carry], body.outputs[carry]
+    if not isinstance(last, ops.Update) or 2 * last.window.size < last.size:
+        return False
+    readers = [x for each in loop.bodies for x in each.nodes() if param in x.inputs]
+    is_fixed = last.source is param and all(start.op == "const" for start in last.starts)
+    return is_fixed and readers == [last] and param not in body.outputs
+
+
 def _pruned_loop(node: Node, inputs: list[Node], used: Sequence[int]) -> dict[int, Node]:
     body, *predicate = node.bodies
     changing = {k for k, output in enumerate(body.outputs) if output is not body.params[1 + k]}
+    changing -= {k for k in changing if k not in used and _keeps_only_a_border(node, k)}
     test = params_read(predicate[0]) if predicate else ()
     live = changing.intersection(k - 1 for k in carried_into(params_read(body), test, used))
     results = {k: inputs[1 + k] for k in used}
