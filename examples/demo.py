@@ -1,16 +1,14 @@
-"""Denoises a photograph and fits a lasso, each compiled whole from a few lines of array code.
+"""Denoises a photograph and fits a lasso, each compiled whole from plain NumPy.
 
     python examples/demo.py [picture] [--out folder]
 
-A solver's first argument is its namespace: given `lt` it builds a graph, and given `eager` the
-same text runs line by line in NumPy.
+Each solver runs twice: under `lt.compile`, and as it stands.
 """
 
 import argparse
-import functools
+import math
 import sys
 import time
-import types
 from pathlib import Path
 
 import numpy as np
@@ -27,48 +25,38 @@ NOISE = 0.1
 MAX_ITERATIONS = 20_000
 
 
-def denoise(xp, noisy, weight, tol):
+def denoise(noisy, weight, tol):
     """Minimises |u - noisy|^2 / 2 + weight TV(u), by Chambolle and Pock's method (2011)."""
     tau, sigma = 0.1, 1.2  # 8 tau sigma < 1
-
-    def step(state):
-        u, u_bar, py, px, _, k = state
-        py = py + sigma * xp.pad(u_bar[:, 1:] - u_bar[:, :-1], ((0, 0), (0, 1), (0, 0)))
-        px = px + sigma * xp.pad(u_bar[..., 1:] - u_bar[..., :-1], ((0, 0), (0, 0), (0, 1)))
-        shrink = weight / xp.maximum(xp.sqrt(py**2 + px**2), weight)
-        py, px = py * shrink, px * shrink
-        div = py - xp.pad(py[:, :-1], ((0, 0), (1, 0), (0, 0)))
-        div = div + px - xp.pad(px[..., :-1], ((0, 0), (0, 0), (1, 0)))
-        new = (u + tau * (div + noisy)) / (1 + tau)
-        return new, 2 * new - u, py, px, xp.mean(abs(new - u)), k + 1
-
-    start = noisy, noisy, xp.zeros_like(noisy), xp.zeros_like(noisy), np.inf, 0
-    u, *_, k = xp.while_loop(lambda s: (s[-2] > tol) & (s[-1] < MAX_ITERATIONS), step, start)
+    u = u_bar = noisy
+    py, px = np.zeros_like(noisy), np.zeros_like(noisy)
+    for k in range(1, MAX_ITERATIONS + 1):  # noqa: B007
+        py[:, :-1] += sigma * (u_bar[:, 1:] - u_bar[:, :-1])
+        px[..., :-1] += sigma * (u_bar[..., 1:] - u_bar[..., :-1])
+        shrink = weight / np.maximum(np.sqrt(py**2 + px**2), weight)
+        py *= shrink
+        px *= shrink
+        div = py + px
+        div[:, 1:] -= py[:, :-1]
+        div[..., 1:] -= px[..., :-1]
+        old, u = u, (u + tau * (div + noisy)) / (1 + tau)
+        u_bar = 2 * u - old
+        if np.mean(abs(u - old)) <= tol:
+            break
     return u, k
 
 
-def lasso(xp, a, b, weight, rate, tol):
+def lasso(a, b, weight, rate, tol):
     """Minimises |a x - b|^2 / 2 + weight |x|_1, by FISTA (Beck and Teboulle, 2009)."""
-
-    def step(state):
-        x, z, t, _, k = state
+    x, z, t = np.zeros(a.shape[1]), np.zeros(a.shape[1]), 1.0
+    for k in range(1, MAX_ITERATIONS + 1):  # noqa: B007
         v = z - rate * (a.T @ (a @ z - b))
-        new = xp.sign(v) * xp.maximum(abs(v) - rate * weight, 0)
-        t_new = (1 + xp.sqrt(1 + 4 * t * t)) / 2
-        return new, new + (t - 1) / t_new * (new - x), t_new, xp.max(abs(new - z)), k + 1
-
-    start = xp.zeros(a.shape[1]), xp.zeros(a.shape[1]), 1.0, np.inf, 0
-    x, *_, k = xp.while_loop(lambda s: (s[-2] > tol) & (s[-1] < MAX_ITERATIONS), step, start)
+        old, x = x, np.sign(v) * np.maximum(abs(v) - rate * weight, 0)
+        if np.max(abs(x - z)) <= tol:
+            break
+        t_old, t = t, (1 + math.sqrt(1 + 4 * t * t)) / 2
+        z = x + (t_old - 1) / t * (x - old)
     return x, k
-
-
-def python_while_loop(keep_going, step, state):
-    while keep_going(state):
-        state = step(state)
-    return state
-
-
-eager = types.SimpleNamespace(**vars(np), while_loop=python_while_loop)
 
 
 def timed(function, *arguments):
@@ -83,16 +71,16 @@ def timed(function, *arguments):
 
 def race(solver, *arguments):
     """Runs a solver compiled and in NumPy, prints how each did, and gives the compiled answer."""
-    compiled = lt.jit(functools.partial(solver, lt))
+    compiled = lt.compile(solver, strict=True)
     began = time.perf_counter()
     compiled(*arguments)
     first = time.perf_counter() - began
     print(compiled.explain(*arguments), end="\n\n", flush=True)
 
     (answer, steps), ours = timed(compiled, *arguments)
-    (expected, numpy_steps), theirs = timed(solver, eager, *arguments)
+    (expected, numpy_steps), theirs = timed(solver, *arguments)
     print(f"  lazytensor  {ours * 1e3:8.1f} ms for {steps} iterations (first call {first:.2f} s)")
-    print(f"  eager NumPy {theirs * 1e3:8.1f} ms for {numpy_steps} iterations")
+    print(f"  plain NumPy {theirs * 1e3:8.1f} ms for {numpy_steps} iterations")
     print(f"  Speed-up: {theirs / ours:.1f} times")
     print(f"  The answers differ by at most {np.max(abs(answer - expected)):.1g}")
     return answer
