@@ -1,5 +1,5 @@
 site_name: lazytensor
-site_description: Compiles whole iterative array algorithms into fused CPU and CUDA kernels
+site_description: Compiles plain NumPy loops into fused CPU and CUDA kernels
 use_directory_urls: false # so that site/index.html can be read without a server
 
 theme:
@@ -13,7 +13,8 @@ nav:
   - Coming from elsewhere: migrating.md
   - Examples: examples.md
   - The language:
-      - Compiling: guide.md
+      - Compiling plain NumPy: compile.md
+      - Guide: guide.md
       - NumPy: numpy.md
       - Derivatives and batching: transforms.md
       - FFTs, linear algebra, sparse: libraries.md

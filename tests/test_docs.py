@@ -31,11 +31,16 @@ def python_of(text):
     return "".join(piece if k % 2 else "\n" * piece.count("\n") for k, piece in enumerate(pieces))
 
 
+def strictly(source):
+    """What a page decorates must compile whole. To show a break, it calls `lt.compile(f)`."""
+    return re.sub(r"@lt\.compile$", "@lt.compile(strict=True)", source, flags=re.M)
+
+
 @pytest.mark.parametrize("page", PAGES)
 def test_the_blocks_of_a_page_run_in_order_without_a_warning(page, tmp_path):
     script, source = tmp_path / f"{Path(page).stem}_page.py", python_of(TEXTS[page])
     assert "lazytensor" in source
-    script.write_text(source, encoding="utf-8")
+    script.write_text(strictly(source), encoding="utf-8")  # a file, so that it can be interpreted
     settings = {"PYTHONPATH": str(ROOT), "PYTHONWARNINGS": "error::RuntimeWarning"}
     if page == "docs/gpu.md":
         settings["LAZYTENSOR_BACKEND"] = "cuda" if "cuda" in BACKENDS else "cuda-sim"
