@@ -81,7 +81,8 @@ class SparseMatrix:
         flavour = "matrix" if isinstance(matrix, _library_of(matrix).spmatrix) else "array"
         a = matrix if matrix.format in ("csr", "csc") else matrix.tocsr()
         count, (m, n) = a.nnz, a.shape  # the arrays may have room to spare
-        return cls(a.data[:count], a.indices[:count], a.indptr, (int(m), int(n)), a.format, flavour)
+        data, indices = (x if x.size == count else x[:count] for x in (a.data, a.indices))
+        return cls(data, indices, a.indptr, (int(m), int(n)), a.format, flavour)
 
     def _restored(self) -> Any:
         """SciPy's or CuPy's matrix, if these are their arrays and make one."""

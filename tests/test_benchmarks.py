@@ -159,13 +159,8 @@ def test_gpu_check_runs_the_plain_part_on_the_chosen_workloads(tmp_path):
     assert list(comparison["times"]) == ["lazytensor", "lt.jit"]
 
 
-NO_VIEWS = pytest.mark.xfail(strict=True, reason="heat returns a view, which SimArray cannot be")
-
-
 @pytest.mark.full
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[NO_VIEWS] * (name == "plain")) for name in topics.TOPICS]
-)
+@pytest.mark.parametrize("name", topics.TOPICS)
 def test_a_topics_contenders_agree_in_the_simulated_gpu_check(name, tmp_path):
     assert gpu_check.main([name, "--backend", "cuda-sim", "--out", str(tmp_path)]) == 0
     comparisons = json.loads((tmp_path / "cuda-sim.json").read_text())[name]["comparisons"]

@@ -105,7 +105,8 @@ def _estimate(node: Node, inputs: Sequence[Estimate]) -> Estimate:
         arrays = inputs[:2] if node.op == "update" else inputs
         largest = max(arrays, key=lambda each: (each.weight, list(each.strides)))
         sources = frozenset().union(*(each.sources for each in _streamed(node, arrays)))
-        cost = sum(each.cost for each in dict(zip(node.inputs, arrays, strict=False)).values())
+        costs = [each.cost for each in dict(zip(node.inputs, arrays, strict=False)).values()]
+        cost = max(costs) if node.op == "update" else sum(costs)  # an element comes from one
         cost += ELEMENTWISE[node.op].cost if node.op in ELEMENTWISE else 0
         weight = sum(each.weight for each in arrays) if node.op == "concat" else largest.weight
         if len(sources) > _MANY:

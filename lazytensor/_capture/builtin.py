@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -13,12 +14,13 @@ import numpy as np
 import lazytensor as lt
 from codegen.graph.node import BOOL
 from lazytensor._capture import effects, numbers, objects, sequences
-from lazytensor._capture.rebuild import Later
+from lazytensor._capture.forms import Later
 from lazytensor._capture.run import Run, leaves_of, model_of
 from lazytensor._capture.signals import Raised, Unsupported
 from lazytensor._capture.state import failure, require
 from lazytensor._language import scope
 from lazytensor._language.tensor import Tensor
+from lazytensor._sparse import SparseMatrix
 
 _REFLECTED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 MAX_ITEMS = 100_000  # of an iterator that is run to its end while tracing
@@ -32,6 +34,12 @@ def refuse_instances(run: Run, *values: Any) -> None:
     for each in leaves_of(values):
         if objects.is_instance(run, each) and not isinstance(each, tuple):
             raise Unsupported(f"a {type(each).__name__} is used in a way that cannot be compiled")
+
+
+def as_key(run: Run, value: Any) -> Any:
+    """Python would hash or compare it, which for an instance is more than its class decides."""
+    refuse_instances(run, key := run.static(value))
+    return key
 
 
 def truth(run: Run, value: Any) -> Any:
@@ -67,6 +75,8 @@ def unary(run: Run, name: str, value: Any) -> Any:
     refuse_instances(run, value)
     is_negation = run.is_pure and name == "invert"  # as tensors have no `not`, it is `~` there
     if not (isinstance(value, Tensor) and value._weak) or (is_negation and value.dtype == BOOL):
+        if isinstance(value, Tensor) and value._weak:
+            run.needs_python()
         return run.folded(getattr(operator, name)(value), value)
     result = getattr(operator, name)(numbers.weak(value, int) if value.dtype == BOOL else value)
     if result.dtype.kind == "i":
@@ -103,12 +113,16 @@ def binary(run: Run, name: str, a: Any, b: Any, in_place: bool = False) -> Any:
             a, b = (run.static(x) if x is other else x for x in (a, b))
     if in_place and isinstance(a, list | dict | set):
         run.changing(a)
+    if in_place and isinstance(a, SparseMatrix) and not run.is_pure:
+        raise Unsupported("a sparse matrix is changed in place")
     result = (getattr(operator, f"__i{name}__") if in_place else op)(a, b)
     return run.folded(result, a, b) if isinstance(result, Tensor) and not in_place else result
 
 
 def identical(run: Run, a: Any, b: Any) -> Any:
     tensors = [x for x in (a, b) if isinstance(x, Tensor)]
+    if a is not b and type(a) is type(b) and (run.is_merged(a) or run.is_merged(b)):
+        raise Unsupported("`is` is asked of a container that depends on a branch or a loop")
     if a is b or not tensors or a is None or b is None:
         return a is b
     if len(tensors) == 1 and isinstance(other := b if tensors[0] is a else a, bool):
@@ -130,9 +144,14 @@ def contains(run: Run, container: Any, item: Any) -> Any:
         return numbers.weak(lt.any(container == item))
     if isinstance(container, list | tuple | set) and is_deferred(item, tuple(container)):
         return _any(run, (x is item or binary(run, "eq", x, item) for x in container))
-    refuse_instances(run, container if not isinstance(container, list | tuple | dict) else None)
-    return run.static(item) in (
-        list(container) if isinstance(container, sequences.Counted) else container
+    if item is not None and not isinstance(container, dict):
+        refuse_instances(run, container)
+    return as_key(run, item) in (
+        list(container)
+        if isinstance(container, sequences.Counted)
+        else run.static(container)
+        if isinstance(container, Later)
+        else container
     )
 
 
@@ -150,15 +169,20 @@ def _any(run: Run, values: Iterable[Any], wanted: bool = True) -> Any:
     if isinstance(values, Tensor) and values.ndim == 1:
         return numbers.weak(lt.any(values.astype(bool) == wanted))
     found: Any = False
+    before = run.oldest_changed
     for value in items(run, values):
-        test = truth(run, value)
-        if test is wanted:
-            return True
+        if (test := truth(run, value)) is wanted:
+            break
         if isinstance(test, Tensor):
-            if isinstance(values, Iterator) and run.generators:  # it would draw for later items too
-                raise Unsupported("`any` or `all` may stop a generator early")
+            if found is False:  # Python may not compute the rest
+                before, run.oldest_changed = run.oldest_changed, math.inf
             found = found | (test if wanted else ~test)
-    return found
+    else:
+        test = None
+    if found is not False and run.oldest_changed < run.born(values):
+        raise Unsupported("`any` or `all` may stop early, and later items have effects")
+    run.oldest_changed = min(run.oldest_changed, before)
+    return test is wanted or found
 
 
 def _extreme(name: str, run: Run, *args: Any, key: Any = None, **options: Any) -> Any:
@@ -237,6 +261,7 @@ def _length(run: Run, value: Any) -> Any:
 
 
 def _attribute(run: Run, value: Any, name: str, *default: Any) -> Any:
+    name = run.static(name)
     try:
         return run.world.opened(objects.attribute(run, value, name))
     except (Raised, AttributeError) as error:

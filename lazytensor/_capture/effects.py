@@ -20,8 +20,10 @@ import numpy as np
 from codegen.graph import primitives as prim
 from codegen.graph.node import Type
 from codegen.graph.routine import Routine
-from lazytensor._capture.rebuild import Call, Later, Maker, Rebuilder
-from lazytensor._capture.run import Run, mapped, model_of
+from lazytensor._capture import objects
+from lazytensor._capture.forms import Later
+from lazytensor._capture.rebuild import Call, Maker, Rebuilder
+from lazytensor._capture.run import Run, leaves_of, mapped, model_of
 from lazytensor._capture.signals import Refusal, Unsupported
 from lazytensor._language import arrays, scope
 from lazytensor._language.tensor import Tensor
@@ -48,14 +50,15 @@ class _InPython(Routine):
         value = self.action(*args, **kwargs)
         if self.result is None:
             return []
-        if np.shape(value) != self.result.shape:
-            raise ValueError("The size of a random draw depends on values known only at run time.")
+        if Type(np.shape(value), np.asarray(value).dtype) != self.result:
+            raise ValueError("The size or type of a random draw is known only at run time.")
         return [xp.asarray(value, self.result.dtype)]
 
 
 def _in_python(
     run: Run, action: Callable[..., Any], args: Any, kwargs: Any, result: Type | None = None
 ) -> Any:
+    run.touch(0)
     builder = Rebuilder(run, is_final=False)
     routine = _InPython(action, builder.of((tuple(args), dict(kwargs))), result)
     token, *values = prim.effect(
@@ -104,13 +107,20 @@ class Draw:
     name: str
 
 
-def seeding(run: Run, make: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Generator:
-    seeds = [*args, *kwargs.values()]
+def seeding(run: Run, make: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    seeds = [x for x in leaves_of((args, kwargs)) if x is not None]
     if (
-        run.is_pure
+        make is np.random.default_rng
         and seeds
-        and not any(seed is None or isinstance(seed, Tensor) for seed in seeds)
+        and isinstance(
+            seeds[0].model if isinstance(seeds[0], Generator) else seeds[0], np.random.Generator
+        )
     ):
+        return seeds[0]
+    if any(isinstance(x, Generator) or objects.is_instance(run, x) for x in seeds):
+        raise Unsupported("a generator is seeded by an object that has a state of its own")
+    if run.is_pure and seeds:
+        args, kwargs = run.static((tuple(args), dict(kwargs)))
         return Generator(make(*args, **kwargs), scope.current(), is_constant=True)
     generator = Generator(
         make(*mapped(model_of, tuple(args)), **mapped(model_of, dict(kwargs))), None, False
@@ -167,7 +177,7 @@ def draw(run: Run, method: Draw, args: Sequence[Any], kwargs: Mapping[str, Any])
         raise Refusal(
             "A loop or branch draws from a generator that the trace made.\nUse lt.random."
         )
-    if name in _NOT_DRAWS or "out" in kwargs:
+    if name in _NOT_DRAWS or "out" in kwargs or (name == "seed" and run.is_pure):
         raise Unsupported(f"a generator's `{name}` cannot be compiled")
 
     def sized(x: Any) -> Any:
@@ -179,8 +189,9 @@ def draw(run: Run, method: Draw, args: Sequence[Any], kwargs: Mapping[str, Any])
         )
 
     args, kwargs = mapped(sized, (tuple(args), dict(kwargs)))
-    sample = _sample(generator.model if is_own else generator, name, args, kwargs)
-    if not (sample is None or isinstance(sample, int | float | np.generic | np.ndarray)):
+    sample = _sample(model := generator.model if is_own else generator, name, args, kwargs)
+    is_made = isinstance(sample, np.ndarray) and not isinstance(model, random.Random)
+    if not (is_made or isinstance(sample, int | float | np.generic | None)):
         raise Unsupported(f"`{name}` draws a {type(sample).__name__}")
     slot = 0 if is_own else run.world.enter(generator)
     run.generators += [slot] * (not is_own and slot not in run.generators)

@@ -24,7 +24,7 @@ from lazytensor._capture import (
 from lazytensor._capture.builtin import negation, truth
 from lazytensor._capture.frames import Frame
 from lazytensor._capture.run import Run, leaves_of, mapped
-from lazytensor._capture.signals import Raised, Restart, Unsupported
+from lazytensor._capture.signals import UNBOUND, Raised, Restart, Unsupported
 from lazytensor._capture.world import is_data
 from lazytensor._language import promotion
 from lazytensor._language.tensor import Tensor
@@ -61,6 +61,7 @@ def evaluate(frame: Frame, node: ast.expr) -> Any:
         return frame.run.world.constant(value)
     if not isinstance(value, Tensor | int | float):
         frame.run.born(value)
+        frame.run.check_usable(value)
     return value
 
 
@@ -168,7 +169,7 @@ def get_item(run: Run, container: Any, key: Any) -> Any:
         if kinds in ({int}, {float}, {complex}) and key._scalar:
             return numbers.weak(lt.asarray(container)[key])
     is_ours = type(container).__module__.startswith("lazytensor.")
-    item = container[key if is_ours else run.static(key)]
+    item = container[key if is_ours else builtin.as_key(run, key)]
     return (
         run.folded(libraries.lifted(item))
         if type(container).__module__.startswith("numpy")
@@ -180,7 +181,7 @@ def set_item(run: Run, container: Any, key: Any, value: Any) -> None:
     if method := objects.special(run, container, "__setitem__"):
         run.call(method, [key, value])
     elif isinstance(container, list | dict):
-        key = run.static(key)
+        key = builtin.as_key(run, key)
         run.changing(container)
         container[key] = value
     else:
@@ -265,18 +266,29 @@ def _mapping(frame: Frame, keys: Sequence[Any], values: Sequence[ast.expr]) -> d
         if key is None:
             found |= frame.run.call(dict, [evaluate(frame, value)])
         else:
-            name = key if isinstance(key, str) else frame.run.static(evaluate(frame, key))
+            name = key if isinstance(key, str) else builtin.as_key(frame.run, evaluate(frame, key))
             found[name] = evaluate(frame, value)
+    return found
+
+
+def _unread(frame: Frame, node: ast.expr) -> Any:
+    """Without a look at the items of a list from outside, or at those of the dict that holds it."""
+    if not (isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant)):
+        return _unopened(frame, node)
+    run, container, key = frame.run, _unread(frame, node.value), node.slice.value
+    run.check_usable(container)
+    if (found := run.world.entry(container, key)) is UNBOUND:
+        return run.split(get_item, run, run.world.opened(container), key)
     return found
 
 
 def _call(frame: Frame, node: ast.Call, heads_loop: bool = False) -> Any:
     run, callee = frame.run, node.func
-    if isinstance(callee, ast.Attribute) and callee.attr == "append":
-        owner = run.world.for_appending(_unopened(frame, callee.value))
-        function = run.split(objects.attribute, run, owner, "append")
-    else:
-        function = evaluate(frame, callee)
+    if isinstance(callee, ast.Attribute) and callee.attr == "append" and not node.keywords:
+        owner, args = _unread(frame, callee.value), _listed(frame, node.args)  # which may read it
+        run.check_usable(owner := run.world.for_appending(owner))
+        return run.call(run.split(objects.attribute, run, owner, "append"), args)
+    function = evaluate(frame, callee)
     is_combining = heads_loop and any(function is each for each in (enumerate, zip, reversed))
     args = _listed(frame, node.args, iterable if is_combining else evaluate)
     kwargs = _mapping(
@@ -299,6 +311,7 @@ def iterable(frame: Frame, node: ast.expr) -> Any:
 
 def _generated(frame: Frame, node: Any) -> Iterator[Any]:
     loops, run = node.generators, frame.run
+    first, born = evaluate(frame, loops[0].iter), next(run.clock)
     inner = frame.nested(liveness.assigned(each.target for each in loops))
 
     def level(k: int, values: Any) -> Iterator[Any]:
@@ -310,11 +323,12 @@ def _generated(frame: Frame, node: Any) -> Iterator[Any]:
             if k + 1 < len(loops):
                 yield from level(k + 1, evaluate(inner, loops[k + 1].iter))
             elif isinstance(node, ast.DictComp):
-                yield run.static(evaluate(inner, node.key)), evaluate(inner, node.value)
+                yield builtin.as_key(run, evaluate(inner, node.key)), evaluate(inner, node.value)
             else:
                 yield evaluate(inner, node.elt)
 
-    return level(0, evaluate(frame, loops[0].iter))
+    run.born(generator := level(0, first), born)
+    return generator
 
 
 def function(frame: Frame, node: ast.FunctionDef | ast.Lambda) -> types.FunctionType:
@@ -376,11 +390,11 @@ _RULES: dict[type, Callable[[Frame, Any], Any]] = {
     ast.NamedExpr: _named,
     ast.Tuple: lambda frame, node: tuple(_listed(frame, node.elts)),
     ast.List: lambda frame, node: _listed(frame, node.elts),
-    ast.Set: lambda frame, node: set(frame.run.static(_listed(frame, node.elts))),
+    ast.Set: lambda frame, node: set(builtin.as_key(frame.run, _listed(frame, node.elts))),
     ast.Dict: lambda frame, node: _mapping(frame, node.keys, node.values),
     ast.GeneratorExp: _generated,
     ast.ListComp: lambda frame, node: list(_generated(frame, node)),
-    ast.SetComp: lambda frame, node: set(frame.run.static(list(_generated(frame, node)))),
+    ast.SetComp: lambda frame, node: set(builtin.as_key(frame.run, list(_generated(frame, node)))),
     ast.DictComp: lambda frame, node: dict(_generated(frame, node)),
     ast.JoinedStr: _joined,
     ast.FormattedValue: _formatted,

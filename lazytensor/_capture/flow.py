@@ -286,6 +286,7 @@ def _close(
             (count,) = scope.tied(trace.effects, [count])
     arguments = [*params, *(inner.argument(x.type) for x, _ in extra)]
     (graph,), free = scope.close_together([(inner, arguments, [*outputs, *(x for _, x in extra)])])
+    state.check_worth(count, graph)
     holds = _FALSE if isinstance(border.values[going], Same) else graph.params[1]
     test = Graph(graph.params, (holds,)) if is_tested else None
     final = prim.loop([count, *initial, *(x for x, _ in extra), *free], graph, test)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +18,7 @@ import numpy as np
 from codegen.graph import primitives as prim
 from codegen.graph.node import BOOL, INDEX, DType, Node, Type
 from lazytensor._capture.signals import DEAD, Unsupported
+from lazytensor._capture.source import is_installed
 from lazytensor._capture.state import Region, Snapshot, State
 from lazytensor._language import arrays, promotion
 from lazytensor._language.tensor import Tensor
@@ -36,6 +37,14 @@ class Either:
 
     tag: Tensor
     options: tuple[Any, ...]
+
+
+@dataclass(eq=False)
+class Later:
+    """Text, or another result of a pure function, that Python makes once the values are there."""
+
+    function: Callable[..., Any]
+    args: Sequence[Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +87,14 @@ def is_same(a: Any, b: Any) -> bool:
     return isinstance(a, int | float | complex | str | range | np.generic) and repr(a) == repr(b)
 
 
+def is_constant(value: Any) -> bool:
+    """A function is one unless it was made with values of its own."""
+    if not callable(value) or getattr(value, "__closure__", True):
+        return isinstance(value, CONSTANTS)
+    defaults = *(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()
+    return is_installed(value.__code__.co_filename) or all(map(is_constant, defaults))
+
+
 def _members(value: Any) -> Snapshot | None:
     if isinstance(value, Snapshot):
         return value
@@ -98,7 +115,7 @@ def _loosened(value: Any, state: State, region: Region | None = None) -> Form:
         return Number(arrays.WEAK_DTYPES[type(value)], is_weak=True)
     if isinstance(value, np.generic) and value.dtype in arrays.DTYPES:
         return Number(value.dtype, is_weak=False)
-    if not isinstance(value, type) and (members := _members(value)):
+    if not (isinstance(value, type) or state.is_outside(value)) and (members := _members(value)):
         parts = (form_of(item, state, region) for item in members.items)
         return Group(type(value), members.keys, tuple(parts))
     return Same(value)
@@ -112,10 +129,7 @@ def form_of(value: Any, state: State, region: Region | None = None) -> Form:
     """What was made in `region` cannot leave it as it is."""
     if isinstance(value, Either):
         return OneOf(tuple(form_of(each, state, region) for each in value.options))
-    is_plain = isinstance(value, CONSTANTS) or (
-        callable(value) and not getattr(value, "__closure__", 1)
-    )
-    if is_plain or not (isinstance(value, tuple) or state.is_fresh(value, region)):
+    if is_constant(value) or not (isinstance(value, tuple) or state.is_fresh(value, region)):
         return Same(value)
     if isinstance(form := _loosened(value, state, region), Same):
         raise Unsupported(

@@ -6,13 +6,13 @@ import ast
 import builtins
 import copy
 import types
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from lazytensor._capture import flow, source
 from lazytensor._capture.forms import Either, Same, form_of
 from lazytensor._capture.run import Run
-from lazytensor._capture.signals import DEAD, UNBOUND, Raised, Unsupported
+from lazytensor._capture.signals import DEAD, UNBOUND, Raised
 from lazytensor._capture.source import Source
 from lazytensor._capture.state import Variable
 
@@ -64,7 +64,7 @@ class Frame:
         return run.cells[id(cell)]
 
     def load(self, name: str) -> Any:
-        value = (variable := self.variable(name)).value
+        value = self.variable(name).value
         is_global = name not in self.locals and name not in self.function.__code__.co_freevars
         if value is UNBOUND and is_global:
             value = getattr(builtins, name, UNBOUND)
@@ -72,13 +72,6 @@ class Frame:
             value = self._bound(name, value)
         if value is UNBOUND or value is DEAD:  # the latter where every path has jumped away
             raise _unbound(name, name in self.locals)
-        is_older = self.run.regions and variable.born < self.run.regions[-1].born
-        if (
-            is_older
-            and isinstance(value, Iterator)
-            and not self.run.is_fresh(value, self.run.regions[-1])
-        ):
-            raise Unsupported(f"the iterator `{name}` is used in a branch or a loop")
         return value
 
     def _bound(self, name: str, value: Either) -> Any:

@@ -10,7 +10,8 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
 
-from lazytensor._capture import builtin, effects, libraries, objects, statements
+from codegen.graph.node import Graph, Node
+from lazytensor._capture import builtin, effects, libraries, objects, statements, worth
 from lazytensor._capture.forms import Either
 from lazytensor._capture.frames import RETURNED, Frame
 from lazytensor._capture.run import Run
@@ -31,6 +32,12 @@ class Transparent:
 
 
 class Interpreter(Run):
+    seeks_speed = False  # by leaving to Python what it does faster
+
+    def check_worth(self, count: Node, body: Graph) -> None:
+        if self.seeks_speed and worth.is_mostly_python(count, body):
+            raise Unsupported("a loop does little but draw or print, at which Python is faster")
+
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         trace = scope.current()

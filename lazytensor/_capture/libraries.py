@@ -14,8 +14,7 @@ import numpy as np
 
 import lazytensor as lt
 from lazytensor._capture import builtin, effects, numbers, objects
-from lazytensor._capture.forms import Either
-from lazytensor._capture.rebuild import Later
+from lazytensor._capture.forms import Either, Later
 from lazytensor._capture.run import Run, leaves_of, mapped
 from lazytensor._capture.signals import Unsupported
 from lazytensor._capture.state import root_of
@@ -28,8 +27,13 @@ _PURE = dict, set, frozenset, slice, zip, enumerate, reversed, sorted, map, filt
 _PURE += issubclass, ord, chr, functools.partial, functools.reduce, types.SimpleNamespace  # type: ignore[assignment]
 _IMPURE_NUMPY = "save", "load", "set", "get", "from", "genfrom", "memmap", "info", "show", "print"
 _IMPURE_NUMPY += "nditer", "vectorize", "errstate", "shares_memory", "may_share", "require"  # type: ignore[assignment]
+_CALLING = map, filter, sorted, iter, functools.reduce
+_CONVERTING = {"asarray", "asanyarray", "ascontiguousarray", "astype"}
+_EIGENVALUES = np.linalg.eig, np.linalg.eigvals
+_GIVING_BOOL = np.allclose, np.array_equal, np.array_equiv
 _READS = {"get", "keys", "values", "items", "copy", "index", "count", "__getitem__"}
 _KEYED = {"get", "pop", "setdefault", "add", "discard", "remove", "insert"}
+_SEARCHING = {"remove", "index", "count"}
 _MAKERS = "zeros", "ones", "empty", "full", "array", "asarray", "eye", "identity"
 _OURS = {getattr(np, name): name for name in _MAKERS}
 _OURS |= {np.ndarray: "empty", np.asanyarray: "asarray"}
@@ -68,8 +72,6 @@ def lifted(value: Any) -> Any:
     """A result of NumPy's, with tensors for its arrays, so that they can be written to."""
 
     def leaf(each: Any) -> Any:
-        if isinstance(each, tuple) and hasattr(each, "_make"):
-            return each._make(map(lifted, each))
         if isinstance(each, np.ndarray) and not is_data(each):
             raise Unsupported(f"a {type(each).__name__} of {each.dtype} cannot be compiled")
         return lt.asarray(each) if isinstance(each, np.ndarray) else each
@@ -94,17 +96,27 @@ def _passed(run: Run, value: Any, to_library: bool) -> Any:
     return objects.as_record(run, value) if to_library else value
 
 
+def _called_back(run: Run, value: Any) -> Any:
+    """What Python's own functions call for each item is called as the user's code would."""
+    is_function = callable(value) and not isinstance(value, Tensor)
+    return (lambda *a, **k: run.call(value, a, k)) if is_function else value
+
+
 def _method_of_container(
     run: Run, method: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
     owner, name = method.__self__, method.__name__
     if name not in _READS:
         run.changing(owner)
+    if name in _SEARCHING or (name == "sort" and "key" not in kwargs):
+        builtin.refuse_instances(run, owner, *args)
     if name in _KEYED and args:
-        args = [run.static(args[0]), *args[1:]]
+        args = [builtin.as_key(run, args[0]), *args[1:]]
     elif name == "extend":
         args = [list(builtin.items(run, *args))]
-    return method(*args, **mapped(lambda x: _passed(run, x, False), dict(kwargs)))
+    elif name == "sort":
+        kwargs = {key: _called_back(run, value) for key, value in kwargs.items()}
+    return method(*args, **kwargs)
 
 
 def _numpy(run: Run, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -117,6 +129,8 @@ def _numpy(run: Run, function: Any, args: Sequence[Any], kwargs: Mapping[str, An
         x = promotion.as_tensor(*args)
         converted = lt.asarray(x._detached() if x._scalar else x, function)
         return converted[()] if x._scalar else converted
+    if function in _GIVING_BOOL and not run.is_pure:
+        return numbers.weak(function(*args, **kwargs))
     name = name_of(function)
     is_dispatched = any(builtin.is_deferred([x] * (not isinstance(x, list | tuple))) for x in given)
     if (
@@ -194,6 +208,26 @@ def _method(name: str, owner: Any, *args: Any, **kwargs: Any) -> Any:
     return getattr(owner, name)(*args, **kwargs)
 
 
+def _check_followed(run: Run, function: Any, given: Sequence[Any]) -> None:
+    """Refuses NumPy's calls whose result depends on more than a program sees."""
+    owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
+    is_object = owner is not None or isinstance(type(function).__call__, types.FunctionType)
+    holder = function if owner is None else owner
+    if is_object and _package(function) == "numpy" and run.world.is_outside(holder):
+        raise Unsupported(f"the state of a {type(holder).__name__} cannot be followed")
+    if isinstance(function, np.ufunc) and all("O" in each for each in function.types):
+        raise Unsupported(f"`{name}` calls Python for each element")
+    if any(objects.is_generator(getattr(x, "__self__", None)) for x in given if callable(x)):
+        raise Unsupported(f"`{name}` is given a function that draws random numbers")
+    array, *options = [owner, *given] if isinstance(owner, Tensor) else given or [None]
+    if run.is_pure or not isinstance(array, Tensor):
+        return
+    if name in _CONVERTING and options and run.world.is_swapped(array):
+        raise Unsupported("whether an array of the other byte order is copied is not known")
+    if any(function is each for each in _EIGENVALUES) and array.dtype.kind != "c":
+        raise Unsupported("whether eigenvalues are real or complex is known only at run time")
+
+
 def call(
     run: Run, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
@@ -207,6 +241,8 @@ def call(
         return effects.draw(run, effects.Draw(np.random.mtrand._rand, "seed"), args, kwargs)
     if any(function is each for each in effects.SEEDING):
         return effects.seeding(run, function, args, kwargs)
+    if package in ("numpy", "lazytensor"):
+        _check_followed(run, function, [*args, *kwargs.values()])
     if isinstance(function, types.BuiltinFunctionType) and isinstance(owner, list | dict | set):
         return _method_of_container(run, function, args, kwargs)
     if isinstance(owner, Tensor) and name == "item":
@@ -219,6 +255,9 @@ def call(
         return run.folded(_unknown(run, function, args, kwargs))
     if isinstance(owner, str) and builtin.is_deferred(*args, *kwargs.values()):
         return effects.later(lambda args, kwargs: function(*args, **kwargs), args, dict(kwargs))
+    if package == "itertools" or any(function is each for each in _CALLING):
+        args = [_called_back(run, x) for x in args]
+        kwargs = {key: _called_back(run, x) for key, x in kwargs.items()}
     is_container = any(
         function is each for each in (dict, zip, enumerate, reversed, types.SimpleNamespace)
     )

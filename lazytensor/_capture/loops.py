@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -11,7 +12,8 @@ from codegen.graph import primitives as prim
 from codegen.graph.node import INDEX
 from lazytensor._capture import builtin, expressions, flow, liveness, numbers, sequences
 from lazytensor._capture.frames import BROKE, CONTINUED, GOING, RETURNED, Frame
-from lazytensor._capture.signals import Refusal, Restart, is_genuine
+from lazytensor._capture.run import Run
+from lazytensor._capture.signals import Refusal, Restart, Unsupported, is_genuine
 from lazytensor._capture.state import Memory, Variable, root_of
 from lazytensor._language import promotion
 from lazytensor._language.tensor import Tensor
@@ -20,6 +22,7 @@ from lazytensor._language.tensor import Tensor
 SHORT = 4, 32
 MAX_COPIES = 32  # of a statement, through short loops around it
 RESCUED = 64  # iterations that are unrolled if the loop cannot stay one
+EXACT = 2000  # iterations of a pure function that are unrolled for Python's integers or a `try`
 MAX_PEELED = 2
 
 Block = Callable[[Frame, Sequence[ast.stmt]], None]
@@ -148,6 +151,15 @@ class _Loop:
             left()
 
 
+@contextlib.contextmanager
+def _unrollable(run: Run, is_so: bool) -> Iterator[None]:
+    outer, run.may_unroll = run.may_unroll, is_so
+    try:
+        yield
+    finally:
+        run.may_unroll = outer
+
+
 def for_loop(frame: Frame, node: ast.For, block: Block) -> None:
     run, loop = frame.run, _Loop(frame, node, block)
     values = expressions.iterable(frame, node.iter)
@@ -158,6 +170,11 @@ def for_loop(frame: Frame, node: ast.For, block: Block) -> None:
     length = counted.length if counted and is_fixed else None
     if counted is None:
         loop.unrolled(builtin.items(run, values))
+        is_kept = isinstance(values, Iterator) and not isinstance(
+            node.iter, ast.Call | ast.GeneratorExp
+        )
+        if is_kept and isinstance(loop.going.value, Tensor):
+            raise Unsupported("where a loop leaves an iterator is known only at run time")
     elif length is not None and (
         length < 2
         or (length <= SHORT[run.is_pure] and length * run.copies <= MAX_COPIES and not has_loops)
@@ -173,7 +190,8 @@ def for_loop(frame: Frame, node: ast.For, block: Block) -> None:
             run.copies = outer
     else:
         try:
-            loop.rolled(counted.length, counted.item)
+            with _unrollable(run, run.is_pure and length is not None and length <= EXACT):
+                loop.rolled(counted.length, counted.item)
         except Refusal:
             raise
         except Exception as error:

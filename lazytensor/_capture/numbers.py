@@ -25,6 +25,7 @@ Bounds = tuple[int, int]
 _DIVISIONS = operator.truediv, operator.floordiv, operator.mod
 _GROWING = operator.add, operator.sub, operator.mul
 _MOST_TRIPS = 2**46  # of a loop, which would take days
+_EXACT = 2**53  # integers up to this are floats too
 _STEP = 2**16  # so many steps of this size still do not wrap
 _TOO_LARGE = "A Python integer has grown too large.\nConvert it to a float first."
 
@@ -75,6 +76,11 @@ def binary(run: Run, op: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     if op is operator.pow and not are_integers:
         return _power(a, b)
     result: Tensor = op(a, b)
+    if result.dtype == BOOL and not (are_integers or run.is_pure):
+        for each in filter(_is_integer, (a, b)):
+            if max(map(abs, bounds(run, each))) > _EXACT:
+                message = "A Python integer is too large to be compared with a float."
+                result = _checked(result, abs(each) <= _EXACT, OverflowError, message)
     if op in _DIVISIONS and (isinstance(b, Tensor) or not b):
         result = _checked(result, b != 0, ZeroDivisionError, "Division by zero.")
     if op in (operator.lshift, operator.rshift) and bounds(run, b)[0] < 0:
@@ -93,6 +99,9 @@ def _integer_result(
         low, high = min(corners), max(corners)
         if max(-low, high) < LIMIT:
             return bounded(run, result, low, high)
+    is_whole = op is operator.pow and other[0] >= 0
+    if is_whole and (size := max(-low, high, 1) ** min(other[1], 64)) < LIMIT:
+        return bounded(run, result, -size, size)
     if op in (operator.add, operator.sub):
         is_step = any(max(map(abs, each)) <= _STEP for each in (first, second))
         if is_step and (not run.is_pure or any(region.is_body for region in run.regions)):
@@ -111,6 +120,7 @@ def _integer_result(
             return bounded(run, result, 0, min(masks))
         is_smaller = op in (operator.mod, operator.floordiv, operator.rshift)
         return bounded(run, result, -size, size) if is_smaller else result
+    run.needs_python()
     return _checked(result, fits, OverflowError, _TOO_LARGE)
 
 

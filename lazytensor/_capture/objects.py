@@ -19,8 +19,10 @@ from lazytensor._capture.run import Run, model_of
 from lazytensor._capture.signals import UNBOUND, Raised, Unsupported
 from lazytensor._capture.state import Variable
 from lazytensor._language.tensor import Tensor
+from lazytensor._sparse import SparseMatrix
 
 _VIEWS = "T", "mT", "real", "imag"
+_STORAGE = "data", "indices", "indptr", "format", "nnz"
 
 
 class Super(NamedTuple):
@@ -131,9 +133,14 @@ def attribute(run: Run, value: Any, name: str) -> Any:
     if (
         isinstance(value, types.FunctionType)
         and run.world.is_outside(value)
-        and name in vars(value)
+        and (
+            not hasattr(types.FunctionType, name)
+            and (own := _own(run, value, name).value) is not UNBOUND
+        )
     ):
-        return _own(run, value, name).value
+        return own
+    if isinstance(value, SparseMatrix) and name in _STORAGE and run.world.converted:
+        raise Unsupported(f"`.{name}` is read of a sparse matrix that is neither CSR nor CSC")
     if not is_instance(run, value) or name == "__class__":
         return getattr(value, name)
     return _of_instance(run, value, name)

@@ -79,6 +79,7 @@ def _parts(value: Any, names: set[str]) -> Iterator[Reader]:
             "__self__",
             "fget",
             "__wrapped__",
+            "pyfunc",
             "__class__",
         )
         own = [x for x in parts if hasattr(type(value), x) or x in getattr(value, "__dict__", ())]
@@ -91,7 +92,13 @@ def _test(value: Any) -> guards.Test:
         root = value if value._root is None else value._root
         writes = root._writes
         return lambda new: new is value and root._writes == writes
-    if type(value) is np.ndarray and value.dtype.kind != "O":
+    if isinstance(value, set):
+        members = frozenset(value)
+        return lambda new: new is value and new == members
+    if isinstance(value, np.ma.MaskedArray):
+        data, mask = _test(np.asarray(value)), _test(np.ma.getmaskarray(value))
+        return lambda new: new is value and data(np.asarray(new)) and mask(np.ma.getmaskarray(new))
+    if isinstance(value, np.ndarray) and value.dtype.kind != "O":
         return guards.has_contents_of(value)
     return guards.is_same_as(value)
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import numbers
+import operator
 import types
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -17,14 +18,13 @@ import numpy as np
 
 from codegen.graph.origin import is_library
 from lazytensor._capture import guards
-from lazytensor._capture.forms import CONSTANTS, Either
+from lazytensor._capture.forms import CONSTANTS, Either, Later
 from lazytensor._capture.interpreter import Interpreter, Transparent, active
 from lazytensor._capture.pins import Pins
-from lazytensor._capture.rebuild import Later
 from lazytensor._capture.run import leaves_of, mapped
 from lazytensor._capture.signals import Raised, Refusal, Unsupported, cause_of, origin_of
 from lazytensor._capture.source import source_of
-from lazytensor._capture.state import Contents, Region, Variable
+from lazytensor._capture.state import Contents, Region, Snapshot, Variable
 from lazytensor._language import nests, scope
 from lazytensor._language.errors import located, warn
 from lazytensor._language.tensor import Tensor
@@ -88,16 +88,24 @@ def _call(function: Any, args: Any, kwargs: Any, is_body: bool) -> Any:
     try:
         return _natively(function, args, kwargs, is_body)
     except (TypeError, ValueError) as error:
-        if "needs a value" not in str(error) or origin_of(error) == origin_of(obstacle):
+        if not _hides(error, obstacle):
             raise
     # Python stopped at something that the interpreter had got past.
     if isinstance(obstacle, Raised):
         raise located(obstacle.kind(str(obstacle)), origin_of(obstacle))
     if not isinstance(obstacle, Unsupported):
         raise obstacle
-    cure = "lt.compile leaves such lines to Python."
+    cure = "lt.compile leaves such lines to Python, and needs no static= for a shape."
     error_ = TypeError(f"This cannot be traced, because {cause_of(obstacle)}.\n{cure}")
     raise located(error_, origin_of(obstacle))
+
+
+def _hides(error: Exception, obstacle: Exception) -> bool:
+    """Whether Python's error says less than the interpreter's."""
+    is_same = origin_of(error) == origin_of(obstacle) and "only at run time" in str(obstacle)
+    if "needs a value" in str(error):
+        return not is_same
+    return is_same and "'<Tensor" in str(error)  # in NumPy's own words
 
 
 def _leaves(nest: Any) -> list[Any]:
@@ -147,6 +155,8 @@ def _interpreted(run: Interpreter, function: Any, args: Any, kwargs: Any, is_bod
         del run.regions[len(run.regions) - is_body :]
     for place, old in region.before.items():
         is_log = isinstance(place, Contents) and old.keys is None and not old.items
+        if isinstance(place, Contents) and old.keys is not None and _only_grew(place, old):
+            raise Unsupported("it fills a dict")
         if isinstance(place, Variable | Contents) and not is_log:
             raise Refusal(
                 f"A loop or branch changes Python's state, but only when it is traced.\n{_CARRY}"
@@ -161,6 +171,12 @@ def _interpreted(run: Interpreter, function: Any, args: Any, kwargs: Any, is_bod
         ),
         result,
     )
+
+
+def _only_grew(place: Contents, old: Snapshot) -> bool:
+    """As a memo does, which may as well be filled by the trace."""
+    new = place.value.items
+    return len(new) > len(old.items) and all(map(operator.is_, new, old.items))
 
 
 def _natively(function: Any, args: Any, kwargs: Any, is_body: bool) -> Any:

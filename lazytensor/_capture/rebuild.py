@@ -12,20 +12,13 @@ import numpy as np
 
 from codegen.graph.node import Node
 from lazytensor._capture import objects
-from lazytensor._capture.forms import CONSTANTS, Either
+from lazytensor._capture.forms import Either, Later, is_constant
 from lazytensor._capture.run import Run
 from lazytensor._capture.signals import Unsupported
 from lazytensor._capture.state import failure, require, root_of
 from lazytensor._language import arrays, nests
 from lazytensor._language.tensor import Tensor
-
-
-@dataclass(eq=False)
-class Later:
-    """Text, or another result of a pure function, that Python makes once the values are there."""
-
-    function: Callable[..., Any]
-    args: Sequence[Any]
+from lazytensor._ops.subsets import Subset
 
 
 @dataclass
@@ -82,11 +75,7 @@ class Rebuilder:
             and (self._is_final or not is_changing)
             and not (self._run.is_pure and isinstance(value, Tensor))
         ):
-            if (
-                not self._is_final
-                and objects.is_instance(self._run, value)
-                and self._run.is_users(kind)
-            ):
+            if not self._is_final and objects.is_instance(self._run, value):
                 raise Unsupported(f"a {kind.__name__} is printed")
             slot = world.slots[id(value)]
             return (lambda _: value) if self._run.is_pure else lambda call: call.slots[slot]
@@ -98,11 +87,7 @@ class Rebuilder:
         if isinstance(value, Later):
             args = self.of(tuple(value.args))
             return lambda call: value.function(*args(call))
-        if (
-            isinstance(value, CONSTANTS)
-            or (callable(value) and not getattr(value, "__closure__", 1))
-            or kind is types.BuiltinFunctionType
-        ):
+        if is_constant(value) or kind is types.BuiltinFunctionType:
             return lambda _: value
         if kind is slice:
             return self.of(Later(slice, (value.start, value.stop, value.step)))
@@ -135,7 +120,8 @@ class Rebuilder:
         leaves: list[Any] = []
         structure = nests.flatten(value, leaves)
         if structure is None or structure[0] is nests.Static:
-            raise Unsupported(f"a {kind.__name__} cannot leave compiled code")
+            name = "selection by a mask" if kind is Subset else kind.__name__
+            raise Unsupported(f"a {name} cannot leave compiled code")
         parts = self.of(leaves)
         return _once(lambda call: nests.unflatten(structure, iter(parts(call))))
 

@@ -15,7 +15,7 @@ from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.node import Node, toposort
 from lazytensor._capture import flow
-from lazytensor._capture.forms import Either
+from lazytensor._capture.forms import Either, Later
 from lazytensor._capture.signals import Raised, Restart, Unsupported
 from lazytensor._capture.source import is_installed
 from lazytensor._capture.state import State, Variable, root_of
@@ -42,13 +42,16 @@ def mapped(function: Callable[[Any], Any], value: Any) -> Any:
     """On the leaves of plain containers. One in which nothing changes stays itself."""
     if type(value) is slice:
         return slice(*mapped(function, (value.start, value.stop, value.step)))
-    if type(value) not in (tuple, list, dict):
+    is_named = isinstance(value, tuple) and hasattr(value, "_make")
+    if type(value) not in (tuple, list, dict) and not is_named:
         return function(value)
     old = list(value.values() if type(value) is dict else value)
     new = [mapped(function, item) for item in old]
     if all(a is b for a, b in zip(old, new, strict=True)):
         return value
-    return dict(zip(value, new, strict=True)) if type(value) is dict else type(value)(new)
+    if type(value) is dict:
+        return dict(zip(value, new, strict=True))
+    return tuple.__new__(type(value), new) if is_named else type(value)(new)
 
 
 def leaves_of(value: Any) -> list[Any]:
@@ -68,6 +71,7 @@ class Run(State, abc.ABC):
         self.generators: list[int] = []  # the slots of those from outside that it draws from
         self.unrolled, self.depth, self.copies = 0, 0, 1  # copies: of the present statement
         self.uses_cupy = False
+        self.may_unroll = False  # a pure function's loop, in which Python could then do the numbers
 
     @abc.abstractmethod
     def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any] = {}) -> Any: ...
@@ -97,6 +101,20 @@ class Run(State, abc.ABC):
     def is_straight(self) -> bool:
         """Whether what happens here happens once in each run of the user's function."""
         return all(region.is_users for region in self.regions)
+
+    def check_usable(self, value: Any) -> None:
+        """Some objects hold state whose reads and changes would go unrecorded."""
+        is_container = isinstance(value, list | dict | set | tuple | np.ndarray | np.void)
+        if is_container and type(value) not in (list, dict) and self.world.is_outside(value):
+            raise Unsupported(f"the contents of a {type(value).__name__} cannot be followed")
+        is_older = self.regions and not self.is_fresh(value, self.regions[-1])
+        if is_older and isinstance(value, Iterator):
+            raise Unsupported("an iterator from before a branch or a loop is used in it")
+
+    def needs_python(self) -> None:
+        """Here Python may go on where a program would stop, and a pure function has no rerun."""
+        if self.may_unroll:
+            raise Unsupported("a loop needs Python's own integers or exceptions")
 
     def unroll(self) -> None:
         self.unrolled += 1
@@ -147,6 +165,8 @@ class Run(State, abc.ABC):
         def plain(leaf: Any) -> Any:
             if isinstance(leaf, Either):
                 return self.static(leaf.options[int(self.demand(leaf.tag))])
+            if isinstance(leaf, Later):
+                return leaf.function(*self.static(tuple(leaf.args)))
             if not isinstance(leaf, Tensor):
                 return leaf
             array = self.demand(leaf)

@@ -59,6 +59,8 @@ def origin_of(error: BaseException) -> Origin:
 
 
 def cause_of(error: BaseException) -> str:
+    if isinstance(error, KeyError):
+        return f"there is no key {error}"
     return str(error).partition("\n")[0].rstrip(".") or type(error).__name__
 
 

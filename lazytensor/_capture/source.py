@@ -23,7 +23,7 @@ Definition = ast.FunctionDef | ast.Lambda
 
 _INSTALLED = (*{sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")}, "<frozen")
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-_INTROSPECTS = {"locals", "eval", "exec", "breakpoint"}
+_INTROSPECTS = {"locals", "vars", "eval", "exec", "breakpoint"}
 
 _known: weakref.WeakKeyDictionary[CodeType, Source | None] = weakref.WeakKeyDictionary()
 
@@ -140,11 +140,14 @@ def _read(function: FunctionType) -> Source | None:
     flags = code.co_flags & future.annotations.compiler_flag
     try:
         with warnings.catch_warnings(action="ignore"):
-            for k, part in enumerate(_parsed(text).body):
-                is_there = _first_line(part) <= code.co_firstlineno <= (part.end_lineno or 0)
-                # A notebook compiles each statement alone, which gives other instructions.
-                if is_there and any(code in _compiled(text, flags, each) for each in (None, k)):
-                    return _source(code, part)
+            parts = {
+                k: part
+                for k, part in enumerate(_parsed(text).body)
+                if _first_line(part) <= code.co_firstlineno <= (part.end_lineno or 0)
+            }
+            # A notebook compiles each statement alone, which gives other instructions.
+            if any(code in _compiled(text, flags, each) for each in (None, *parts)):
+                return _source(code, ast.Module([*parts.values()], []))
     except (SyntaxError, ValueError):
         return None
     return None

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import CellType, SimpleNamespace
@@ -14,9 +15,9 @@ from typing import Any, NamedTuple
 
 from codegen.graph import primitives as prim
 from codegen.graph.attributes import Failure
-from codegen.graph.node import Node
+from codegen.graph.node import Graph, Node
 from codegen.graph.origin import Origin, user_line
-from lazytensor._capture.signals import UNBOUND, Refusal, Unsupported
+from lazytensor._capture.signals import DEAD, UNBOUND, Refusal, Unsupported
 from lazytensor._language import promotion, scope
 from lazytensor._language.tensor import Tensor
 
@@ -147,6 +148,19 @@ class State:
         self._births: dict[int, tuple[Any, int]] = {}
         self._places: dict[int, Any] = {}
         self.frozen: dict[int, Any] = {}  # containers that a merged value may stand for
+        self.oldest_changed = math.inf  # the birth of the oldest thing changed since this was reset
+
+    def touch(self, born: int) -> None:
+        self.oldest_changed = min(self.oldest_changed, born)
+
+    def is_outside(self, value: Any) -> bool:
+        return id(value) in self._births and not self._births[id(value)][1]
+
+    def is_merged(self, value: Any) -> bool:
+        return id(value) in self.frozen or id(getattr(value, "__dict__", None)) in self.frozen
+
+    def check_worth(self, count: Node, body: Graph) -> None:
+        """May refuse a loop that Python would run faster."""
 
     def born(self, value: Any, when: int | None = None) -> int:
         """When an object was first seen."""
@@ -181,12 +195,16 @@ class State:
     def set(self, place: Variable | Contents, value: Any) -> None:
         if isinstance(place, Contents):
             self.changing(place.container)
-        elif self.regions and place.born < self.regions[-1].born:
-            self.note(place)
+        else:
+            if place.save() is not DEAD:
+                self.touch(place.born)
+            if self.regions and place.born < self.regions[-1].born:
+                self.note(place)
         place.restore(value)
 
     def changing(self, container: Any) -> None:
         """To be called before a list, a dict or a set is changed."""
+        self.touch(self.born(container))
         if id(container) in self.frozen:
             raise Unsupported("a container is changed that depends on a branch or a loop")
         if self.regions and not self.is_fresh(container, self.regions[-1]):
@@ -215,6 +233,7 @@ class State:
 
     def write(self, root: Tensor, node: Node) -> None:
         """`Tensor` calls this for every write in a trace that is being interpreted."""
+        self.touch(0)
         memory = self.memory(root)
         self.overwrite(memory, node)
         if self.regions:

@@ -17,7 +17,7 @@ import numpy as np
 from lazytensor._capture import builtin, expressions, loops, objects
 from lazytensor._capture.expressions import assign, evaluate, test
 from lazytensor._capture.frames import BROKE, CONTINUED, GOING, RETURNED, Frame
-from lazytensor._capture.signals import UNBOUND, Raised, Unsupported, blame
+from lazytensor._capture.signals import UNBOUND, Raised, Unsupported, blame, is_genuine
 from lazytensor._capture.state import Unread
 from lazytensor._language import scope
 from lazytensor._language.tensor import Tensor
@@ -147,8 +147,15 @@ def _try(frame: Frame, node: ast.Try) -> None:
     """Handlers are not compiled. If a check fails, Python runs the function and gets there."""
     if node.finalbody and any(type(x) in _JUMPS for x in ast.walk(node)):
         raise Unsupported("a jump through `finally` cannot be compiled")
-    with _keeping_checks():
-        block(frame, node.body)
+    frame.run.needs_python()
+    try:
+        with _keeping_checks():
+            block(frame, node.body)
+    except Exception as error:
+        if node.handlers and is_genuine(error):
+            cause = Unsupported("an exception is raised that a `try` may catch")
+            raise cause.with_traceback(error.__traceback__) from None
+        raise
     block(frame, [*node.orelse, *node.finalbody])
 
 

@@ -19,11 +19,11 @@ from codegen.graph import ops
 from codegen.graph.node import Node, Type, toposort
 from lazytensor import _sparse
 from lazytensor._capture import guards
-from lazytensor._capture.forms import CONSTANTS, LIMIT
+from lazytensor._capture.forms import CONSTANTS, LIMIT, is_constant
 from lazytensor._capture.guards import Getter, Guards, Step, Test
 from lazytensor._capture.signals import UNBOUND, Unsupported
 from lazytensor._capture.source import is_installed
-from lazytensor._capture.state import State, Unread, Variable
+from lazytensor._capture.state import State, Unread, Variable, root_of
 from lazytensor._compile.signature import converted, stand_in
 from lazytensor._language import arrays, nests, scope
 from lazytensor._language.sources import Data, data_node
@@ -70,6 +70,11 @@ def _is_nest(value: Any) -> bool:
     return is_ours or _sparse.is_foreign(value)
 
 
+def _is_fixed_record(value: Any) -> bool:
+    """Such as `sys.float_info`."""
+    return hasattr(value, "n_fields") and isinstance(value, tuple) and all(map(is_constant, value))
+
+
 def _flat(nest: Any) -> tuple[nests.Structure, list[Any]]:
     leaves: list[Any] = []
     return nests.flatten(nest, leaves) if _is_nest(nest) else None, leaves
@@ -102,6 +107,7 @@ class World:
         self.constants: set[Node] = set()  # values that NumPy's own arrays would have
         self.slots: dict[int, int] = {}  # by the identity of what the interpreter holds
         self.objects: dict[int, Any] = {}  # by slot
+        self.converted: set[int] = set()  # the identities of arrays that each read makes anew
         self._held: dict[int, Any] = {}  # what the interpreter holds, by an object's identity
         self._variables: dict[Hashable, tuple[Variable, Unread, Store]] = {}
         self._shadows: dict[int, Sequence[Any]] = {}  # of a container, and as it first was
@@ -162,11 +168,14 @@ class World:
 
         if id(value) in self._held:
             held = self._held[id(value)]
-            step(guards.is_same_as(value), 0 if self.is_pure else self.slots[id(held)])
+            twin = 0 if self.is_pure else self.slots[id(held)]
+            step(guards.anything if twin else guards.is_same_as(value), twin)
             return held
         if isinstance(value, int | float | complex | np.number) and not self.is_pure:
             return self._number(value, step, (self.guards.steps[parent].path, label))
-        if isinstance(value, CONSTANTS):
+        if (isinstance(value, CONSTANTS) and not isinstance(value, np.void)) or _is_fixed_record(
+            value
+        ):
             step(guards.is_same_as(value))
             return value
         if isinstance(value, types.BuiltinFunctionType | slice):  # equal ones are made anew
@@ -174,7 +183,8 @@ class World:
             if isinstance(getattr(value, "__self__", None), list | dict | set | np.ndarray):
                 raise Unsupported("a container's method was taken outside the function")
             return value
-        if isinstance(value, tuple | types.MethodType | functools.partial):
+        is_tuple = type(value) is tuple or (isinstance(value, tuple) and hasattr(value, "_make"))
+        if is_tuple or isinstance(value, types.MethodType | functools.partial):
             return self._composite(value, step(guards.has_type_of(value)))
         held, slot = self._object(value, step)
         self._held[id(value)], self.slots[id(held)] = held, slot
@@ -207,7 +217,9 @@ class World:
         ):
             code, space = value.__code__, value.__globals__
             return value, step(
-                lambda f: type(f) is type(value) and f.__code__ is code and f.__globals__ is space
+                lambda f: (
+                    type(f) is types.FunctionType and f.__code__ is code and f.__globals__ is space
+                )
             )
         is_library = callable(value) and is_installed(
             getattr(getattr(type(value).__call__, "__code__", None), "co_filename", __file__)
@@ -246,6 +258,7 @@ class World:
         is_host, kind = isinstance(value, np.ndarray), Type(value.shape, value.dtype)
         is_large = not is_host or value.nbytes > SMALL_ARRAY_BYTES
         is_borrowed = self._is_repeated and is_large and _is_dense(value)
+        is_borrowed &= id(value) not in self.converted
         tensor = Tensor(data_node(value, borrow=is_borrowed), is_array=True)
         tensor._home = None
         if is_borrowed:
@@ -281,18 +294,15 @@ class World:
             return types.MethodType(attribute("__func__"), attribute("__self__"))
         if isinstance(value, functools.partial):
             return functools.partial(attribute("func"), *attribute("args"), **attribute("keywords"))
-        return (
-            tuple.__new__(type(value), map(self.opened, self._items(slot)))
-            if hasattr(value, "_make") or type(value) is tuple
-            else value
-        )
+        return tuple.__new__(type(value), map(self.opened, self._items(slot)))
 
     def _nest(self, slot: int) -> Any:
-        structure, _ = _flat(self.objects[slot])
+        structure, earlier = _flat(self.objects[slot])
         parts = self._step(slot, ("nest",), _flat, lambda new: bool(new[0] == structure))
         self.objects[parts] = _flat(self.objects[slot])
         leaves = self.part(parts, ("leaves",), operator.itemgetter(1))
-        count = len(self.objects[leaves])
+        count, pairs = len(earlier), zip(earlier, self.objects[leaves], strict=True)
+        self.converted.update(id(new) for old, new in pairs if new is not old and is_data(new))
         return nests.unflatten(
             structure, (self.read(leaves, k, operator.itemgetter(k)) for k in range(count))
         )
@@ -319,6 +329,18 @@ class World:
                 raise Unsupported("a list is read in the branch or loop that appends to it")
             _refill(shadow, [*first, *appended] if appended else first)
         return self._shadows[slot][0]
+
+    def entry(self, container: Any, key: Any) -> Any:
+        """One item of a dict from outside that is otherwise unread, or else `UNBOUND`."""
+        slot = self.slots.get(id(container), -1)
+        if type(container) is not dict or type(key) is not str or slot < 0 or slot in self._shadows:
+            return UNBOUND
+        return self.read(slot, key, lambda each: each.get(key, UNBOUND))
+
+    def is_swapped(self, array: Tensor) -> bool:
+        """Whether it stands for an array of the other byte order."""
+        given = self.objects.get(self.slots.get(id(root_of(array)), -1))
+        return isinstance(given, np.ndarray) and not given.dtype.isnative
 
     def for_appending(self, value: Any) -> Any:
         """Appending reads nothing, so a list that only grows needs no new trace."""

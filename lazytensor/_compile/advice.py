@@ -38,7 +38,7 @@ def note_unrolling(outputs: Sequence[Node]) -> None:
         count, origin, _ = max(steps)
         _warn(
             f"This line repeats one operation {count} times, which will be slow to compile. "
-            "Tracing unrolls Python's loops; lt.fori_loop and lt.scan compile their body once.",
+            "Its loop had to be unrolled; lt.fori_loop and lt.scan compile their body once.",
             origin,
         )
 

@@ -5,16 +5,16 @@ from __future__ import annotations
 import contextlib
 import sys
 import types
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from codegen.errors import BackendUnavailableError, CompilerError
-from codegen.graph.node import Node, toposort
+from codegen.graph.node import toposort
 from codegen.options import named_backend
-from lazytensor._capture import effects, guards
+from lazytensor._capture import effects, guards, worth
 from lazytensor._capture.guards import Guards
 from lazytensor._capture.interpreter import Interpreter
 from lazytensor._capture.rebuild import Call, Rebuilder
@@ -25,9 +25,7 @@ from lazytensor._compile.traced import Traced
 from lazytensor._language import arrays, scope
 from lazytensor._language.arrays import Place
 
-WORTH_A_CALL = 12  # NumPy operations on small arrays, which take as long as a compiled call
-BYTES_PER_OPERATION = 1 << 14
-
+_SILENT = {"ignore", "warn"}
 _NOTHING = contextlib.nullcontext()
 
 
@@ -53,6 +51,7 @@ def capture(
     kwargs: Any,
     package: str,
     fixed: set[Hashable],
+    seeks_speed: bool,
     **settings: Any,
 ) -> Captured:
     """`fixed` has the numbers that are known to decide shapes, and receives any more that do."""
@@ -62,6 +61,7 @@ def capture(
             with scope.tracing() as trace:
                 trace.keeps_checks = True
                 run = Interpreter(package, is_pure=False, fixed=fixed)
+                run.seeks_speed = seeks_speed
                 try:
                     with run.running():
                         run.world.enter(function, guards.FUNCTION)
@@ -95,7 +95,8 @@ class Captured:
         self._operands = [(x.slot, _is_ready(x.given)) for x in used]
         self._arrays = [x.slot for x in world.inputs.values() if not x.tensor._scalar]
         self._generators, self.guards = run.generators, world.guards
-        self.is_worthwhile = _is_worthwhile(order)
+        self.is_worthwhile = worth.is_worth_a_call(order)
+        self.has_loops = any(x.op == "loop" for x in order)
         self.traced = Traced([x.node for x in used], outputs, **settings)
         self._has_effects = self.traced.graph.contains("effect")
         statistics.count_trace()
@@ -136,6 +137,8 @@ class Captured:
 
     def __call__(self, slots: Sequence[Any]) -> Any:
         self._check_writes(slots)
+        if not _SILENT.issuperset(np.geterr().values()):
+            raise Failed(ValueError("NumPy is set to act on floating-point errors."))
         call, (values, place) = Call(slots), self.bind(slots)
         self.traced.executable(place)
         try:
@@ -163,14 +166,6 @@ def _overwrite(target: Any, source: Any) -> None:
         target[...] = arrays.moved(source, arrays.place_of(target))
     else:
         arrays.overwrite(target, source)
-
-
-def _is_worthwhile(nodes: Iterable[Node]) -> bool:
-    computed = [x for x in nodes if x.inputs and not x.is_view and x.op != "result"]
-    work = sum(
-        bool(x.types) and (x.size > 1) + x.type.nbytes / BYTES_PER_OPERATION for x in computed
-    )
-    return work > WORTH_A_CALL or any(x.op == "loop" for x in computed)
 
 
 class _Skipping:

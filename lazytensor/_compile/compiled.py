@@ -28,7 +28,7 @@ from lazytensor._language.tensor import Tensor
 
 MAX_SPECIALISATIONS = 64  # of one function; the one that has gone unused for longest is dropped
 MAX_FOR_A_PART = 4  # traces, after which a part of a function that keeps changing stays Python
-
+MAX_WITHOUT_LOOPS = 12  # traces, after which a new one would seldom pay for itself
 REST = 500  # calls of a part that was too small to gain, before its arrays are looked at again
 
 
@@ -82,7 +82,7 @@ class Compiled(Transparent):
             return fn.__func__, (fn.__self__, *args), kwargs
         return _calling, (fn, *args), kwargs  # type: ignore[return-value]
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if scope.current() is not None:
             return pure.call(self.__wrapped__, *args, **kwargs)
         if any(isinstance(each, Tensor) for each in args):
@@ -90,7 +90,12 @@ class Compiled(Transparent):
         return self._run(*self._entry(args, kwargs))
 
     def _lookup(
-        self, function: types.FunctionType, args: Any, kwargs: Any, is_part: bool
+        self,
+        function: types.FunctionType,
+        args: Any,
+        kwargs: Any,
+        is_part: bool = False,
+        is_asked: bool = False,
     ) -> tuple[Captured | _Broken | None, Any]:
         versions = self._versions.get(function.__code__) or self._versions.setdefault(
             function.__code__, _Versions()
@@ -111,6 +116,9 @@ class Compiled(Transparent):
                 Break(_first_line(function), f"`{name}` keeps changing what is compiled")
             ] = None
             return None, None
+        is_restless = versions.traces > MAX_WITHOUT_LOOPS and not (self._is_strict or is_asked)
+        if is_restless and isinstance(latest := known[0], Captured) and not latest.has_loops:
+            return None, None
         with self._tracing:
             entry = self._trace(function, args, kwargs, versions)
             versions.entries = [entry, *versions.entries][:MAX_SPECIALISATIONS]
@@ -120,7 +128,15 @@ class Compiled(Transparent):
         self, function: types.FunctionType, args: Any, kwargs: Any, versions: _Versions
     ) -> Captured | _Broken:
         try:
-            return capture(function, args, kwargs, self._package, versions.fixed, **self._settings)
+            return capture(
+                function,
+                args,
+                kwargs,
+                self._package,
+                versions.fixed,
+                not self._is_strict,
+                **self._settings,
+            )
         except Obstacle as obstacle:
             error, guards = obstacle.error, obstacle.guards
         tree, culprit = source.source_of(function), signals.blamed(error)
@@ -201,18 +217,18 @@ class Compiled(Transparent):
         return lambda *args, **kwargs: self._run(function, (*own, *args), kwargs, is_part=True)
 
     @public
-    def explain(self, *args: Any, **kwargs: Any) -> Explanation:
+    def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """The plan for these arguments, without running it, and what stays in Python."""
-        entry, slots = self._lookup(*self._entry(args, kwargs), is_part=False)
+        entry, slots = self._lookup(*self._entry(args, kwargs), is_asked=True)
         if isinstance(entry, Captured):
             return Explanation(entry.traced.plan(entry.bind(slots)[1]))
         assert entry
         return Explanation._of_breaks(list({entry.cause: None} | self._breaks))
 
     @public
-    def profile(self, *args: Any, **kwargs: Any) -> Profile:
+    def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
         """Runs the program without changing its arguments, and gives each kernel's time."""
-        entry, slots = self._lookup(*self._entry(args, kwargs), is_part=False)
+        entry, slots = self._lookup(*self._entry(args, kwargs), is_asked=True)
         if not isinstance(entry, Captured):
             raise NotCompiledError(
                 f"Only what compiles whole has a profile.\n{self.explain(*args, **kwargs)}"

@@ -14,7 +14,7 @@ def check_operations(count: int) -> None:
     if count > MAX_OPERATIONS:
         raise ValueError(
             f"The program has more than {MAX_OPERATIONS:,} operations, which is the limit.\n"
-            "Tracing unrolls Python's loops: use lt.fori_loop, lt.while_loop or lt.scan."
+            "If a loop had to be unrolled, use lt.fori_loop, lt.while_loop or lt.scan."
         )
 
 

@@ -45,6 +45,7 @@ def finished(params: Sequence[Node], outputs: Sequence[Node]) -> Graph:
         if isinstance(node, ops.Call) and isinstance(node.routine, _Lost):
             raise NotImplementedError(
                 f"The derivative would have to call the callback at {node.origin.short} again.\n"
-                "If it depends only on its arguments, say so with lt.callback(..., pure=True)."
+                "If it depends only on its arguments, say so with lt.callback(..., pure=True). "
+                "If it draws random numbers, use lt.random."
             )
     return graph
