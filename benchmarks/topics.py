@@ -17,6 +17,7 @@ from benchmarks.workloads import Arrays
 TOPICS = [
     "transforms",
     "nests",
+    "loops",
     "plain",
     "inverse",
     "ode",
