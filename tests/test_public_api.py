@@ -122,6 +122,8 @@ def lines():
                 yield path
             elif isinstance(value, type):
                 yield from class_lines(path, value)
+            elif not callable(value):
+                yield f"{path}[]"
             else:
                 yield f"{path}{signature(value)}"
     for name, cls in REACHED.items():

@@ -140,6 +140,7 @@ class Tensor:
         if not self._scalar:
             root = self if self._root is None else self._root
             result._root, result._writes = root, root._writes
+            view = view.of_root(self.shape) if root is self else view
             result._chain = views.Chain(view, self._chain, scope.current())
         return result
 
@@ -171,6 +172,10 @@ class Tensor:
     @property
     def shape(self) -> Shape:
         return self._value.shape
+
+    @shape.setter
+    def shape(self, value: Any) -> None:
+        public(lt._ops.shapes.set_shape)(self, value)
 
     @property
     def dtype(self) -> DType:

@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from codegen.graph import ops
 from codegen.graph import primitives as prim
-from codegen.graph.node import BOOL, Node, Type, toposort
+from codegen.graph.node import BOOL, Node, Shape, Type, toposort
 from lazytensor._language import scope
 
 # Stands for the first value of an argument that was contiguous in neither order.
@@ -58,6 +58,18 @@ class View:
     keeps_contiguity: bool = False
     needs_contiguity: bool = False  # otherwise NumPy may have copied, as reshape does
     operands: tuple[Node, ...] = ()  # its positions, if they are known only at run time
+
+    def of_root(self, shape: Shape) -> View:
+        """For a parent that has `shape` now, but may be assigned another."""
+
+        def write(root: Node, value: Node) -> Node:
+            assert self.write
+            return prim.reshape(self.write(prim.reshape(root, shape), value), root.shape)
+
+        def read(root: Node) -> Node:
+            return self.read(prim.reshape(root, shape))
+
+        return replace(self, read=read, write=write if self.write else None)
 
 
 @dataclass(frozen=True)

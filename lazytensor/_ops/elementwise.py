@@ -12,7 +12,7 @@ from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_operand, as_tensor, convert
 from lazytensor._language.tensor import Tensor, check_device
 from lazytensor._language.views import View
-from lazytensor._ops import subsets
+from lazytensor._ops import exact, subsets
 from lazytensor._ops.outputs import public_with_out
 from lazytensor._ops.ufunc import Ufunc
 from lazytensor._ops.unsized import nonzero
@@ -92,6 +92,10 @@ bitwise_xor = Ufunc(np.bitwise_xor)
 invert = bitwise_invert = bitwise_not = Ufunc(np.invert)
 left_shift = bitwise_left_shift = Ufunc(np.left_shift)
 right_shift = bitwise_right_shift = Ufunc(np.right_shift)
+bitwise_count = Ufunc(np.bitwise_count)
+gcd = Ufunc(np.gcd)
+lcm = Ufunc(np.lcm)
+ldexp = Ufunc(np.ldexp)
 conjugate = conj = Ufunc(np.conjugate)
 
 
@@ -184,6 +188,13 @@ def modf(x: Any, /) -> tuple[Tensor, Tensor]:
     """The fractional and the whole part, both with the sign of `x`."""
     whole = trunc(copysign(x, x))  # which makes integers floats
     return copysign(where(isinf(whole), 0, subtract(x, whole)), whole), whole
+
+
+@public
+def frexp(x: Any, /) -> tuple[Tensor, Tensor]:
+    """The mantissa, whose size is in [0.5, 1), and the power of two that scales it to `x`."""
+    mantissa, exponent = exact.frexp(promotion.as_node(copysign(x, x)))  # a float, as in modf
+    return Tensor(mantissa), Tensor(exponent)
 
 
 @public_with_out

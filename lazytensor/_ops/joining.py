@@ -191,3 +191,16 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
         later, earlier = (prim.slice_axis(x, axis, part) for part in (slice(1, None), slice(-1)))
         x = prim.elementwise("not_equal" if x.dtype.kind == "b" else "subtract", later, earlier)
     return Tensor(x)
+
+
+@public
+def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Tensor:
+    """The differences of the flattened `ary`, between `to_begin` and `to_end`."""
+    x = Tensor(promotion.as_node(ary)).ravel()
+
+    def end(values: Any) -> list[Tensor]:
+        if values is None:
+            return []
+        return [Tensor(promotion.as_node(values)).ravel().astype(x.dtype, casting="same_kind")]
+
+    return concat([*end(to_begin), x[1:] - x[:-1], *end(to_end)])

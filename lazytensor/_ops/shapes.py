@@ -6,7 +6,8 @@ from typing import Any
 
 from codegen.graph import primitives as prim
 from codegen.graph.node import Node, Shape
-from lazytensor._language import promotion
+from codegen.graph.origin import user_line, with_origin
+from lazytensor._language import promotion, scope
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_axes, as_axis, as_integers, as_tensor
 from lazytensor._language.tensor import Tensor
@@ -185,13 +186,48 @@ def broadcast_to(array: Any, shape: Any) -> Tensor:
 
 @public
 def broadcast_arrays(*args: Any) -> tuple[Tensor, ...]:
-    """Read-only views of the arguments in their common shape."""
+    """The arguments in their common shape. Those that had another are read-only views."""
     tensors = [as_tensor(arg) for arg in args]
     shape = promotion.common_shape((), *(x.shape for x in tensors))
-    return tuple(broadcast_to(x, shape) for x in tensors)
+    return tuple(x if x.shape == shape and shape else broadcast_to(x, shape) for x in tensors)
 
 
 @public
 def unstack(x: Any, /, *, axis: int = 0) -> tuple[Tensor, ...]:
     """The slices of `x` along `axis`."""
     return tuple(moveaxis(x, axis, 0))
+
+
+@public
+def rollaxis(a: Any, axis: int, start: int = 0) -> Tensor:
+    """`a` with `axis` moved to just before the axis `start`."""
+    x, start = as_tensor(a), operator.index(start)
+    axis = as_axis(axis, x.ndim)
+    before = start if start == x.ndim else as_axis(start, x.ndim)
+    return moveaxis(x, axis, before - (axis < before))
+
+
+def _fixed_shape(reason: str) -> AttributeError:
+    return AttributeError(with_origin(f"{reason}\nUse .reshape.", user_line()))
+
+
+def set_shape(x: Tensor, shape: Any) -> None:
+    """`x.shape = shape`. Views of `x` keep their shapes, and still share its elements."""
+    if x._scalar or type(x) is not Tensor:
+        raise _fixed_shape("The shape of a scalar or a shared value is fixed.")
+    if x._home is not scope.current():
+        raise ValueError(
+            "A traced function cannot reshape a tensor from outside it.\nUse .reshape."
+        )
+    new = reshape(x, shape)
+    assert new._chain and new._root is not None
+    try:
+        new._chain.steps(new._root._first)
+    except ValueError:
+        raise _fixed_shape(
+            "Whether NumPy can change this shape in place depends on the array's memory layout."
+        ) from None
+    if x._root is None:
+        x._rebind(new._node)
+    else:
+        x._value, x._chain, x._writes = new._node, new._chain, new._writes

@@ -200,3 +200,11 @@ def isin(
         table = sort(candidates)
         found = take(table, searchsorted(table, x), mode="clip") == x
     return ~found if invert else found
+
+
+@public
+def sort_complex(a: Any) -> Tensor:
+    """`a` sorted along its last axis, as complex numbers."""
+    x = sort(a)
+    is_small = x.dtype.kind in "iu" and x.dtype.itemsize <= 2
+    return x if x.dtype.kind == "c" else x.astype("complex64" if is_small else "complex128")

@@ -90,6 +90,14 @@ def sigmoid(x: Any, /) -> Tensor:
     return where(is_negative, small, 1) / (1 + small)
 
 
+@public
+def i0(x: Any) -> Tensor:
+    """The modified Bessel function of the first kind and of order zero."""
+    if (x := inexact(x)).dtype.kind == "c":
+        raise TypeError("i0 takes no complex values.")
+    return Tensor(special_function("i0")(x)._node, is_array=True)
+
+
 def _log_sigmoid(x: Any) -> Tensor:
     return -logaddexp(0, -inexact(x))
 

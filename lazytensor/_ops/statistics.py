@@ -1,5 +1,6 @@
 """Weighted means, covariances and histograms."""
 
+import math
 import operator
 from typing import Any
 
@@ -181,3 +182,65 @@ def histogram(
         found = _even_bin(x, edges)
     totals = _totals(found, count, weights)
     return totals / diff(edges).astype(np.float64) / totals.sum() if density else totals, edges
+
+
+@public
+def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> Tensor:
+    """The edges that `lt.histogram` uses."""
+    x = Tensor(as_node(a))
+    if weights is not None and (shape := as_node(weights).shape) != x.shape:
+        raise ValueError(f"Weights of shape {shape} do not match the data's {x.shape}.")
+    return _edges(x.astype(np.uint8) if x.dtype == bool else x, bins, range)
+
+
+@public
+def histogramdd(
+    sample: Any, bins: Any = 10, range: Any = None, density: bool | None = None, weights: Any = None
+) -> tuple[Tensor, list[Tensor]]:
+    """The count in each cell, and each axis's edges. `sample` has a point in each row, or is a
+    list of coordinate vectors."""
+    points = Tensor(as_node(sample))
+    columns = points.T if getattr(sample, "ndim", 0) == 2 else atleast_2d(points)
+    if columns.ndim != 2:
+        raise ValueError(f"histogramdd needs a matrix of points, not the shape {points.shape}.")
+    rank = len(columns)
+    bins = bins if promotion.is_sequence(bins) else [bins] * rank
+    ranges = [None] * rank if range is None else range
+    if len(bins) != rank or len(ranges) != rank:
+        raise ValueError(f"Points with {rank} coordinates need as many bins and ranges.")
+    edges: list[Tensor] = []
+    cell: Any = 0
+    is_inside: Any = True
+    for x, own, limits in zip(columns, bins, ranges, strict=True):
+        # Unlike in `histogram`, a given range alone decides the dtype of the edges.
+        edges.append(line := _edges(x if limits is None else promotion.as_tensor(1.0), own, limits))
+        count = line.size - 1
+        k = where(x == line[-1], count, searchsorted(line, x, "right")) - 1
+        cell, is_inside = cell * count + k, is_inside & (k >= 0) & (k < count)
+    if weights is not None:
+        weights = Tensor(as_node(weights)).astype(np.float64, casting="safe")
+    shape = promotion.as_shape([line.size - 1 for line in edges])
+    totals = _totals(where(is_inside, cell, -1), math.prod(shape), weights)
+    result = totals.reshape(shape).astype(np.float64)
+    if density:
+        for axis, line in enumerate(edges):
+            result = result / diff(line).reshape(-1, *[1] * (rank - 1 - axis))
+        result = result / totals.sum()
+    return result, edges
+
+
+@public
+def histogram2d(
+    x: Any,
+    y: Any,
+    bins: Any = 10,
+    range: Any = None,
+    density: bool | None = None,
+    weights: Any = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The count in each cell, with `x` along the first axis, and the edges of both axes."""
+    is_shared = promotion.is_sequence(bins) and len(bins) > 2
+    counts, edges = histogramdd(
+        [x, y], [bins, bins] if is_shared else bins, range, density, weights
+    )
+    return counts, edges[0], edges[1]

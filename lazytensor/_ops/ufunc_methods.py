@@ -32,7 +32,7 @@ _BOOLEAN_FOLDS = {
 }
 # These are associative too, so a tree of elementwise steps folds them.
 _ASSOCIATIVE = {*_FOLDS, *_BOOLEAN_FOLDS, "logical_xor", "bitwise_xor"}
-_ASSOCIATIVE |= {"fmax", "fmin", "hypot", "logaddexp", "logaddexp2"}
+_ASSOCIATIVE |= {"fmax", "fmin", "hypot", "logaddexp", "logaddexp2", "gcd", "lcm"}
 _UPDATES = {"maximum": "max", "minimum": "min"} | {x: x for x in ("add", "subtract", "multiply")}
 
 

@@ -12,7 +12,7 @@ from codegen.graph.primitives import elementwise as op
 from lazytensor._language import arrays, promotion
 from lazytensor._language.promotion import Operand, as_operand, convert, is_weak, kind_of
 from lazytensor._language.tensor import Tensor
-from lazytensor._ops import products, subsets
+from lazytensor._ops import exact, products, subsets
 from lazytensor._ops.outputs import write_result
 
 _COMPARISONS = {
@@ -115,6 +115,10 @@ COMPOSITE: dict[str, Callable[..., Node]] = {
     "logaddexp2": _log_add("exp2", 1 / np.log(2)),
     "heaviside": _heaviside,
     "spacing": _spacing,
+    "ldexp": exact.ldexp,
+    "gcd": exact.gcd,
+    "lcm": exact.lcm,
+    "bitwise_count": exact.bitwise_count,
     **dict.fromkeys(("deg2rad", "radians"), _scaling(lambda pi: pi / 180)),
     **dict.fromkeys(("rad2deg", "degrees"), _scaling(lambda pi: 180 / pi)),
 }

@@ -88,6 +88,22 @@ def putmask(a: Any, /, mask: Any, values: Any) -> None:
 
 
 @public
+def place(arr: Any, mask: Any, vals: Any) -> None:
+    """Writes `vals` in order, repeated as needed, to the places where `mask` holds."""
+    x, chosen = destination(arr), Tensor(convert(as_operand(mask), BOOL)).ravel()
+    if chosen.size != x.size:
+        raise ValueError(f"A mask of {chosen.size} elements does not match the shape {x.shape}.")
+    if getattr(vals, "ndim", 0) and not np.can_cast(vals.dtype, x.dtype):
+        raise TypeError(f"Cannot cast {vals.dtype} to {x.dtype} by the rule 'safe'.")
+    if (values := _values(vals, x).ravel()).size:
+        turns = (chosen.cumsum() - 1) % values.size
+        putmask(x, chosen, Tensor(prim.gather(values._node, [0], [turns._node])))
+    else:
+        message = "place has no values to write."
+        x._write(promotion.checked(x._node, (~chosen)._node, ValueError, message))
+
+
+@public
 def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
     """Writes `val` along the main diagonal. With `wrap`, it starts again down a tall matrix."""
     x = destination(a)

@@ -253,7 +253,7 @@ def test_numbers_are_python_s(function):
 
 
 def unsupported(x):
-    return float(np.linalg.norm(np.polyfit(np.arange(len(x)), x, 1)))
+    return float(np.linalg.norm(np.roots(x)))
 
 
 def test_what_cannot_compile_stays_python_and_the_rest_still_compiles():
@@ -272,10 +272,10 @@ def test_what_cannot_compile_stays_python_and_the_rest_still_compiles():
         assert traces(lambda: agree(outer, f, lambda: (noise(8), []))) > 0
     (warning,) = caught
     assert warning.lineno == outer.__code__.co_firstlineno + 1
-    assert re.search(r"(?s)This loop stays in Python.*polyfit", str(warning.message))
-    assert "polyfit" in str(f.explain(noise(8), [])) and f.explain(noise(8), []).breaks
+    assert re.search(r"(?s)This loop stays in Python.*roots", str(warning.message))
+    assert "roots" in str(f.explain(noise(8), [])) and f.explain(noise(8), []).breaks
     x = noise(8)
-    with pytest.raises(lt.NotCompiledError, match=r"(?s)polyfit.*test_compile.py:\d+"):
+    with pytest.raises(lt.NotCompiledError, match=r"(?s)roots.*test_compile.py:\d+"):
         strictly(outer)(x, [])
     assert np.array_equal(x, noise(8))
 

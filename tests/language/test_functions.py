@@ -192,6 +192,13 @@ EXACT = {
     """,
 }
 ROUNDED = {
+    "polynomials, cells and applied functions": """
+        xp.poly(v); xp.polyadd(v, k[:2]); xp.polysub(s, v); xp.polyder(q[0], 2); xp.polyint(k)
+        xp.polyfit(u[0], m.T, 2); xp.histogram2d(u[0], v, 3); xp.histogramdd(u.T, 2); xp.i0(q)
+        xp.histogram_bin_edges(t, 3); xp.ediff1d(z); xp.rollaxis(t, 1); xp.sort_complex(z)
+        xp.apply_along_axis(xp.cumsum, 1, t); xp.apply_over_axes(xp.max, t, 1)
+        xp.piecewise(u, [u < 0], [xp.cos, s]); xp.fromfunction(xp.hypot, (2, 3))
+    """,
     "statistics": """
         xp.mean(u); xp.mean(z, 0); xp.mean(t, dtype="f4"); xp.var(u); u.var(0, ddof=1); xp.var(z)
         xp.std(t, (0, 2), keepdims=True); q.std(); xp.std(u, 1, correction=1); xp.angle(z)
@@ -314,7 +321,7 @@ def test_every_array_function_is_compared_above():
     assert functions - compared == {*WRITERS, *INSPECTORS}
 
 
-WRITERS = "copyto", "fill_diagonal", "put", "put_along_axis", "putmask"
+WRITERS = "copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"
 WRITES = """
     xp.copyto(m, v); xp.copyto(m[1:], 0, where=v > 5); xp.copyto(t, u, "unsafe"); m.sort(0)
     xp.fill_diagonal(m, s); xp.fill_diagonal(m.T[:, :2], v[:2], True); xp.put(m.T, k, v[:3])
@@ -326,6 +333,7 @@ WRITES = """
     xp.einsum("ii->i", m[:, 1:]).fill(0); xp.einsum("ijk->kij", t)[0].fill(1)
     xp.split(m, 2, 1)[1].sort(0); xp.atleast_2d(v).fill(1); xp.ascontiguousarray(m[1:]).fill(1)
     (d := m.diagonal(), m.fill(2), xp.copyto(v[:3], d)); xp.rot90(m)[0].fill(1)
+    xp.place(m.T, u.T > 0, v[:3])
 """
 
 
@@ -376,7 +384,7 @@ def test_numpy_functions_leave_a_placeholder_lazy():
 
 
 @pytest.mark.parametrize(
-    "text", ["np.roots(v)", "np.divide.accumulate(v)", "np.frexp(v)", "np.power.at(v, 0, 2)"]
+    "text", ["np.roots(v)", "np.divide.accumulate(v)", "np.isnat(v)", "np.power.at(v, 0, 2)"]
 )
 def test_what_is_missing_says_so(text):
     with pytest.raises(NotImplementedError, match="not supported"):
