@@ -59,6 +59,7 @@ def _in_python(
     run: Run, action: Callable[..., Any], args: Any, kwargs: Any, result: Type | None = None
 ) -> Any:
     run.touch(0)
+    run.pauses += 1
     builder = Rebuilder(run, is_final=False)
     routine = _InPython(action, builder.of((tuple(args), dict(kwargs))), result)
     token, *values = prim.effect(

@@ -28,6 +28,7 @@ from lazytensor._capture.signals import UNBOUND, Raised, Restart, Unsupported
 from lazytensor._capture.world import is_data
 from lazytensor._language import promotion
 from lazytensor._language.tensor import Tensor
+from lazytensor._ops.subscripts import COUNTERPARTS
 
 OPERATORS: dict[type, str] = {
     ast.Add: "add",
@@ -152,6 +153,9 @@ def get_item(run: Run, container: Any, key: Any) -> Any:
     if isinstance(container, Tensor):
         builtin.refuse_instances(run, key)
         return run.call(Tensor.__getitem__, [container, _settled(run, key)])
+    if type(container) in COUNTERPARTS and builtin.is_deferred(key):
+        builtin.refuse_instances(run, key)
+        return run.folded(COUNTERPARTS[type(container)][key], key)
     builtin.refuse_instances(
         run, container if not isinstance(container, list | tuple | dict) else None
     )

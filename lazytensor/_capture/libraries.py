@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 import lazytensor as lt
-from lazytensor._capture import builtin, effects, numbers, objects
+from lazytensor._capture import applying, builtin, effects, numbers, objects
 from lazytensor._capture.forms import Either, Later
 from lazytensor._capture.run import Run, leaves_of, mapped
 from lazytensor._capture.signals import Unsupported
@@ -235,6 +235,8 @@ def call(
     name = getattr(function, "__name__", "")
     if getattr(sys.modules.get("cupy"), name, None) is function and package == "cupy":
         return call(run, objects.from_cupy(run, "cupy", name), args, kwargs)
+    if rule := applying.rule_for(function):
+        return rule(run, *args, **kwargs)
     if objects.is_generator(owner):
         return lifted(effects.draw(run, effects.Draw(owner, name), args, kwargs))
     if function is np.random.seed:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import operator
@@ -15,10 +16,12 @@ from codegen.graph import primitives as prim
 from codegen.graph.node import BOOL, INDEX
 from lazytensor._capture.forms import LIMIT
 from lazytensor._capture.run import Run
-from lazytensor._capture.signals import Unsupported
+from lazytensor._capture.signals import Raised, Unsupported
 from lazytensor._capture.world import SMALL_INTEGER
 from lazytensor._language import control, promotion
 from lazytensor._language.tensor import Tensor
+from lazytensor._ops.elementwise import frexp, modf
+from lazytensor._ops.special_calls import special_function
 
 Bounds = tuple[int, int]
 
@@ -180,9 +183,42 @@ def _is_close(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Ten
     return weak((a == b) | (lt.isfinite(a) & lt.isfinite(b) & (abs(a - b) <= allowed)))
 
 
+def _integer(value: Any) -> Tensor:
+    x = promotion.as_tensor(value)
+    if x.dtype.kind not in "biu":
+        raise Raised(TypeError, f"A {x.dtype} cannot be interpreted as an integer")
+    return to_integer(x if isinstance(value, Tensor) else Tensor(x._node))
+
+
+def _gcd(*integers: Any) -> Tensor:
+    first, *others = map(_integer, integers)
+    return weak(functools.reduce(lt.gcd, others, abs(first)))
+
+
+def _lcm(*integers: Any) -> Tensor:
+    result, *others = (abs(_integer(each)) for each in integers)
+    for other in others:
+        factor = other // lt.maximum(lt.gcd(result, other), 1)
+        fits = weak(result, float) * weak(factor, float) < LIMIT * 0.99
+        result = _checked(weak(result * factor), fits, OverflowError, _TOO_LARGE)
+    return result
+
+
+def _ldexp(x: Any, exponent: Any) -> Tensor:
+    if not (is_number(exponent) and _is_integer(exponent)):
+        raise Raised(TypeError, "Expected an int as second argument to ldexp")
+    result = weak(lt.ldexp(x := to_float(x), weak(exponent, INDEX)))
+    return _checked(result, ~lt.isinf(result) | lt.isinf(x), OverflowError, "Math range error.")
+
+
+def _in_two(function: Callable[[Any], tuple[Tensor, Tensor]]) -> Callable[[Any], Any]:
+    return lambda x: tuple(map(weak, function(to_float(x))))
+
+
 _SAME_NAMES = (
     "sqrt cbrt exp exp2 expm1 log2 log10 log1p sin cos tan asin acos atan atan2 sinh cosh tanh "
-    "asinh acosh atanh fabs fmod copysign degrees radians pow isnan isinf isfinite"
+    "asinh acosh atanh fabs fmod copysign degrees radians pow isnan isinf isfinite "
+    "nextafter"
 )
 MATH: dict[Any, Callable[..., Any]] = {
     **{getattr(math, name): _of_floats(getattr(np, name)) for name in _SAME_NAMES.split()},
@@ -190,5 +226,14 @@ MATH: dict[Any, Callable[..., Any]] = {
     math.log: _of_floats(_log),
     math.hypot: _of_floats(lambda *sides: lt.hypot.reduce(lt.stack(sides))),
     math.isclose: _is_close,
+    math.gcd: _gcd,
+    math.lcm: _lcm,
+    math.ldexp: _ldexp,
+    math.frexp: _in_two(frexp),
+    math.modf: _in_two(modf),
+    **{getattr(math, x): _of_floats(special_function(x)) for x in ("erf", "erfc", "gamma")},
+    math.lgamma: _of_floats(
+        lambda x: lt.where(lt.isinf(x), np.inf, special_function("gammaln")(x))
+    ),
 }
 rounded = _rounding(np.rint)

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lazytensor._capture.forms import CONSTANTS
+from lazytensor._capture.reshaping import set_shape
 from lazytensor._capture.run import Run, model_of
 from lazytensor._capture.signals import UNBOUND, Raised, Unsupported
 from lazytensor._capture.state import Variable
@@ -170,6 +171,9 @@ def set_attribute(run: Run, instance: Any, name: str, value: Any) -> None:
     kind = type(instance)
     if isinstance(instance, types.ModuleType) and run.is_users(instance):
         run.set(run.world.item(vars(instance), name), value)
+        return
+    if isinstance(instance, Tensor) and name == "shape":
+        set_shape(run, instance, value)
         return
     is_record = is_instance(run, instance) or kind is types.SimpleNamespace
     setters: Any = object.__setattr__, types.SimpleNamespace.__setattr__

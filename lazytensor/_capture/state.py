@@ -149,8 +149,9 @@ class State:
         self._places: dict[int, Any] = {}
         self.frozen: dict[int, Any] = {}  # containers that a merged value may stand for
         self.oldest_changed = math.inf  # the birth of the oldest thing changed since this was reset
+        self.pauses = 0  # how many prints and draws have been traced
 
-    def touch(self, born: int) -> None:
+    def touch(self, born: float) -> None:
         self.oldest_changed = min(self.oldest_changed, born)
 
     def is_outside(self, value: Any) -> bool:
