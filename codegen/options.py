@@ -9,6 +9,9 @@ OPTIMISATIONS = (
     "simplify",  # constant folding, view algebra, dead carries
     "ranges",  # checks, wraps and clamps of indices go, or leave their loop
     "hoist",  # loop-invariant values leave their loop
+    "widen",  # independent iterations of a loop become array code
+    "threads",  # or else are dealt to threads
+    "limits",  # sweeps stop at run-time lengths
     "inline",  # producers are computed where they are read
     "fuse",  # stages share a loop nest
     "rows",  # loop nests share their outermost loop

@@ -15,6 +15,7 @@ from lazytensor._language.control import cond, fori_loop, scan, while_loop
 from lazytensor._language.tensor import Tensor
 from lazytensor._numpy_names import *  # noqa: F403
 from lazytensor._ops import dispatch as _dispatch  # noqa: F401  Tensor finds it on use
+from lazytensor._ops import ragged_functions as _ragged_functions  # noqa: F401  `public` finds them
 from lazytensor._ops.creation import tensor
 from lazytensor._ops.indexing import dynamic_slice, dynamic_update_slice
 from lazytensor._symbolic.reading import from_sympy

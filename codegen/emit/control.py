@@ -229,11 +229,16 @@ class Resumable(Statements):
         return f"({counter} - first)"
 
     def _work(self, statements: pg.Block) -> tuple[float, float]:
-        """What each member does, and what they share. Inner loops pay for themselves."""
+        """What each member does, and what they share. Inner loops pay for themselves, as do kernels
+        with run-time lengths.
+        """
         own = shared = 0.0
         for statement in statements:
             if isinstance(statement, pg.Kernel | pg.Call):
-                shared += statement.work
+                is_limited = isinstance(statement, pg.Kernel) and any(
+                    x.limits for x in statement.sweeps
+                )
+                shared += STATEMENT_WORK if is_limited else statement.work
             elif not isinstance(statement, pg.Loop):
                 sides = map(self._work, pg.blocks(statement))
                 inner = max(sides, key=sum, default=(STATEMENT_WORK, 0))

@@ -27,7 +27,10 @@ class Nested:
 
     def start(self, out: Source, kernel: Members) -> None:
         """Points `own` at the data of the member `number`."""
-        arguments = zip(self.program.arguments, kernel.operands, kernel.mapped, strict=True)
+        own = list(self.program.arguments)
+        if kernel.dealt_work:
+            out.line(f"*(own->{own.pop(0).name} = (i64 *)memory) = number;")
+        arguments = zip(own, kernel.operands, kernel.mapped, strict=True)
         for slot, given, is_mapped in arguments:
             row = f" + number * {slot.size}" * is_mapped
             out.line(f"own->{slot.name} = ({memory_type(slot.dtype)} *){given.slot.name}{row};")

@@ -34,12 +34,17 @@ def sweep_summary(sweep: pg.Sweep) -> str:
     if isinstance(sweep, pg.Ordered):
         folds.append(f"running {_FOLDS[str(sweep.fold)]}" if sweep.is_running else "scatter")
     work = "; ".join(filter(None, [operations, _listed(folds)])) or "copy"
-    return f"{'x'.join(map(str, sweep.box))}: {work}"
+    sizes = (f"(up to {n})" if sweep.limit(k) else str(n) for k, n in enumerate(sweep.box))
+    return f"{'x'.join(sizes)}: {work}"
 
 
 def details(kernel: pg.Kernel) -> list[str]:
     if not isinstance(kernel, pg.Members):
         return list(map(sweep_summary, kernel.sweeps))
+    if isinstance(kernel.code, pg.Program) and kernel.dealt_work:
+        turns = pg.loops_in(kernel.code.body)
+        lines = outline(kernel.code, turns[1].body, in_loop=True)
+        return [f"independent iterations, dealt to {kernel.count} threads", *lines]
     if isinstance(kernel.code, pg.Program):
         how = f"each a program of {len(kernel.code.passes)} kernels on one thread or block"
     else:
@@ -56,7 +61,7 @@ def summary(each: pg.Kernel | pg.Call) -> str:
         shapes = Type((p.m, p.k), p.dtype), Type((p.k, p.n), p.dtype)
         repeats = f", {p.batch} times" * (p.batch > 1)
         return f"library product of {shapes[0]} and {shapes[1]}{repeats}"
-    return " | ".join(details(each))
+    return " | ".join(details(each)[: 1 if isinstance(each, pg.Members) else None])
 
 
 def arrays(program: pg.Program) -> Iterator[tuple[list[str], list[str]]]:
@@ -114,12 +119,20 @@ def outline(
             limits = [f"for {count} iterations"] * (str(count) != str(UNBOUNDED))
             limits += ["while its condition holds"] * (statement.going.op != "const")
             yield f"loop {', '.join(limits)} ({statement.origin.short}):"
+            if _is_nest(statement) and statement.iterations and statement.iterations.obstacle:
+                yield f"    its iterations run in order, as {statement.iterations.obstacle}"
             yield from indented(statement.body)
         elif isinstance(statement, pg.If):
             yield from ("if:", *indented(statement.then), "else:", *indented(statement.otherwise))
         elif isinstance(statement, pg.Wavefront):
             yield f"wavefront, {statement.depth} kernels to a pass over memory:"
             yield from indented(statement.body)
+
+
+def _is_nest(loop: pg.Loop) -> bool:
+    """Unlike the loop of a solver, it works on parts of arrays, so it might have been parallel."""
+    kernels = pg.kernels_in(loop.body)
+    return not kernels or any(isinstance(x, pg.Put) or getattr(x, "is_patch", 0) for x in loop.body)
 
 
 def _pass_lines(program: pg.Program, each: pg.Kernel | pg.Call, is_first: bool) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """What some primitives hold, beside numbers and graphs."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from codegen.graph.node import DType, Graph
 from codegen.graph.origin import Origin, with_origin
@@ -18,7 +18,9 @@ class Failure:
     origin: Origin
 
     def exception(self) -> Exception:
-        return self.kind(with_origin(self.message, self.origin))
+        error = self.kind(with_origin(self.message, self.origin))
+        vars(error)["origin"] = self.origin
+        return error
 
 
 @dataclass(frozen=True)
@@ -69,3 +71,12 @@ class Ensemble:
     body: Graph
     mapped: tuple[bool, ...]
     count: int
+
+
+class Iterations(NamedTuple):
+    """How those of a loop depend on each other."""
+
+    expected: int  # roughly how many there are
+    obstacle: str = ""  # why they must run in order, if they must
+    shared: tuple[int, ...] = ()  # the carries of which each touches a part of its own
+    folds: tuple[tuple[int, str], ...] = ()  # the other carries, each with what combines it

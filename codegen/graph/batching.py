@@ -56,7 +56,7 @@ def _dot(node: Node, xs: Nodes, mapped: Flags, count: int) -> Node:
     return prim.move_axis(prim.move_axis(product, at, 0), at + 1, at + 2)
 
 
-def _window(whole: Node, part: Node, starts: Nodes, steps: Sequence[int], axes: list[int]) -> Nodes:
+def window(whole: Node, part: Node, starts: Nodes, steps: Sequence[int], axes: list[int]) -> Nodes:
     """For each of `axes`, the indices of a window in each member, whose starts are stacks."""
     shape = (starts[0].size, *(part.shape[k] for k in axes))
     indices = []
@@ -80,10 +80,10 @@ def _dynamic_slice(node: Node, xs: Nodes, mapped: Flags, count: int) -> Node:
     axes = [k for k in range(rank) if node.shape[k] != source.shape[k]]
     if not axes:
         return stacked(x, mapped[0], count)
-    indices = _window(source, node, all_stacked(starts, mapped[1:], count), [1] * rank, axes)
+    indices = window(source, node, all_stacked(starts, mapped[1:], count), [1] * rank, axes)
     order = _windowed_first(rank, axes)
-    window = _gathered(x, mapped[0], axes, indices)
-    return prim.transpose(window, sorted(range(rank + 1), key=order.__getitem__))
+    picked = _gathered(x, mapped[0], axes, indices)
+    return prim.transpose(picked, sorted(range(rank + 1), key=order.__getitem__))
 
 
 def update(
@@ -99,7 +99,7 @@ def update(
         return prim.update(x, value, starts, steps)
     part, rank = node.window, len(node.shape)
     axes = [k for k in range(rank) if part.shape[k] != node.shape[k]]
-    indices = _window(node, part, all_stacked(starts, mapped[2:], count), steps, axes)
+    indices = window(node, part, all_stacked(starts, mapped[2:], count), steps, axes)
     value = prim.transpose(value, _windowed_first(rank, axes))
     members = _members(indices[0], mask)
     return prim.scatter(x, (0, *_shifted(axes)), [members, *indices], value, is_unique=True)

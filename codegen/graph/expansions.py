@@ -1,11 +1,13 @@
 """Primitives in terms of others. Whatever has no rule of its own for one falls back on this."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.node import INDEX, Graph, Node
+from codegen.graph.primitives import elementwise as op
 
 
 def _segments(node: ops.Segments) -> Node:
@@ -19,7 +21,26 @@ def _segments(node: ops.Segments) -> Node:
     return prim.scatter(empty, [0], [rows], values, node.fold)
 
 
-EXPANSIONS: dict[str, Callable[[Any], Node]] = {"segments": _segments}
+def _inside(node: ops.Inside) -> Node:
+    shape, pairs = node.shape, zip(node.axes, node.lengths, strict=True)
+    tests = [op("less", prim.positions(shape, k), prim.broadcast(n, shape)) for k, n in pairs]
+    return functools.reduce(functools.partial(op, "bitwise_and"), tests or [prim.inside(shape, {})])
+
+
+def _lattice(node: ops.Lattice) -> Node:
+    shape, total = node.shape, prim.broadcast(node.start, node.shape)
+    for k, step in enumerate(node.steps):
+        if step:
+            offsets = op("multiply", prim.positions(shape, k), prim.full(shape, step, INDEX))
+            total = op("add", total, offsets)
+    return op("where", _inside(node), total, prim.full(shape, -1, INDEX)) if node.axes else total
+
+
+EXPANSIONS: dict[str, Callable[[Any], Node]] = {
+    "segments": _segments,
+    "inside": _inside,
+    "lattice": _lattice,
+}
 
 
 def expansion(node: Node) -> Graph:

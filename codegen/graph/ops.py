@@ -8,7 +8,7 @@ from typing import TypeVar, cast
 
 import numpy as np
 
-from codegen.graph.attributes import DeferredRule, Ensemble, Failure, Gemm
+from codegen.graph.attributes import DeferredRule, Ensemble, Failure, Gemm, Iterations
 from codegen.graph.elementwise import ELEMENTWISE
 from codegen.graph.node import BOOL, INDEX, DType, Graph, Node, Nodes, Shape, Type
 from codegen.graph.node import Param as Param
@@ -95,6 +95,26 @@ class Iota(Node):
     op = "iota"
 
 
+class Inside(Node):
+    op = "inside"
+    axes: tuple[int, ...]
+    lengths = _operands_from(0)
+
+    def is_well_typed(self) -> bool:
+        are_axes = {*self.axes} <= {*range(len(self.shape))}
+        return are_axes and _types(self.lengths) == (_POSITION,) * len(self.axes)
+
+
+class Lattice(Inside):
+    op = "lattice"
+    steps: tuple[int, ...]
+    start, lengths = _operand(0), _operands_from(1)
+
+    def is_well_typed(self) -> bool:
+        has_steps = self.start.type == _POSITION and len(self.steps) == len(self.shape)
+        return has_steps and super().is_well_typed()
+
+
 class Pointwise(Node):
     op: str  # a row of `ELEMENTWISE`
 
@@ -157,8 +177,8 @@ class DynamicSlice(_Unary):
     is_inside: bool  # its starts are known to need no clamping
     starts = _operands_from(1)
 
-    def inside(self, starts: Nodes) -> Node:
-        return DynamicSlice((self.source, *starts), self.types, True)
+    def inside(self, starts: Nodes, is_so: bool = True) -> Node:
+        return DynamicSlice((self.source, *starts), self.types, is_so)
 
     @property
     def steps(self) -> tuple[int, ...]:
@@ -178,8 +198,8 @@ class Update(_Unary):
     is_inside: bool
     window, starts = _operand(1), _operands_from(2)  # what is written, and where
 
-    def inside(self, starts: Nodes) -> Node:
-        return Update((self.source, self.window, *starts), self.types, self.steps, True)
+    def inside(self, starts: Nodes, is_so: bool = True) -> Node:
+        return Update((self.source, self.window, *starts), self.types, self.steps, is_so)
 
     def _has_shape(self, source: Shape) -> bool:
         fits = self.window.dtype == self.dtype and _fits(self, self.window, self.starts, self.steps)
@@ -320,6 +340,7 @@ class Loop(_Several):
     op = "loop"
     body: Graph
     predicate: Graph | None
+    iterations: Iterations | None  # which only the last pass finds
     count = _operand(0)
 
     @property

@@ -4,14 +4,14 @@ Casts and broadcasts are explicit, so operands must already agree. The language 
 write, and `verify.py` checks the compiler.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from codegen.graph import ops
 from codegen.graph.attributes import DeferredRule, Failure, Gemm
-from codegen.graph.node import INDEX, DType, Graph, Node, Nodes, Shape, Type
+from codegen.graph.node import BOOL, INDEX, DType, Graph, Node, Nodes, Shape, Type
 from codegen.graph.ops import other_axes as other_axes
 from codegen.graph.ops import real_dtype as real_dtype
 from codegen.graph.routine import Invocation, Routine
@@ -67,6 +67,32 @@ def positions(shape: Shape, axis: int) -> Node:
     return broadcast(reshape(iota(shape[axis]), line), shape)
 
 
+def inside(shape: Shape, lengths: Mapping[int, Node]) -> Node:
+    """Whether each element's index, along the axes that have a run-time length, is below it."""
+    if not lengths:
+        return full(shape, True, BOOL)
+    axes = tuple(sorted(lengths))
+    return ops.Inside(tuple(lengths[k] for k in axes), _typed(shape, BOOL), axes)
+
+
+def lattice(shape: Shape, lengths: Mapping[int, Node], start: Node, steps: Sequence[int]) -> Node:
+    """`start` plus each index times its step where that is `inside`, and elsewhere -1.
+
+    As the index of a gather or a scatter, it promises that the former lie within the array.
+    """
+    axes = tuple(sorted(lengths))
+    own = tuple(step * (n > 1) for step, n in zip(steps, shape, strict=True))
+    return ops.Lattice((start, *(lengths[k] for k in axes)), _typed(shape, INDEX), axes, own)
+
+
+def limited(x: Node, lengths: Mapping[int, Node], fill: Any = None) -> Node:
+    """`x` within these lengths, and beyond them `fill`, or else values that nothing will use."""
+    if not lengths:
+        return x
+    rest = empty(x.type) if fill is None else full(x.shape, fill, x.dtype)
+    return elementwise("where", inside(x.shape, lengths), x, rest)
+
+
 def elementwise(op: str, *inputs: Node) -> Node:
     last = inputs[-1]
     return ops.Pointwise(inputs, _typed(last.shape, ops.pointwise_dtype(op, last.dtype)), op)
@@ -90,6 +116,8 @@ def broadcast(x: Node, shape: Shape) -> Node:
 
 
 def reshape(x: Node, shape: Shape) -> Node:
+    if x.op == "reshape" and x.inputs[0].shape == shape:
+        return x.inputs[0]
     return x if x.shape == shape else ops.Reshape((x,), _typed(shape, x.dtype))
 
 
@@ -281,7 +309,7 @@ def loop(operands: Nodes, body: Graph, predicate: Graph | None = None) -> list[N
     (iteration, *carries, *invariants).
     """
     types = tuple(output.type for output in body.outputs)
-    return results(ops.Loop(tuple(operands), types, body, predicate))
+    return results(ops.Loop(tuple(operands), types, body, predicate, None))
 
 
 def cond(predicate: Node, operands: Nodes, if_true: Graph, if_false: Graph) -> list[Node]:

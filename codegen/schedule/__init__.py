@@ -1,5 +1,7 @@
 """From a Graph to a Program: which values are stored, in which kernels, and where."""
 
+from itertools import zip_longest
+
 from codegen.graph.node import Graph
 from codegen.graph.optimise import optimise
 from codegen.options import Options
@@ -11,26 +13,31 @@ from codegen.schedule.buffer import Buffer, Buffers
 from codegen.schedule.hazards import check_hazards
 from codegen.schedule.layout import new_stored
 from codegen.schedule.lower import Context, lower
-from codegen.schedule.members import MemberCompiler
+from codegen.schedule.members import MemberCompiler, Orders
 from codegen.schedule.memory import plan_memory
 from codegen.schedule.partition import partition
 from codegen.schedule.program import Assign, Block, Program, Put
+from codegen.schedule.sharing import with_lone_loops
 from codegen.schedule.target import Target
 from codegen.schedule.wavefront import tile
 
 
 def schedule(graph: Graph, target: Target, options: Options) -> Program:
+    return scheduled(optimise(graph, options, target), target, options)
+
+
+def scheduled(graph: Graph, target: Target, options: Options, orders: Orders = ()) -> Program:
+    """Of a graph that is optimised. Its parameters lie in these `orders`, or else row-major."""
     buffers = Buffers()
-    graph = optimise(graph, options, target)
-    params = [new_stored(param, buffers) for param in graph.params]
+    params = [new_stored(x, buffers, order) for x, order in zip_longest(graph.params, orders)]
 
     def in_memory(buffer: Buffer) -> Buffer:
         return buffer if buffer.shape else buffers.new((1,), buffer.dtype)
 
     arguments = [in_memory(param.buffer) for param in params]
     donated = [params[k].buffer for k in sorted(options.donated)]
-    members = MemberCompiler(target, options, buffers, schedule)
-    context = Context(buffers, target, options, members.lower)
+    members = MemberCompiler(target, options, buffers, scheduled)
+    context = Context(buffers, target, options, members)
     body, (_, *outputs) = lower(graph, params, donated, context)
     if options.enabled("inplace"):
         ownership.overwrite(body, outputs, donated)
@@ -43,6 +50,7 @@ def schedule(graph: Graph, target: Target, options: Options) -> Program:
         *body,
         *(Put(cell, (ix.ZERO,), ex.load(value)) for value, cell in outward if not value.shape),
     )
+    block = with_lone_loops(block, target.barrier_work)
     team = target.choose_team(block)
     block = partition(block, target, team, buffers)
     if target.caches and options.enabled("tile"):

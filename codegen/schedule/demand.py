@@ -7,20 +7,22 @@ turn comes. A stored node starts a new loop nest; any other passes its readers' 
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.elementwise import RECOMPUTED_COST, SHORT_REDUCTION
 from codegen.graph.node import INDEX, Graph, Node, Shape
+from codegen.graph.regions import Region, region_of
 from codegen.graph.writes import updated_operands
 from codegen.options import Options
-from codegen.schedule import elements, layout, ownership
+from codegen.schedule import elements, layout, limits, ownership
 from codegen.schedule import index as ix
 from codegen.schedule.buffer import Buffer, Buffers
 from codegen.schedule.index import Index, Indices
 from codegen.schedule.layout import Stored, new_stored, row_major
+from codegen.schedule.limits import WHOLE, Lengths
 from codegen.schedule.target import Target
 
 # Budgets that keep the time to compile linear in the graph.
@@ -41,8 +43,14 @@ class Domain:
     node: Node
     box: Shape
     index: Indices
+    limits: dict[int, Node] = field(default_factory=dict)  # by the box's axis
     operations: int = 0
     number: int = field(default_factory=_clock.__next__)  # the larger, the earlier it runs
+
+    @property
+    def order(self) -> list[int]:
+        """The node's axes, as the loops run."""
+        return sorted(row_major(self.node.shape), key=lambda k: min(self.index[k].axes()))
 
 
 @dataclass(frozen=True)
@@ -60,8 +68,10 @@ class Demands:
     domains: dict[Node, Domain] = field(default_factory=dict)  # of stored nodes and patches
     copies: dict[tuple[Node | None, int], Domain] = field(default_factory=dict)  # by user, operand
     recipes: dict[Node, dict[Indices, elements.Recipe]] = field(default_factory=dict)
-    offsets: dict[Node, list[Index]] = field(default_factory=dict)  # of windows
-    clamps: dict[tuple[Node, int, bool], Buffer] = field(default_factory=dict)  # run-time offsets
+    offsets: dict[Node, list[Index]] = field(default_factory=dict)  # run-time starts and lengths
+    # For the scalars in those: each by its node, and the bound to which it is clamped, if any.
+    variables: dict[tuple[Node, int | None], Buffer] = field(default_factory=dict)
+    patches: set[Node] = field(default_factory=set)  # scatters that are regular
     pairwise: set[Node] = field(default_factory=set)  # stored in the hope of staying in cache
 
 
@@ -71,6 +81,7 @@ class Analysis:
     ) -> None:
         self._buffers, self._target, self._options = buffers, target, options
         self._choices = choices
+        self._has_limits = target.counts_exactly and options.enabled("limits")
         # Where each node is read, with the share of that domain in which the value counts.
         self._wanted: dict[Node, dict[tuple[Domain, Indices], float]] = defaultdict(dict)
         self._required: set[Node] = set()  # must be in memory
@@ -81,6 +92,7 @@ class Analysis:
         self, graph: Graph, params: Mapping[Node, Stored], mutable: Collection[Buffer]
     ) -> Demands:
         order, self._early_reads = ownership.reads_first(graph.outputs)
+        self._ranks = {node: k for k, node in enumerate(order)}
         out = self._out = Demands([], dict(params))
         known = {node: layout.stored(node, place.order) for node, place in params.items()}
         self._estimates = layout.estimate_all(order, known)
@@ -96,8 +108,8 @@ class Analysis:
 
     def _visit(self, node: Node) -> None:
         out = self._out
-        if isinstance(node, ops.Windowed):
-            out.offsets[node] = self._offsets(node)
+        if offsets := self._offsets(node):
+            out.offsets[node] = offsets
         if not isinstance(node, ops.Update) or self._is_patch(node):
             self._save_early_reads(node)
         if node.op in ("result", "check"):
@@ -123,7 +135,12 @@ class Analysis:
         elif node.op == "scatter" or (isinstance(node, ops.Update) and self._is_patch(node)):
             out.stored[node] = new_stored(node, self._buffers)
             self._copy(node, 0, node.inputs[0])
-            if isinstance(node, ops.Scatter):
+            if isinstance(node, ops.Scatter) and (region := self._regular(node)):
+                strides = region.strides(ix.strides(node.shape))
+                order = layout.memory_order(region.box, strides)
+                out.domains[node] = self._read(node.values, order, region.lengths)
+                out.patches.add(node)
+            elif isinstance(node, ops.Scatter):
                 self._scatter(node)
                 self._save_early_reads(node)  # it reads as it writes
             else:
@@ -134,13 +151,13 @@ class Analysis:
             self._tall_product(node)
         elif isinstance(node, ops.Cumulate):
             out.stored[node] = new_stored(node, self._buffers)
-            out.domains[node] = self._read_in_order(node.source, [node.axis])
+            out.domains[node] = self._read_in_order(node.source, [node.axis], self._lengths(node))
         elif node.op == "segments":
             self._segments(node)
         elif node in self._required or self._should_store(node) or self._should_split(node):
-            order = row_major(node.shape) if node in self._row_major else self._order(node)
+            order = [*row_major(node.shape)] if node in self._row_major else self._order(node)
             out.stored[node] = new_stored(node, self._buffers, order)
-            domain = out.domains[node] = self._domain(node, order)
+            domain = out.domains[node] = self._domain(node, order, self._lengths(node))
             self._pass_on(node, {(domain, domain.index): 1})
         else:
             self._pass_on(node, self._wanted[node])
@@ -150,36 +167,73 @@ class Analysis:
         reads = filter(ownership.is_thin_read, self._early_reads.get(writer, ()))
         self._deadlines |= dict.fromkeys(reads, next(_clock))
 
-    def _domain(self, node: Node, order: Sequence[int]) -> Domain:
+    def _lengths(self, node: Node) -> Lengths:
+        """Beyond which its elements are `empty`, or else are read by nothing."""
+        found = limits.filled_beyond(node)
+        if node in self._required or not (wanted := self._wanted.get(node)):
+            return found
+        for k in row_major(node.shape):
+            axes = ((domain, index[k].as_axis()) for domain, index in wanted)
+            length, *others = {axis and domain.limits.get(axis.number) for domain, axis in axes}
+            if length and not others and self._ranks[length] < self._ranks[node]:
+                found[k] = length
+        return found
+
+    def _variable(self, node: Node, last: int | None = None) -> Buffer:
+        self._required.add(node)
+        if (node, last) not in self._out.variables:
+            self._out.variables[node, last] = self._buffers.new((), INDEX)
+        return self._out.variables[node, last]
+
+    def _axis(self, position: int, size: int, length: Node | None) -> Index:
+        return ix.axis(position, size, limit=self._variable(length) if length else None)
+
+    def _regular(self, node: ops.Scatter) -> Region | None:
+        """One that is then no more than a patch."""
+        region = region_of(node) if node.is_unique and self._has_limits and not node.fold else None
+        return (
+            region
+            if region and node.size > 1 and all(region.box[k] > 1 for k in region.lengths)
+            else None
+        )
+
+    def _domain(self, node: Node, order: Sequence[int], lengths: Lengths = WHOLE) -> Domain:
         order = layout.rows_first(node.shape, order, self._target)
         if tuple(node.shape[k] for k in order) in self._choices.by_columns:
             order = order[::-1]
-        axes = {k: ix.axis(position, node.shape[k]) for position, k in enumerate(order)}
+        own = {at: lengths[k] for at, k in enumerate(order) if k in lengths and self._has_limits}
+        axes = {k: self._axis(at, node.shape[k], own.get(at)) for at, k in enumerate(order)}
         index = tuple(axes.get(k, ix.ZERO) for k in range(len(node.shape)))
-        return Domain(node, tuple(node.shape[k] for k in order), index)
+        return Domain(node, tuple(node.shape[k] for k in order), index, own)
 
-    def _read(self, node: Node, order: Sequence[int]) -> Domain:
-        domain = self._domain(node, order)
+    def _read(self, node: Node, order: Sequence[int], lengths: Lengths = WHOLE) -> Domain:
+        domain = self._domain(node, order, lengths)
         self._wanted[node][domain, domain.index] = 1
         return domain
 
-    def _read_in_order(self, node: Node, ordered: Sequence[int]) -> Domain:
+    def _read_in_order(self, node: Node, ordered: Sequence[int], lengths: Lengths) -> Domain:
         """With the `ordered` axes innermost, and all the others flattened into rows."""
+        own = {
+            at: lengths[k] for at, k in enumerate(ordered, 1) if k in lengths and self._has_limits
+        }
         shape = prim.other_axes(node.shape, ordered)
         rows = iter(ix.unravel(ix.axis(0, math.prod(shape)), shape))
-        inner = {k: ix.axis(position, node.shape[k]) for position, k in enumerate(ordered, 1)}
+        inner = {k: self._axis(at, node.shape[k], own.get(at)) for at, k in enumerate(ordered, 1)}
         index = [inner[k] if k in inner else next(rows) for k in range(len(node.shape))]
         box = (math.prod(shape), *(node.shape[k] for k in ordered))
-        domain = Domain(node, box, elements.element(node, index)[1])
+        domain = Domain(node, box, elements.element(node, index)[1], own)
         self._wanted[node][domain, domain.index] = 1
         return domain
 
     def _scatter(self, node: ops.Scatter) -> None:
         values, indices = node.values, node.indices
         rank = len(indices[0].shape)
-        meeting = range(0 if node.is_unique else rank)
+        lengths = limits.filled_beyond(indices[0], -1) if self._has_limits else {}
+        meeting = range(0 if node.is_unique and not lengths else rank)
         along_row = range(rank, rank if self._target.has_thread_per_element else len(values.shape))
-        domain = self._out.domains[node] = self._read_in_order(values, [*meeting, *along_row])
+        domain = self._out.domains[node] = self._read_in_order(
+            values, [*meeting, *along_row], lengths
+        )
         for index in indices:
             self._wanted[index][domain, domain.index[:rank]] = 1
 
@@ -217,7 +271,9 @@ class Analysis:
         """Gives `user` a row-major array of its own. Where it can, that copy is later removed."""
         if not node.size:
             return
-        self._out.copies[user, operand] = self._read(node, row_major(node.shape))
+        self._out.copies[user, operand] = self._read(
+            node, row_major(node.shape), limits.filled_beyond(node)
+        )
         while node.op == "reshape":
             node = node.inputs[0]
         if node.size > 1 and not node.is_view and node.op != "empty":
@@ -234,19 +290,35 @@ class Analysis:
         kept = [k - sum(f < k for f in folded) for k in order if k not in folded]
         is_free = node not in self._row_major
         self._out.stored[node] = new_stored(node, self._buffers, kept if is_free else None)
-        self._out.domains[node] = self._read(source, order)
+        lengths = limits.filled_beyond(source, prim.identity(node.fold, node.dtype))
+        axes = [k for k in range(len(source.shape)) if k not in folded]
+        lengths = {k: n for k, n in lengths.items() if k in folded}
+        lengths |= {axes[k]: n for k, n in self._lengths(node).items()}
+        self._out.domains[node] = self._read(source, order, lengths)
 
-    def _offsets(self, node: ops.Windowed) -> list[Index]:
-        offsets = []
-        for start, last in zip(node.starts, ops.last_starts(node), strict=True):
-            if start.op == "const":
-                offsets.append(ix.fixed(min(max(int(prim.constant_value(start)), 0), last)))
-                continue
-            self._required.add(start)
-            if (key := (start, last, node.is_inside)) not in self._out.clamps:
-                self._out.clamps[key] = self._buffers.new((), INDEX)
-            offsets.append(ix.variable(self._out.clamps[key], last))
-        return offsets
+    def _offsets(self, node: Node) -> list[Index]:
+        def start(at: Node, last: int, is_inside: bool, is_promised: bool = False) -> Index:
+            if at.op == "const":
+                return ix.fixed(min(max(int(prim.constant_value(at)), 0), last))
+            bound = None if is_inside and self._target.counts_exactly else last
+            return ix.variable(self._variable(at, bound), last, is_promised)
+
+        def lengths(nodes: Iterable[Node]) -> list[Index]:
+            return [ix.variable(self._variable(n), prim.UNBOUNDED) for n in nodes]
+
+        if isinstance(node, ops.Windowed):
+            pairs = zip(node.starts, ops.last_starts(node), strict=True)
+            return [start(at, last, node.is_inside) for at, last in pairs]
+        if isinstance(node, ops.Inside):
+            return lengths(node.lengths)
+        if not (
+            self._has_limits and node.op in ("gather", "scatter") and (region := region_of(node))
+        ):
+            return []
+        ends = zip(region.lines, region.array.shape, strict=True)
+        return [start(x.start, n - 1, True, True) for x, n in ends] + lengths(
+            region.lengths.values()
+        )
 
     def _evaluations(self, node: Node) -> float:
         """How many elements its readers would compute. An edge may be computed everywhere, and
@@ -269,10 +341,12 @@ class Analysis:
 
     def _should_store(self, node: Node) -> bool:
         wanted, estimate = self._wanted[node], self._estimates[node]
-        is_view = node.is_view
+        is_view = node.is_view or (node.op == "gather" and node in self._out.offsets)
         if any(domain.number < self._deadlines.get(node, 0) for domain, _ in wanted):
             return True
-        if node.op in ("const", "iota", "empty") or (is_view and node.inputs[0].size == 1):
+        if node.op in ("const", "iota", "empty", "inside", "lattice") or (
+            is_view and node.inputs[0].size == 1
+        ):
             return False
         atoms = max(sum(1 for each in index for _ in each.atoms()) for _, index in wanted)
         if atoms > MAX_ATOMS + len(node.shape):

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.elementwise import ELEMENTWISE
-from codegen.graph.node import BOOL, Node, Shape
+from codegen.graph.node import BOOL, INDEX, Node, Shape
+from codegen.graph.regions import region_of
 from codegen.schedule import expr as ex
 from codegen.schedule import index as ix
 from codegen.schedule.expr import Expr
@@ -23,7 +24,7 @@ Rule = Callable[[Any, Indices, Sequence[Index]], Recipe]
 
 
 def recipe(node: Node, index: Indices, offsets: Sequence[Index]) -> Recipe:
-    """`offsets` are the starts of a dynamic slice or an update."""
+    """`offsets` are the node's run-time starts, if it has any, and then its lengths."""
     return RECIPES[node.op](node, index, offsets)
 
 
@@ -112,6 +113,43 @@ def _update(node: ops.Update, index: Indices, starts: Sequence[Index]) -> Recipe
     return Recipe(needs, lambda values: ex.apply("where", node.dtype, inside, *values))
 
 
+def positions(node: Node, index: Indices, offsets: Sequence[Index]) -> Indices | None:
+    """Of a regular gather or scatter, where `index` stops at each of its lengths."""
+    if not offsets or not (region := region_of(node)):
+        return None
+    starts, lengths = offsets[: len(region.lines)], offsets[len(region.lines) :]
+    if not all(index[k].stops_at(n) for k, n in zip(region.lengths, lengths, strict=True)):
+        return None
+    pairs = zip(starts, region.lines, strict=True)
+    return tuple(ix.total([(at, 1), *zip(index, line.steps, strict=True)]) for at, line in pairs)
+
+
+def _gather(node: ops.Gather, index: Indices, offsets: Sequence[Index]) -> Recipe:
+    indices = node.indices if positions(node, index, offsets) is None else ()
+    return Recipe([element(x, index[: len(x.shape)]) for x in indices])
+
+
+def _inside(node: ops.Inside, index: Indices, lengths: Sequence[Index]) -> Recipe:
+    tests = (
+        ex.apply("less", BOOL, ex.index_value(index[k]), *ex.variables((length,)))
+        for k, length in zip(node.axes, lengths, strict=True)
+        if not index[k].stops_at(length)
+    )
+    holds = functools.reduce(functools.partial(ex.apply, "bitwise_and", BOOL), tests, ex.TRUE)
+    return Recipe([], lambda _: holds)
+
+
+def _lattice(node: ops.Lattice, index: Indices, lengths: Sequence[Index]) -> Recipe:
+    holds, outside = _inside(node, index, lengths).build(()), ex.constant(-1, INDEX)
+    moved = ex.index_value(ix.total(zip(index, node.steps, strict=True)))
+    return Recipe(
+        [(node.start, ())],
+        lambda start: ex.apply(
+            "where", INDEX, holds, ex.apply("add", INDEX, *start, moved), outside
+        ),
+    )
+
+
 RECIPES: dict[str, Rule] = {
     **dict.fromkeys(ELEMENTWISE, _pointwise),
     "const": lambda n, *_: Recipe([], lambda _: ex.constant(prim.constant_value(n), n.dtype)),
@@ -123,7 +161,9 @@ RECIPES: dict[str, Rule] = {
     "slice": _view(lambda n, i, _: window([*map(ix.fixed, n.starts)], n.steps, i)),
     "dynamic_slice": _view(lambda n, i, offsets: window(offsets, n.steps, i)),
     # Lowering, which knows where the source is, makes the load.
-    "gather": lambda n, i, _: Recipe([element(x, i[: len(x.shape)]) for x in n.indices]),
+    "gather": _gather,
+    "inside": _inside,
+    "lattice": _lattice,
     "concat": _concat,
     "update": _update,
 }

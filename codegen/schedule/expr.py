@@ -267,6 +267,8 @@ def guards(expr: Expr) -> Iterator[Index]:
 
 def bounds(position: Index, length: int) -> Iterator[Index]:
     """The guards that keep `position` within [0, length)."""
+    if any(isinstance(atom, ix.Variable) and atom.is_promised for atom in position.atoms()):
+        return
     if position.low < 0:
         yield position.times(-1).plus(-1)
     if position.high >= length:

@@ -143,6 +143,8 @@ class _Fusion:
             earliest = max(earliest, position + (label is Reach.ROW))
         if kernel.sweeps[0].box[0] != stage.sweep.box[0]:
             return f"it has {stage.sweep.box[0]} rows, not {kernel.sweeps[0].box[0]}"
+        if kernel.sweeps[0].limit(0) is not stage.sweep.limit(0):
+            return "its rows stop at another length"
         if kernel.cost > MAX_KERNEL_COST:
             return "the kernel before it is full"
         for position in range(earliest, 0 if stage.combines else len(kernel.sweeps)):
@@ -182,14 +184,16 @@ def _shared_bytes(stage: Stage, kernel: _Group) -> int:
 def _merged(sweep: pg.Sweep, stage: Stage) -> pg.Sweep | None:
     """`sweep` with `stage` inside it, taking from registers what the sweep writes."""
     own = stage.sweep
-    if sweep.box != own.box or (sweep.folded and own.folded and sweep.folded != own.folded):
+    if (sweep.box, sweep.limits) != (own.box, own.limits) or (
+        sweep.folded and own.folded and sweep.folded != own.folded
+    ):
         return None
     if len(sweep.writes) >= MAX_BUFFERS // 2 or pg.Product in (type(sweep), type(own)):
         return None
     made = {write.buffer: write.value for write in sweep.writes}
     (value,) = ex.transform(own.values, lambda leaf: made.get(leaf.payload, leaf))
     writes = (*sweep.writes, stage.write._replace(value=value))
-    merged = pg.Sweep(own.box, writes, sweep.folded | own.folded)
+    merged = pg.Sweep(own.box, writes, sweep.folded | own.folded, own.limits)
     buffers = len({each.payload for each in merged.loads if each.index}) + len(merged.writes)
     is_within_budget = buffers <= MAX_BUFFERS and ex.cost(merged.values) <= 2 * MAX_OPERATIONS
     return merged if is_within_budget else None

@@ -134,7 +134,7 @@ def _check_kernel(kernel: pg.Kernel, state: _State) -> None:
         for load in sweep.loads:
             buffer = load.payload
             for at, write in map(written.__getitem__, regions(buffer) & written.keys()):
-                is_in_order = k > at if buffer is write.buffer else k <= at
+                is_in_order = k > at if buffer is write.buffer and not kernel.is_patch else k <= at
                 allowed = Reach.POINT if k == at else Reach.ROW
                 is_aligned = is_in_order and buffer.slot is write.buffer.slot
                 if not is_aligned or reach(kernel.sweeps[at], write, sweep, [load]) > allowed:

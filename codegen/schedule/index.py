@@ -22,6 +22,7 @@ class Axis(NamedTuple):
     number: int
     low: int
     high: int
+    limit: int = 0  # if it stops at a run-time length, the number of that scalar, plus one
 
 
 class Quotient(NamedTuple):
@@ -47,6 +48,7 @@ class Variable(NamedTuple):
     scalar: Buffer
     low: int
     high: int
+    is_promised: bool  # an index that has it lies in its array, whatever the bounds say
 
 
 class Operand(NamedTuple):
@@ -111,6 +113,17 @@ class Index(NamedTuple):
     def is_axis(self, number: int) -> bool:
         return len(self.terms) == 1 and not self.offset and self.stride(number) == 1
 
+    def as_axis(self) -> Axis | None:
+        atom = self.terms[0][0] if self.terms else None
+        return atom if isinstance(atom, Axis) and self.is_axis(atom.number) else None
+
+    def stops_at(self, length: Index) -> bool:
+        """Whether it is an axis that ends at this variable."""
+        axis, ((variable, _),) = self.as_axis(), length.terms
+        return bool(
+            axis and isinstance(variable, Variable) and axis.limit == variable.scalar.number + 1
+        )
+
     def substitute(self, axes: Mapping[int, Index]) -> Index:
         def replaced(atom: Atom) -> Index:
             if isinstance(atom, Quotient):
@@ -139,12 +152,12 @@ def _alone(atom: Atom) -> Index:
     return fixed(atom.low) if atom.low == atom.high else Index(((atom, 1),), 0)
 
 
-def axis(number: int, stop: int, start: int = 0) -> Index:
-    return _alone(Axis(0, number, start, stop - 1))
+def axis(number: int, stop: int, start: int = 0, limit: Buffer | None = None) -> Index:
+    return _alone(Axis(0, number, start, stop - 1, limit.number + 1 if limit else 0))
 
 
-def variable(scalar: Buffer, high: int) -> Index:
-    return _alone(Variable(3, scalar, 0, high))
+def variable(scalar: Buffer, high: int, is_promised: bool = False) -> Index:
+    return _alone(Variable(3, scalar, 0, high, is_promised))
 
 
 def operand(number: int, high: int, axes: Iterable[int]) -> Index:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from codegen.graph import ops
 from codegen.graph.elementwise import ELEMENTWISE
 from codegen.graph.node import Node, Shape
+from codegen.graph.regions import region_of
 from codegen.schedule import expr as ex
 from codegen.schedule import index as ix
 from codegen.schedule.buffer import Buffer, Buffers
@@ -99,7 +100,7 @@ def estimate_all(order: Sequence[Node], known: Mapping[Node, Estimate]) -> dict[
 
 def _estimate(node: Node, inputs: Sequence[Estimate]) -> Estimate:
     rank = len(node.shape)
-    if node.op in ("const", "iota", "empty"):
+    if node.op in ("const", "iota", "empty", "inside", "lattice"):
         return Estimate(0, frozenset(), (0,) * rank, 0)
     if node.op in ELEMENTWISE or node.op in ("concat", "update"):
         arrays = inputs[:2] if node.op == "update" else inputs
@@ -115,6 +116,10 @@ def _estimate(node: Node, inputs: Sequence[Estimate]) -> Estimate:
     if isinstance(node, ops.Reduce):
         kept = (s for k, s in enumerate(inputs[0].strides) if k not in node.axes)
         return Estimate(0, frozenset([node]), tuple(kept), node.size)
+    if node.op == "gather" and (region := region_of(node)):
+        strides = region.strides(inputs[0].strides)
+        read = math.prod(n for n, stride in zip(node.shape, strides, strict=True) if stride)
+        return Estimate(0, frozenset([node]), strides, min(read, node.inputs[0].size))
     if node.op == "gather":
         cost = CHEAP // 2 + sum(each.cost for each in inputs[1:])
         return stored(node, range(rank))._replace(cost=cost)

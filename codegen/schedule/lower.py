@@ -1,9 +1,9 @@
 """Turns a real-valued Graph into a block of fused statements, one nested body at a time."""
 
 import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from codegen.graph import ops
 from codegen.graph import primitives as prim
@@ -25,12 +25,18 @@ from codegen.schedule.target import Target
 from codegen.schedule.traffic import moved_bytes, reread_boxes
 
 
+class MemberLowering(Protocol):
+    def lower(self, node: ops.Members, operands: Arrays, results: Arrays) -> pg.Block: ...
+
+    def share(self, node: ops.Loop, loop: pg.Loop, places: Sequence[Stored]) -> pg.Block | None: ...
+
+
 @dataclass(frozen=True)
 class Context:
     buffers: Buffers
     target: Target
     options: Options
-    lower_members: Callable[[ops.Members, Arrays, Arrays], pg.Block]
+    members: MemberLowering
     in_loop: bool = False
     # A nested body is lowered again for each attempt at its parent, but decides only once.
     decided: dict[Graph, Choices] = field(default_factory=dict)
@@ -73,7 +79,7 @@ class _Lowering:
         self._demands, self._context, self._stored = demands, context, demands.stored
         self._values: dict[Node, dict[Indices, Expr]] = {}
         self._results: dict[Node, list[Stored]] = {}
-        self._clamped: set[Buffer] = set()
+        self._unassigned = {variable: source for source, variable in demands.variables.items()}
         self._steps: list[Step] = []
         self._fixed = {place.buffer for node, place in self._stored.items() if node.op == "param"}
         self._fixed.difference_update(mutable)
@@ -93,8 +99,7 @@ class _Lowering:
         demands = self._demands
         if not node.has_results and node.op != "result" and not node.size:
             return
-        if isinstance(node, ops.Windowed):
-            self._clamp_offsets(node)
+        self._assign(x.payload for x in ex.variables(tuple(demands.offsets.get(node, ()))))
         if node in demands.recipes:
             values = self._values[node] = {
                 index: self._element(node, index, recipe)
@@ -124,19 +129,26 @@ class _Lowering:
         if not isinstance(node, ops.Gather):
             return recipe.build(values)
         source, indices, axes = node.source, node.indices, node.axes
-        at = elements.indexed(source.shape, axes, values, index[len(indices[0].shape) :])
-        operands = [ex.clamp(x, source.shape[k] - 1) for x, k in zip(values, axes, strict=True)]
+        at = elements.positions(node, index, self._demands.offsets.get(node, ()))
+        at = at or elements.indexed(source.shape, axes, values, index[len(indices[0].shape) :])
+        operands = [ex.clamp(x, source.shape[k] - 1) for x, k in zip(values, axes, strict=False)]
         table, at = elements.through_views(source, at)
         return ex.load(self._stored[table].buffer, self._stored[table].at(at), operands)
 
-    def _clamp_offsets(self, node: ops.Windowed) -> None:
-        for start, offset in zip(node.starts, self._demands.offsets[node], strict=True):
-            for variable in ex.variables((offset,)):
-                if variable.payload not in self._clamped:
-                    self._clamped.add(variable.payload)
-                    value = self._value(start)
-                    value = value if node.is_inside else ex.clamp(value, offset.high)
-                    self._steps.append((pg.Assign(variable.payload, value),))
+    def _assign(self, variables: Iterable[Buffer]) -> None:
+        for variable in variables:
+            if source := self._unassigned.pop(variable, None):
+                value, last = self._value(source[0]), source[1]
+                self._steps.append(
+                    (pg.Assign(variable, value if last is None else ex.clamp(value, last)),)
+                )
+
+    def _limits(self, domain: Domain) -> pg.Limits:
+        found = tuple(
+            (k, self._demands.variables[n, None]) for k, n in sorted(domain.limits.items())
+        )
+        self._assign(variable for _, variable in found)
+        return found
 
     def _store(self, place: Stored, domain: Domain, value: Expr, node: Node, why: str = "") -> None:
         """`why` is given if this copies an array, for the case that it has to stay."""
@@ -144,7 +156,13 @@ class _Lowering:
             self._steps.append((pg.Assign(place.buffer, value),))
         else:
             write = pg.Write(place.buffer, place.at(domain.index), value)
-            self._steps.append(Stage(pg.Sweep(domain.box, (write,)), node.origin, why_copied=why))
+            self._steps.append(
+                Stage(
+                    pg.Sweep(domain.box, (write,), limits=self._limits(domain)),
+                    node.origin,
+                    why_copied=why,
+                )
+            )
 
     def _copy(
         self, user: Node | None, operand: int, node: Node, to: Stored | None = None
@@ -163,7 +181,7 @@ class _Lowering:
         index = place.at(tuple(i for k, i in enumerate(domain.index) if k not in axes))
         folded = frozenset().union(*(domain.index[k].axes() for k in axes))
         write = pg.Write(place.buffer, index, self._value(domain.node, domain.index), fold)
-        self._fold(pg.Sweep(domain.box, (write,), folded), node)
+        self._fold(pg.Sweep(domain.box, (write,), folded, self._limits(domain)), node)
 
     def _tall_product(self, node: ops.TallProduct) -> None:
         domain = self._demands.domains[node]
@@ -203,11 +221,21 @@ class _Lowering:
         domain, place = self._demands.domains[node], self._stored[node]
         value = self._value(domain.node, domain.index)
         write = pg.Write(place.buffer, place.at(domain.index), value)
-        sweep = pg.Ordered(domain.box, (write,), fold=node.fold, is_running=True, inside=ex.TRUE)
+        sweep = pg.Ordered(
+            domain.box,
+            (write,),
+            limits=self._limits(domain),
+            fold=node.fold,
+            is_running=True,
+            inside=ex.TRUE,
+        )
         self._steps.append((pg.Kernel((sweep,), (node.origin,), "each element needs the last"),))
 
     def _scatter(self, node: ops.Scatter) -> None:
         domain = self._demands.domains[node]
+        if node in self._demands.patches:
+            self._patch(node, elements.positions(node, domain.index, self._demands.offsets[node]))
+            return
         (base, values, *indices), axes, fold = node.inputs, node.axes, node.fold
         place, rank = self._stored[node], len(indices[0].shape)
         positions = tuple(self._value(index, domain.index[:rank]) for index in indices)
@@ -215,7 +243,14 @@ class _Lowering:
         inside = functools.reduce(functools.partial(ex.apply, "bitwise_and", BOOL), tests)
         index = place.at(elements.indexed(base.shape, axes, positions, domain.index[rank:]))
         write = pg.Write(place.buffer, index, self._value(values, domain.index))
-        sweep = pg.Ordered(domain.box, (write,), fold=fold, inside=inside, positions=positions)
+        sweep = pg.Ordered(
+            domain.box,
+            (write,),
+            limits=self._limits(domain),
+            fold=fold,
+            inside=inside,
+            positions=positions,
+        )
         self._copy(node, 0, base, place)
         if not place.buffer.shape:  # one element, which must visit memory for this
             cell = self._in_memory(place.buffer)
@@ -225,18 +260,31 @@ class _Lowering:
         if not place.buffer.shape:
             self._stored[node] = self._from_memory(node, cell)
 
-    def _patch(self, node: ops.Update) -> None:
-        domain = self._demands.domains[node]
-        place, value = self._stored[node], self._value(domain.node, domain.index)
-        base = self._value(node.inputs[0], self._demands.copies[node, 0].index)
-        if not domain.box or any(each.payload is base.payload for each in ex.loads([value])):
-            # What is read from the array is read before any of it changes.
-            saved = new_stored(domain.node, self._context.buffers)
+    def _patch(self, node: ops.Update | ops.Scatter, at: Indices | None = None) -> None:
+        domain, place = self._demands.domains[node], self._stored[node]
+        value, offsets = self._value(domain.node, domain.index), self._demands.offsets[node]
+        index = place.at(
+            elements.window(offsets, node.steps, domain.index)
+            if isinstance(node, ops.Update)
+            else at or ()
+        )
+        base = self._value(node.source, self._demands.copies[node, 0].index).payload
+        reads = [each for each in ex.loads([value]) if each.payload is base]
+        flat = ix.ravel(index, place.buffer.shape)
+        if domain.box and all(
+            ix.ravel(x.index, base.shape) == flat and not x.operands for x in reads
+        ):
+            (value,) = ex.transform(
+                [value], lambda x: ex.load(place.buffer, index) if x in reads else x
+            )
+        else:  # what is read from the array is read before any of it changes
+            saved = new_stored(domain.node, self._context.buffers, domain.order)
             self._store(saved, domain, value, node)
             value = saved.load(domain.index)
-        self._copy(node, 0, node.inputs[0], place)
-        index = place.at(elements.window(self._demands.offsets[node], node.steps, domain.index))
-        sweep = pg.Sweep(domain.box, (pg.Write(place.buffer, index, value),))
+        self._copy(node, 0, node.source, place)
+        sweep = pg.Sweep(
+            domain.box, (pg.Write(place.buffer, index, value),), limits=self._limits(domain)
+        )
         patch = pg.Kernel((sweep,), (node.origin,), "it overwrites part of an array", is_patch=True)
         self._steps.append((patch if domain.box else pg.Put(place.buffer, index, value),))
 
@@ -288,7 +336,7 @@ class _Lowering:
         tokens = [new_stored(x, buffers) for x in results[:first]]
         passed = (pg.Assign(token.buffer, ex.load(operands[0])) for token in tokens)
         if isinstance(node, ops.Members):
-            rounds = self._context.lower_members(node, given, arrays[first:])
+            rounds = self._context.members.lower(node, given, arrays[first:])
             self._steps.append((*rounds, *passed))
         else:
             call = pg.Call(node.invocation, given, tuple(arrays[first:]), (node.origin,))
@@ -309,7 +357,9 @@ class _Lowering:
             going = _constant(test) or params[ops.narrowed(test, ops.Param).position].load()
         limit = _constant(node.count) or self._value(node.count)
         self._results[node] = carries
-        self._steps.append((pg.Loop(counter.buffer, limit, going, statements, node.origin),))
+        loop = pg.Loop(counter.buffer, limit, going, statements, node.origin, node.iterations)
+        places = [self._stored[node.count], *params[1:]]
+        self._steps.append(self._context.members.share(node, loop, places) or (loop,))
 
     def _cond(self, node: Node) -> None:
         """An operand that a branch passes on or writes into is its own, like a carry."""

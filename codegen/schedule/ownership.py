@@ -32,7 +32,8 @@ def _taken(node: Node) -> list[Node]:
 
 def is_thin_read(node: Node) -> bool:
     is_read = node.op in ("slice", "dynamic_slice", "gather")
-    return is_read and is_thin(node, prim.viewed(node.inputs[0]))
+    is_limited = any(isinstance(each, ops.Inside) and each.axes for each in node.inputs[1:])
+    return is_read and (is_limited or is_thin(node, prim.viewed(node.inputs[0])))
 
 
 def reads_first(outputs: Sequence[Node]) -> tuple[list[Node], dict[Node, list[Node]]]:

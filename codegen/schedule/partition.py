@@ -40,7 +40,7 @@ def partition(block: pg.Block, target: Target, team: int, buffers: Buffers) -> p
         value = functools.reduce(functools.partial(ex.apply, fold, buffer.dtype), parts)
         return pg.Sweep(sweep.box, (write._replace(value=value),))
 
-    def partitioned(kernel: pg.Kernel) -> pg.Kernel:
+    def partitioned(kernel: pg.Kernel, team: int) -> pg.Kernel:
         if isinstance(kernel, pg.Members):
             return kernel
         if kernel.ordered:
@@ -51,11 +51,11 @@ def partition(block: pg.Block, target: Target, team: int, buffers: Buffers) -> p
         sweeps = (replace(x, writes=tuple(new.get(w, w) for w in x.writes)) for x in kernel.sweeps)
         return replace(kernel, sweeps=tuple(sweeps))
 
-    def visit(statements: pg.Block, in_loop: bool = False) -> pg.Block:
+    def visit(statements: pg.Block, team: int, in_loop: bool = False) -> pg.Block:
         done: list[pg.Statement] = []
         for statement in statements:
             if isinstance(statement, pg.Kernel):
-                done.append(partitioned(statement))
+                done.append(partitioned(statement, team))
             elif isinstance(statement, pg.Assign) and statement.value.payload in partials:
                 buffer, fold = partials[statement.value.payload]
                 done.append(pg.Combine(statement.scalar, fold, buffer))
@@ -64,7 +64,10 @@ def partition(block: pg.Block, target: Target, team: int, buffers: Buffers) -> p
                     done.append(pg.Swap(buffer, buffers.new(buffer.shape, buffer.dtype)))
             else:
                 inside = in_loop or isinstance(statement, pg.Loop)
-                done.append(pg.map_blocks(statement, functools.partial(visit, in_loop=inside)))
+                own = 1 if isinstance(statement, pg.Loop) and statement.is_alone else team
+                done.append(
+                    pg.map_blocks(statement, functools.partial(visit, team=own, in_loop=inside))
+                )
         return tuple(done)
 
-    return visit(block)
+    return visit(block, team)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import ClassVar, NamedTuple, TypeGuard
 
 from codegen import threads
-from codegen.graph.attributes import Failure, Gemm
+from codegen.graph.attributes import Failure, Gemm, Iterations
 from codegen.graph.node import Shape
 from codegen.graph.origin import Origin
 from codegen.graph.routine import Invocation
@@ -21,6 +21,8 @@ from codegen.schedule import index as ix
 from codegen.schedule.buffer import Buffer
 from codegen.schedule.expr import Expr
 from codegen.schedule.index import Index, Indices
+
+Limits = tuple[tuple[int, Buffer], ...]  # the axes that stop at a run-time length, and its scalar
 
 
 class Write(NamedTuple):
@@ -42,15 +44,24 @@ class Sweep:
     box: Shape
     writes: tuple[Write, ...]
     folded: frozenset[int] = frozenset()  # the axes that every reduction here removes
+    limits: Limits = ()
 
     @property
     def values(self) -> list[Expr]:
         return [write.value for write in self.writes]
 
+    def limit(self, axis: int) -> Buffer | None:
+        return dict(self.limits).get(axis)
+
+    @property
+    def points(self) -> float:
+        """If each run-time length is half its capacity."""
+        return math.prod(self.box) / (1 << len(self.limits))
+
     @threads.lazy
     def loads(self) -> list[Expr]:
         positions = (x for write in self.writes for x in ex.variables(write.index))
-        return ex.loads([*self.values, *positions])
+        return ex.loads([*self.values, *positions, *(ex.load(n) for _, n in self.limits)])
 
     @threads.lazy
     def width(self) -> int:
@@ -61,7 +72,7 @@ class Sweep:
     def work(self) -> float:
         """Roughly the 64-byte vector instructions that it takes."""
         per_element = ex.cost(self.values) + len(self.writes)
-        return math.prod(self.box) * per_element * max(self.width, 4) / 64
+        return self.points * per_element * max(self.width, 4) / 64
 
     def substitute(self, axes: Mapping[int, Index]) -> Sweep:
         writes = (
@@ -101,7 +112,7 @@ class Ordered(Sweep):
 
     @threads.lazy
     def work(self) -> float:
-        return math.prod(self.box) * (ex.cost(self.values) / 2 + 2)
+        return self.points * (ex.cost(self.values) / 2 + 2)
 
 
 class Partition(NamedTuple):
@@ -164,15 +175,19 @@ class Members(Kernel):
     count: int
     workers: int
     budget: int  # of work
-    operands: tuple[Buffer, ...]
-    mapped: tuple[bool, ...]
-    results: tuple[Buffer, ...]
-    private: tuple[Buffer, ...]  # tables, with room for every lane of every worker
+    operands: tuple[Buffer, ...] = ()
+    mapped: tuple[bool, ...] = ()
+    results: tuple[Buffer, ...] = ()
+    private: tuple[Buffer, ...] = ()  # tables, with room for every lane of every worker
     state: Buffer
     reports: Buffer
     member: Buffer  # the variables that hold a lane's member, and its own number
     slot: Buffer
     round: Buffer
+    # For a loop's iterations, dealt to a member for each worker: the operands that they write into,
+    # and all their work. The first argument of `code` is then the worker's number.
+    shared: tuple[Buffer, ...] = ()
+    dealt_work: float = 0
     is_patch: bool = True
 
     @property
@@ -187,7 +202,7 @@ class Members(Kernel):
     def work(self) -> float:
         """For one iteration of each member."""
         own = (x.work + 16 if isinstance(x, Kernel) else 0.25 for x in walk(self.statements))
-        return self.count * sum(own)
+        return self.dealt_work or self.count * sum(own)
 
 
 @dataclass(frozen=True, eq=False)
@@ -275,6 +290,8 @@ class Loop:
     going: Expr
     body: Block
     origin: Origin
+    iterations: Iterations | None = None
+    is_alone: bool = False  # one member runs it, and then hands its variables to the others
     spent: Buffer | None = None  # the work of an iteration, if that is known only once it is done
 
 
@@ -401,7 +418,7 @@ def accesses(statement: Statement) -> tuple[Sequence[Buffer], Sequence[Buffer]]:
     """The arrays and scalars that a statement itself reads, and writes. Scratch is left out."""
     match statement:
         case Members() as k:
-            return (*k.operands, k.round), (*k.results, *k.private, k.state, k.reports)
+            return (*k.operands, k.round), (*k.shared, *k.results, *k.private, k.state, k.reports)
         case Reserve(buffers):
             return (), buffers
         case Kernel(sweeps=sweeps, scratch=scratch):

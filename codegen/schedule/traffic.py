@@ -6,10 +6,11 @@ from collections.abc import Iterator
 
 from codegen.graph.node import Shape, toposort
 from codegen.graph.primitives import UNBOUNDED
+from codegen.schedule import expr as ex
 from codegen.schedule import index as ix
 from codegen.schedule.buffer import Buffer
 from codegen.schedule.index import Indices
-from codegen.schedule.program import Block, Call, Kernel, Loop, Members, Sweep, blocks
+from codegen.schedule.program import Assign, Block, Call, Kernel, Loop, Members, Put, Sweep, blocks
 
 UNKNOWN_TRIPS = 100  # assumed for a loop whose length is found as it runs
 
@@ -64,7 +65,9 @@ def outer_loops(block: Block) -> Iterator[Loop]:
                 yield from outer_loops(inner)
 
 
-def _trips(loop: Loop) -> int:
+def trips(loop: Loop) -> int:
+    if loop.iterations:
+        return loop.iterations.expected
     if loop.count.op != "const":
         return UNKNOWN_TRIPS
     count = max(int(loop.count.value), 0)
@@ -72,14 +75,28 @@ def _trips(loop: Loop) -> int:
 
 
 def weighted_passes(block: Block, runs: float = 1) -> Iterator[tuple[Kernel | Call, float]]:
-    """Each pass, with how often it is expected to run."""
+    """Each pass that the team shares, with how often it is expected to run."""
     for statement in block:
         if isinstance(statement, Kernel | Call):
             yield statement, runs
-        inner = blocks(statement)
-        repeats = _trips(statement) if isinstance(statement, Loop) else 1
+        inner = () if isinstance(statement, Loop) and statement.is_alone else blocks(statement)
+        repeats = trips(statement) if isinstance(statement, Loop) else 1
         for each in inner:  # branches are taken equally often
             yield from weighted_passes(each, runs * repeats / len(inner))
+
+
+def total_work(block: Block) -> float:
+    """Of scalar statements too, in the units of `Kernel.work`."""
+    total = 0.0
+    for each in block:
+        if isinstance(each, Kernel | Call):
+            total += each.work + 16
+        elif isinstance(each, Assign | Put):
+            total += ex.cost([each.value]) + isinstance(each, Put)
+        elif inner := blocks(each):
+            repeats = trips(each) if isinstance(each, Loop) else 1
+            total += repeats * (1 + sum(map(total_work, inner)) / len(inner))
+    return total
 
 
 def reread_boxes(block: Block) -> frozenset[Shape]:

@@ -32,7 +32,8 @@ def _row_dimensions(kernels: Sequence[pg.Kernel], rotation: Rotation) -> dict[Bu
     dimensions: dict[Buffer, int] = {}
     for kernel in kernels:
         partials = kernel.partials
-        if kernel.is_patch or kernel.ordered or any(len(w.buffer.shape) > 1 for w in partials):
+        is_irregular = kernel.is_patch or kernel.ordered or kernel.sweeps[0].limit(0)
+        if is_irregular or any(len(w.buffer.shape) > 1 for w in partials):
             return None
         for write in (w for sweep in kernel.sweeps for w in sweep.writes if w not in partials):
             dimension = write.row_dimension

@@ -15,11 +15,13 @@ import lazytensor as lt
 from codegen.graph.node import BOOL
 from lazytensor._capture import effects, numbers, objects, sequences
 from lazytensor._capture.forms import Later
+from lazytensor._capture.logs import Log
 from lazytensor._capture.run import Run, leaves_of, model_of
 from lazytensor._capture.signals import Raised, Unsupported
 from lazytensor._capture.state import failure, require
 from lazytensor._language import scope
 from lazytensor._language.tensor import Tensor
+from lazytensor._ops.ragged import Ragged
 from lazytensor._sparse import SparseMatrix
 
 _REFLECTED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
@@ -50,6 +52,8 @@ def truth(run: Run, value: Any) -> Any:
             run, value, "__len__"
         ):
             return truth(run, run.call(method, []))
+        if isinstance(value, Log):
+            return value.length > 0
         if not isinstance(value, Tensor):
             if hasattr(value, "__len__") or hasattr(value, "__bool__"):
                 refuse_instances(run, value if not isinstance(value, list | tuple | dict) else None)
@@ -96,6 +100,8 @@ def binary(run: Run, name: str, a: Any, b: Any, in_place: bool = False) -> Any:
         if method and (result := run.call(method, [other])) is not NotImplemented:
             return result
     op = getattr(operator, f"__{name}__")
+    if isinstance(a, Log) or isinstance(b, Log):
+        raise Unsupported("an operator is applied to a list that grows in a loop")
     if name == "mod" and isinstance(a, str) and is_deferred(b):
         return effects.later(op, a, b)
     if isinstance(a, Later) or isinstance(b, Later):
@@ -140,7 +146,7 @@ def identical(run: Run, a: Any, b: Any) -> Any:
 def contains(run: Run, container: Any, item: Any) -> Any:
     if method := objects.special(run, container, "__contains__"):
         return truth(run, run.call(method, [item]))
-    if isinstance(container, Tensor):
+    if isinstance(container, Tensor | Ragged):
         return numbers.weak(lt.any(container == item))
     if isinstance(container, list | tuple | set) and is_deferred(item, tuple(container)):
         return _any(run, (x is item or binary(run, "eq", x, item) for x in container))
@@ -166,7 +172,7 @@ def items(run: Run, value: Any) -> Iterator[Any]:
 
 
 def _any(run: Run, values: Iterable[Any], wanted: bool = True) -> Any:
-    if isinstance(values, Tensor) and values.ndim == 1:
+    if isinstance(values, Tensor | Ragged) and values.ndim == 1:
         return numbers.weak(lt.any(values.astype(bool) == wanted))
     found: Any = False
     before = run.oldest_changed
@@ -189,6 +195,9 @@ def _extreme(name: str, run: Run, *args: Any, key: Any = None, **options: Any) -
     if len(args) == 1 and isinstance(x := args[0], Tensor) and x.ndim == 1 and x.size and not key:
         best = (lt.fmin if name == "lt" else lt.fmax).reduce(x)
         return lt.where(x[0] != x[0], x[0], best)[()]  # Python keeps a NaN only if it comes first
+    if len(args) == 1 and isinstance(x := args[0], Ragged) and x.ndim == 1 and not (key or options):
+        best = (lt.min if name == "lt" else lt.max)(lt.where(x != x, x[0], x))
+        return best
     given = list(items(run, args[0]) if len(args) == 1 else args)
     if not given:
         return min(given, **options)
@@ -202,7 +211,9 @@ def _extreme(name: str, run: Run, *args: Any, key: Any = None, **options: Any) -
 
 
 def _sum(run: Run, values: Any, start: Any = 0) -> Any:
-    if isinstance(values, Tensor) and values.shape and len(values):
+    if isinstance(values, Log) and values.is_numbers:
+        return binary(run, "add", start, values.like_items(lt.sum(values.array())))
+    if isinstance(values, Ragged) or (isinstance(values, Tensor) and values.shape and len(values)):
         return binary(run, "add", start, lt.sum(values, 0, (0 + model_of(values)[0]).dtype))
     return functools.reduce(
         functools.partial(run.split, functools.partial(binary, run, "add")),
@@ -212,8 +223,8 @@ def _sum(run: Run, values: Any, start: Any = 0) -> Any:
 
 
 def _is_instance(run: Run, value: Any, kinds: Any) -> bool:
-    if isinstance(value, Later | effects.Generator | sequences.Counted) or (
-        is_deferred([value] * (not isinstance(value, Tensor | list | tuple | dict)))
+    if isinstance(value, Log | Later | effects.Generator | sequences.Counted) or (
+        is_deferred([value] * (not isinstance(value, Tensor | Ragged | list | tuple | dict)))
         and not run.is_pure
     ):
         raise Unsupported("the class of this value is not known while compiling")
@@ -254,6 +265,8 @@ def _round(run: Run, value: Any, ndigits: Any = None) -> Any:
 def _length(run: Run, value: Any) -> Any:
     if method := objects.special(run, value, "__len__"):
         return run.call(method, [])
+    if isinstance(value, Ragged | Log):
+        return value.length if isinstance(value, Log) else value.shape[0]
     if isinstance(value, sequences.Range):
         return numbers.weak(lt.maximum(value.length, 0))
     refuse_instances(run, value if not isinstance(value, list | tuple | dict) else None)

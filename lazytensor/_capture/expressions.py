@@ -16,6 +16,7 @@ from lazytensor._capture import (
     effects,
     libraries,
     liveness,
+    logs,
     numbers,
     objects,
     sequences,
@@ -23,11 +24,13 @@ from lazytensor._capture import (
 )
 from lazytensor._capture.builtin import negation, truth
 from lazytensor._capture.frames import Frame
+from lazytensor._capture.logs import Log
 from lazytensor._capture.run import Run, leaves_of, mapped
 from lazytensor._capture.signals import UNBOUND, Raised, Restart, Unsupported
 from lazytensor._capture.world import is_data
 from lazytensor._language import promotion
 from lazytensor._language.tensor import Tensor
+from lazytensor._ops.ragged import Ragged
 from lazytensor._ops.subscripts import COUNTERPARTS
 
 OPERATORS: dict[type, str] = {
@@ -135,7 +138,7 @@ def _settled(run: Run, key: Any) -> Any:
         for x in leaves_of([x for x in parts if isinstance(x, slice)])
         if isinstance(x, Tensor)
     ]
-    if paths := run.numbers_behind(bounds)[0] if bounds else None:
+    if paths := run.sizes_behind(bounds):
         raise Restart(paths)
 
     def mask(x: Any) -> Any:
@@ -150,7 +153,9 @@ def _settled(run: Run, key: Any) -> Any:
 def get_item(run: Run, container: Any, key: Any) -> Any:
     if method := objects.special(run, container, "__getitem__"):
         return run.call(method, [key])
-    if isinstance(container, Tensor):
+    if isinstance(container, Log):
+        return container.item(run, key)
+    if isinstance(container, Tensor | Ragged):
         builtin.refuse_instances(run, key)
         return run.call(Tensor.__getitem__, [container, _settled(run, key)])
     if type(container) in COUNTERPARTS and builtin.is_deferred(key):
@@ -291,6 +296,8 @@ def _call(frame: Frame, node: ast.Call, heads_loop: bool = False) -> Any:
     if isinstance(callee, ast.Attribute) and callee.attr == "append" and not node.keywords:
         owner, args = _unread(frame, callee.value), _listed(frame, node.args)  # which may read it
         run.check_usable(owner := run.world.for_appending(owner))
+        if isinstance(owner := logs.for_appending(run, owner), Log):
+            return owner.append(run, *args)
         return run.call(run.split(objects.attribute, run, owner, "append"), args)
     function = evaluate(frame, callee)
     is_combining = heads_loop and any(function is each for each in (enumerate, zip, reversed))
@@ -393,7 +400,7 @@ _RULES: dict[type, Callable[[Frame, Any], Any]] = {
     ast.Lambda: function,
     ast.NamedExpr: _named,
     ast.Tuple: lambda frame, node: tuple(_listed(frame, node.elts)),
-    ast.List: lambda frame, node: _listed(frame, node.elts),
+    ast.List: lambda frame, node: logs.new_list(frame.run, node, _listed(frame, node.elts)),
     ast.Set: lambda frame, node: set(builtin.as_key(frame.run, _listed(frame, node.elts))),
     ast.Dict: lambda frame, node: _mapping(frame, node.keys, node.values),
     ast.GeneratorExp: _generated,

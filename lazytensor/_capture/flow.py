@@ -49,6 +49,7 @@ class Border:
     memories: dict[Memory, bool] = field(default_factory=dict)  # whether written, or only following
     links: dict[Pair, bool] = field(default_factory=dict)  # whether partial
     permuted: frozenset[int] = frozenset()  # arrays that NumPy may not hold in row-major order
+    kept: frozenset[int] = frozenset()  # and those that a list has a copy of
 
     def with_changes(self, state: State, region: Region) -> Border:
         """To be called outside `region`. A new place starts with the form that it has there."""
@@ -66,7 +67,7 @@ class Border:
         for place, form in self.values.items():
             values[place] = forms.join(form, forms.form_of(place.value, state, region), state)
             if isinstance(place, Contents) and isinstance(values[place], OneOf):
-                raise Unsupported("a list or a dict changes its length in a branch or a loop")
+                state.grown(place.container, values[place])
         return self if values == self.values else Border(values, self.memories)
 
     def _packed(self, state: State) -> Packed:
@@ -86,7 +87,8 @@ class Border:
                 if link := state.link_between(array, partner):
                     links[k, other] = links.get((k, other)) or link.is_partial
         permuted = self.permuted.union(k for k, x in given.items() if _may_be_permuted(x))
-        return replace(self, links=links, permuted=permuted)
+        kept = self.kept.union(k for k, x in given.items() if state.memory(root_of(x)).is_kept)
+        return replace(self, links=links, permuted=permuted, kept=kept)
 
     @property
     def types(self) -> list[Type]:
@@ -116,6 +118,8 @@ class Border:
         numbered, made = iter(enumerate(nodes)), dict[int, Tensor]()
         for place, form in self.values.items():
             state.set(place, forms.unpack(form, numbered, made, state))
+        for k in self.kept:
+            state.memory(made[k]).is_kept = True
         for k in self.permuted:
             made[k]._first = views.STRIDED
             views.permuted.add(made[k]._value)

@@ -22,6 +22,7 @@ from lazytensor._capture.source import is_installed
 from lazytensor._capture.state import Region, Snapshot, State
 from lazytensor._language import arrays, promotion
 from lazytensor._language.tensor import Tensor
+from lazytensor._ops.ragged import Ragged
 
 LIMIT = 2**62  # Python's integers stay below it at run time, so that no sum of two wraps
 MAX_OPTIONS = 4
@@ -100,6 +101,9 @@ def _members(value: Any) -> Snapshot | None:
         return value
     if isinstance(value, tuple) or type(value) is list:
         return Snapshot(None, tuple(value))
+    if isinstance(value, Ragged):  # as paths would not agree on a mask
+        compact = value._compact()
+        return Snapshot(("_values", "_extents"), (compact._values, compact._extents))
     is_record = dataclasses.is_dataclass(value) or type(value) is types.SimpleNamespace
     if type(value) is dict or (is_record and hasattr(value, "__dict__")):
         held = value if type(value) is dict else vars(value)
@@ -115,7 +119,10 @@ def _loosened(value: Any, state: State, region: Region | None = None) -> Form:
         return Number(arrays.WEAK_DTYPES[type(value)], is_weak=True)
     if isinstance(value, np.generic) and value.dtype in arrays.DTYPES:
         return Number(value.dtype, is_weak=False)
-    if not (isinstance(value, type) or state.is_outside(value)) and (members := _members(value)):
+    is_masked = isinstance(value, Ragged) and value._compact() is not value
+    if not (isinstance(value, type) or state.is_outside(value) or is_masked) and (
+        members := _members(value)
+    ):
         parts = (form_of(item, state, region) for item in members.items)
         return Group(type(value), members.keys, tuple(parts))
     return Same(value)
@@ -211,7 +218,7 @@ class Packed:
             for k, option in enumerate(form.options):
                 self.add(option, value if k == chosen else DEAD, state)
         elif isinstance(form, Group):
-            if not isinstance(value, tuple):
+            if not isinstance(value, tuple | Ragged):
                 freeze(value, state)
             for part, item in zip(form.parts, (_members(value) or value).items, strict=True):
                 self.add(part, item, state)
@@ -264,6 +271,7 @@ def unpack(
     if form.kind not in (list, dict):
         fields, value = value, form.kind.__new__(form.kind)
         vars(value).update(fields)
-    freeze(value, state)
+    if form.kind is not Ragged:
+        freeze(value, state)
     state.born(value)
     return value

@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from codegen.graph.node import Graph, Node
-from lazytensor._capture import builtin, effects, libraries, objects, statements, worth
+from lazytensor._capture import builtin, effects, libraries, logs, objects, statements, worth
 from lazytensor._capture.forms import Either
 from lazytensor._capture.frames import RETURNED, Frame
 from lazytensor._capture.run import Run
@@ -33,6 +33,10 @@ class Transparent:
 
 class Interpreter(Run):
     seeks_speed = False  # by leaving to Python what it does faster
+
+    def grown(self, container: Any, form: Any) -> None:
+        logs.restart_for(self, container, form)
+        super().grown(container, form)
 
     def check_worth(self, count: Node, body: Graph) -> None:
         if self.seeks_speed and worth.is_mostly_python(count, body):

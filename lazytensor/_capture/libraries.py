@@ -15,17 +15,32 @@ import numpy as np
 import lazytensor as lt
 from lazytensor._capture import applying, builtin, effects, numbers, objects
 from lazytensor._capture.forms import Either, Later
+from lazytensor._capture.logs import Log
 from lazytensor._capture.run import Run, leaves_of, mapped
 from lazytensor._capture.signals import Unsupported
 from lazytensor._capture.state import root_of
 from lazytensor._capture.world import is_data
 from lazytensor._language import promotion
 from lazytensor._language.tensor import Tensor
+from lazytensor._ops.ragged import Ragged
 
 _PURE_MODULES = {"math", "cmath", "_operator", "itertools", "numpy", "lazytensor"}
 _PURE = dict, set, frozenset, slice, zip, enumerate, reversed, sorted, map, filter, iter, next
 _PURE += issubclass, ord, chr, functools.partial, functools.reduce, types.SimpleNamespace  # type: ignore[assignment]
-_IMPURE_NUMPY = "save", "load", "set", "get", "from", "genfrom", "memmap", "info", "show", "print"
+_IMPURE_NUMPY = (
+    "save",
+    "load",
+    "set_",
+    "seterr",
+    "setbuf",
+    "get",
+    "from",
+    "genfrom",
+    "memmap",
+    "info",
+    "show",
+    "print",
+)
 _IMPURE_NUMPY += "nditer", "vectorize", "errstate", "shares_memory", "may_share", "require"  # type: ignore[assignment]
 _CALLING = map, filter, sorted, iter, functools.reduce
 _CONVERTING = {"asarray", "asanyarray", "ascontiguousarray", "astype"}
@@ -85,7 +100,7 @@ def _passed(run: Run, value: Any, to_library: bool) -> Any:
     function = function.func if isinstance(function, functools.partial) else function
     if run.is_users(function) and not isinstance(value, type | types.ModuleType):
         return functools.update_wrapper(lambda *a, **k: run.call(value, a, k), function)
-    if isinstance(value, Either | Later):
+    if isinstance(value, Either | Later | Log):
         raise Unsupported("a value whose type is known only at run time is passed on")
     if (
         to_library
@@ -194,9 +209,10 @@ def _ours(run: Run, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any
 def _with_recipe(
     run: Run, result: Any, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
-    if isinstance(result, Tensor) and result._root is not None and id(result) not in run.views:
+    values = result._values if isinstance(result, Ragged) else result
+    if isinstance(values, Tensor) and values._root is not None and id(result) not in run.views:
         owner = getattr(function, "__self__", None)
-        if isinstance(owner, Tensor) or function is Tensor.__getitem__:
+        if isinstance(owner, Tensor | Ragged) or function is Tensor.__getitem__:
             args = args if owner is None else (owner, *args)
             function = functools.partial(_method, function.__name__)
         if not _package(function).startswith("lazytensor"):
@@ -271,6 +287,8 @@ def call(
             if not (is_container and isinstance(x, list | tuple | dict))
         ),
     )
+    if package == "numpy":
+        args = [x.array() if isinstance(x, Log) else x for x in args]
     if not is_container:
         args, kwargs = mapped(lambda x: _passed(run, x, False), (tuple(args), dict(kwargs)))
     if package == "numpy":

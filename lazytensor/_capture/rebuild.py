@@ -13,12 +13,13 @@ import numpy as np
 from codegen.graph.node import Node
 from lazytensor._capture import objects
 from lazytensor._capture.forms import Either, Later, is_constant
+from lazytensor._capture.logs import Log
 from lazytensor._capture.run import Run
 from lazytensor._capture.signals import Unsupported
 from lazytensor._capture.state import failure, require, root_of
 from lazytensor._language import arrays, nests
 from lazytensor._language.tensor import Tensor
-from lazytensor._ops.subsets import Subset
+from lazytensor._ops.ragged import Ragged, trimmed
 
 
 @dataclass
@@ -81,6 +82,12 @@ class Rebuilder:
             return (lambda _: value) if self._run.is_pure else lambda call: call.slots[slot]
         if isinstance(value, Tensor):
             return self._scalar(value) if value._scalar else self._array(value)
+        if isinstance(value, Ragged):
+            if self._is_final and self._has_views and id(value) in self._run.views:
+                return self._view(value, is_shared=True)
+            return _once(self.of(Later(trimmed, (value._values, *value._extents))))
+        if isinstance(value, Log):
+            return _once(self.of(value.later()))
         if isinstance(value, Either):
             tag, options = self.of(value.tag), list(map(self.of, value.options))
             return lambda call: options[tag(call)](call)
@@ -120,8 +127,7 @@ class Rebuilder:
         leaves: list[Any] = []
         structure = nests.flatten(value, leaves)
         if structure is None or structure[0] is nests.Static:
-            name = "selection by a mask" if kind is Subset else kind.__name__
-            raise Unsupported(f"a {name} cannot leave compiled code")
+            raise Unsupported(f"a {kind.__name__} cannot leave compiled code")
         parts = self.of(leaves)
         return _once(lambda call: nests.unflatten(structure, iter(parts(call))))
 
@@ -149,7 +155,7 @@ class Rebuilder:
                 choices.append((self.of(link.flag), self.of(other)))
         return lambda call: next((x for flag, x in choices if flag(call)), own)(call)
 
-    def _view(self, value: Tensor, is_shared: bool) -> Maker:
+    def _view(self, value: Any, is_shared: bool) -> Maker:
         """NumPy makes it again from its parent, so that the two share memory."""
         if (recipe := self._run.views.get(id(value))) is None or not self._has_views:
             if is_shared:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import abc
 import contextlib
+import itertools
+import math
 import sys
 import types
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
@@ -14,22 +16,28 @@ import numpy as np
 from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.node import Node, toposort
+from codegen.graph.origin import user_line
 from lazytensor._capture import flow
 from lazytensor._capture.forms import Either, Later
 from lazytensor._capture.signals import Raised, Restart, Unsupported
 from lazytensor._capture.source import is_installed
-from lazytensor._capture.state import State, Variable, root_of
+from lazytensor._capture.state import State, Variable, failure, require, root_of
 from lazytensor._capture.world import World
 from lazytensor._compile.evaluate import computed_in_numpy
 from lazytensor._language import promotion, scope
 from lazytensor._language.sources import data_node
 from lazytensor._language.tensor import Tensor
+from lazytensor._ops.ragged import Ragged, trimmed
 
 MAX_UNROLLED = 512  # iterations in all, of the loops of one compiled function
+MOST_ROOM = 2**24  # that a length gets because of its bounds alone
+GROWTH = 32  # of the room for any other, each time that it proves too small
 
 
 def model_of(value: Any) -> Any:
     """Something of the type, shape and dtype that Python would see."""
+    if isinstance(value, Ragged):
+        return model_of(value._values)
     if not isinstance(value, Tensor):
         return value
     one = value.dtype.type(1)
@@ -61,9 +69,11 @@ def leaves_of(value: Any) -> list[Any]:
 
 
 class Run(State, abc.ABC):
-    def __init__(self, package: str, is_pure: bool, fixed: Set[Hashable] = frozenset()) -> None:
+    def __init__(self, package: str, is_pure: bool, fixed: Set[Any] = frozenset()) -> None:
         super().__init__()
         self.is_pure, self.world, self._package = is_pure, World(self, is_pure, fixed), package
+        self.fixed = fixed  # what earlier traces have found out
+        self.lists: dict[int, tuple[Any, Hashable]] = {}  # each with where it comes from
         self.cells: dict[int, Variable] = {}  # that interpreted functions close over, by identity
         self.own_functions: dict[int, Any] = {}  # that interpreted code made
         self.bounds: dict[Node, tuple[int, int]] = {}  # of Python's integers
@@ -116,6 +126,25 @@ class Run(State, abc.ABC):
         if self.may_unroll:
             raise Unsupported("a loop needs Python's own integers or exceptions")
 
+    def note_length(self, length: Tensor, capacity: int) -> None:
+        self.bounds[length._value] = 0, capacity
+
+    def is_run_time(self, size: Tensor) -> bool:
+        return not self.numbers_behind([size._node])[1] or self.world.borrows(size)
+
+    def failures(self, kind: type[Exception]) -> int:
+        line = user_line()
+        return next(k for k in itertools.count() if (kind, line, k) not in self.fixed)
+
+    def capacity(self, length: Tensor, guess: int) -> int:
+        if (most := self.bounds.get(length._value, (0, math.inf))[1]) <= MOST_ROOM:
+            return max(int(most), 0)
+        if self.is_pure:
+            return super().capacity(length, guess)
+        room: int = max(guess, 1) * GROWTH ** self.failures(scope.Outgrown)
+        require(length <= room, failure("An array needs more room than it has.", scope.Outgrown))
+        return room
+
     def unroll(self) -> None:
         self.unrolled += 1
         if self.unrolled > MAX_UNROLLED and not self.is_pure:
@@ -127,6 +156,13 @@ class Run(State, abc.ABC):
         given = [x for x in map(self.world.inputs.get, leaves) if x and x.tensor._scalar]
         paths = {self.world.guards.steps[x.slot].path: x.given for x in given}
         return paths, len(given) == len(leaves)
+
+    def sizes_behind(self, nodes: Iterable[Node]) -> dict[Hashable, Any]:
+        """The integers from outside from which `nodes` come by arithmetic alone, by path."""
+        leaves = toposort(nodes, lambda x: not isinstance(x, ops.Pointwise) or x.dtype.kind != "i")
+        given = [x for x in map(self.world.inputs.get, leaves) if x and x.tensor._scalar]
+        steps = self.world.guards.steps
+        return {steps[x.slot].path: x.given for x in given if x.tensor.dtype.kind in "iu"}
 
     def demand(self, tensor: Tensor) -> Any:
         """The value of a tensor, which `Tensor` asks for when Python or NumPy needs one."""
@@ -167,6 +203,8 @@ class Run(State, abc.ABC):
                 return self.static(leaf.options[int(self.demand(leaf.tag))])
             if isinstance(leaf, Later):
                 return leaf.function(*self.static(tuple(leaf.args)))
+            if isinstance(leaf, Ragged):
+                return trimmed(*self.static((leaf._values, *leaf._extents)))
             if not isinstance(leaf, Tensor):
                 return leaf
             array = self.demand(leaf)

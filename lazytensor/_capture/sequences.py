@@ -11,10 +11,12 @@ import numpy as np
 
 import lazytensor as lt
 from lazytensor._capture import numbers
+from lazytensor._capture.logs import Log
 from lazytensor._capture.run import Run
 from lazytensor._capture.signals import Raised
 from lazytensor._capture.state import failure, require
 from lazytensor._language.tensor import Tensor
+from lazytensor._ops.ragged import Ragged
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,8 +69,10 @@ def _stepping(run: Run, start: Any, stop: Any, step: Any) -> Callable[[Any], Any
 def counted(run: Run, value: Any) -> Counted | None:
     if isinstance(value, range):
         return Counted(run, len(value), _stepping(run, value.start, value.stop, value.step))
-    if isinstance(value, Tensor) and value.shape:
-        return Counted(run, len(value), lambda k: run.call(Tensor.__getitem__, [value, k]))
+    if isinstance(value, Log):
+        return Counted(run, value.length, lambda k: value.item(run, k))
+    if isinstance(value, Tensor | Ragged) and value.ndim:
+        return Counted(run, value.shape[0], lambda k: run.call(Tensor.__getitem__, [value, k]))
     return value if isinstance(value, Counted) else None
 
 

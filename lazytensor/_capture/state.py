@@ -92,6 +92,7 @@ class Memory:
     def __init__(self, root: Tensor) -> None:
         self.root = root
         self.links: dict[Memory, Link] = {}
+        self.is_kept = False  # by a list that holds only a copy, and so would miss a write
         self.base: Tensor | None = None  # its value before it followed any, in this region
         self.followed: dict[Memory, Tensor] = {}
 
@@ -153,6 +154,22 @@ class State:
 
     def touch(self, born: float) -> None:
         self.oldest_changed = min(self.oldest_changed, born)
+
+    def note_length(self, length: Tensor, capacity: int) -> None:
+        """Tensors tell their trace's writer of this, and ask it the next three."""
+
+    def is_run_time(self, size: Tensor) -> bool:
+        """Whether an array may have this size without its value being known."""
+        return False
+
+    def capacity(self, length: Tensor, guess: int) -> int:
+        raise Unsupported("an array's length is known only at run time, and has no bound")
+
+    def failures(self, kind: type[Exception]) -> int:
+        return 0
+
+    def grown(self, container: Any, form: Any) -> None:
+        raise Unsupported("a list or a dict changes its length in a branch or a loop")
 
     def is_outside(self, value: Any) -> bool:
         return id(value) in self._births and not self._births[id(value)][1]
@@ -236,6 +253,8 @@ class State:
         """`Tensor` calls this for every write in a trace that is being interpreted."""
         self.touch(0)
         memory = self.memory(root)
+        if any(each.is_kept for each in (memory, *memory.links)):
+            raise Unsupported("an array is written to that a list has kept from a loop")
         self.overwrite(memory, node)
         if self.regions:
             self.regions[-1].written.add(memory)

@@ -32,6 +32,7 @@ from lazytensor._language.tensor import Tensor
 
 SMALL_ARRAY_BYTES = 1 << 16  # comparing more would be felt on every call
 SMALL_INTEGER = 2**31
+LEAST_SIZE = 8  # below which an integer is as likely to equal a size by chance
 LONG_LIST = 32  # numbers, beyond which they are constants of the program
 
 
@@ -98,16 +99,18 @@ def _refill(container: Any, contents: Any) -> None:
 class World:
     def __init__(self, state: State, is_pure: bool, fixed: Set[Hashable] = frozenset()) -> None:
         self._state, self.is_pure, self._fixed = state, is_pure, fixed
-        self._top, self._is_repeated = (
+        self.top, self._is_repeated = (
             scope.current(),
             not is_pure or guards.recording.get() is not None,
         )
         self.guards = guards.recording.get() or Guards()
         self.inputs: dict[Node, Input] = {}
+        self.bounds: dict[Node, tuple[int, int]] = {}  # of the integers among them
         self.constants: set[Node] = set()  # values that NumPy's own arrays would have
         self.slots: dict[int, int] = {}  # by the identity of what the interpreter holds
         self.objects: dict[int, Any] = {}  # by slot
         self.converted: set[int] = set()  # the identities of arrays that each read makes anew
+        self._sizes: set[int] = set()  # an integer that equals one is most likely that size
         self._held: dict[int, Any] = {}  # what the interpreter holds, by an object's identity
         self._variables: dict[Hashable, tuple[Variable, Unread, Store]] = {}
         self._shadows: dict[int, Sequence[Any]] = {}  # of a container, and as it first was
@@ -229,9 +232,10 @@ class World:
         )
 
     def _input(self, value: Any, slot: int) -> Tensor:
-        assert self._top
-        node, tensor = stand_in(self._top, converted(value)[1])
-        tensor._home = self._top
+        assert self.top
+        node, tensor = stand_in(self.top, converted(value)[1])
+        tensor._home = self.top
+        self._sizes.update(n for n in tensor.shape if n >= LEAST_SIZE)
         self.inputs[node] = Input(slot, node, tensor, tensor._value, value)
         return tensor
 
@@ -240,17 +244,21 @@ class World:
         is_plain = kind in (int, float, complex) or (
             isinstance(value, np.number) and value.dtype in arrays.DTYPES
         )
-        if path in self._fixed or not is_plain or size >= LIMIT:
+        is_size = kind is int and value in self._sizes
+        if is_size or path in self._fixed or not is_plain or size >= LIMIT:
             step(guards.is_same_as(value))
             return value
         limit = SMALL_INTEGER if size < SMALL_INTEGER else LIMIT
+        low = -limit if kind is not int or value < 0 else -1
         slot = step(
-            (lambda n: type(n) is int and -limit < n < limit)
+            (lambda n: type(n) is int and low < n < limit)
             if kind is int
             else guards.has_type_of(value)
         )
         tensor = self._input(value, slot)
         self.slots[id(tensor)] = slot
+        if kind is int:
+            self.bounds[tensor._value] = low + 1, limit - 1
         return tensor
 
     def _constant_array(self, value: Any, step: Callable[[Test], int]) -> tuple[Tensor, int]:
@@ -309,6 +317,8 @@ class World:
 
     def arguments(self, args: Any, kwargs: Any) -> tuple[list[Any], dict[str, Any]]:
         self.objects |= {guards.ARGS: args, guards.KWARGS: kwargs}
+        for each in filter(is_data, (*args, *kwargs.values())):
+            self._sizes.update(n for n in each.shape if n >= LEAST_SIZE)
         return self._items(guards.ARGS), dict(zip(kwargs, self._items(guards.KWARGS), strict=True))
 
     def opened(self, value: Any) -> Any:
@@ -325,7 +335,9 @@ class World:
             first: Any = items if type(value) is list else dict(zip(keys, items, strict=True))
             self._shadows[slot] = shadow, first
             appended = self._appended.pop(slot, None)
-            if appended is not None and self._state.is_changed(appended):
+            if appended is not None and (
+                type(appended) is not list or self._state.is_changed(appended)
+            ):
                 raise Unsupported("a list is read in the branch or loop that appends to it")
             _refill(shadow, [*first, *appended] if appended else first)
         return self._shadows[slot][0]
@@ -349,6 +361,13 @@ class World:
             return self.opened(value)
         self._state.born(self._appended.setdefault(slot, []), 0)
         return self._appended[slot]
+
+    def path_of_appended(self, items: Any) -> Hashable:
+        slots = (slot for slot, each in self._appended.items() if each is items)
+        return next((self.guards.steps[slot].path for slot in slots), None)
+
+    def append_to(self, items: Any, log: Any) -> None:
+        self._appended = {k: log if x is items else x for k, x in self._appended.items()}
 
     def variable(
         self, slot: int, label: Hashable, get: Getter, put: Callable[[Any, Any], None]

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from codegen.errors import BackendUnavailableError, CompilerError
-from codegen.graph.node import toposort
+from codegen.graph import primitives as prim
+from codegen.graph.node import rewrite, toposort
 from codegen.options import named_backend
 from lazytensor._capture import effects, guards, worth
 from lazytensor._capture.guards import Guards
@@ -89,7 +90,9 @@ class Captured:
         self._stores = [(slot, put, builder.of(value)) for slot, put, value in world.stores()]
         changed = [x for x in world.inputs.values() if x.tensor._value is not x.first]
         self._writes = [(x.slot, builder.output(x.tensor._node)) for x in changed]
-        outputs = [*builder.nodes, *trace.effects]
+        # The compiler learns from these what the guards have made sure of.
+        bounded = {x: prim.clamp(x, *span) for x, span in world.bounds.items()}
+        outputs = list(rewrite([*builder.nodes, *trace.effects], known=bounded))
         order = toposort(outputs)
         used = [world.inputs[node] for node in order if node in world.inputs]
         self._operands = [(x.slot, _is_ready(x.given)) for x in used]
@@ -144,6 +147,8 @@ class Captured:
         try:
             with self._running(call) if self._has_effects else _NOTHING:
                 call.arrays = self.traced(values, place)
+        except scope.Misjudged as error:
+            raise Failed(error, call.printed) from None
         except (BackendUnavailableError, CompilerError, MemoryError):
             raise
         except Exception as error:

@@ -6,9 +6,10 @@ from __future__ import annotations
 
 import ast
 import functools
+import itertools
 import types
 import warnings
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, overload
 
@@ -29,6 +30,8 @@ from lazytensor._language.tensor import Tensor
 MAX_SPECIALISATIONS = 64  # of one function; the one that has gone unused for longest is dropped
 MAX_FOR_A_PART = 4  # traces, after which a part of a function that keeps changing stays Python
 MAX_WITHOUT_LOOPS = 12  # traces, after which a new one would seldom pay for itself
+MAX_LESSONS = 3  # times that one line is traced again for a length that it misjudged
+
 REST = 500  # calls of a part that was too small to gain, before its arrays are looked at again
 
 
@@ -49,7 +52,7 @@ class _Broken:
 @dataclass
 class _Versions:
     entries: list[Captured | _Broken] = field(default_factory=list)  # the latest first
-    fixed: set[Hashable] = field(default_factory=set)
+    fixed: set[Any] = field(default_factory=set)
     residuals: dict[ast.stmt, Residual] = field(default_factory=dict)
     traces: int = 0
     rest: int = 0  # calls of a part that Python takes before it is looked at again
@@ -167,6 +170,17 @@ class Compiled(Transparent):
             return entry(slots)
         except Failed as failed:
             error, printed = failed.error, failed.printed
+        if isinstance(error, scope.Misjudged):
+            versions, lesson = (
+                self._versions[function.__code__],
+                (type(error), vars(error)["origin"]),
+            )
+            count = next(k for k in itertools.count() if (*lesson, k) not in versions.fixed)
+            if count < MAX_LESSONS:
+                versions.fixed.add((*lesson, count))
+                versions.entries = [each for each in versions.entries if each is not entry]
+                with without_repeating(printed):
+                    return self._run(function, args, kwargs, is_part)
         with without_repeating(printed):  # Python does what the program could not, or raises
             result = function(*args, **kwargs)
         self._warn(

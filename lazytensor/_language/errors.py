@@ -11,7 +11,7 @@ import sys
 import traceback
 import warnings
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from codegen.graph.origin import Origin, is_library, user_line, with_origin
 
@@ -20,6 +20,9 @@ R = TypeVar("R")
 E = TypeVar("E", bound=Exception)
 
 _HAS_ORIGIN = re.compile(r".*\n  \S.*:\d+( {4}|\n|$)")
+
+# By a public function's name: for which arguments a rule takes its place, and that rule.
+OVERRIDES: dict[str, tuple[Callable[..., bool], Callable[..., Any]]] = {}
 
 
 def located(error: E, origin: Origin) -> E:
@@ -52,10 +55,18 @@ def warn(message: str, category: type[Warning]) -> None:
 
 
 def public(function: Callable[P, R]) -> Callable[P, R]:
+    name = function.__qualname__
+
     @functools.wraps(function)
     def locating(*args: P.args, **kwargs: P.kwargs) -> R:
         try:
-            result = function(*args, **kwargs)
+            applies, rule = OVERRIDES.get(name) or (None, None)
+            is_overridden = rule and applies and applies(args, kwargs)
+            result = (
+                rule(function, *args, **kwargs)
+                if rule and is_overridden
+                else function(*args, **kwargs)
+            )
         except Exception as error:
             locate_if_ours(error)
             raise

@@ -162,7 +162,7 @@ def unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
     instance = object.__new__(kind)
     for name, child in zip(labels, children, strict=True):
         object.__setattr__(instance, name, child)
-    return instance._restored() if kind is _sparse.SparseMatrix else instance
+    return instance._restored() if "_restored" in vars(kind) else instance
 
 
 def leaves_of(nest: Any) -> list[Any]:

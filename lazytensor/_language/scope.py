@@ -19,6 +19,18 @@ from lazytensor._language import limits
 _NO_EFFECT = prim.constant(True, BOOL)
 
 
+class Misjudged(Exception):
+    """What a line assumed of a length was wrong. `lt.compile` traces it again without that."""
+
+
+class Clipped(Misjudged, IndexError):
+    """A slice of fixed length does not fit."""
+
+
+class Outgrown(Misjudged):
+    """An array of run-time length needs more room."""
+
+
 @dataclass(eq=False)
 class Scope:
     parent: Scope | None
@@ -63,6 +75,11 @@ class Argument:
 
 _current: ContextVar[Scope | None] = ContextVar("scope", default=None)
 current = _current.get
+
+
+def has_failed(kind: type[Misjudged]) -> int:
+    """How often the present line has, in earlier traces."""
+    return scope.writer.failures(kind) if (scope := current()) and scope.writer else 0
 
 
 def home_of_new_tensor() -> Scope | None:

@@ -9,7 +9,7 @@ import numpy as np
 import lazytensor as lt
 from lazytensor._language import arrays, nests
 from lazytensor._language.tensor import Tensor
-from lazytensor._ops import special, subsets, ufunc_methods
+from lazytensor._ops import ragged, special, ufunc_methods
 from lazytensor._ops.outputs import public_with_out
 from lazytensor._ops.ufunc import Ufunc
 
@@ -60,7 +60,9 @@ def ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str
     if is_numpys and isinstance(call, Ufunc) and hasattr(call, method):
         return getattr(call, method)(*inputs, **options)
     if call and method == "__call__":
-        call = call if is_numpys else public_with_out(subsets.elementwise(call))
+        if not is_numpys and ragged.among(inputs) and not options:
+            return ragged.elementwise(call, *inputs)
+        call = call if is_numpys else public_with_out(call)
         return call(*inputs, **options)
     if call and method == "outer" and not ufunc.signature:
         return ufunc_methods.outer(call, *inputs, **options)
@@ -89,10 +91,10 @@ def function(
                 if answer is not NotImplemented:
                     return answer
     if function in (np.result_type, np.can_cast):
-        args = [x.dtype if isinstance(x, subsets.Subset) else x for x in args]
+        args = [x.dtype if isinstance(x, ragged.Ragged) else x for x in args]
     if function in INSPECTORS:
-        if (subset := subsets.among([*args, *kwargs.values()])) is not None:
-            subset._refuse()
+        if ragged.among(args[:1]) and function in (np.shape, np.ndim, np.size) and not args[1:]:
+            return getattr(args[0], function.__name__)
         return function(*map(_model, args), **{key: _model(x) for key, x in kwargs.items()})
     ours, name = _MODULES.get(function.__module__), function.__name__
     if ours is None or name not in (module := importlib.import_module(ours)).__all__:

@@ -12,10 +12,10 @@ from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_operand, as_tensor, convert
 from lazytensor._language.tensor import Tensor, check_device
 from lazytensor._language.views import View
-from lazytensor._ops import exact, subsets
+from lazytensor._ops import exact
 from lazytensor._ops.outputs import public_with_out
+from lazytensor._ops.selections import nonzero
 from lazytensor._ops.ufunc import Ufunc
-from lazytensor._ops.unsized import nonzero
 
 add = Ufunc(np.add)
 subtract = Ufunc(np.subtract)
@@ -109,7 +109,6 @@ def where(condition: Any, x: Any = None, y: Any = None, /) -> Tensor:
     return _chosen(condition, x, y)
 
 
-@subsets.elementwise
 def _chosen(condition: Any, x: Any, y: Any) -> Tensor:
     choices = as_operand(x), as_operand(y)
     dtype = promotion.common_dtype(*choices)
@@ -118,7 +117,6 @@ def _chosen(condition: Any, x: Any, y: Any) -> Tensor:
 
 
 @public
-@subsets.elementwise
 def astype(
     x: Any, /, dtype: Any, *, casting: Any = "unsafe", copy: bool = True, device: Any = None
 ) -> Tensor:
@@ -133,7 +131,6 @@ def astype(
 
 
 @public_with_out
-@subsets.elementwise
 def clip(
     a: Any, min: Any = None, max: Any = None, *, a_min: Any = None, a_max: Any = None
 ) -> Tensor:
@@ -154,7 +151,6 @@ def clip(
 
 
 @public_with_out
-@subsets.elementwise
 def round(a: Any, decimals: int = 0) -> Tensor:
     """`a` rounded to `decimals` places, with ties to even."""
     x, decimals = Tensor(promotion.as_node(a)), operator.index(decimals)
@@ -262,7 +258,6 @@ def angle(z: Any, deg: bool = False) -> Tensor:
 
 
 @public
-@subsets.elementwise
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Tensor:
     """Whether `abs(a - b) <= atol + rtol * abs(b)`."""
     x, y = as_tensor(a), as_tensor(b)

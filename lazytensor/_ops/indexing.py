@@ -8,39 +8,84 @@ import numpy as np
 
 from codegen.graph import primitives as prim
 from codegen.graph.node import INDEX, Node, Shape
-from codegen.graph.origin import user_line
 from lazytensor._language import promotion
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_node, as_operand, as_tensor, convert
 from lazytensor._language.tensor import Tensor
 from lazytensor._language.views import View
-from lazytensor._ops import subsets
-from lazytensor._ops.keys import Masked, Run, Selection, Window, parse
-from lazytensor._ops.subsets import Subset
+from lazytensor._ops import ragged
+from lazytensor._ops.keys import Masked, Selection, Window, expanded, parse
+from lazytensor._ops.ragged import Extents, Ragged
+
+_NO_VIEW = (
+    "A selection by a mask cannot be sliced or written to by position in a later loop or branch.\n"
+    "Take `[0:]` of it before that."
+)
+
+Place = Window | Selection | Masked
 
 
-def get(x: Tensor, key: Any) -> Any:
-    place = parse(x.shape, key)
-    if isinstance(place, Masked):
-        values = Tensor(place.read(x._node), is_array=True)
-        return Subset(values, Tensor(place.mask, is_array=True), place.after, user_line())
+def _extents(place: Place) -> Extents:
+    if isinstance(place, Window):
+        return ragged.extents_of(place.lengths, len(place.shape))
+    return place.extents
+
+
+def _located(x: Tensor | Ragged, key: Any) -> tuple[Tensor, Place, Extents, bool]:
+    """The tensor that is indexed, where, the result's extents, and whether `x` sees a write."""
+    if isinstance(x, Tensor):
+        return x, (place := parse(x.shape, key)), _extents(place), True
+    masks = {k: each for k, each in enumerate(x._extents) if each is not None and each.shape}
+    items = [item for item in expanded(key, x.ndim)[0] if item is not None]
+    is_basic = all(type(item) in (int, slice) for item in items)
+    if not (is_basic and all(_is_whole(items[k]) for k in masks)):
+        compact, masks = x._compact(), {}
+    else:
+        compact = x
+    sizes = [
+        (n, compact._lengths[k]) if k in compact._lengths else n
+        for k, n in enumerate(compact._values.shape)
+    ]
+    place = parse(sizes, key)
+    extents = _extents(place)
+    if isinstance(place, Window):
+        extents = tuple(
+            masks.get(k, own) if k is not None else own
+            for k, own in zip(place.sources, extents, strict=True)
+        )
+    return compact._values, place, extents, compact is x
+
+
+def _is_whole(item: Any) -> bool:
+    return type(item) is slice and item.start is item.stop is item.step is None
+
+
+def get(x: Tensor | Ragged, key: Any) -> Any:
+    values, place, extents, is_own = _located(x, key)
+    is_ragged = any(each is not None for each in extents)
     if not isinstance(place, Window) or place.is_element:
-        return Tensor(place.read(x._node))
+        return ragged.made(place.read(values._node), extents)
     if any(map(_is_integer_array, key if isinstance(key, tuple) else [key])):  # NumPy copies
-        return Tensor(place.read(x._node), is_array=True)
-    starts = tuple(span.start for span in place.spans if isinstance(span, Run))
-    return x._viewed(
-        View(place.read, place.write, place.keeps_contiguity(x.shape), operands=starts)
-    )
+        result = Tensor(place.read(values._node), is_array=True)
+    elif is_own:
+        is_contiguous = place.keeps_contiguity(values.shape)
+        result = values._viewed(
+            View(place.read, place.write, is_contiguous, operands=place.operands)
+        )
+    else:
+        raise TypeError(_NO_VIEW)
+    if isinstance(x, Ragged) and x._has_masks:
+        x._is_viewed = True
+    return Ragged(result, extents) if is_ragged else result
 
 
 def _is_integer_array(item: Any) -> bool:
     return isinstance(item, np.ndarray) or (isinstance(item, Tensor) and not item._scalar)
 
 
-def _fitted(value: Any, x: Tensor, place: Window | Selection | Masked) -> Node:
-    if isinstance(place, Masked):
-        value = _for_every_element(value, place)
+def _fitted(value: Any, x: Tensor, place: Place, extents: Extents) -> Node:
+    if isinstance(value, Ragged) or any(each is not None for each in extents):
+        return ragged.fitted_to(value, place.shape, extents, x.dtype)
     node = convert(as_operand(value), x.dtype)
     spare = max(len(node.shape) - len(place.shape), 0)
     if all(n == 1 for n in node.shape[:spare]):
@@ -48,26 +93,21 @@ def _fitted(value: Any, x: Tensor, place: Window | Selection | Masked) -> Node:
     return promotion.broadcast_into(node, place.shape)
 
 
-def _for_every_element(value: Any, place: Masked) -> Any:
-    if isinstance(value, Subset):
-        if value._matches(place.mask, place.after):
-            return value._aligned(value)
-    elif (spread := subsets.spread(value, len(place.mask.shape), place.after)) is not None:
-        return spread
-    raise ValueError(
-        "A masked assignment takes one value for all the selected elements, whose number is known "
-        "only at run time, or values read through the same mask.\nUse lt.where(mask, new, old)."
-    )
-
-
-def assign(x: Tensor, key: Any, value: Any) -> None:
-    if x._scalar:
+def assign(target: Tensor | Ragged, key: Any, value: Any) -> None:
+    if target._scalar:
         raise TypeError("A scalar does not support item assignment.")
-    place = parse(x.shape, key)
-    new = _fitted(value, x, place)
+    x, place, extents, is_own = _located(target, key)
+    if not is_own:
+        raise TypeError(_NO_VIEW)
+    new = _fitted(value, x, place, extents)
     # `t[i] += v` has written through its view already.
-    is_done = isinstance(place, Window) and new is place.read(x._node)
-    x._write(x._node if is_done else place.write(x._node, new))
+    given = value._values._node if isinstance(value, Ragged) else new
+    if isinstance(place, Window) and given is place.read(x._node):
+        x._write(x._node)
+    elif isinstance(target, Ragged) and key is ...:
+        x._write(prim.limited(new, target._lengths))
+    else:
+        x._write(place.write(x._node, new))
 
 
 class At:
@@ -81,13 +121,15 @@ class At:
 
     def _written(self, values: Any, fold: str | None) -> Tensor:
         x, place = self._x, parse(self._x.shape, self._key)
-        elements = values._values if isinstance(values, Subset) else values
+        elements = values._values if isinstance(values, Ragged) else values
         dtype = promotion.common_dtype(Tensor(x._node), as_operand(elements))
         if fold and not np.can_cast(dtype, x.dtype, "same_kind"):
             raise TypeError(f"Cannot cast the {dtype} result of {fold} to the tensor's {x.dtype}.")
         if fold in ("minimum", "maximum") and x.dtype.kind == "c":
             raise TypeError(f"Complex values have no {fold}.")
-        return Tensor(place.write(x._node, _fitted(values, x, place), fold), is_array=True)
+        return Tensor(
+            place.write(x._node, _fitted(values, x, place, _extents(place)), fold), is_array=True
+        )
 
     @public
     def get(self) -> Tensor:
@@ -108,8 +150,8 @@ class At:
     @public
     def subtract(self, values: Any) -> Tensor:
         """With `values` subtracted at `key`."""
-        x: Any = values if isinstance(values, Subset) else as_tensor(values)
-        elements = x._values if isinstance(x, Subset) else as_operand(x)
+        x: Any = values if isinstance(values, Ragged) else as_tensor(values)
+        elements = x._values if isinstance(x, Ragged) else as_operand(x)
         return self.add(-x.astype(promotion.common_dtype(Tensor(self._x._node), elements)))
 
     @public

@@ -1,6 +1,8 @@
 """Makes sense of what stands between square brackets, by NumPy's rules."""
 
+import math
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,11 +12,13 @@ from codegen.graph import primitives as prim
 from codegen.graph.node import INDEX, Node, Shape
 from codegen.graph.optimise.ranges import linear_form
 from codegen.graph.primitives import elementwise as op
-from lazytensor._language import arrays, promotion
+from codegen.graph.regions import ZERO, Line, Region, plus
+from lazytensor._language import arrays, promotion, scope
 from lazytensor._language.promotion import as_node, as_operand, as_tensor
 from lazytensor._language.split import Split
 from lazytensor._language.tensor import Tensor
-from lazytensor._ops import subsets
+from lazytensor._ops import ragged, selections
+from lazytensor._ops.ragged import Extents, Ragged
 
 
 @dataclass(frozen=True)
@@ -26,18 +30,60 @@ class Run:
 
 
 @dataclass(frozen=True)
+class Stretch:
+    """Evenly spaced positions, of which there are a run-time number."""
+
+    start: Node
+    step: int
+    count: Node
+    length: int  # at most
+
+
+Span = range | Run | Stretch
+Size = int | tuple[int, Node]  # of an axis; or its capacity, and its run-time length
+
+
+@dataclass(frozen=True)
 class Window:
     """A basic index: a span for each axis."""
 
-    spans: tuple[range | Run, ...]
+    spans: tuple[Span, ...]
     shape: Shape  # of the result, without the indexed axes and with the new ones
     is_element: bool = False  # NumPy gives a scalar, not a view
+    sources: tuple[int | None, ...] = ()  # the span of each of the result's axes
+
+    @property
+    def lengths(self) -> dict[int, Node]:
+        """By the result's axis."""
+        spans = (
+            (k, self.spans[source]) for k, source in enumerate(self.sources) if source is not None
+        )
+        return {k: span.count for k, span in spans if isinstance(span, Stretch)}
+
+    @property
+    def operands(self) -> tuple[Node, ...]:
+        starts = (span.start for span in self.spans if not isinstance(span, range))
+        return *starts, *self.lengths.values()
+
+    def _region(self, x: Node) -> Region:
+        lines = []
+        for k, span in enumerate(self.spans):
+            start = prim.constant(span.start, INDEX) if isinstance(span, range) else span.start
+            if isinstance(span, Run):  # as its check may come later
+                start = prim.clamp(start, 0, x.shape[k] - span.length)
+            step = 1 if isinstance(span, Run) else span.step
+            lines.append(Line(start, tuple(step * (source == k) for source in self.sources)))
+        return Region(x, tuple(lines), self.shape, self.lengths)
 
     @property
     def ranges(self) -> list[range]:
         return [span if isinstance(span, range) else range(span.length) for span in self.spans]
 
     def read(self, x: Node) -> Node:
+        if self.lengths:
+            is_empty = not (x.size and math.prod(self.shape))
+            values = prim.full(self.shape, 0, x.dtype) if is_empty else self._region(x).read()
+            return prim.limited(values, self.lengths)
         if any(isinstance(span, Run) for span in self.spans):
             zero = prim.constant(0, INDEX)
             pairs = zip(self.spans, x.shape, strict=True)
@@ -50,19 +96,25 @@ class Window:
     def write(self, x: Node, value: Node, fold: str | None = None) -> Node:
         if fold:
             value = op(fold, self.read(x), value)
+        if self.lengths:
+            return self._region(x).write(value) if value.size else x
         value = prim.reshape(value, tuple(map(len, self.ranges)))
         starts = []
         for axis, span in enumerate(self.spans):
             if isinstance(span, range) and span.step < 0:
                 span, value = span[::-1], prim.flip(value, axis)
-            starts.append(span.start if isinstance(span, Run) else prim.constant(span.start, INDEX))
+            starts.append(
+                prim.constant(span.start, INDEX) if isinstance(span, range) else span.start
+            )
         return prim.update(x, value, starts, [abs(span.step) for span in self.ranges])
 
     def keeps_contiguity(self, shape: Shape) -> bool:
         pairs = list(zip(self.ranges, shape, strict=True))
         first = next((k for k, span in enumerate(self.ranges) if len(span) != 1), len(pairs))
         is_run = all(span.step == 1 for span, _ in pairs[first : first + 1])
-        return is_run and all(span == range(n) for span, n in pairs[first + 1 :])
+        return (
+            is_run and not self.lengths and all(span == range(n) for span, n in pairs[first + 1 :])
+        )
 
 
 @dataclass(frozen=True)
@@ -75,6 +127,13 @@ class Selection:
     before: Shape  # the result's axes on either side of the indices' own
     after: Shape
     is_unique: bool
+    own: Extents = ()  # of the indices' axes
+    others: Extents = ()  # of the rest
+
+    @property
+    def extents(self) -> Extents:
+        own = self.own or (None,) * len(self.indices[0].shape)
+        return *self.others[: len(self.before)], *own, *self.others[len(self.before) :]
 
     @property
     def shape(self) -> Shape:
@@ -95,6 +154,10 @@ class Selection:
                     "Complex values cannot be multiplied in at traced indices."
                 )
             value, fold = op(fold, self.read(x), value), None
+        if self.window.lengths:
+            raise TypeError(
+                "A slice of run-time length cannot be assigned to beside an index array."
+            )
         rank, lead, ranges = len(self.indices[0].shape), len(self.before), self.window.ranges
         order = [*range(lead, lead + rank), *range(lead), *range(lead + rank, len(self.shape))]
         others = [k for k in range(len(x.shape)) if k not in self.axes]
@@ -104,23 +167,29 @@ class Selection:
         cut_first = sorted(range(len(others)), key=lambda k: others[k] not in cut)
         value = prim.transpose(value, [*range(rank), *(rank + k for k in cut_first)])
         shape = value.shape[: rank + len(cut)]
-        indices = [prim.reshape(i, (*i.shape, *[1] * len(cut))) for i in self.indices]
+        first, *rest = self.indices
+        if any(each is not None for each in self.own):  # what lies beyond them is dropped
+            first = Ragged(Tensor(first, is_array=True), self.own)._filled(-1)._node
+        indices = [prim.reshape(i, (*i.shape, *[1] * len(cut))) for i in (first, *rest)]
         indices = [prim.broadcast(index, shape) for index in indices]
         for position, k in enumerate(cut, rank):
             span = self.window.spans[k]
-            first = span.start if isinstance(span, Run) else prim.constant(span.start, INDEX)
+            first = prim.constant(span.start, INDEX) if isinstance(span, range) else span.start
             step = prim.full(shape, ranges[k].step, INDEX)
             offsets = op("multiply", prim.positions(shape, position), step)
             indices.append(op("add", prim.broadcast(first, shape), offsets))
         return prim.scatter(x, [*self.axes, *cut], indices, value, fold, self.is_unique)
 
     def _cut(self, x: Node) -> Node:
-        return Window(self.window.spans, tuple(map(len, self.window.ranges))).read(x)
+        spans = self.window.spans
+        return Window(
+            spans, tuple(map(len, self.window.ranges)), sources=(*range(len(spans)),)
+        ).read(x)
 
 
 @dataclass(frozen=True)
 class Masked:
-    """A run-time mask on a window. How many elements it selects is not known."""
+    """A run-time mask on a window. Every element keeps its place."""
 
     window: Window
     mask: Node
@@ -134,23 +203,28 @@ class Masked:
         return [*rest[: self.lead], *covered, *rest[self.lead :]]
 
     @property
-    def after(self) -> int:
-        return len(self.window.shape) - len(self.mask.shape) - self.lead
+    def _end(self) -> int:
+        return self.lead + len(self.mask.shape)
 
     @property
     def shape(self) -> Shape:
-        """The selection's, with the mask's own axes in place of the one that it gives."""
-        return tuple(self.window.shape[k] for k in self._order)
+        sizes = [self.window.shape[k] for k in self._order]
+        return *sizes[: self.lead], self.mask.size, *sizes[self._end :]
+
+    @property
+    def extents(self) -> Extents:
+        own = ragged.extents_of(self.window.lengths, len(self._order))
+        order, mask = [own[k] for k in self._order], prim.reshape(self.mask, (self.mask.size,))
+        return *order[: self.lead], Tensor(mask), *order[self._end :]
 
     def read(self, x: Node) -> Node:
         """Every element, whether it is selected or not."""
-        return prim.transpose(self.window.read(x), self._order)
+        return prim.reshape(prim.transpose(self.window.read(x), self._order), self.shape)
 
     def write(self, x: Node, value: Node, fold: str | None = None) -> Node:
-        old = self.read(x)
-        mask = prim.broadcast(
-            prim.reshape(self.mask, self.mask.shape + (1,) * self.after), old.shape
-        )
+        old = prim.transpose(self.window.read(x), self._order)
+        value, after = prim.reshape(value, old.shape), (1,) * (len(old.shape) - self._end)
+        mask = prim.broadcast(prim.reshape(self.mask, self.mask.shape + after), old.shape)
         new = op("where", mask, op(fold, old, value) if fold else value, old)
         return self.window.write(x, prim.transpose(new, np.argsort(self._order).tolist()))
 
@@ -173,6 +247,24 @@ def checked_positions(index: Any, axis: int, length: int) -> Node:
     return op("where", op("less", node, zero), op("add", node, size), node)
 
 
+def _within_length(index: Any, axis: int, size: Size) -> Node:
+    if isinstance(size, int):
+        return checked_positions(index, axis, size)
+    node = prim.cast(as_node(index), INDEX)
+    length, zero = prim.broadcast(size[1], node.shape), prim.full(node.shape, 0, INDEX)
+    ok = op(
+        "bitwise_and", op("greater_equal", node, op("negative", length)), op("less", node, length)
+    )
+    message = f"An index is out of bounds for axis {axis}, whose length is known only at run time."
+    node = promotion.checked(node, ok, IndexError, message)
+    node = op("where", op("less", node, zero), op("add", node, length), node)
+    return op(
+        "maximum",
+        op("minimum", node, op("subtract", length, prim.full(node.shape, 1, INDEX))),
+        zero,
+    )
+
+
 def _item(item: Any) -> Any:
     """None, an ellipsis, a slice, an int, or an integer or Boolean array or tensor."""
     if isinstance(item, Tensor):
@@ -181,7 +273,7 @@ def _item(item: Any) -> Any:
         return item
     if promotion.holds_tensor(item) or isinstance(item, Split) or arrays.place_of(item):
         item = as_tensor(item)
-    elif not isinstance(item, Tensor):
+    elif not isinstance(item, Tensor | Ragged):
         if not promotion.is_array_like(item) and hasattr(item, "__index__"):
             return operator.index(item)
         is_list, item = not isinstance(item, np.ndarray), np.asarray(item)
@@ -195,81 +287,156 @@ def _item(item: Any) -> Any:
 
 
 def _is_mask(item: Any) -> bool:
-    return isinstance(item, Tensor | np.ndarray) and item.dtype.kind == "b"
+    return isinstance(item, Tensor | Ragged | np.ndarray) and item.dtype.kind == "b"
 
 
 def _is_array(item: Any) -> bool:
-    return isinstance(item, Tensor | np.ndarray) and (item.ndim > 0 or _is_mask(item))
+    return isinstance(item, Tensor | Ragged | np.ndarray) and (item.ndim > 0 or _is_mask(item))
 
 
 def _axes_taken(item: Any) -> int:
     return item.ndim if _is_mask(item) else int(item is not None and item is not ...)
 
 
-def _span(item: slice, axis: int, length: int) -> range | Run:
-    """Both bounds may be run-time values if their difference is not, as in `i : i + 3`."""
+def _is_run_time(bound: Any) -> bool:
+    return isinstance(bound, Tensor) and not promotion.is_known(bound)
+
+
+def _span(item: slice, axis: int, size: Size) -> Span:
+    if isinstance(size, int) and not (_is_run_time(item.start) or _is_run_time(item.stop)):
+        return range(size)[item] or range(0)
     bounds = [x._node for x in (item.start, item.stop) if isinstance(x, Tensor)]
-    are_integers = all(not x.shape and x.dtype.kind in "iu" for x in bounds)
-    if len(bounds) == 2 and item.step is None and are_integers:
-        difference = linear_form(bounds[1])
-        difference.subtract(linear_form(bounds[0]))
-        size = difference.pop(None, 0)
-        if not any(difference.values()) and any(x.op != "const" for x in bounds):
-            message = f"A slice of {size} is out of bounds for axis {axis} with size {length}."
-            if size > length:
-                raise IndexError(message)
-            start, stop = (prim.cast(x, INDEX) for x in bounds)
-            fits = op("bitwise_and", *(promotion.within(x, 0, length) for x in (start, stop)))
-            if size < 0:
-                raise ValueError("A slice with run-time bounds cannot end before it starts.")
-            start = promotion.checked(
-                start, op("bitwise_and", fits, op("less_equal", start, stop)), IndexError, message
+    if any(x.shape or x.dtype.kind not in "iu" for x in bounds):
+        raise TypeError("The bounds of a slice must be integers or None.")
+    fixed = _difference(*bounds) if len(bounds) == 2 and item.step is None else None
+    if (
+        fixed is None
+        or not isinstance(size, int)
+        or fixed > size
+        or scope.has_failed(scope.Clipped)
+    ):
+        return _stretch(item, size, fixed)
+    if fixed <= 0:
+        return _stretch(item, size, None) if fixed else range(0)
+    message = f"A slice of {fixed} is out of bounds for axis {axis} with size {size}."
+    start = prim.cast(bounds[0], INDEX)
+    fits = promotion.within(start, 0, size - fixed)
+    if bounds[1].dtype != INDEX:  # it may have wrapped
+        fits = op("bitwise_and", fits, op("less_equal", start, prim.cast(bounds[1], INDEX)))
+    return Run(promotion.checked(start, fits, scope.Clipped, message), fixed)
+
+
+def _difference(start: Node, stop: Node) -> int | None:
+    """If it is known, as in `i : i + 3`."""
+    difference = linear_form(stop)
+    difference.subtract(linear_form(start))
+    size = difference.pop(None, 0)
+    return None if any(difference.values()) else size
+
+
+def _stretch(item: slice, size: Size, most: int | None) -> Stretch:
+    """By Python's rules, which count a negative bound from the end and then clip it."""
+    capacity, length = (size, prim.constant(size, INDEX)) if isinstance(size, int) else size
+    step = 1 if item.step is None else operator.index(item.step)
+    if not step:
+        raise ValueError("slice step cannot be zero")
+    low, high = (ZERO, length) if step > 0 else (plus(ZERO, -1), plus(length, -1))
+
+    def clipped(bound: Any, default: Node) -> Node:
+        if bound is None:
+            return default
+        if not isinstance(bound, Tensor):
+            at = prim.constant(min(max(operator.index(bound), -capacity - 1), capacity), INDEX)
+            if at is low:
+                return low if step > 0 else high
+            return (
+                op("maximum", op("add", at, length), low) if bound < 0 else op("minimum", at, high)
             )
-            return Run(start, size) if size else range(0)
-    return range(length)[item] or range(0)
+        at = bound._node
+        if at.dtype == np.uint64:
+            at = op("minimum", at, prim.constant(capacity, at.dtype))
+        at = prim.cast(at, INDEX)
+        from_end = op("maximum", op("add", at, length), low)
+        return op("where", op("less", at, ZERO), from_end, op("minimum", at, high))
+
+    first, last = (low, high) if step > 0 else (high, low)
+    start, stop = clipped(item.start, first), clipped(item.stop, last)
+    if (start, stop) == (first, last):
+        count = length
+    else:
+        ends = (stop, start) if step > 0 else (start, stop)
+        count = (
+            ends[0] if ends[1] is ZERO and step > 0 else op("maximum", op("subtract", *ends), ZERO)
+        )
+    if abs(step) > 1:
+        count = op("floor_divide", plus(count, abs(step) - 1), prim.constant(abs(step), INDEX))
+    begin, end = (None if _is_run_time(x) else x for x in (item.start, item.stop))
+    widest = len(range(capacity)[begin : end : step // abs(step)]) if size == capacity else capacity
+    return Stretch(start, step, count, -(-min(widest, most or widest) // abs(step)))
 
 
-def _position(item: int | Tensor, axis: int, length: int) -> range | Run:
-    if isinstance(item, Tensor):
-        return Run(checked_positions(item, axis, length))
-    if not -length <= item < length:
-        raise IndexError(f"Index {item} is out of bounds for axis {axis} with size {length}.")
-    return range(item % length, item % length + 1)
+def _position(item: int | Tensor, axis: int, size: Size) -> range | Run:
+    if isinstance(item, Tensor) or not isinstance(size, int):
+        if not (size if isinstance(size, int) else size[0]):
+            raise IndexError(f"An index is out of bounds for axis {axis} with size 0.")
+        return Run(_within_length(item, axis, size))
+    if not -size <= item < size:
+        raise IndexError(f"Index {item} is out of bounds for axis {axis} with size {size}.")
+    return range(item % size, item % size + 1)
 
 
-def _window(shape: Shape, items: list[Any], is_element: bool = False) -> Window:
-    spans: list[range | Run] = []
-    sizes = []
+def _window(sizes: Sequence[Size], items: list[Any], is_element: bool = False) -> Window:
+    spans: list[Span] = []
+    sources: list[int | None] = []
     for item in items:
-        if item is None:
-            sizes.append(1)
-        elif isinstance(item, slice):
-            spans.append(span := _span(item, len(spans), shape[len(spans)]))
-            sizes.append(span.length if isinstance(span, Run) else len(span))
-        else:
-            spans.append(_position(item, len(spans), shape[len(spans)]))
-    return Window(tuple(spans), tuple(sizes), is_element and not sizes)
+        sources += [None] if item is None else [len(spans)] * isinstance(item, slice)
+        if item is not None:
+            rule: Any = _span if isinstance(item, slice) else _position
+            spans.append(rule(item, len(spans), sizes[len(spans)]))
+    lengths = [len(span) if isinstance(span, range) else span.length for span in spans]
+    shape = tuple(1 if k is None else lengths[k] for k in sources)
+    return Window(tuple(spans), shape, is_element and not shape, tuple(sources))
 
 
-def parse(shape: Shape, key: Any) -> Window | Selection | Masked:
-    items = [_item(item) for item in subsets.with_masks(key if isinstance(key, tuple) else [key])]
+def expanded(key: Any, rank: int) -> tuple[list[Any], bool, bool]:
+    """Its items, with none for an ellipsis; whether it had one; and whether its arrays adjoin."""
+    items = [_item(item) for item in (key if isinstance(key, tuple) else [key])]
     ellipses = [k for k, item in enumerate(items) if item is ...]
     taken = sum(map(_axes_taken, items))
     if len(ellipses) > 1:
         raise IndexError("An index can have only one ellipsis.")
-    if taken > len(shape):
-        raise IndexError(f"Too many indices: {taken} for an array of shape {shape}.")
+    if taken > rank:
+        raise IndexError(f"Too many indices: {taken} for an array of {rank} axes.")
     # Beside an array, an integer counts as one too.
-    advanced = [k for k, x in enumerate(items) if isinstance(x, int | Tensor | np.ndarray)]
-    are_adjacent = not advanced or advanced[-1] - advanced[0] < len(advanced)
+    advanced = [k for k, x in enumerate(items) if isinstance(x, int | Tensor | Ragged | np.ndarray)]
     at = ellipses[0] if ellipses else len(items)
-    items[at : at + 1] = [slice(None)] * (len(shape) - taken)
+    items[at : at + 1] = [slice(None)] * (rank - taken)
+    return items, bool(ellipses), not advanced or advanced[-1] - advanced[0] < len(advanced)
+
+
+def parse(sizes: Sequence[Size], key: Any) -> Window | Selection | Masked:
+    items, has_ellipsis, are_adjacent = expanded(key, len(sizes))
     if not any(map(_is_array, items)):
-        return _window(shape, items, is_element=not ellipses)
-    return _advanced(shape, items, are_adjacent)
+        return _window(sizes, items, is_element=not has_ellipsis)
+    return _advanced(sizes, items, are_adjacent)
 
 
-def _advanced(shape: Shape, items: list[Any], are_adjacent: bool) -> Selection | Masked:
+def _fitted_mask(mask: Any, sizes: Sequence[Size]) -> Any:
+    """With the capacities of the axes that it covers, and false beyond their lengths."""
+    shape = tuple(n if isinstance(n, int) else n[0] for n in sizes)
+    if not isinstance(mask, Ragged) and all(isinstance(n, int) for n in sizes):
+        if mask.shape != shape:
+            raise IndexError(f"A mask of shape {mask.shape} does not match axes of shape {shape}.")
+        return mask
+    given = mask._compact() if isinstance(mask, Ragged) else as_tensor(mask)
+    node = ragged.resized((given._values if isinstance(given, Ragged) else given)._node, shape)
+    lengths = (n if isinstance(n, int) else Tensor(n[1], weak=True) for n in sizes)
+    pairs = enumerate(zip(lengths, given.shape, strict=True))
+    agreed = {k: ragged.agreed(own, other, IndexError) for k, (own, other) in pairs}
+    return Tensor(op("bitwise_and", prim.inside(shape, agreed), node), is_array=True)
+
+
+def _advanced(sizes: Sequence[Size], items: list[Any], are_adjacent: bool) -> Selection | Masked:
     basic: list[Any] = []
     found: dict[int, Any] = {}  # each array, by the first axis that it indexes
     conditions = []  # masks with no axes, which select everything or nothing
@@ -278,39 +445,77 @@ def _advanced(shape: Shape, items: list[Any], are_adjacent: bool) -> Selection |
         axis, count = sum(map(_axes_taken, basic)), _axes_taken(item)
         if lead is None and item is not None and not isinstance(item, slice):
             lead = len(basic)
-        if _is_mask(item) and item.shape != shape[axis : axis + count]:
-            raise IndexError(
-                f"A mask of shape {item.shape} does not match an array of shape {shape}."
-                + "\nThe run-time result of nonzero indexes as its mask." * isinstance(item, Tensor)
-            )
         if _is_array(item) and count:
-            found[axis] = item
+            found[axis] = _fitted_mask(item, sizes[axis : axis + count]) if _is_mask(item) else item
         conditions += [item] if _is_array(item) and not count else []
         basic += [slice(None)] * count if _is_array(item) else [item]
-    window, lead = _window(shape, basic), (lead or 0) * are_adjacent
     axes = [k for axis, item in found.items() for k in range(axis, axis + _axes_taken(item))]
-    # The window's axes, as the array's; None for a new one.
-    sources = iter(range(len(shape)))
-    numbered = [(None if item is None else next(sources), item) for item in basic]
-    shown = [axis for axis, item in numbered if item is None or isinstance(item, slice)]
-    rest = tuple(n for n, axis in zip(window.shape, shown, strict=True) if axis not in axes)
-    given = [*found.values(), *conditions]
-    if not found or any(isinstance(item, Tensor) and _is_mask(item) for item in given):
-        if len(given) > 1:
-            raise TypeError("A run-time mask cannot be combined with other index arrays.")
-        return Masked(window, as_node(given[0]), shown.index(axes[0]) if axes else 0, lead)
-    known = [x for item in found.values() for x in (item.nonzero() if _is_mask(item) else [item])]
-    nodes = [checked_positions(x, k, shape[k]) for x, k in zip(known, axes, strict=True)]
+    whole = [n[0] if k in axes and not isinstance(n, int) else n for k, n in enumerate(sizes)]
+    window, lead = _window(whole, basic), (lead or 0) * are_adjacent
+    shown = list(window.sources)
+    mask = _as_mask([*found.values(), *conditions], axes, sizes)
+    if mask is not None:
+        return Masked(window, mask, shown.index(axes[0]) if axes else 0, lead)
+    if any(isinstance(each, Tensor) for each in conditions) or not found:
+        raise TypeError("A run-time mask with no axes cannot be combined with other index arrays.")
+    given = [x for item in found.values() for x in _unmasked(item)]
+    own: Extents = ()
+    if ragged.among(given):
+        given, own = ragged.aligned(given, 0)
+    nodes = [_chosen(x, k, sizes[k], own) for x, k in zip(given, axes, strict=True)]
     try:
         common = promotion.common_shape(*(x.shape for x in nodes), *((int(c),) for c in conditions))
     except ValueError as error:
         raise IndexError(f"The index arrays do not match. {error}") from None
     indices = tuple(prim.broadcast(node, common) for node in nodes)
-    is_unique = _are_distinct(known, [shape[k] for k in axes]) or indices[0].size < 2
-    return Selection(window, tuple(axes), indices, rest[:lead], rest[lead:], is_unique)
+    are_fixed = all(isinstance(sizes[k], int) for k in axes)
+    is_unique = indices[0].size < 2 or (
+        are_fixed and _are_distinct(given, [whole[k] for k in axes])
+    )
+    extents = ragged.extents_of(window.lengths, len(shown))
+    rest = [(window.shape[k], extents[k]) for k, axis in enumerate(shown) if axis not in axes]
+    shape, others = tuple(n for n, _ in rest), tuple(x for _, x in rest)
+    return Selection(
+        window, tuple(axes), indices, shape[:lead], shape[lead:], is_unique, own, others
+    )
 
 
-def _are_distinct(indices: list[Any], lengths: list[int]) -> bool:
+def _chosen(index: Any, axis: int, size: Size, extents: Extents) -> Node:
+    """Beyond the extents an index is zero, which no empty axis may take for a fault."""
+    if isinstance(size, int) or all(x is None for x in extents):
+        return _within_length(index, axis, size)
+    node = prim.cast(as_node(index), INDEX)
+    own = Ragged(Tensor(node, is_array=True), extents[len(extents) - len(node.shape) :])
+    has_any = promotion.as_node(own.size > 0)
+    return _within_length(index, axis, (size[0], op("where", has_any, size[1], plus(ZERO, 1))))
+
+
+def _unmasked(item: Any) -> Sequence[Any]:
+    if not _is_mask(item):
+        return [item]
+    return item.nonzero() if isinstance(item, np.ndarray) else selections.positions(item)
+
+
+def _as_mask(given: Sequence[Any], axes: Sequence[int], sizes: Sequence[Size]) -> Node | None:
+    """The one run-time mask that these arrays amount to, as all of `nonzero(mask)` does."""
+    first = given[0]
+    if len(given) == 1 and _is_mask(first) and (isinstance(first, Tensor) or not first.ndim):
+        return as_node(first)
+    shape = tuple(n for n in (sizes[k] for k in axes) if isinstance(n, int))
+    if not all(isinstance(x, Ragged) and x.ndim == 1 and x._has_masks for x in given):
+        return None
+    mask = first._extents[0]._node
+    if list(axes) != [*range(axes[0], axes[0] + len(shape))] or mask.size != math.prod(shape):
+        return None
+    expected = [
+        (prim.reshape(prim.positions(shape, k), mask.shape), mask) for k in range(len(shape))
+    ]
+    if [(x._values._node, x._extents[0]._node) for x in given] != expected:
+        return None
+    return prim.reshape(mask, shape)
+
+
+def _are_distinct(indices: list[Any], lengths: list[Any]) -> bool:
     if not all(isinstance(index, np.ndarray) and index.size for index in indices):
         return False
     flat = np.ravel_multi_index([index.astype(INDEX) for index in indices], lengths, mode="wrap")

@@ -11,12 +11,12 @@ from codegen.graph.node import BOOL, Node, Shape
 from lazytensor._language import promotion
 from lazytensor._language.errors import public
 from lazytensor._language.tensor import Tensor
-from lazytensor._ops.subsets import Subset
+from lazytensor._ops.ragged import Ragged
 
 
 def destination(target: Any) -> Tensor:
     """`target`, which is about to be written to."""
-    if isinstance(target, Subset):
+    if isinstance(target, Ragged):
         target._refuse()
     if not isinstance(target, Tensor):
         raise TypeError(

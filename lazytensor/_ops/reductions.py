@@ -12,7 +12,7 @@ from lazytensor._language import arrays, promotion
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_axes, as_node, as_operand, convert
 from lazytensor._language.tensor import Tensor
-from lazytensor._ops import elementwise, subsets
+from lazytensor._ops import elementwise
 from lazytensor._ops.outputs import as_mask, public_with_out
 
 
@@ -90,7 +90,6 @@ def accumulator(x: Node, dtype: Any) -> DType:
 
 
 @public_with_out
-@subsets.reduction()
 def sum(
     a: Any,
     axis: Any = None,
@@ -106,7 +105,6 @@ def sum(
 
 
 @public_with_out
-@subsets.reduction()
 def prod(
     a: Any,
     axis: Any = None,
@@ -122,7 +120,6 @@ def prod(
 
 
 @public_with_out
-@subsets.reduction(needs_one="maximum")
 def max(
     a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
 ) -> Tensor:
@@ -132,7 +129,6 @@ def max(
 
 
 @public_with_out
-@subsets.reduction(needs_one="minimum")
 def min(
     a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
 ) -> Tensor:
@@ -145,14 +141,12 @@ amax, amin = max, min
 
 
 @public_with_out
-@subsets.reduction()
 def any(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Tensor:
     """Whether some element along `axis` is true."""
     return reduce("maximum", as_node(a), axis, BOOL, keepdims, False, where)
 
 
 @public_with_out
-@subsets.reduction()
 def all(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Tensor:
     """Whether every element along `axis` is true."""
     return reduce("minimum", as_node(a), axis, BOOL, keepdims, True, where)
@@ -191,7 +185,6 @@ def _included(x: Node, axis: Any, keepdims: bool, where: Any) -> Any:
 
 
 @public_with_out
-@subsets.reduction()
 def mean(
     a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
 ) -> Tensor:
@@ -207,7 +200,6 @@ _mean = mean  # `var` has a keyword of that name
 
 
 @public_with_out
-@subsets.reduction()
 def var(
     a: Any,
     axis: Any = None,
@@ -234,7 +226,6 @@ def var(
 
 
 @public_with_out
-@subsets.reduction()
 def std(
     a: Any,
     axis: Any = None,

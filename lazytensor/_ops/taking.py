@@ -15,6 +15,7 @@ from lazytensor._ops.elementwise import clip, where
 from lazytensor._ops.keys import checked_positions
 from lazytensor._ops.outputs import public_with_out
 from lazytensor._ops.scans import along
+from lazytensor._ops.selections import flatnonzero
 
 
 def as_indices(indices: Any) -> Any:
@@ -83,11 +84,10 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Tensor:
 
 @public_with_out
 def compress(condition: Any, a: Any, axis: int | None = None) -> Tensor:
-    """The slices along `axis` for which `condition`, known when tracing, holds."""
-    mask = known(condition, "compress", "Use lt.where, or a reduction's `where=`.")
-    if mask.ndim != 1:
-        raise ValueError(f"compress needs a vector of conditions, not the shape {mask.shape}.")
-    return take(a, np.flatnonzero(mask), axis)
+    """The slices along `axis` for which `condition` holds."""
+    if np.ndim(condition) != 1:
+        raise ValueError(f"compress needs a vector of conditions, not {np.ndim(condition)} axes.")
+    return take(a, flatnonzero(condition), axis)
 
 
 @public

@@ -9,7 +9,7 @@ from codegen.graph import primitives as prim
 from lazytensor._language import promotion
 from lazytensor._language.errors import public
 from lazytensor._language.tensor import Tensor
-from lazytensor._ops import subsets, ufuncs
+from lazytensor._ops import ufuncs
 from lazytensor._ops.outputs import public_with_out, write_result
 
 
@@ -37,8 +37,6 @@ class Ufunc:
             args, out = args[:-1], args[-1]
         if len(args) != count:
             raise TypeError(f"{name}() takes {count} operand(s), not {len(args)}.")
-        if subsets.among(args) is not None and out is None and where is True:
-            return subsets.elementwise(self)(*args, dtype=dtype, casting=casting)
         result = ufuncs.apply(self._ufunc, *args, dtype=dtype, casting=casting)
         if out is None and where is True:
             return Tensor(result)

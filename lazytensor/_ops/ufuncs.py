@@ -1,18 +1,20 @@
 """Applies NumPy's ufuncs to tensors. NumPy's own resolver chooses the dtypes."""
 
+import functools
 import operator as python_operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+import lazytensor as lt
 from codegen.graph import primitives as prim
 from codegen.graph.node import BOOL, INDEX, DType, Node
 from codegen.graph.primitives import elementwise as op
 from lazytensor._language import arrays, promotion
 from lazytensor._language.promotion import Operand, as_operand, convert, is_weak, kind_of
 from lazytensor._language.tensor import Tensor
-from lazytensor._ops import exact, products, subsets
+from lazytensor._ops import exact, products, ragged
 from lazytensor._ops.outputs import write_result
 
 _COMPARISONS = {
@@ -181,8 +183,13 @@ def operator(ufunc: np.ufunc, *args: Any) -> Tensor:
     """As Python's operator, under which Python numbers give a Python number."""
     if any(getattr(type(arg), "__array_ufunc__", True) is None for arg in args):
         return NotImplemented  # type: ignore[no-any-return]  # it asks to handle the operator
-    if subsets.among(args) is not None and ufunc is not np.matmul:
-        return subsets.elementwise(operator)(ufunc, *args)
+    if ragged.among(args):
+        own = (
+            lt.matmul
+            if ufunc is np.matmul
+            else functools.partial(ragged.elementwise, operator, ufunc)
+        )
+        return own(*args)
     if not all(map(promotion.is_array_like, args)):
         # An array compares with anything elementwise; `number == "auto"` stays Python's False.
         is_equality = ufunc in (np.equal, np.not_equal)
@@ -203,6 +210,8 @@ def operator(ufunc: np.ufunc, *args: Any) -> Tensor:
 def in_place(ufunc: np.ufunc, target: Tensor, other: Any) -> Tensor:
     if target._scalar:
         return operator(ufunc, target, other)
+    if ragged.among([target, other]):
+        return getattr(lt, ufunc.__name__)(target, other, out=target)  # type: ignore[no-any-return]
     if ufunc is not np.matmul and not is_weak(operand := as_operand(other)):
         # For NumPy's own exception class when the result does not fit.
         ufunc.resolve_dtypes((target.dtype, kind_of(operand), target.dtype))

@@ -20,6 +20,8 @@ from collections import Counter
 import numpy as np
 
 import lazytensor as lt
+from tests.capture import nest_fuzzer
+from tests.fuzz import sanitizers
 
 HEADER = """\
 import math
@@ -126,7 +128,7 @@ class Writer:
             lambda: f"{x}[{self.index()}] = rng.integers(5)",
             lambda: f"assert {self.test(0)} or {self.test(0)} or {self.test(0)}",
             lambda: f"box.u = {self.vector(1)}",
-            lambda: f"{x}[{self.index()}] = len(np.unique({y}))",  # which stays in Python
+            lambda: f"{x}[{self.index()}] = len(np.trim_zeros({y}))",  # which stays in Python
             lambda: f"np.add({self.vector(0)}, 1, out={x})",
             lambda: f"k = bump({x}, {self.number(0)})",
         )
@@ -250,17 +252,23 @@ def main():
     parser.add_argument("--seconds", type=float, default=1200)
     parser.add_argument("--seed", type=int, default=random.randrange(10**9))
     parser.add_argument("--backends", default="cpu,numpy,numpy")
+    parser.add_argument("--only", choices=("functions", "nests"))
     options = parser.parse_args()
+    ways = ["cpu"] * 8 + ["cuda-sim", "numpy", *filter(sanitizers.is_usable, sanitizers.SANITIZERS)]
     end, total, failures = time.monotonic() + options.seconds, Counter(), 0
     for seed, backend in enumerate(itertools.cycle(options.backends.split(",")), options.seed):
         if time.monotonic() > end or failures > 4:
             break
         try:
-            total += check(seed, backend)
+            if options.only != "nests":
+                total += check(seed, backend)
+            if options.only != "functions":
+                nest_fuzzer.check(seed, way := random.Random(seed).choice(ways))
+                total[f"nests, by {way}"] += 1
         except AssertionError as error:
             failures += 1
             print(error, flush=True)
-    print(f"{seed - options.seed} functions from seed {options.seed}, {failures} failures. Calls:")
+    print(f"{seed - options.seed} seeds from {options.seed}, {failures} failures. Calls:")
     print("\n".join(f"{count:8} {how}" for how, count in total.most_common()))
     raise SystemExit(bool(failures))
 

@@ -18,14 +18,6 @@ from tests.capture.agreement import same
 from tests.capture.cases import CASES, noise
 from tests.helpers import assert_close, run_python, without_source
 
-# These need lengths that are known only at run time, so part of each stays in Python.
-RUN_TIME_LENGTHS = {
-    "slices_from_data_are_clipped",
-    "maximum_of_an_empty_slice",
-    "history_is_a_list",
-    "history_is_cut_to_length",
-    "selection_is_returned",
-}
 SAMPLE = {
     "loop_with_break_and_count",
     "swapped_buffers_that_the_caller_sees",
@@ -66,8 +58,8 @@ def test_plain_python_agrees(name, backend, request):
     if backend != "numpy" and name not in SAMPLE and not request.config.getoption("--full"):
         backend = "numpy"
     case = CASES[name]
-    strict = not (case.may_refuse or name in RUN_TIME_LENGTHS)
-    agree(case.function, lt.compile(case.function, backend=backend, strict=strict), case.arguments)
+    compiled = lt.compile(case.function, backend=backend, strict=not case.may_refuse)
+    agree(case.function, compiled, case.arguments)
 
 
 @pytest.mark.parametrize(

@@ -63,9 +63,9 @@ def is_usable(sanitizer):
         return False
 
 
-def report(sanitizer, function, *arguments, edit=lambda source: source):
+def report(sanitizer, function, *arguments, edit=lambda source: source, threads=3):
     """What the sanitizer says of a call with `edit`ed source, or None if the call needs BLAS."""
-    settings = {"LAZYTENSOR_STRESS": "1", "LAZYTENSOR_NUM_THREADS": "3"}
+    settings = {"LAZYTENSOR_STRESS": "1", "LAZYTENSOR_NUM_THREADS": str(threads)}
     spying = mock.patch.object(CpuExecutable, "run", autospec=True, side_effect=CpuExecutable.run)
     with mock.patch.dict(os.environ, settings), spying as run:
         function(*arguments)

@@ -47,8 +47,10 @@ def test_dlpack_exports_a_copy():
     assert_same((exported, np.from_dlpack(x)), (np.arange(3.0), np.array([7.0, 1, 2])))
 
 
-def test_a_shape_cannot_depend_on_a_shared_value():
+def test_a_length_follows_a_shared_value():
+    x = lt.shared(np.array([1.0, 0, 1]))
+    positions = lt.argwhere(x > 0)
+    x.set(np.array([0.0, 1, 0]))
+    assert_same(lt.evaluate(positions), np.array([[1]]))
     with pytest.raises(TypeError, match="shared value"):
-        lt.argwhere(lt.shared(np.ones(3)) > 0)
-    with pytest.raises(TypeError, match="known only at run time"):
-        lt.evaluate(lt.nonzero(lt.shared(np.ones(3)) > 0))
+        lt.repeat(x, x.astype(int))

@@ -39,11 +39,6 @@ def an_axis_given_to_numpy_s_function(x):
     return np.sum(x, axis=1)  # here
 
 
-@mistake(TypeError, r"(?s)Reading through a mask.*lt.where")
-def a_read_through_a_mask(x):
-    return x[x > 0]  # here
-
-
 @mistake(AttributeError, "`.tobytes` is not supported")
 def a_method_that_only_numpy_has(x):
     return x.tobytes()  # here
@@ -126,14 +121,9 @@ def a_function_from_scipy(x):
     return scipy.special.logsumexp(x)  # here
 
 
-@mistake(TypeError, "(?s)nonzero, gives a shape.*lt.where")
-def the_positions_of_a_mask(x):
-    return np.where(x > 0)  # here
-
-
-@mistake(TypeError, "(?s)shape that unique gives.*lt.sort")
-def the_distinct_values(x):
-    return np.unique(x)  # here
+@mistake(TypeError, "length is known only at run time")
+def a_transform_of_a_selection(x):
+    return np.fft.fft(x[x > 0])  # here
 
 
 @mistake(TypeError, "(?s)shape that repeat gives.*static=")

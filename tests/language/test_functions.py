@@ -166,6 +166,8 @@ EXACT = {
         xp.mean(m, 1, where=m > 3); xp.nonzero(xp.eye(2)); xp.where([0, 1]); xp.flatnonzero([0, 2])
         xp.argwhere(xp.eye(2)); xp.unique(xp.arange(5) % 3, return_counts=True)
         xp.unique_values([2]); xp.unique_counts([2, 2]); xp.unique_inverse([2]); xp.unique_all([2])
+        xp.union1d([2], [1]); xp.intersect1d([2], [2])
+        xp.setdiff1d([2], [1]); xp.setxor1d([2], [1])
     """,
     "convolutions": """
         [xp.convolve(a, b, x) for a, b in ((z[0, :3], v), (v, v[:2])) for x in ("full", "same")]

@@ -124,8 +124,7 @@ def test_updating_a_few_elements_in_a_loop_costs_only_those(name, target):
 def test_run_time_slices_take_any_integer_and_never_differ_silently():
     x = integers(5)
     assert_same(lt.jit(lambda x, i: x[i : i + 2], backend="numpy")(x, np.int32(1)), x[1:3])
-    with pytest.raises(ValueError, match="end before it starts"):
-        lt.jit(lambda x, i: x[i : i - 2])(x, 1)
+    assert_same(lt.jit(lambda x, i: x[i : i - 2], backend="numpy")(x, 1), x[1:-1])
 
 
 def test_a_branch_that_passes_a_carry_on_copies_nothing():

@@ -91,7 +91,7 @@ def test_booleans_strings_none_and_functions_are_static():
         lambda a, n: lt.zeros(n),
         lambda a, n: a.reshape(n, -1),
         lambda a, n: a.sum(axis=n),
-        lambda a, n: a[:n],
+        lambda a, n: a[::n],
         lambda a, n: lt.arange(n),
         lambda a, n: lt.repeat(a, n),
         lambda a, n: lt.pad(a, n),

@@ -1,6 +1,7 @@
 """Prints a Program as one C translation unit, whose entry point is `lt_run`."""
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -126,16 +127,6 @@ def worker_bytes(code: pg.Block | pg.Program) -> int:
     return lanes.state_bytes(code)
 
 
-def _scalar_nests(block: pg.Block) -> dict[pg.Loop | pg.Call, pg.Loop]:
-    """For each loop in a nest that stores elements and runs no kernel, the outermost."""
-    nests: dict[pg.Loop | pg.Call, pg.Loop] = {}
-    for loop in reversed(pg.loops_in(block)):
-        kinds = {type(each) for each in pg.walk(loop.body)}
-        if pg.Put in kinds and kinds.isdisjoint((pg.Kernel, pg.Members, pg.Call)):
-            nests |= dict.fromkeys(pg.loops_in([loop]), loop)
-    return nests
-
-
 class _Main(control.Resumable):
     leader = "!member->rank"
     barrier_work = 200
@@ -146,7 +137,10 @@ class _Main(control.Resumable):
         self._profiling, self.team_size = profiling, str(program.team)
         self._front: pg.Wavefront | None = None
         self.fronts = [each for each in pg.walk(program.body) if isinstance(each, pg.Wavefront)]
-        self._nests = _scalar_nests(program.body) if program.team > 1 else {}
+        lone = [each for each in pg.loops_in(program.body) if each.is_alone and program.team > 1]
+        self._nests: dict[pg.Loop | pg.Call, pg.Loop] = {
+            x: each for each in lone for x in pg.loops_in([each])
+        }
         every = pg.kernels_in(program.body)
         self.scratch_bytes = _scratch_bytes(program)
         # A small kernel between two large ones must not undo their turn.
@@ -168,7 +162,7 @@ class _Main(control.Resumable):
         return f"lt_barrier(member); if (member->rank) goto wait{wait}; " if wait else ""
 
     def loop(self, loop: pg.Loop) -> None:
-        """The leader runs a nest of scalar stores alone, and then hands out its variables."""
+        """The leader runs a nest of small work alone, and then hands out its variables."""
         if self._nests.get(loop) is not loop:
             super().loop(loop)
             return
@@ -225,6 +219,14 @@ class _Main(control.Resumable):
         arguments = (each.name for each in kernels.parameters(kernel, self._profiling))
         call = f"{name}({', '.join(arguments)}"
         nbytes, chunks = traffic.pass_bytes(kernel), kernel.chunks
+        for sweep in (each for each in kernel.sweeps if each.limits):
+            lengths = (f"lt_clamp({n.name}, {sweep.box[k]})" for k, n in sweep.limits)
+            each = sweep.work / math.prod(sweep.box[k] / 2 for k, _ in sweep.limits)
+            self.out.line(f"fuel -= {' * '.join(lengths)} * {math.ceil(4 * each)} / 4;")
+        is_alone = self.program.team == 1 or self.exit != "leave"
+        if is_alone and (nbytes < self._turning_bytes or chunks == 1 or self.exit != "leave"):
+            self.out.line(f"{call}, 0, {chunks});")
+            return
         if nbytes < self._turning_bytes or chunks <= self.program.team:
             self.out.line(f"{call}, lt_strip(member, {chunks}, 0), lt_strip(member, {chunks}, 1));")
             return

@@ -95,10 +95,15 @@ class KernelPrinter:
         end, hi = f"chunk * {chunk_rows} + {chunk_rows}", f"lo + {block_rows}"
         if rows % chunk_rows:
             end = f"lt_smaller({end}, {rows})"
-        if rows % block_rows or chunk_rows % block_rows:
+        first, limit = f"chunk * {chunk_rows}", kernel.sweeps[0].limit(0)
+        if limit:  # the chunks share what there is
+            out.line(f"const i64 rows = lt_clamp({limit.name}, {rows});")
+            out.line(f"const i64 size = (rows + {kernel.chunks - 1}) / {kernel.chunks};")
+            first, end = "chunk * size", "lt_smaller(chunk * size + size, rows)"
+        if limit or rows % block_rows or chunk_rows % block_rows:
             hi = f"lt_smaller({hi}, end)"
         out.line(f"const i64 end = {end};")
-        with out.block(f"for (i64 lo = chunk * {chunk_rows}; lo < end; lo += {block_rows})"):
+        with out.block(f"for (i64 lo = {first}; lo < end; lo += {block_rows})"):
             out.line(f"const i64 hi = {hi};")
             for k, sweep in enumerate(kernel.sweeps):
                 if k in self._products:
@@ -120,7 +125,7 @@ class KernelPrinter:
         tests = (ex.apply("cast", far.dtype, is_far(angle)) for angle in angles)
         found = functools.reduce(functools.partial(ex.apply, "bitwise_or", far.dtype), tests)
         everywhere = frozenset(range(len(sweep.box)))
-        search = Sweep(sweep.box, (Write(far, (), found, "maximum"),), everywhere)
+        search = Sweep(sweep.box, (Write(far, (), found, "maximum"),), everywhere, sweep.limits)
         with self._printer.block():
             self._out.line(f"i32 {far.name} = 0;")
             self._loops(search, near=True)

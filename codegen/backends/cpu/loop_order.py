@@ -48,7 +48,8 @@ def _merged(sweep: Sweep, kernel: Kernel) -> Sweep:
     """Joins neighbouring axes wherever that takes no division."""
     for inner in range(len(sweep.box) - 1, 0, -1):
         outer, length = inner - 1, sweep.box[inner]
-        if (outer in sweep.folded) == (inner in sweep.folded):
+        is_limited = sweep.limit(inner) or (outer and sweep.limit(outer))
+        if (outer in sweep.folded) == (inner in sweep.folded) and not is_limited:
             both = ix.axis(outer, sweep.box[outer] * length)
             parts = ix.quotient(both, length), ix.remainder(both, length)
             joined = sweep.substitute(dict(enumerate(parts, outer)))
@@ -89,7 +90,13 @@ def arrange(sweep: Sweep, kernel: Kernel) -> Loops:
     for axis in reversed(axes[1:]):
         is_inner = any(0 < abs(a.stride(axis) or 0) < abs(a.stride(vector) or 0) for a in addresses)
         is_affordable = ex.cost(sweep.values) * sweep.box[axis] <= MAX_UNROLLED_COST
-        if axis != vector and sweep.box[axis] <= TINY and is_inner and is_affordable:
+        if (
+            axis != vector
+            and sweep.box[axis] <= TINY
+            and not sweep.limit(axis)
+            and is_inner
+            and is_affordable
+        ):
             sweep = _unrolled(sweep, axis)
     outer = [k for k in axes if k != vector and (sweep.box[k] > 1 or k == 0)]
     return Loops(sweep, sorted(outer, key=sweep.folded.__contains__), vector, row_length)

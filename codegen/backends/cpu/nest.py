@@ -53,7 +53,10 @@ class Nest:
     def span(self, axis: int, piece: range | None = None) -> Span:
         """A piece of an axis, or all of it; of the rows, only what is in the block."""
         piece = piece or range(self.sweep.box[axis])
-        if axis or self.kernel.partition.block_rows >= self.kernel.rows:
+        if axis and (limit := self.sweep.limit(axis)):
+            return Span(str(piece.start), f"lt_smaller({limit.name}, {piece.stop})")
+        is_whole = self.kernel.partition.block_rows >= self.kernel.rows and not self.sweep.limit(0)
+        if axis or is_whole:
             return Span(str(piece.start), str(piece.stop), len(piece))
         scale = f" * {self._row_length}" * (self._row_length > 1)
         start = f"lt_larger(lo{scale}, {piece.start})" if piece.start else f"lo{scale}"
@@ -80,9 +83,10 @@ class Nest:
 
     @contextlib.contextmanager
     def runs(self, span: Span, step: int) -> Iterator[Span]:
-        """Loops over `span` in runs of at most `step`."""
+        """Loops over `span` in runs of at most `step`, and at least once."""
         run = self.printer.fresh("run")
-        header = f"for (i64 {run} = {span.start}; {run} < {span.stop}; {run} += {step})"
+        stop = span.stop if span.length else f"lt_larger({span.stop}, {span.start} + 1)"
+        header = f"for (i64 {run} = {span.start}; {run} < {stop}; {run} += {step})"
         with self.printer.block(header):
             yield Span(run, f"lt_smaller({run} + {step}, {span.stop})")
 

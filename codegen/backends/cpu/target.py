@@ -97,7 +97,9 @@ def _partition(kernel: Kernel, team: int, _: Buffers, is_stress: bool) -> Kernel
     if 16 < block < rows:
         block = _whole_vectors(rows, block, team)
     chunks = blocks = -(-rows // block)
-    if any(map(_sums_columns, kernel.sweeps)):  # each chunk costs a whole partial result
+    if kernel.sweeps[0].limit(0):
+        chunks = min(team, blocks)
+    elif any(map(_sums_columns, kernel.sweeps)):  # each chunk costs a whole partial result
         chunks = team * -(-blocks // (team * BLOCKS_PER_CHUNK))
     if kernel.partials:
         chunks = min(chunks, MAX_CHUNKS)
@@ -108,6 +110,9 @@ def target(options: Options) -> Target:
     limit, own = machine.thread_limit(options), machine.own_cache_bytes()
     usual = Target(
         counts_exactly=True,
+        barrier_work=WORK_PER_BARRIER // 2 * options.enabled("threads"),
+        vector_bytes=machine.VECTOR_BYTES,
+        strip_elements=512,
         enough_rows=max(32, 2 * limit),
         long_row=4096,
         scratch_bytes=own // 4,
@@ -127,6 +132,8 @@ def target(options: Options) -> Target:
     small = replace(usual, enough_rows=8, long_row=16, scratch_bytes=1024, caches=(0, 4096))
     return replace(
         small,
+        barrier_work=2,
+        strip_elements=16,
         library_product=512,
         thin_product=9,
         shared_matrix_bytes=1024,

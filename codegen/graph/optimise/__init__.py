@@ -9,11 +9,13 @@ from codegen.graph.optimise.complex_pairs import split_complex
 from codegen.graph.optimise.control import carry_predicates, prune_results, thread_checks
 from codegen.graph.optimise.expand import expand
 from codegen.graph.optimise.hoist import place_invariants
+from codegen.graph.optimise.independence import described
 from codegen.graph.optimise.members import resolve_maps
 from codegen.graph.optimise.ranges import apply_ranges
 from codegen.graph.optimise.sequential import arrange
 from codegen.graph.optimise.simplify import simplify
 from codegen.graph.optimise.thresholds import Thresholds
+from codegen.graph.optimise.widen import widen
 from codegen.graph.resolve import without_derivative_rules
 from codegen.graph.verify import verified
 from codegen.options import Options
@@ -33,13 +35,15 @@ def optimise(graph: Graph, options: Options, machine: Thresholds) -> Graph:
         ("resolve", without_derivative_rules),
         ("maps", lambda graph: resolve_maps(graph, member_bytes)),
         ("sequential", lambda graph: arrange(graph, machine.longest_run)),
-        ("ranges", apply_ranges if machine.counts_exactly else lambda graph: graph),
         ("control", lambda graph: thread_checks(carry_predicates(graph))),
+        ("ranges", apply_ranges),
         ("simplify", tidied),
         ("hoist", place_invariants),  # before `expand`, which then sees how operands are laid out
+        ("widen", lambda graph: widen(graph, machine, options.fastmath)),
         ("expand", lambda graph: expand(graph, machine)),
         ("complex_pairs", split_complex),
         ("simplify", tidied),
+        ("threads", lambda graph: described(graph, options.fastmath)),
     ]
     for name, run in passes:
         if options.enabled(name):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from codegen.graph import ops
+from codegen.graph import ops, regions
 from codegen.graph import primitives as prim
 from codegen.graph.elementwise import ELEMENTWISE
 from codegen.graph.node import Graph, Node, map_bodies, rewrite
@@ -21,7 +21,7 @@ def simplified(node: Node) -> Node:
     return _RULES[node.op](node) if node.op in _RULES else node
 
 
-def _uniform(node: Node) -> Node | None:
+def uniform(node: Node) -> Node | None:
     """The scalar that fills `node`, if there is one."""
     while node.shape and node.is_view:
         node = node.inputs[0]
@@ -30,12 +30,12 @@ def _uniform(node: Node) -> Node | None:
 
 def uniform_value(node: Node) -> Any:
     """The constant that fills `node`, or None."""
-    scalar = _uniform(node)
+    scalar = uniform(node)
     return prim.constant_value(scalar) if scalar and scalar.op == "const" else None
 
 
 def _is(node: Node, value: float) -> bool:
-    scalar = _uniform(node)
+    scalar = uniform(node)
     return node.dtype.kind in "iuf" and scalar is prim.constant(value, node.dtype)
 
 
@@ -76,7 +76,7 @@ def _elementwise(node: Node) -> Node:
 
 def _before_broadcasting(node: Node) -> Node:
     """Computes on the small operands, and broadcasts the result."""
-    scalars = [scalar for x in node.inputs if (scalar := _uniform(x))]
+    scalars = [scalar for x in node.inputs if (scalar := uniform(x))]
     if len(scalars) == len(node.inputs):
         return prim.broadcast(_elementwise(_applied(node, scalars)), node.shape)
     if any(x.op != "broadcast" for x in node.inputs):
@@ -88,7 +88,7 @@ def _before_broadcasting(node: Node) -> Node:
 
 def _view(node: Node) -> Node:
     source = node.inputs[0]
-    if scalar := _uniform(source):
+    if scalar := uniform(source):
         return prim.broadcast(scalar, node.shape)
     match node, source:
         case ops.Reshape(), ops.Reshape():
@@ -106,6 +106,51 @@ def _view(node: Node) -> Node:
             place = tuple(map(uniform_value, write.starts)), write.steps, write.window.shape
             return write.window if place == (part.starts, part.steps, part.shape) else node
     return node
+
+
+def _inside(node: ops.Inside) -> Node:
+    """A length that is known to span its axis goes."""
+    lengths = {
+        k: n
+        for k, n in regions.lengths_of(node).items()
+        if n.op != "const" or prim.constant_value(n) < node.shape[k]
+    }
+    if isinstance(node, ops.Lattice):
+        return prim.lattice(node.shape, lengths, node.start, node.steps)
+    return prim.inside(node.shape, lengths)
+
+
+def _read(node: Node) -> Node:
+    """What is read at run-time positions of a view is read from its array."""
+    if uniform(node.inputs[0]) or not (region := regions.region_of(node)):
+        return _view(node)
+    whole = region.composed()
+    is_static = prim.viewed(region.array) is whole.array and node.op == "dynamic_slice"
+    return node if is_static or not whole.fits() else whole.read()
+
+
+def _write(node: ops.Update | ops.Scatter) -> Node:
+    """Writing back a view into which something was written, as in `a[i][j] = x`, writes that."""
+    if not (outer := regions.region_of(node)) or (isinstance(node, ops.Scatter) and node.fold):
+        return node
+    values = regions.unlimited(node.inputs[1])
+    reshaped = values.inputs[0] if values.op == "reshape" else values
+    inner = regions.region_of(reshaped) if reshaped.is_write else None
+    back = inner and regions.region_of(ops.Reshape((values,), reshaped.types))
+    if inner and back and outer.is_unique:
+        old = simplified(prim.reshape(simplified(outer.read()), reshaped.shape))
+        if _same_elements(inner.array, old):
+            fold = reshaped.fold if isinstance(reshaped, ops.Scatter) else None
+            if not outer.lengths:
+                return inner.within(back).within(outer).write(reshaped.inputs[1], fold)
+    if isinstance(node, ops.Scatter):
+        return outer.write(node.values) if outer.fits() else node
+    return _update(node)
+
+
+def _same_elements(a: Node, b: Node) -> bool:
+    first, second = (x and x.composed() for x in map(regions.region_of, (a, b)))
+    return a is b or (first is not None and not a.is_write and first == second)
 
 
 def _update(node: ops.Update) -> Node:
@@ -128,8 +173,10 @@ def _cond(node: Node) -> Node | tuple[Node, ...]:
 
 _RULES: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(ELEMENTWISE, _elementwise),
-    **dict.fromkeys([*ops.VIEWS, "gather"], _view),
-    "update": _update,
+    **dict.fromkeys(ops.VIEWS, _view),
+    **dict.fromkeys(("dynamic_slice", "gather"), _read),
+    **dict.fromkeys(("update", "scatter"), _write),
+    **dict.fromkeys(("inside", "lattice"), _inside),
     "check": lambda node: prim.check(node.source, node.ok, node.failure),
     "loop": _loop,
     "cond": _cond,

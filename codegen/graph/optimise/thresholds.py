@@ -12,4 +12,5 @@ class Thresholds:
     thin_product: int = 0  # or if a side of the result is at most this long
     member_bytes: int = 0  # of the largest array that a member of a map may compute by itself
     longest_run: int | None = None  # of steps in order for one thread, where threads are many
-    counts_exactly: bool = False  # no body runs, even to no effect, once its loop has ended
+    vector_bytes: int = 0  # that one instruction handles, or none if loops are not to be widened
+    strip_elements: int = 0  # of the arrays that a widened loop keeps from step to step

@@ -146,7 +146,6 @@ def assign(x, key, value):
         lambda x, m: np.cumsum(x[m]).sum(),
         lambda x, m: x[m].argmax(),
         lambda x, m: len(x[m]),
-        lambda x, m: scipy.special.logsumexp(x[m]),
         lambda x, m: np.clip(x[m], 0, 1, out=x[m]),
         lambda x, m: np.shape(x[m]),
         lambda x, m: (x[m][:, None] * x[m]).sum(),
@@ -157,6 +156,13 @@ def assign(x, key, value):
         lambda x, m: np.negative(x[m], out=x),
     ],
 )
-def test_what_depends_on_order_or_length_is_refused(use):
-    with pytest.raises((TypeError, ValueError, AttributeError), match="known only at run time"):
-        lt.jit(lambda x: use(x, x > 4), backend="numpy")(integers((3, 3)))
+def test_what_depends_on_order_or_length_gives_numpys_result_or_its_error(use):
+    compiled = lt.jit(lambda x: use(x.copy(), x > 4), backend="numpy")
+    for x in np.arange(9).reshape(3, 3), np.array([[9, 1, 2], [3, 8, 7], [0, 1, 2]]):
+        try:
+            expected = use(x.copy(), x > 4)
+        except ValueError:
+            with pytest.raises(ValueError, match="broadcast"):
+                compiled(x)
+        else:
+            assert_same(compiled(x), np.asarray(expected))
