@@ -92,11 +92,15 @@ def legend(program: pg.Program) -> Iterator[str]:
 
 
 def outline(
-    program: pg.Program, block: pg.Block | None = None, in_loop: bool = False
+    program: pg.Program,
+    block: pg.Block | None = None,
+    in_loop: bool = False,
+    is_alone: bool = False,
 ) -> Iterator[str]:
     def indented(inner: pg.Block) -> Iterator[str]:
         repeats = in_loop or isinstance(statement, pg.Loop)
-        return (f"    {line}" for line in outline(program, inner, repeats))
+        alone = is_alone or (isinstance(statement, pg.Loop) and statement.is_alone)
+        return (f"    {line}" for line in outline(program, inner, repeats, alone))
 
     is_first, in_scalars = True, False
     for statement in program.body if block is None else block:
@@ -109,7 +113,7 @@ def outline(
             copies = statement.copies if in_loop and isinstance(statement, pg.Kernel) else ()
             yield from (f"    copies a whole array {each}" for each in copies)
             is_first, in_scalars = False, False
-        elif isinstance(statement, pg.Barrier) and program.team > 1:
+        elif isinstance(statement, pg.Barrier) and program.team > 1 and not is_alone:
             yield "barrier"
         elif isinstance(statement, pg.Loop) and statement.spent:  # the rounds of an ensemble
             yield from outline(program, statement.body[:1])
@@ -118,11 +122,16 @@ def outline(
             count = limit.value if limit.op == "const" else "a run-time number of"
             limits = [f"for {count} iterations"] * (str(count) != str(UNBOUNDED))
             limits += ["while its condition holds"] * (statement.going.op != "const")
+            limits += ["on one thread"] * (statement.is_alone and program.team > 1)
             yield f"loop {', '.join(limits)} ({statement.origin.short}):"
             if _is_nest(statement) and statement.iterations and statement.iterations.obstacle:
                 yield f"    its iterations run in order, as {statement.iterations.obstacle}"
             yield from indented(statement.body)
-        elif isinstance(statement, pg.If):
+        elif isinstance(statement, pg.If) and (
+            pg.kernels_in([statement])
+            or pg.loops_in([statement])
+            or any(isinstance(x, pg.Call) for x in pg.walk([statement]))
+        ):
             yield from ("if:", *indented(statement.then), "else:", *indented(statement.otherwise))
         elif isinstance(statement, pg.Wavefront):
             yield f"wavefront, {statement.depth} kernels to a pass over memory:"

@@ -78,7 +78,8 @@ def inside(shape: Shape, lengths: Mapping[int, Node]) -> Node:
 def lattice(shape: Shape, lengths: Mapping[int, Node], start: Node, steps: Sequence[int]) -> Node:
     """`start` plus each index times its step where that is `inside`, and elsewhere -1.
 
-    As the index of a gather or a scatter, it promises that the former lie within the array.
+    As the index of a gather or a scatter, it promises that the former lie within the array. What
+    is gathered for the others may be anything.
     """
     axes = tuple(sorted(lengths))
     own = tuple(step * (n > 1) for step, n in zip(steps, shape, strict=True))
@@ -116,8 +117,6 @@ def broadcast(x: Node, shape: Shape) -> Node:
 
 
 def reshape(x: Node, shape: Shape) -> Node:
-    if x.op == "reshape" and x.inputs[0].shape == shape:
-        return x.inputs[0]
     return x if x.shape == shape else ops.Reshape((x,), _typed(shape, x.dtype))
 
 

@@ -65,6 +65,7 @@ class Choices:
 class Demands:
     order: list[Node]  # the nodes that are needed, inputs first
     stored: dict[Node, Stored]
+    has_limits: bool  # sweeps stop at run-time lengths, and what is `empty` is left unwritten
     domains: dict[Node, Domain] = field(default_factory=dict)  # of stored nodes and patches
     copies: dict[tuple[Node | None, int], Domain] = field(default_factory=dict)  # by user, operand
     recipes: dict[Node, dict[Indices, elements.Recipe]] = field(default_factory=dict)
@@ -93,7 +94,7 @@ class Analysis:
     ) -> Demands:
         order, self._early_reads = ownership.reads_first(graph.outputs)
         self._ranks = {node: k for k, node in enumerate(order)}
-        out = self._out = Demands([], dict(params))
+        out = self._out = Demands([], dict(params), self._has_limits)
         known = {node: layout.stored(node, place.order) for node, place in params.items()}
         self._estimates = layout.estimate_all(order, known)
         self._thin_run = _thin_runs(order, [n for n in params if params[n].buffer in mutable])
@@ -297,11 +298,11 @@ class Analysis:
         self._out.domains[node] = self._read(source, order, lengths)
 
     def _offsets(self, node: Node) -> list[Index]:
-        def start(at: Node, last: int, is_inside: bool, is_promised: bool = False) -> Index:
+        def start(at: Node, last: int, is_inside: bool) -> Index:
             if at.op == "const":
                 return ix.fixed(min(max(int(prim.constant_value(at)), 0), last))
             bound = None if is_inside and self._target.counts_exactly else last
-            return ix.variable(self._variable(at, bound), last, is_promised)
+            return ix.variable(self._variable(at, bound), last)
 
         def lengths(nodes: Iterable[Node]) -> list[Index]:
             return [ix.variable(self._variable(n), prim.UNBOUNDED) for n in nodes]
@@ -311,14 +312,14 @@ class Analysis:
             return [start(at, last, node.is_inside) for at, last in pairs]
         if isinstance(node, ops.Inside):
             return lengths(node.lengths)
-        if not (
-            self._has_limits and node.op in ("gather", "scatter") and (region := region_of(node))
-        ):
+        is_regular = node.op == "gather" or (node.op == "scatter" and self._has_limits)
+        if not (is_regular and (region := region_of(node))):
             return []
-        ends = zip(region.lines, region.array.shape, strict=True)
-        return [start(x.start, n - 1, True, True) for x, n in ends] + lengths(
-            region.lengths.values()
-        )
+        starts = [
+            start(at, n - 1, not any(steps[k] for k in region.lengths))  # or it may be just outside
+            for (at, steps), n in zip(region.lines, region.array.shape, strict=True)
+        ]
+        return starts + lengths(region.lengths.values())
 
     def _evaluations(self, node: Node) -> float:
         """How many elements its readers would compute. An edge may be computed everywhere, and

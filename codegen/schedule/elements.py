@@ -113,20 +113,22 @@ def _update(node: ops.Update, index: Indices, starts: Sequence[Index]) -> Recipe
     return Recipe(needs, lambda values: ex.apply("where", node.dtype, inside, *values))
 
 
-def positions(node: Node, index: Indices, offsets: Sequence[Index]) -> Indices | None:
-    """Of a regular gather or scatter, where `index` stops at each of its lengths."""
-    if not offsets or not (region := region_of(node)):
+def positions(
+    node: Node, index: Indices, offsets: Sequence[Index], is_exact: bool
+) -> Indices | None:
+    """Of a regular gather or scatter. They need no guards where `index` stops at its lengths."""
+    if not (region := region_of(node)):
         return None
     starts, lengths = offsets[: len(region.lines)], offsets[len(region.lines) :]
-    if not all(index[k].stops_at(n) for k, n in zip(region.lengths, lengths, strict=True)):
-        return None
-    pairs = zip(starts, region.lines, strict=True)
+    stops = (index[k].stops_at(n) for k, n in zip(region.lengths, lengths, strict=True))
+    pairs = zip(
+        map(ix.promised, starts) if is_exact and all(stops) else starts, region.lines, strict=True
+    )
     return tuple(ix.total([(at, 1), *zip(index, line.steps, strict=True)]) for at, line in pairs)
 
 
 def _gather(node: ops.Gather, index: Indices, offsets: Sequence[Index]) -> Recipe:
-    indices = node.indices if positions(node, index, offsets) is None else ()
-    return Recipe([element(x, index[: len(x.shape)]) for x in indices])
+    return Recipe([element(x, index[: len(x.shape)]) for x in node.indices if not offsets])
 
 
 def _inside(node: ops.Inside, index: Indices, lengths: Sequence[Index]) -> Recipe:

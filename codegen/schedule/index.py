@@ -156,8 +156,15 @@ def axis(number: int, stop: int, start: int = 0, limit: Buffer | None = None) ->
     return _alone(Axis(0, number, start, stop - 1, limit.number + 1 if limit else 0))
 
 
-def variable(scalar: Buffer, high: int, is_promised: bool = False) -> Index:
-    return _alone(Variable(3, scalar, 0, high, is_promised))
+def variable(scalar: Buffer, high: int) -> Index:
+    return _alone(Variable(3, scalar, 0, high, False))
+
+
+def promised(start: Index) -> Index:
+    terms = (
+        (a._replace(is_promised=True) if isinstance(a, Variable) else a, c) for a, c in start.terms
+    )
+    return Index(tuple(terms), start.offset)
 
 
 def operand(number: int, high: int, axes: Iterable[int]) -> Index:

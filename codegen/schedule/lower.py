@@ -129,7 +129,9 @@ class _Lowering:
         if not isinstance(node, ops.Gather):
             return recipe.build(values)
         source, indices, axes = node.source, node.indices, node.axes
-        at = elements.positions(node, index, self._demands.offsets.get(node, ()))
+        at = elements.positions(
+            node, index, self._demands.offsets.get(node, ()), self._demands.has_limits
+        )
         at = at or elements.indexed(source.shape, axes, values, index[len(indices[0].shape) :])
         operands = [ex.clamp(x, source.shape[k] - 1) for x, k in zip(values, axes, strict=False)]
         table, at = elements.through_views(source, at)
@@ -168,7 +170,9 @@ class _Lowering:
         self, user: Node | None, operand: int, node: Node, to: Stored | None = None
     ) -> Stored:
         place = to or new_stored(node, self._context.buffers)
-        if domain := self._demands.copies.get((user, operand)):
+        if node.op == "empty" and place.buffer.shape and self._demands.has_limits:
+            self._steps.append((pg.Reserve((place.buffer,)),))
+        elif domain := self._demands.copies.get((user, operand)):
             value = self._value(node, domain.index)
             is_whole = value.is_array_load and value.payload.size == node.size
             why = "it is needed in another layout" * is_whole
@@ -234,7 +238,9 @@ class _Lowering:
     def _scatter(self, node: ops.Scatter) -> None:
         domain = self._demands.domains[node]
         if node in self._demands.patches:
-            self._patch(node, elements.positions(node, domain.index, self._demands.offsets[node]))
+            self._patch(
+                node, elements.positions(node, domain.index, self._demands.offsets[node], True)
+            )
             return
         (base, values, *indices), axes, fold = node.inputs, node.axes, node.fold
         place, rank = self._stored[node], len(indices[0].shape)

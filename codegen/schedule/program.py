@@ -71,7 +71,13 @@ class Sweep:
     @threads.lazy
     def work(self) -> float:
         """Roughly the 64-byte vector instructions that it takes."""
-        per_element = ex.cost(self.values) + len(self.writes)
+        places = [(x.payload, x.index) for x in self.loads] + [w[:2] for w in self.writes]
+        addresses = (ix.ravel(index, buffer.shape).terms for buffer, index in places)
+        steps = ([abs(c) for atom, c in each if isinstance(atom, ix.Axis)] for each in addresses)
+        scattered = sum(
+            min(each, default=0) >= 8 for each in steps
+        )  # a cache line for each element
+        per_element = ex.cost(self.values) + len(self.writes) + 2 * ex.SCALAR_COST * scattered
         return self.points * per_element * max(self.width, 4) / 64
 
     def substitute(self, axes: Mapping[int, Index]) -> Sweep:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 import lazytensor as lt
+from codegen.graph import primitives as prim
 from lazytensor._capture import applying, builtin, effects, numbers, objects
 from lazytensor._capture.forms import Either, Later
 from lazytensor._capture.logs import Log
@@ -42,6 +43,7 @@ _IMPURE_NUMPY = (
     "print",
 )
 _IMPURE_NUMPY += "nditer", "vectorize", "errstate", "shares_memory", "may_share", "require"  # type: ignore[assignment]
+UNSET = 256  # elements, above which `np.empty` is not cleared
 _CALLING = map, filter, sorted, iter, functools.reduce
 _CONVERTING = {"asarray", "asanyarray", "ascontiguousarray", "astype"}
 _EIGENVALUES = np.linalg.eig, np.linalg.eigvals
@@ -136,6 +138,11 @@ def _method_of_container(
 
 def _numpy(run: Run, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     given = (*args, *kwargs.values())
+    if function in (np.empty, np.empty_like, np.ndarray) and not run.is_pure:
+        zeros = getattr(lt, _OURS.get(function, "empty_like"))(*args, **kwargs)
+        if isinstance(zeros, Tensor) and zeros.size > UNSET and zeros._value.op == "broadcast":
+            zeros._value = zeros._first = prim.empty(zeros._value.type)
+        return zeros
     if function in _OURS:
         return getattr(lt, _OURS[function])(*args, **kwargs)
     if not builtin.is_deferred(*given):

@@ -17,7 +17,6 @@ from codegen.graph.node import BOOL, INDEX
 from lazytensor._capture.forms import LIMIT
 from lazytensor._capture.run import Run
 from lazytensor._capture.signals import Raised, Unsupported
-from lazytensor._capture.world import SMALL_INTEGER
 from lazytensor._language import control, promotion
 from lazytensor._language.tensor import Tensor
 from lazytensor._ops.elementwise import frexp, modf
@@ -56,10 +55,7 @@ def bounds(run: Run, value: Any) -> Bounds:
         return 0, 1
     if value._value in control.counters:
         return -_MOST_TRIPS, _MOST_TRIPS
-    given = run.world.inputs.get(value._value)
-    if given and type(given.given) is int and abs(given.given) < SMALL_INTEGER:
-        return -SMALL_INTEGER, SMALL_INTEGER
-    return run.bounds.get(value._value, (-LIMIT, LIMIT))
+    return run.world.bounds.get(value._value) or run.bounds.get(value._value, (-LIMIT, LIMIT))
 
 
 def bounded(run: Run, value: Tensor, low: int, high: int) -> Tensor:
@@ -143,7 +139,11 @@ def to_integer(value: Tensor) -> Tensor:
         or (value._weak and value.dtype == INDEX)
     ):
         return value if value._weak and value.dtype == INDEX else weak(value, INDEX)
-    fits = abs(weak(value, float)) < LIMIT * 0.99
+    fits = (
+        (value > -LIMIT) & (value < LIMIT)
+        if value.dtype == INDEX
+        else abs(weak(value, float)) < LIMIT * 0.99
+    )
     return _checked(weak(value, INDEX), fits, OverflowError, "A number is no 62-bit integer.")
 
 
@@ -153,14 +153,23 @@ def to_float(value: Any) -> Any:
     return weak(value, float) if isinstance(value, Tensor) else float(value)
 
 
-def _of_floats(function: Callable[..., Any]) -> Callable[..., Tensor]:
-    """`math` raises where NumPy makes a NaN or an infinity out of ordinary numbers."""
+def _of_floats(
+    function: Callable[..., Any], fails: Callable[[Any, Any], Any] | None = None
+) -> Callable[..., Tensor]:
+    """`math` raises where NumPy makes a NaN or an infinity out of ordinary numbers.
+
+    `fails` tells that from the argument and the result, where there is a quicker way.
+    """
 
     def checked(*args: Any) -> Tensor:
         given = list(map(to_float, args))
         result = weak(function(*given))
         if result.dtype == BOOL:
             return result
+        if fails:
+            return _checked(
+                result, ~fails(given[0], result), ValueError, "Math domain or range error."
+            )
         were_finite = lt.all(lt.isfinite(lt.stack(given))) if given[1:] else lt.isfinite(given[0])
         had_nan = lt.any(lt.isnan(lt.stack(given))) if given[1:] else lt.isnan(given[0])
         ok = lt.isfinite(result) | had_nan | (~were_finite & lt.isinf(result))
@@ -216,13 +225,19 @@ def _in_two(function: Callable[[Any], tuple[Tensor, Tensor]]) -> Callable[[Any],
 
 
 _SAME_NAMES = (
-    "sqrt cbrt exp exp2 expm1 log2 log10 log1p sin cos tan asin acos atan atan2 sinh cosh tanh "
+    "cbrt exp2 expm1 log2 log10 log1p tan asin acos atan atan2 sinh cosh tanh "
     "asinh acosh atanh fabs fmod copysign degrees radians pow isnan isinf isfinite "
     "nextafter"
 )
 MATH: dict[Any, Callable[..., Any]] = {
     **{getattr(math, name): _of_floats(getattr(np, name)) for name in _SAME_NAMES.split()},
     **{getattr(math, name): _rounding(getattr(np, name)) for name in ("floor", "ceil", "trunc")},
+    **{
+        getattr(math, x): _of_floats(getattr(np, x), lambda x, _: lt.isinf(x))
+        for x in ("sin", "cos")
+    },
+    math.exp: _of_floats(np.exp, lambda x, y: (y == np.inf) & (x < y)),
+    math.sqrt: _of_floats(np.sqrt, lambda x, _: x < 0),
     math.log: _of_floats(_log),
     math.hypot: _of_floats(lambda *sides: lt.hypot.reduce(lt.stack(sides))),
     math.isclose: _is_close,

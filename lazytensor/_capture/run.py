@@ -132,6 +132,12 @@ class Run(State, abc.ABC):
     def is_run_time(self, size: Tensor) -> bool:
         return not self.numbers_behind([size._node])[1] or self.world.borrows(size)
 
+    def guesses_positive(self, index: Tensor) -> bool:
+        """Wrapping costs time, and hides from the compiler that an index steps evenly."""
+        has_failed = any(type(x) is tuple and x[0] is scope.Negative for x in self.fixed)
+        low = self.bounds.get(node := index._value, self.world.bounds.get(node, (0,)))[0]
+        return not (self.is_pure or has_failed) and not -(2**40) < low < 0
+
     def failures(self, kind: type[Exception]) -> int:
         line = user_line()
         return next(k for k in itertools.count() if (kind, line, k) not in self.fixed)

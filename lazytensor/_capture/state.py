@@ -156,7 +156,7 @@ class State:
         self.oldest_changed = min(self.oldest_changed, born)
 
     def note_length(self, length: Tensor, capacity: int) -> None:
-        """Tensors tell their trace's writer of this, and ask it the next three."""
+        """Tensors tell their trace's writer of this, and ask it the next four."""
 
     def is_run_time(self, size: Tensor) -> bool:
         """Whether an array may have this size without its value being known."""
@@ -164,6 +164,9 @@ class State:
 
     def capacity(self, length: Tensor, guess: int) -> int:
         raise Unsupported("an array's length is known only at run time, and has no bound")
+
+    def guesses_positive(self, index: Tensor) -> bool:
+        return False
 
     def failures(self, kind: type[Exception]) -> int:
         return 0

@@ -27,6 +27,10 @@ class Clipped(Misjudged, IndexError):
     """A slice of fixed length does not fit."""
 
 
+class Negative(Misjudged, IndexError):
+    """An index that comes from data counts from the end, or is out of bounds."""
+
+
 class Outgrown(Misjudged):
     """An array of run-time length needs more room."""
 
@@ -80,6 +84,10 @@ current = _current.get
 def has_failed(kind: type[Misjudged]) -> int:
     """How often the present line has, in earlier traces."""
     return scope.writer.failures(kind) if (scope := current()) and scope.writer else 0
+
+
+def may_guess_positive(index: Any) -> bool:
+    return bool((scope := current()) and scope.writer and scope.writer.guesses_positive(index))
 
 
 def home_of_new_tensor() -> Scope | None:

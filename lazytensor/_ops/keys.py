@@ -229,7 +229,15 @@ class Masked:
         return self.window.write(x, prim.transpose(new, np.argsort(self._order).tolist()))
 
 
-def checked_positions(index: Any, axis: int, length: int) -> Node:
+def _checked(
+    index: Node, ok: Node, extents: Extents, message: str, kind: type[Exception] = IndexError
+) -> Node:
+    if own := extents[len(extents) - len(ok.shape) :]:
+        ok = Ragged(Tensor(ok, is_array=True), own)._filled(True)._node
+    return promotion.checked(index, ok, kind, message)
+
+
+def checked_positions(index: Any, axis: int, length: int, extents: Extents = ()) -> Node:
     """An integer array or tensor as positions in [0, length); any other raises IndexError."""
     message = f"An index is out of bounds for axis {axis} with size {length}."
     if isinstance(index, np.ndarray):
@@ -241,22 +249,28 @@ def checked_positions(index: Any, axis: int, length: int) -> Node:
         raise IndexError(message)
     is_narrow = index.dtype == np.int32 and index.shape and length < 2**31
     node = prim.cast(index._node, index.dtype if is_narrow else INDEX)
-    low = -length if index.dtype.kind == "i" else 0
-    node = promotion.checked(node, promotion.within(node, low, length - 1), IndexError, message)
+    is_guess = index.dtype.kind == "i" and scope.may_guess_positive(index)
+    low, kind = (
+        -length * (index.dtype.kind == "i" and not is_guess),
+        scope.Negative if is_guess else IndexError,
+    )
+    node = _checked(node, promotion.within(node, low, length - 1), extents, message, kind)
+    if not low:
+        return node
     zero, size = (prim.full(node.shape, n, node.dtype) for n in (0, length))
     return op("where", op("less", node, zero), op("add", node, size), node)
 
 
-def _within_length(index: Any, axis: int, size: Size) -> Node:
+def _within_length(index: Any, axis: int, size: Size, extents: Extents = ()) -> Node:
     if isinstance(size, int):
-        return checked_positions(index, axis, size)
+        return checked_positions(index, axis, size, extents)
     node = prim.cast(as_node(index), INDEX)
     length, zero = prim.broadcast(size[1], node.shape), prim.full(node.shape, 0, INDEX)
     ok = op(
         "bitwise_and", op("greater_equal", node, op("negative", length)), op("less", node, length)
     )
     message = f"An index is out of bounds for axis {axis}, whose length is known only at run time."
-    node = promotion.checked(node, ok, IndexError, message)
+    node = _checked(node, ok, extents, message)
     node = op("where", op("less", node, zero), op("add", node, length), node)
     return op(
         "maximum",
@@ -462,7 +476,7 @@ def _advanced(sizes: Sequence[Size], items: list[Any], are_adjacent: bool) -> Se
     own: Extents = ()
     if ragged.among(given):
         given, own = ragged.aligned(given, 0)
-    nodes = [_chosen(x, k, sizes[k], own) for x, k in zip(given, axes, strict=True)]
+    nodes = [_within_length(x, k, sizes[k], own) for x, k in zip(given, axes, strict=True)]
     try:
         common = promotion.common_shape(*(x.shape for x in nodes), *((int(c),) for c in conditions))
     except ValueError as error:
@@ -478,16 +492,6 @@ def _advanced(sizes: Sequence[Size], items: list[Any], are_adjacent: bool) -> Se
     return Selection(
         window, tuple(axes), indices, shape[:lead], shape[lead:], is_unique, own, others
     )
-
-
-def _chosen(index: Any, axis: int, size: Size, extents: Extents) -> Node:
-    """Beyond the extents an index is zero, which no empty axis may take for a fault."""
-    if isinstance(size, int) or all(x is None for x in extents):
-        return _within_length(index, axis, size)
-    node = prim.cast(as_node(index), INDEX)
-    own = Ragged(Tensor(node, is_array=True), extents[len(extents) - len(node.shape) :])
-    has_any = promotion.as_node(own.size > 0)
-    return _within_length(index, axis, (size[0], op("where", has_any, size[1], plus(ZERO, 1))))
 
 
 def _unmasked(item: Any) -> Sequence[Any]:

@@ -40,6 +40,7 @@ PRELUDE = f"""{scalar.TYPES}#define bool _Bool
 
 """
 
+TINY_WORK = 200
 TURNING_BYTES = 1 << 15  # a kernel that moves less than this leaves all of it in L1 anyway
 
 
@@ -78,6 +79,10 @@ def emit(program: pg.Program, options: Options, profiling: bool = False) -> Unit
 
 
 def _print_kernels(out: Source, program: pg.Program, options: Options, profiling: bool) -> None:
+    # In an innermost loop that does little, a call costs as much as the kernel.
+    innermost = (x for x in pg.loops_in(program.body) if not pg.loops_in(x.body))
+    bodies = (pg.kernels_in(loop.body) for loop in innermost)
+    tiny = {x for each in bodies if len(each) <= 6 for x in each if x.sweeps and x.work < TINY_WORK}
     for kernel in pg.kernels_in(program.body):
         name = program.passes[kernel]
         chunk: Callable[[], None] | None = None
@@ -89,7 +94,7 @@ def _print_kernels(out: Source, program: pg.Program, options: Options, profiling
                 printer = lanes.LanePrinter(out, kernel, name)
                 printer.print_runs()
                 chunk = printer.print_worker
-        kernels.KernelPrinter(out, kernel, options).print(name, profiling, chunk)
+        kernels.KernelPrinter(out, kernel, options, kernel in tiny).print(name, profiling, chunk)
 
 
 def _print_nested(out: Source, program: pg.Program, options: Options) -> None:
@@ -130,11 +135,11 @@ def worker_bytes(code: pg.Block | pg.Program) -> int:
 class _Main(control.Resumable):
     leader = "!member->rank"
     barrier_work = 200
-    other_pause = " || member->must_pause"
 
     def __init__(self, out: Source, program: pg.Program, profiling: bool) -> None:
         super().__init__(out, program, math_name)
         self._profiling, self.team_size = profiling, str(program.team)
+        self.other_pause = " || member->must_pause" * (program.team > 1)
         self._front: pg.Wavefront | None = None
         self.fronts = [each for each in pg.walk(program.body) if isinstance(each, pg.Wavefront)]
         lone = [each for each in pg.loops_in(program.body) if each.is_alone and program.team > 1]

@@ -56,8 +56,8 @@ def print_task(out: Source, kernel: Kernel, name: str, profiling: bool) -> None:
 
 
 class KernelPrinter:
-    def __init__(self, out: Source, kernel: Kernel, options: Options) -> None:
-        self._out, self._kernel = out, kernel
+    def __init__(self, out: Source, kernel: Kernel, options: Options, is_inlined: bool) -> None:
+        self._out, self._kernel, self._is_inlined = out, kernel, is_inlined
         self._vectorise = options.enabled("vectorise")
         self._printer = CpuPrinter(out, math_name, kernel)
         self._products: dict[int, ProductPrinter] = {}
@@ -71,8 +71,8 @@ class KernelPrinter:
                 self._products[k].print_functions()
         for text in outline.details(kernel):
             out.line(f"// {text}")
-        out.line("__attribute__((noinline))")
-        with out.block(f"static void {name}({declared}, i64 first, i64 last)"):
+        out.line("LT_INLINE" if self._is_inlined else "__attribute__((noinline)) static")
+        with out.block(f"void {name}({declared}, i64 first, i64 last)"):
             if profiling:
                 out.line("const i64 began = member->clock();")
             for buffer, offset in scratch_offsets(kernel, ALIGNMENT)[0].items():

@@ -17,6 +17,7 @@ from codegen.schedule.program import Kernel, Sweep
 from codegen.schedule.stage import MAX_SEGMENTS
 
 TINY = 4  # such an axis is unrolled if memory runs along it
+SHORT_FOLD = 16
 MAX_PIECES = 32
 MAX_UNROLLED_COST = 1024
 
@@ -78,6 +79,8 @@ def arrange(sweep: Sweep, kernel: Kernel) -> Loops:
     sweep = _merged(sweep, kernel)
     row_length = sweep.box[0] // kernel.rows
     lengths = [kernel.partition.block_rows * row_length, *sweep.box[1:]]
+    for k in sweep.folded.intersection(dict(sweep.limits)):  # as likely as not, a small window
+        lengths[k] = min(lengths[k], SHORT_FOLD)
     addresses, operations = _addresses(sweep, kernel), ex.cost(sweep.values)
 
     def time(axis: int) -> float:
@@ -115,7 +118,7 @@ def is_transposing(sweep: Sweep, kernel: Kernel, vector: int) -> bool:
 def streams(sweep: Sweep, kernel: Kernel, vector: int) -> list[Expr]:
     """One load of each array that the sweep reads contiguously from main memory."""
     large = (x for x in sweep.loads if x.payload.nbytes > machine.shared_cache_bytes() // 2)
-    regular = (x for x in large if 0 in x.axes and not x.is_irregular)
+    regular = (x for x in large if 0 in x.axes and not (x.is_irregular or sweep.limits))
     loads = (x for x in regular if x.payload not in kernel.scratch)
     dense = (x for x in loads if flat_index(x.payload, x.index, kernel).stride(vector) == 1)
     return list({x.payload: x for x in dense}.values())

@@ -88,6 +88,8 @@ class CpuPrinter(Printer):
         if expr.op == "load" and any(ex.guards(expr)):
             return self._guarded_load(expr)
         if not (expr.axes or self.is_in_lanes):
+            if (value := ex.unclamped(expr)) and value in self.names:
+                return f"lt_clamp_rarely({self.names[value]}, {self.names[expr.inputs[1]]})"
             return super().text(expr)
         kind, operands = value_type(expr.dtype), [self.names[each] for each in expr.operands]
         if expr.dtype.kind == "f" and (choice := _as_choice(expr)):

@@ -4,9 +4,10 @@ obey inequalities. Questions are settled by intervals, or else by Fourier-Motzki
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from codegen.graph.node import BOOL, INDEX, Graph, Node, toposort
 from codegen.graph.regions import Region
 
 MOST_TRIPS = 2**48  # of a loop, which would take days
+TYPICAL = 12  # of an integer of which nothing is known
 MAX_INEQUALITIES = 200  # of one elimination, which then proves nothing
 
 
@@ -36,6 +38,7 @@ class Symbol:
     depth: int  # of the loops around the body in which it gets its value
     laws: list[Form] = field(default_factory=list)  # forms that are never negative
     if_positive: Form | None = None  # what it equals wherever it is above zero
+    guess: Callable[[], float] | None = None  # at its value, for the cost models
     number: int = field(default_factory=_numbers.__next__)
 
 
@@ -61,6 +64,19 @@ class Form(NamedTuple):
 
     def times(self, factor: int) -> Form:
         return Form().plus(self, factor)
+
+    @property
+    def typical(self) -> float:
+        guesses = (
+            (x.guess() if x.guess else min(max(TYPICAL, x.bounds.low), x.bounds.high), c)
+            for x, c in self.terms
+        )
+        return self.offset + sum(guess * c for guess, c in guesses)
+
+    def guessed(self, guess: Callable[[], float]) -> Form:
+        """Of a new symbol."""
+        self.terms[0][0].guess = functools.cache(guess)
+        return self
 
     @property
     def if_positive(self) -> Form:
@@ -136,7 +152,14 @@ class Facts:
         length = length.if_positive
         counter = self.symbol(Range(0, max(min(length.bounds.high, MOST_TRIPS) - 1, 0)))
         self.given.append(length.minus(counter).minus(1))
-        return counter
+        return counter.guessed(lambda: max(length.typical - 1, 0) / 2)
+
+    def expect(self, node: Node, value: float) -> None:
+        """Corrects the guess at a value that has a symbol to itself."""
+        if (form := self.form(node).if_positive).terms:
+            (symbol, factor), guess = form.terms[-1], form.typical
+            own = Form.of(symbol).typical + (value - guess) / factor
+            symbol.guess = lambda: own
 
     def positions(self, region: Region) -> list[Form]:
         """Of any one of its elements, for which there are new symbols."""
@@ -234,7 +257,9 @@ class Facts:
                 return self._extreme(a, b, 1 if op == "maximum" else -1)
             case "floor_divide" if not b.terms and (d := b.offset) > 0:
                 laws = (-d, a), (d, a.times(-1).plus(d - 1))
-                return self.symbol(Range(low // d, high // d), *laws)
+                return self.symbol(Range(low // d, high // d), *laws).guessed(
+                    lambda: a.typical // d
+                )
             case "remainder" if self.holds(b.minus(1)):
                 is_itself = self.holds(a) and self.holds(b.minus(a).minus(1))
                 return a if is_itself else self.symbol(Range(0, other.high - 1), (-1, b.minus(1)))
@@ -250,7 +275,16 @@ class Facts:
         found = self.symbol(bounds, (sign, a.times(-sign)), (sign, b.times(-sign)))
         if sign > 0 and b.bounds.high <= 0:
             found.terms[0][0].if_positive = a
-        return found
+        is_clamp = (
+            max(a.bounds.high, b.bounds.high) > 2**30
+            and not any(x.guess for x, _ in a.terms + b.terms)
+            and len(a.terms + b.terms) == 1
+        )
+        return (
+            found
+            if is_clamp
+            else found.guessed(lambda: (max if sign > 0 else min)(a.typical, b.typical))
+        )
 
     def _chosen(self, test: Node, yes: Node, no: Node) -> Form:
         a, b = self._forms[yes], self._forms[no]
@@ -264,7 +298,7 @@ class Facts:
         found = self.symbol(Range(min(first.low, second.low), max(first.high, second.high)))
         if second.high <= 0:
             found.terms[0][0].if_positive = a
-        return found
+        return found.guessed(lambda: (b if test.op == "less" else a).typical)
 
     def _gap(self, test: Node, truth: bool) -> Form:
         """What is not negative if a comparison comes out so."""

@@ -13,13 +13,13 @@ from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.attributes import Iterations
 from codegen.graph.node import BOOL, INDEX, Graph, Node, map_bodies, rewrite
-from codegen.graph.optimise.affine import Facts, Form, Symbol, is_impossible, with_laws
+from codegen.graph.optimise.affine import TYPICAL, Facts, Form, Symbol, is_impossible, with_laws
 from codegen.graph.optimise.simplify import uniform, uniform_value
 from codegen.graph.origin import Origin
 from codegen.graph.regions import Line, Region, region_of
 from codegen.graph.writes import written_from
 
-UNKNOWN_TRIPS = 100, 16  # of an outermost loop, and of one inside another
+UNKNOWN_TRIPS = 100
 MAX_PAIRS = 400  # of accesses that are compared
 IN_ORDER = "add in order"  # a sum that is not to be rounded differently
 
@@ -70,14 +70,17 @@ def most_trips(loop: ops.Loop, facts: Facts) -> int:
 
 
 def expected_trips(loop: ops.Loop, facts: Facts) -> int:
-    count = facts.form(loop.count)
-    unknown = UNKNOWN_TRIPS[facts.depth > 0]
+    """A count that comes from outside all loops most likely spans the arrays that it indexes."""
+    count = facts.form(loop.count).if_positive
     if loop.predicate or not count.terms:
-        return max(min(count.bounds.high, UNKNOWN_TRIPS[0] if loop.predicate else 2**40), 0)
-    if count.bounds.high < 2**24:
-        return max(count.bounds.high // 2, 1)
-    is_data = any(symbol.depth for symbol, _ in count.terms)
-    return unknown if is_data or (most := most_trips(loop, facts)) >= 2**31 - 1 else most
+        return max(min(count.bounds.high, UNKNOWN_TRIPS if loop.predicate else 2**40), 0)
+    ((symbol, factor), *others) = count.terms
+    if not (others or symbol.depth or symbol.guess) and factor == 1:
+        most = most_trips(loop, facts)
+        guess = most if most < 2**30 else UNKNOWN_TRIPS
+        facts.expect(loop.count, guess)
+    is_data = any(x.depth and not x.guess for x, _ in count.terms)
+    return int(min(max(count.typical, TYPICAL if is_data else 1), count.bounds.high))
 
 
 def analyse(loop: ops.Loop, facts: Facts, reorders: bool) -> Iterations:
@@ -95,12 +98,19 @@ def analyse(loop: ops.Loop, facts: Facts, reorders: bool) -> Iterations:
                 is_rounded = fold == "add" and param.dtype.kind in "fc" and not reorders
                 folds.append((k, IN_ORDER if is_rounded else fold))
             else:
-                raise _Dependent(f"each needs a value of the last, from {output.origin.short}")
+                raise _Dependent(
+                    f"each needs a value of the last, from {_line(output.origin, loop)}"
+                )
         for k in shared:
             _check_disjoint(loop, k, facts.entering(loop, body))
     except _Dependent as cause:
         return Iterations(expected, str(cause))
     return Iterations(expected, "", tuple(shared), tuple(folds))
+
+
+def _line(origin: Origin, loop: Node) -> str:
+    """A small node may first have been built by quite another function."""
+    return (origin if origin.file == loop.origin.file else loop.origin).short
 
 
 def _step(node: Node, chain: set[Node]) -> str | None:
@@ -186,9 +196,8 @@ def _check_disjoint(loop: ops.Loop, carry: int, facts: Facts) -> None:
     for write, other in pairs:
         if _may_meet(write, other, counter):
             verb = "write" if other.is_write else "read"
-            raise _Dependent(
-                f"one may {verb} at {other.origin.short} what another sets at {write.origin.short}"
-            )
+            here, there = (_line(each.origin, loop) for each in (other, write))
+            raise _Dependent(f"one may {verb} at {here} what another writes at {there}")
 
 
 def _may_meet(a: _Access, b: _Access, counter: Form) -> bool:

@@ -14,10 +14,12 @@ from typing import NamedTuple
 from codegen.graph import batching, ops, regions
 from codegen.graph import primitives as prim
 from codegen.graph.expansions import EXPANSIONS, expansion
-from codegen.graph.node import BOOL, INDEX, Graph, Node, Nodes, inheriting, toposort
+from codegen.graph.node import BOOL, INDEX, Graph, Node, Nodes, inheriting, rewrite, toposort
 from codegen.graph.optimise.affine import Facts
+from codegen.graph.optimise.simplify import simplified
 from codegen.graph.primitives import elementwise as op
 from codegen.graph.regions import ZERO, Line, Region
+from codegen.graph.resolve import replaced
 from codegen.graph.writes import written_from
 
 
@@ -75,8 +77,15 @@ class Lanes:
             fold, prim.limited(stack, self._lengths, prim.identity(fold, stack.dtype)), [0]
         )
 
-    def kept(self, value: Value) -> Node:
-        return prim.limited(self.stack(value), self._lengths)
+    def _stored(self, value: Value, kind: Kind = Kind.STACK) -> Node:
+        """As it enters or leaves a body. A stack then has its lanes last, side by side."""
+        if kind != Kind.STACK:
+            return value.node
+        x = _turned(self.stack(value), 0, -1)
+        is_table = x.is_write or x.op in ("result", "input", "empty")
+        return (
+            x if is_table or not self.length else prim.limited(x, {len(x.shape) - 1: self.length})
+        )
 
     def apply(self, graph: Graph, arguments: Sequence[Value]) -> list[Value]:
         done: dict[Node, Value] = dict(zip(graph.params, arguments, strict=True))
@@ -165,8 +174,8 @@ class Lanes:
         is_private = array.varies or (node.is_write and array.kind == Kind.SAME)
         lengths = {k + 1: get(n).node for k, n in region.lengths.items()}
         lengths |= self._lengths if lengths or any(x.varies for x in starts) else {}
-        lines[:0] = [Line(ZERO, (1, *[0] * len(region.box)))] * is_private
-        source = self.stack(array) if is_private else array.node
+        lines += [Line(ZERO, (1, *[0] * len(region.box)))] * is_private
+        source = _turned(self.stack(array), 0, -1) if is_private else array.node
         wide = Region(source, tuple(lines), (self.count, *region.box), lengths)
         if not wide.fits() or (node.is_write and not wide.is_unique):
             return None
@@ -177,7 +186,7 @@ class Lanes:
             values = op(node.fold, wide.read(), values)
         if self.mask and not is_private:
             values = op("where", batching.per_member(self.mask, values.shape), values, wide.read())
-        return Value(wide.write(values), Kind.STACK if is_private else Kind.SHARED)
+        return _loaded(wide.write(values), Kind.STACK if is_private else Kind.SHARED)
 
     def _scattered(self, node: Node, given: list[Value]) -> Node:
         array, values, *places = given[0].node, *map(self.stack, given[1:])
@@ -203,24 +212,31 @@ class Lanes:
         return replace(self, facts=self.facts and self.facts.entering(node, body, knows_side))
 
     def _outer(self, given: Sequence[Value]) -> list[Node]:
-        return [*(x.node for x in given), *filter(None, (self.length, self.mask))]
+        nodes = (_turned(x.node, 0, -1) if x.kind == Kind.STACK else x.node for x in given)
+        return [*nodes, *filter(None, (self.length, self.mask))]
 
     def _control(self, node: Node, given: list[Value]) -> list[Value]:
-        if isinstance(node, ops.Loop):
-            return self._loop(node, given)
-        if not isinstance(node, ops.Cond):
+        if isinstance(node, ops.Cond) and given[0].varies:
+            return self._both_sides(node, given)
+        # Stand-ins keep a body from seeing through a value to what it was made of.
+        stacks = {k: self._stored(x, x.kind) for k, x in enumerate(given) if x.node.shape}
+        own = {k: prim.placeholder(x.type) for k, x in stacks.items()}
+        given = [_loaded(own[k], x.kind) if k in own else x for k, x in enumerate(given)]
+        if not isinstance(node, ops.Loop | ops.Cond):
             raise Unfit
-        return self._both_sides(node, given) if given[0].varies else self._one_side(node, given)
+        values = (
+            self._loop(node, given) if isinstance(node, ops.Loop) else self._one_side(node, given)
+        )
+        known = {x: x for x in self._outer(given)} | {own[k]: x for k, x in stacks.items()}
+        nodes = rewrite([x.node for x in values], known=known)
+        return [value._replace(node=x) for value, x in zip(values, nodes, strict=True)]
 
     def _one_side(self, node: ops.Cond, given: list[Value]) -> list[Value]:
         sides = [self._entering(node, x).apply(x, given[1:]) for x in node.bodies]
         kinds = [_joined(*pair) for pair in zip(*sides, strict=True)]
-        outputs = [list(map(self._as, side, kinds)) for side in sides]
+        outputs = [list(map(self._stored, side, kinds)) for side in sides]
         bodies, operands = closed([], self._outer(given), outputs)
-        return list(map(Value, prim.cond(given[0].node, operands, *bodies), kinds))
-
-    def _as(self, value: Value, kind: Kind) -> Node:
-        return self.kept(value) if kind == Kind.STACK else value.node
+        return list(map(_loaded, prim.cond(given[0].node, operands, *bodies), kinds))
 
     def _both_sides(self, node: ops.Cond, given: list[Value]) -> list[Value]:
         """The second side goes on with the shared arrays that the first has left."""
@@ -234,13 +250,16 @@ class Lanes:
                 if value.kind == Kind.SHARED:
                     operands[_source(output, operands).position] = value
 
-        def merged(yes: Value, no: Value) -> Value:
-            if _joined(yes, no) == Kind.SHARED or yes == no:
-                return no
-            a, b = self.stack(yes), self.stack(no)
-            return Value(op("where", batching.per_member(test, a.shape), a, b), Kind.STACK)
+        return [
+            self._chosen(test, yes, no) if yes.kind != Kind.SHARED else no
+            for yes, no in zip(*sides, strict=True)
+        ]
 
-        return list(map(merged, *sides))
+    def _chosen(self, test: Node, yes: Value, no: Value) -> Value:
+        if _joined(yes, no) == Kind.SHARED or yes == no:
+            return yes
+        a, b = self.stack(yes), self.stack(no)
+        return Value(op("where", batching.per_member(test, a.shape), a, b), Kind.STACK)
 
     def _loop(self, node: ops.Loop, given: list[Value]) -> list[Value]:
         count, firsts, fixed = node.parts(given)
@@ -252,9 +271,9 @@ class Lanes:
         if test and position is None:
             raise Unfit
         while True:
-            initial = list(map(self._as, firsts, kinds))
+            initial = list(map(self._stored, firsts, kinds))
             counter, *carries = prim.fresh([ZERO, *initial])
-            params = [Value(counter), *map(Value, carries, kinds), *fixed]
+            params = [Value(counter), *map(_loaded, carries, kinds), *fixed]
             diverges = count.varies or (position is not None and params[position].varies)
             mask = prim.placeholder(prim.full((self.count,), True, BOOL).type)
             inner = (
@@ -268,37 +287,41 @@ class Lanes:
             if wider == kinds:
                 break
             kinds = wider
-        news, limit = list(map(self._as, outputs, kinds)), count.node
+        news, limit = list(map(self._stored, outputs, kinds)), count.node
         if not diverges:
             if self.mask:  # what no lane enters might never end
                 limit = op("where", self.folded("maximum", self.mask), limit, ZERO)
             tests = [[params[position].node]] if position is not None else []
             bodies, operands = closed([counter, *carries], self._outer(given), [news, *tests])
-            return list(map(Value, prim.loop([limit, *initial, *operands], *bodies), kinds))
+            return list(map(_loaded, prim.loop([limit, *initial, *operands], *bodies), kinds))
 
         def going(before: Node | None, number: Node, values: Sequence[Value]) -> list[Node]:
             active = op("less", prim.broadcast(number, mask.shape), self.stack(count))
             for each in before, None if position is None else self.stack(values[position]):
                 active = op("bitwise_and", active, each) if each else active
-            return [self.kept(Value(active, Kind.STACK)), self.folded("maximum", active)]
+            return [self._stored(Value(active, Kind.STACK)), self.folded("maximum", active)]
 
-        news = [
-            self.kept(
-                Value(op("where", batching.per_member(mask, x.shape), self.stack(new), x), kind)
-            )
-            if kind == Kind.STACK
-            else new.node
-            for new, x, kind in zip(outputs, carries, kinds, strict=True)
-        ]
-        news += going(mask, regions.plus(counter, 1), [count, *map(Value, news, kinds), *fixed])
+        pairs = zip(outputs, params[node.carried], strict=True)
+        held = [self._chosen(mask, new, old) for new, old in pairs]
+        news = list(map(self._stored, held, kinds))
+        news += going(mask, regions.plus(counter, 1), [count, *held, *fixed])
         initial += going(self.mask, ZERO, given)
         own = [counter, *carries, mask, goes := prim.placeholder(initial[-1].type)]
         bodies, operands = closed(own, self._outer(given), [news, [goes]])
         forever = prim.constant(prim.UNBOUNDED, INDEX)
-        return list(map(Value, prim.loop([forever, *initial, *operands], *bodies), kinds))
+        return list(map(_loaded, prim.loop([forever, *initial, *operands], *bodies), kinds))
 
 
 Getter = Callable[[Node], Value]
+
+
+def _turned(x: Node, source: int, destination: int) -> Node:
+    turned = prim.move_axis(x, source % len(x.shape), destination % len(x.shape))
+    return simplified(turned) if turned.op == "transpose" else turned
+
+
+def _loaded(x: Node, kind: Kind) -> Value:
+    return Value(_turned(x, -1, 0) if kind == Kind.STACK else x, kind)
 
 
 def _source(output: Node, operands: Sequence[Value]) -> ops.Param:
@@ -332,3 +355,35 @@ def _stepping(node: Node, given: Sequence[Value]) -> Value | None:
     return Value(
         node.with_inputs([x.node for x in given]), Kind.STEPPING if step else Kind.SAME, step
     )
+
+
+def with_checks_after(graph: Graph) -> Graph:
+    """An innermost loop that must end only notes which check failed, and that is raised after it.
+
+    So its lanes need not confer in every iteration.
+    """
+
+    def deferred(loop: ops.Loop) -> Nodes | None:
+        checks = [x for x in loop.body.nodes() if isinstance(x, ops.Check)]
+        if not checks or loop.predicate or any(x.has_results for x in loop.body.nodes()):
+            return None
+        last = loop.body.outputs.index(checks[-1])
+        operands = [ZERO if k == 1 + last else x for k, x in enumerate(loop.inputs)]
+        params, numbers = (
+            prim.fresh(operands),
+            [regions.plus(ZERO, k + 1) for k in range(len(checks))],
+        )
+        given = [prim.constant(True, BOOL) if k == 1 + last else x for k, x in enumerate(params)]
+        made = Graph(loop.body.params, (*loop.body.outputs, *(x.ok for x in checks)))(given)
+        outputs, oks = list(made[: -len(checks)]), made[-len(checks) :]
+        failed, token = ZERO, loop.inputs[1 + last]
+        for ok, number in zip(oks[::-1], numbers[::-1], strict=True):
+            failed = op("where", ok, failed, number)
+        before = params[1 + last]
+        outputs[last] = op("where", op("equal", before, ZERO), failed, before)
+        results = prim.loop(operands, Graph.closing(params, outputs))
+        for check, number in zip(checks, numbers, strict=True):
+            token = prim.check(token, op("not_equal", results[last], number), check.failure)
+        return [token if k == last else x for k, x in enumerate(results)]
+
+    return replaced(graph, ["loop"], deferred)

@@ -76,24 +76,22 @@ def _window(node: ops.Windowed, facts: Facts) -> Node:
     starts = []
     for start, last in zip(node.starts, ops.last_starts(node), strict=True):
         form = facts.form(start)
-        if not facts.holds(form):
-            start = op("maximum", start, prim.constant(0, INDEX))
-        if not facts.holds(form.times(-1).plus(last)):
-            start = op("minimum", start, prim.constant(last, INDEX))
-        starts.append(start)
+        fits = facts.holds(form) and facts.holds(form.times(-1).plus(last))
+        starts.append(start if fits else prim.clamp(start, 0, last))
     return node.inside(starts) if facts.depth or tuple(starts) == node.starts else node
 
 
-def _loop(loop: ops.Loop, facts: Facts) -> Node:
-    def narrowed(loop: ops.Loop, promises: Sequence[Node] = ()) -> ops.Loop:
-        body = _narrowed(loop.body, facts.entering(loop, loop.body), promises)
-        return ops.Loop(loop.inputs, loop.types, body, loop.predicate, None)
+def narrowed(loop: ops.Loop, facts: Facts, promises: Sequence[Node] = ()) -> ops.Loop:
+    body = _narrowed(loop.body, facts.entering(loop, loop.body), promises)
+    return ops.Loop(loop.inputs, loop.types, body, loop.predicate, None)
 
-    loop = narrowed(loop)  # which brings out the checks of its inner loops
+
+def _loop(loop: ops.Loop, facts: Facts) -> Node:
+    loop = narrowed(loop, facts)  # which brings out the checks of its inner loops
     if loop.predicate or loop.body.contains("effect"):
         return loop
     operands, promises = _checked_ahead(loop)
-    return narrowed(loop, promises).with_inputs(operands) if promises else loop
+    return narrowed(loop, facts, promises).with_inputs(operands) if promises else loop
 
 
 def _conjuncts(test: Node) -> Iterator[Node]:

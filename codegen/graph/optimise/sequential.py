@@ -3,7 +3,7 @@ whose writes may meet, and library calls that are too small to be worth making.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from codegen.graph import ops, scans
 from codegen.graph import primitives as prim
@@ -15,6 +15,7 @@ from codegen.graph.routine import Sort
 BLOCK = 32  # elements of a long running fold that one thread takes
 ENOUGH_THREADS = 1 << 14
 SHORT_SORT = 8  # elements, for which comparing all pairs beats a call
+NETWORK = 27  # and for which a fixed sequence of exchanges does, if only the values are wanted
 WIDE_ROW = 64  # elements that fill a few vectors
 
 
@@ -37,9 +38,39 @@ def arrange(graph: Graph, longest_run: int | None) -> Graph:
 
 def inlined(node: ops.Call, must: bool) -> Sequence[Node] | None:
     routine = node.routine
+    if (
+        isinstance(routine, Sort)
+        and not routine.gives_order
+        and 1 < node.shape[-1] <= NETWORK
+        and node.dtype.kind != "c"
+    ):
+        return [_sorted_by_exchanges(node.inputs[0])]
     if isinstance(routine, Sort) and 0 < node.shape[-1] <= SHORT_SORT * (1 + 3 * must):
         return [_sorted_by_counting(node.inputs[0], routine.gives_order)]
     return routine.inline(node.inputs, must)
+
+
+def _exchanges(n: int) -> Iterator[tuple[int, int]]:
+    """Batcher's merge exchange: Knuth, The Art of Computer Programming, algorithm 5.2.2M."""
+    top = 1 << (n - 1).bit_length() - 1
+    for p in (top >> k for k in range(top.bit_length())):
+        q, r, d = top, 0, p
+        while True:
+            yield from ((i, i + d) for i in range(n - d) if i & p == r)
+            if q == p:
+                break
+            q, r, d = q // 2, p, q - p
+
+
+def _sorted_by_exchanges(x: Node) -> Node:
+    """It has no branch, so many rows are sorted in the lanes of a vector."""
+    axis = len(x.shape) - 1
+    items = [Real(prim.slice_axis(x, axis, slice(k, k + 1))) for k in range(x.shape[-1])]
+    for i, j in _exchanges(len(items)):
+        a, b = items[i], items[j]
+        swaps = (b < a) | apply("isnan", a) if x.dtype.kind == "f" else b < a
+        items[i], items[j] = where(swaps, b, a), where(swaps, a, b)
+    return prim.concat([item.node for item in items], axis)
 
 
 def _sorted_by_counting(x: Node, gives_order: bool) -> Node:

@@ -8,32 +8,48 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from codegen.graph import ops, regions
 from codegen.graph import primitives as prim
 from codegen.graph.attributes import Iterations
+from codegen.graph.dependence import Dependence
 from codegen.graph.elementwise import ELEMENTWISE
 from codegen.graph.node import (
     INDEX,
     Graph,
     Node,
     Nodes,
+    Shape,
+    Type,
     map_bodies,
     nested_nodes,
     rewrite,
     toposort,
 )
 from codegen.graph.optimise.affine import Facts
+from codegen.graph.optimise.control import prune_results
+from codegen.graph.optimise.hoist import place_invariants
 from codegen.graph.optimise.independence import IN_ORDER, analyse, expected_trips, most_trips
-from codegen.graph.optimise.lockstep import Kind, Lanes, Unfit, Value, closed
+from codegen.graph.optimise.interiors import clips_of, parted
+from codegen.graph.optimise.lockstep import Kind, Lanes, Unfit, Value, closed, with_checks_after
+from codegen.graph.optimise.ranges import narrowed
 from codegen.graph.optimise.simplify import simplify
 from codegen.graph.optimise.thresholds import Thresholds
 from codegen.graph.primitives import elementwise as op
 from codegen.graph.regions import ZERO
+from codegen.graph.writes import written_from
 
-FEWEST_LANES = 4
+# From its first iteration, its length unless it is full, and the carries, to the next carries.
+Strip = Callable[[Node, Node | None, Nodes], Nodes]
+
+FEWEST_LANES, VECTOR = 4, 16
+FEWEST_TERMS, COSTLY_TERM = 32, 10  # and the cycles for one, from which they are stored first
 DIVERGING_LANES = 32  # which all wait for the slowest
+TABLES = 256  # times as many elements as a strip's, in the arrays that its lanes have to themselves
+INTERIOR = 0.95  # of a loop's iterations, as a rule
+MOST_ROOM = 1 << 26  # elements of an array of which run-time lengths leave most untouched
 GAIN = 1.2  # that is worth a larger program, unless no loop is left and so the result fuses
 SWEEP = 12  # cycles to start one and to end it
 GATHERED, SCATTERED = 1.5, 2.5  # cycles for an element that has a cache line to itself
@@ -41,62 +57,110 @@ GATHERED, SCATTERED = 1.5, 2.5  # cycles for an element that has a cache line to
 
 def widen(graph: Graph, machine: Thresholds, reorders: bool) -> Graph:
     """A sum that must stay in order comes last, as a loop around it would do better."""
+    wide = graph
     for takes_sums in (False, True) if machine.vector_bytes else ():
-        graph = _Widening(machine, reorders, takes_sums).graph(graph, Facts())
-    return graph
+        wide = _Widening(machine, reorders, takes_sums).graph(wide, Facts())
+    return graph if wide == graph else place_invariants(wide)
 
 
+@dataclass(frozen=True)
 class _Widening:
-    def __init__(self, machine: Thresholds, reorders: bool, takes_sums: bool) -> None:
-        self._machine, self._reorders, self._takes_sums = machine, reorders, takes_sums
+    _machine: Thresholds
+    _reorders: bool
+    _takes_sums: bool
+    _parts: bool = True  # loops into an interior and a border
 
     def graph(self, graph: Graph, facts: Facts) -> Graph:
+        if not graph.contains("loop"):
+            return graph
+        return Graph(graph.params, tuple(self.rewritten(graph.outputs, facts, ())))
+
+    def rewritten(self, roots: Nodes, facts: Facts, given: Nodes) -> Nodes:
         def rule(node: Node, inputs: list[Node]) -> Node | Nodes:
-            given = node.with_inputs(inputs)
-            node = map_bodies(node, inputs, lambda x: self.graph(x, facts.entering(given, x)))
+            old = node.with_inputs(inputs)
+            node = map_bodies(node, inputs, lambda x: self.graph(x, facts.entering(old, x)))
             with contextlib.suppress(Unfit):
                 return self._loop(node, facts) if isinstance(node, ops.Loop) else node
             return node
 
-        return (
-            Graph(graph.params, rewrite(graph.outputs, rule)) if graph.contains("loop") else graph
-        )
+        return rewrite(roots, rule, {x: x for x in given})
 
     def _loop(self, loop: ops.Loop, facts: Facts) -> Nodes:
-        found = analyse(loop, facts, self._reorders)
-        if found.obstacle or self._takes_sums != (IN_ORDER in dict(found.folds).values()):
+        found, inner = analyse(loop, facts, self._reorders), facts.entering(loop, loop.body)
+        sums = [k for k, fold in found.folds if fold == IN_ORDER]
+        if found.obstacle or self._takes_sums != bool(sums):
             raise Unfit
-        width = self._width(loop, most_trips(loop, facts))
-        inner = facts.entering(loop, loop.body)
-        operands = [x if x.op == "const" else prim.placeholder(x.type) for x in loop.inputs]
-        made = _in_strips(loop.with_inputs(operands), found, width, inner)
-        own = [x for x in operands if x.op != "const"]
-        results = simplify(Graph.closing(own, made))([x for x in loop.inputs if x.op != "const"])
-        before, after = (self._time(x, loop.inputs, facts) for x in ([loop], results))
-        is_flat = all(
-            x.op != "loop"
-            for x in toposort(results, loop.inputs.__contains__)
-            if x not in loop.inputs
-        )
-        if after * (1 / GAIN if is_flat else GAIN) > before:
-            raise Unfit
-        return results
+        most, time = most_trips(loop, facts), self._time([loop], loop.inputs, facts)
+        if sums:
+            is_costly = found.expected >= FEWEST_TERMS and time > found.expected * COSTLY_TERM
+            if not is_costly or any(
+                _additions(loop.body, loop.body.params[1 + k]) > 1 for k in sums
+            ):
+                raise Unfit
+            width = min(most, 128 * self._machine.strip_elements)
+            results = _rebuilt(loop, lambda x: _with_sums_apart(x, sums, width))
+            return replace(self, _takes_sums=False).rewritten(results, facts, loop.inputs)
+        ways: list[Nodes] = []
+        with contextlib.suppress(Unfit):
+            width = self._width(loop, most, inner)
+            ways.append(_rebuilt(loop, lambda x: _in_lanes(x, found, width, inner)))
+        if self._parts and found.expected >= FEWEST_TERMS and (clips := clips_of(loop, inner)):
+            halves = _rebuilt(loop, lambda x: parted(x, clips))
+            ways.append(self._with_interior_widened(halves, loop, facts))
 
-    def _width(self, loop: ops.Loop, most: int) -> int:
-        nodes, strip = list(nested_nodes(loop.body.outputs)), self._machine.strip_elements
+        def weighed(results: Nodes) -> float:
+            made = (x for x in toposort(results, loop.inputs.__contains__) if x not in loop.inputs)
+            is_flat = all(x.op != "loop" for x in made)
+            return self._time(results, loop.inputs, facts) * (1 / GAIN if is_flat else GAIN)
+
+        weight, best = min(
+            ((weighed(way), way) for way in ways), key=lambda x: x[0], default=(0, ())
+        )
+        if not best or weight > time:
+            raise Unfit
+        return best
+
+    def _with_interior_widened(self, halves: Nodes, whole: ops.Loop, facts: Facts) -> Nodes:
+        given = whole.inputs
+        loops = [
+            x for x in toposort(halves, given.__contains__) if x.op == "loop" and x not in given
+        ]
+        if len(loops) != 2:
+            return prim.results(whole)
+        interior, border = (ops.narrowed(x, ops.Loop) for x in loops)
+        trips = expected_trips(whole, facts)
+        for each, share in (interior, INTERIOR), (border, 1 - INTERIOR):
+            facts.expect(each.count, trips * share)
+        with contextlib.suppress(Unfit):
+            wide = replace(self, _parts=False)._loop(narrowed(interior, facts), facts)
+            return rewrite(halves, known={x: x for x in given} | {interior: wide})
+        return prim.results(whole)
+
+    def _width(self, loop: ops.Loop, most: int, facts: Facts) -> int:
+        body, strip = loop.body, self._machine.strip_elements
+        varying = Dependence().nodes(body.outputs, body.params[: loop.carried.stop])
+        own = [x for x in body.nodes() if x in varying]
+        nodes = [*own, *(x for each in own for b in each.bodies for x in nested_nodes(b.outputs))]
+        nodes += [x for x in body.nodes() if isinstance(x, ops.Inside)]
         made = (
             x for x in nodes if x.inputs and not (x.has_results or x.is_write or x.op == "result")
         )
-        size = max((x.size for x in made if x.op == "dynamic_slice" or not x.is_view), default=1)
+        size = max((x.size for x in made if not x.is_view and x.op != "empty"), default=1)
         inner = [x for x in nodes if isinstance(x, ops.Loop)]
         if not inner:
             room = max(64 * strip, 4 * max(x.size for x in loop.inputs))
-            width = most if most * size <= room else 64 * strip // size
+            used = size * min(_shares(nodes, facts).values(), default=1)
+            width = most if most * size <= room else min(int(64 * strip / used), MOST_ROOM // size)
         elif any(x.predicate for x in inner):
             width = max(DIVERGING_LANES, strip // 64) // size
         else:  # in several strips, which threads can share
             width = min(strip // size, most if most < strip // 2 else max(most // 4, strip // 8))
-        if (width := min(width, most)) < FEWEST_LANES:
+        if tables := [
+            x.size for each in inner for x in each.inputs[each.carried] if not _is_shared(x)
+        ]:
+            width = min(width, max(TABLES * strip // max(tables), VECTOR))
+        is_wide = inner and size >= VECTOR  # already
+        if (width := min(width, most)) < (VECTOR if is_wide else FEWEST_LANES):
             raise Unfit
         strips = -(-most // width)
         even = -(-most // (strips + strips % 2 * (1 < strips < 16)))
@@ -105,10 +169,12 @@ class _Widening:
     def _time(self, roots: Nodes, given: Nodes, facts: Facts) -> float:
         """Roughly in cycles."""
         nodes = [x for x in toposort(roots, given.__contains__) if x not in given]
-        limited = (regions.lengths_of(x) for x in nodes if isinstance(x, ops.Inside))
-        lengths = {n for each in limited for n in each.values()}
-        is_varying = any(facts.form(n).bounds.low < 1 and not _is_remainder(n) for n in lengths)
-        return sum(self._own_time(x, facts, 0.5 if is_varying else 1) for x in nodes)
+        shares = _shares(nodes, facts)
+
+        def share(x: Node) -> float:
+            return min(shares.get(each.shape, 1) for each in (x, *x.inputs[:2]) if each.types)
+
+        return sum(self._own_time(x, facts, share(x)) for x in nodes)
 
     def _own_time(self, node: Node, facts: Facts, share: float) -> float:
         if node.bodies:
@@ -119,7 +185,8 @@ class _Widening:
                 x.size > 1 and not y.is_write and y.op != "result"
                 for x, y in zip(node.types, node.body.outputs, strict=True)
             )
-            return 4 + expected_trips(node, facts) * (1 + inner[0] + SWEEP * bool(stored))
+            each = max(1 + inner[0] + SWEEP * bool(stored), _latency(node))
+            return 4 + expected_trips(node, facts) * each
         if not node.inputs or node.has_results or isinstance(node, ops.Result | ops.Inside):
             return 0
         lanes = self._machine.vector_bytes / max(node.dtype.itemsize, 4)
@@ -135,9 +202,34 @@ class _Widening:
         return 0 if node.is_view else SWEEP + node.inputs[0].size * share / lanes / 2
 
 
-def _is_remainder(length: Node) -> bool:
-    """Of a strip, which is mostly full."""
-    return length.op == "param"
+def _shares(nodes: Nodes, facts: Facts) -> dict[Shape, float]:
+    """How much of the room in arrays of a shape is likely to be used."""
+    shares: dict[Shape, float] = {}
+    for x in nodes:
+        lengths = regions.lengths_of(x) if isinstance(x, ops.Inside) else {}
+        parts = (min(max(facts.form(n).typical, 4) / x.shape[k], 1) for k, n in lengths.items())
+        shares |= {x.shape: min(shares.get(x.shape, 1), math.prod(parts))} if lengths else {}
+    return shares
+
+
+def _is_shared(array: Node) -> bool:
+    return written_from(array).op == "param"
+
+
+def _latency(loop: ops.Loop) -> float:
+    """Of the longest chain from one iteration's carries to the next's."""
+
+    def longest(body: Graph, given: dict[Node, float]) -> float:
+        for node in body.nodes():
+            if before := [given[x] for x in node.inputs if x in given]:
+                own = ELEMENTWISE[node.op].cost if node.op in ELEMENTWISE else node.is_write
+                own *= 4 if node.is_write or node.dtype.kind in "fc" else 1
+                sides = node.bodies if isinstance(node, ops.Cond) else ()
+                inner = (longest(x, dict.fromkeys(x.params, 0)) for x in sides)
+                given[node] = max(before) + max(inner, default=own)
+        return max((given.get(x, 0) for x in body.outputs), default=0)
+
+    return longest(loop.body, dict.fromkeys(loop.body.params[loop.carried], 0))
 
 
 def _moving(node: Node, lanes: float) -> tuple[int, float]:
@@ -156,62 +248,98 @@ def _moving(node: Node, lanes: float) -> tuple[int, float]:
     return math.prod(n for n, _ in moved), min(times, default=1)
 
 
-def _in_strips(loop: ops.Loop, found: Iterations, width: int, facts: Facts) -> Nodes:
+def _rebuilt(loop: ops.Loop, build: Callable[[ops.Loop], Nodes]) -> Nodes:
+    """On stand-ins for its operands, so that simplifying the result leaves those alone."""
+    operands = [x if x.op == "const" else prim.placeholder(x.type) for x in loop.inputs]
+    graph = Graph.closing(
+        [x for x in operands if x.op != "const"], build(loop.with_inputs(operands))
+    )
+    return prune_results(simplify(graph))([x for x in loop.inputs if x.op != "const"])
+
+
+def _in_strips(loop: ops.Loop, width: int, strip: Strip) -> Nodes:
     count, carries, fixed = loop.parts(loop.inputs)
     total = int(prim.constant_value(count)) if count.op == "const" else None
     if total == width:
-        return _strip(loop, found, Lanes(width, None, facts), ZERO, carries)
+        return strip(ZERO, None, carries)
     number, *own = prim.fresh([count, *carries])
     first, full = regions.times(number, width), prim.constant(width, INDEX)
-    length = (
-        None if total and not total % width else op("minimum", op("subtract", count, first), full)
+    is_full = total and not total % width
+    outputs = strip(
+        first, None if is_full else op("minimum", op("subtract", count, first), full), own
     )
-    outputs = _strip(loop, found, Lanes(width, length, facts), first, own)
     (body,), operands = closed([number, *own], [count, *fixed], [outputs])
     last = op("floor_divide", regions.plus(op("maximum", count, ZERO), -1), full)
     return prim.loop([regions.plus(last, 1), *carries, *operands], body)
 
 
-def _strip(loop: ops.Loop, found: Iterations, lanes: Lanes, first: Node, carries: Nodes) -> Nodes:
+def _in_lanes(loop: ops.Loop, found: Iterations, width: int, facts: Facts) -> Nodes:
     """Each lane starts a sum from nothing, and any other fold from its present value."""
     folds = {k: fold for k, fold in found.folds if fold != "token"}
-    given = [Value(x, Kind.SHARED) for x in carries]
-    for k, fold in folds.items():
-        nothing = (
-            prim.constant(-carries[k].dtype.type(0), carries[k].dtype) if "add" in fold else None
+
+    def strip(first: Node, length: Node | None, carries: Nodes) -> Nodes:
+        lanes, given = Lanes(width, length, facts), [Value(x, Kind.SHARED) for x in carries]
+        for k, fold in folds.items():
+            given[k] = Value(_nothing(carries[k]) if fold == "add" else carries[k])
+        fixed = map(Value, loop.inputs[loop.fixed])
+        values = lanes.apply(
+            with_checks_after(loop.body), [Value(first, Kind.STEPPING, 1), *given, *fixed]
         )
-        given[k] = Value(nothing or carries[k])
-    counter, fixed = Value(first, Kind.STEPPING, 1), map(Value, loop.inputs[loop.fixed])
-    values = lanes.apply(loop.body, [counter, *given, *fixed])
-    results = [x.node for x in values]
-    ordered = [k for k, fold in folds.items() if fold == IN_ORDER]
-    for k in folds.keys() - ordered:
-        results[k] = op(folds[k], carries[k], lanes.folded(folds[k], lanes.stack(values[k])))
-    if not all(_adds_once(loop.body, loop.body.params[1 + k]) for k in ordered):
-        raise Unfit
-    if ordered:
-        sums = _summed(
-            lanes, [carries[k] for k in ordered], [lanes.kept(values[k]) for k in ordered]
-        )
-        for k, total in zip(ordered, sums, strict=True):
-            results[k] = total
-    return results
+        return [
+            op(folds[k], old, lanes.folded(folds[k], lanes.stack(new))) if k in folds else new.node
+            for k, (old, new) in enumerate(zip(carries, values, strict=True))
+        ]
+
+    return _in_strips(loop, width, strip)
 
 
-def _adds_once(body: Graph, total: Node) -> bool:
-    chain, additions = {total}, 0
+def _nothing(total: Node) -> Node:
+    """What adds nothing, even to a minus zero."""
+    return prim.constant(-total.dtype.type(0), total.dtype)
+
+
+def _additions(body: Graph, total: Node) -> int:
+    """How often a term may be added to it, on the path that does so most."""
+    counts = {total: 0}
     for node in body.nodes():
-        if not chain.isdisjoint(node.inputs):
-            chain.add(node)
-            additions += 2 if node.bodies else node.op != "where"
-    return additions == 1
+        if not (before := [counts[x] for x in node.inputs if x in counts]):
+            continue
+        if isinstance(node, ops.Cond):
+            params = [
+                p for p, x in zip(node.if_true.params, node.inputs[1:], strict=True) if x in counts
+            ]
+            own = max(_additions(side, param) for side in node.bodies for param in params)
+        else:
+            own = 2 if node.bodies else node.op in ("add", "subtract")
+        counts[node] = max(before) + own
+    return max(counts.values())
 
 
-def _summed(lanes: Lanes, totals: Sequence[Node], terms: Sequence[Node]) -> Nodes:
-    def body(params: list[Node]) -> Nodes:
-        counter, pairs = params[0], zip(params[1:], params[1 + len(totals) :], strict=False)
-        line = (regions.Line(counter, ()),)
-        return [op("add", total, regions.Region(x, line, (), {}).read()) for total, x in pairs]
+def _with_sums_apart(loop: ops.Loop, sums: Sequence[int], width: int) -> Nodes:
+    """A first loop, whose iterations are then independent, stores terms that a second adds up."""
 
-    operands = [lanes.length or prim.constant(lanes.count, INDEX), *totals, *terms]
-    return prim.loop(operands, prim.function(operands, body))
+    def term(terms: Node, k: Node) -> regions.Region:
+        return regions.Region(terms, (regions.Line(k, ()),), (), {})
+
+    def strip(first: Node, length: Node | None, carries: Nodes) -> Nodes:
+        count = length or prim.constant(width, INDEX)
+        rooms = {k: prim.empty(Type((width,), carries[k].dtype)) for k in sums}
+        initial = [rooms.get(k, x) for k, x in enumerate(carries)]
+        counter, *own = prim.fresh([count, *initial])
+        given = [_nothing(x) if k in sums else x for k, x in enumerate(own)]
+        made = loop.body([regions.added(first, counter), *given, *loop.inputs[loop.fixed]])
+        outputs = [term(own[k], counter).write(x) if k in sums else x for k, x in enumerate(made)]
+        (body,), operands = closed([counter, *own], [first, *loop.inputs[loop.fixed]], [outputs])
+        results = prim.loop([count, *initial, *operands], body)
+        operands = [count, *(carries[k] for k in sums), *(results[k] for k in sums)]
+        adding = prim.function(
+            operands,
+            lambda xs: [
+                op("add", x, term(y, xs[0]).read())
+                for x, y in zip(xs[1:], xs[1 + len(sums) :], strict=False)
+            ],
+        )
+        totals = dict(zip(sums, prim.loop(operands, adding), strict=True))
+        return [totals.get(k, x) for k, x in enumerate(results)]
+
+    return _in_strips(loop, width, strip)
