@@ -9,6 +9,8 @@ OPTIMISATIONS = (
     "simplify",  # constant folding, view algebra, dead carries
     "ranges",  # checks, wraps and clamps of indices go, or leave their loop
     "hoist",  # loop-invariant values leave their loop
+    "accumulators",  # an element that an inner loop keeps updating stays in a variable
+    "columns",  # a matrix that is read down its columns is transposed first
     "widen",  # independent iterations of a loop become array code
     "threads",  # or else are dealt to threads
     "limits",  # sweeps stop at run-time lengths

@@ -27,6 +27,7 @@ HEADER = (
     "i64 fuel;    // the work left before the next pause",
 )
 _SCALAR = pg.Assign, pg.Put, pg.Check, pg.Rename, pg.Barrier, pg.If
+BRIEF = 64  # iterations of scalar work, which the C compiler may unroll if they cannot pause
 STATEMENT_WORK = 4  # in the units of `Kernel.work`
 
 
@@ -52,9 +53,18 @@ def lasting_scalars(block: pg.Block) -> list[Buffer]:
     return list(lasting)
 
 
+def _is_brief(loop: pg.Loop) -> bool:
+    is_short = loop.count.op == "const" and loop.count.value <= BRIEF and not loop.is_alone
+    return is_short and all(isinstance(x, _SCALAR) for x in pg.walk(loop.body))
+
+
 def pauses(program: pg.Program) -> list[pg.Loop | pg.Call]:
     """Where it may return to the host unfinished, in the order of their numbers from one."""
-    return [x for x in pg.walk(program.body) if isinstance(x, pg.Loop) or pg.runs_on_host(x)]
+    return [
+        x
+        for x in pg.walk(program.body)
+        if pg.runs_on_host(x) or (isinstance(x, pg.Loop) and not _is_brief(x))
+    ]
 
 
 def all_scalars(block: Sequence[pg.Statement]) -> list[Buffer]:
@@ -203,7 +213,12 @@ class Resumable(Statements):
                 self.scalar_statement(statement)
 
     def loop(self, loop: pg.Loop) -> None:
-        out, number, (own, shared) = self.out, self.pauses[loop], self._work(loop.body)
+        out, (own, shared), counter = self.out, self._work(loop.body), loop.counter.name
+        if (number := self.pauses.get(loop)) is None:
+            with out.block(f"for ({counter} = 0; {self.continues(loop)}; {counter}++)"):
+                self.block(loop.body)
+            out.line(f"fuel -= {round(own) + 1} * {counter};")
+            return
         work = f"{round(own) + 1} + {round(shared)}LL / {self.team_size}"
         work = f"{round(own)} + {loop.spent.name}" if loop.spent else work
         out.line(f"{loop.counter.name} = 0;")

@@ -14,11 +14,11 @@ import numpy as np
 import lazytensor as lt
 from codegen.graph.node import BOOL
 from lazytensor._capture import effects, numbers, objects, sequences
-from lazytensor._capture.forms import Later
+from lazytensor._capture.forms import LIMIT, Later
 from lazytensor._capture.logs import Log
 from lazytensor._capture.run import Run, leaves_of, model_of
 from lazytensor._capture.signals import Raised, Unsupported
-from lazytensor._capture.state import failure, require
+from lazytensor._capture.state import failure, require, root_of
 from lazytensor._language import scope
 from lazytensor._language.tensor import Tensor
 from lazytensor._ops.ragged import Ragged
@@ -126,6 +126,8 @@ def binary(run: Run, name: str, a: Any, b: Any, in_place: bool = False) -> Any:
 
 
 def identical(run: Run, a: Any, b: Any) -> Any:
+    if a is not b and isinstance(a, Ragged) and isinstance(b, Ragged):
+        return _is_same_array(run, a._values, b._values)
     tensors = [x for x in (a, b) if isinstance(x, Tensor)]
     if a is not b and type(a) is type(b) and (run.is_merged(a) or run.is_merged(b)):
         raise Unsupported("`is` is asked of a container that depends on a branch or a loop")
@@ -139,7 +141,17 @@ def identical(run: Run, a: Any, b: Any) -> Any:
         ):
             raise Unsupported("numbers are compared with `is`")
         return False
-    link = run.link_between(a, b)
+    return _is_same_array(run, a, b)
+
+
+def _is_same_array(run: Run, a: Tensor, b: Tensor) -> Any:
+    """Of two objects, which a branch, a loop or a growing list may have made of one."""
+    if root_of(a) is root_of(b):
+        return False
+    if run.has_taken_arrays and all(run.memory(root_of(x)).is_kept for x in (a, b)):
+        raise Unsupported("`is` is asked of an item of a list that grows in a loop")
+    if (link := run.link_between(a, b)) and link.is_partial:
+        require(~link.flag, failure("On this path `is` is asked of views of one array."))
     return link.flag if link and not link.is_partial else False
 
 
@@ -212,9 +224,15 @@ def _extreme(name: str, run: Run, *args: Any, key: Any = None, **options: Any) -
 
 def _sum(run: Run, values: Any, start: Any = 0) -> Any:
     if isinstance(values, Log) and values.is_numbers:
-        return binary(run, "add", start, values.like_items(lt.sum(values.array())))
+        array, first = values.array(), values.like_items(lt.zeros((), values.array().dtype))
+        if first._weak and array.dtype.kind == "i":
+            is_small = lt.sum(abs(array), dtype=float) < LIMIT / 2
+            require(is_small, failure("A sum of integers is too large.", OverflowError))
+        total = lt.sum(array, dtype=np.result_type(model_of(start) + model_of(first)))
+        return binary(run, "add", start, values.like_items(total))
     if isinstance(values, Ragged) or (isinstance(values, Tensor) and values.shape and len(values)):
-        return binary(run, "add", start, lt.sum(values, 0, (0 + model_of(values)[0]).dtype))
+        dtype = (model_of(start) + np.ones((), values.dtype)).dtype
+        return binary(run, "add", start, lt.sum(values, 0, dtype))
     return functools.reduce(
         functools.partial(run.split, functools.partial(binary, run, "add")),
         items(run, values),
@@ -278,7 +296,7 @@ def _attribute(run: Run, value: Any, name: str, *default: Any) -> Any:
     try:
         return run.world.opened(objects.attribute(run, value, name))
     except (Raised, AttributeError) as error:
-        is_ours = isinstance(value, Tensor) and hasattr(model_of(value), name)
+        is_ours = isinstance(value, Tensor | Ragged) and hasattr(model_of(value), name)
         if not default or is_ours or getattr(error, "kind", AttributeError) is not AttributeError:
             raise
         return default[0]
@@ -341,7 +359,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     type: lambda run, value: _is_instance(run, value, object) and type(model_of(value)),
     callable: lambda run, value: callable(value),
     np.isscalar: lambda run, value: np.isscalar(model_of(value)),
-    np.iterable: lambda run, value: np.iterable(model_of(value)),
+    np.iterable: lambda run, x: _is_instance(run, x, object) and np.iterable(model_of(x)),
     getattr: _attribute,
     hasattr: lambda run, value, name: _attribute(run, value, name, Raised) is not Raised,
     setattr: objects.set_attribute,

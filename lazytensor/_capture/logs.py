@@ -25,6 +25,7 @@ from lazytensor._language.tensor import Tensor
 from lazytensor._ops.ragged import Ragged
 
 FIRST_ROOM = 1 << 15, 1 << 24  # at first: the most items, and the most bytes
+_ALIASED = "a list of arrays"  # a lesson: that something can tell its items from copies of them
 
 
 class Growing(NamedTuple):
@@ -37,6 +38,7 @@ class Growing(NamedTuple):
 class Log:
     def __init__(self, columns: Sequence[Any], count: Tensor, form: Form) -> None:
         self._columns, self._count, self._form = columns, count, form
+        self.has_aliases = False  # an array may be in it twice, or in another list too
 
     @classmethod
     def empty(cls, run: Run, form: Form) -> Log:
@@ -51,6 +53,10 @@ class Log:
         return Tensor(self._count._node, weak=True)
 
     @property
+    def has_arrays(self) -> bool:
+        return _has_arrays(self._form)
+
+    @property
     def is_numbers(self) -> bool:
         return isinstance(self._form, Number)
 
@@ -61,14 +67,18 @@ class Log:
         return [x if isinstance(x, Ragged) else x[: self.length] for x in self._columns]
 
     def append(self, run: Run, value: Any) -> None:
-        is_alike = forms.join(self._form, _loosened(run, forms.Same(value)), run) == self._form
+        is_alike = _common(run, self._form, _loosened(run, forms.Same(value))) == self._form
         if not is_alike or any(isinstance(x, Ragged) for x in self._columns):
             raise Unsupported("a list that grows in a loop gets items of different kinds")
         (packed := Packed()).add(self._form, value, run)
         for array in packed.arrays.values():
-            if run.regions and not run.is_fresh(root_of(array), run.regions[-1]):
-                raise Unsupported("a list keeps an array that outlasts the loop that appends it")
-            run.memory(root_of(array)).is_kept = True
+            memory = run.memory(root_of(array))
+            if any(x in each.before for each in run.regions for x in (memory, *memory.links)):
+                raise Unsupported("a list keeps an array that a loop or a branch writes to")
+            is_older = run.regions and not run.is_fresh(memory.root, run.regions[-1])
+            self.has_aliases |= bool(is_older) or memory.is_kept
+            for each in memory, *memory.links:
+                each.is_kept = True
         count, room = self.length, len(self._columns[0])
         require(count < room, failure("A list needs more room than it has.", scope.Outgrown))
         for column, node in zip(self._columns, packed.nodes, strict=True):
@@ -79,13 +89,14 @@ class Log:
     def item(self, run: Run, key: Any) -> Any:
         parts = [x[key].copy() if isinstance(key, slice) else x[key] for x in self._used()]
         if isinstance(key, slice):
-            return Log(parts, lt.asarray(parts[0].shape[0]), self._form)
+            (part := Log(parts, lt.asarray(parts[0].shape[0]), self._form)).has_aliases = True
+            return part
         if not isinstance(key, int | np.integer | Tensor) or np.ndim(key):
             raise Unsupported("a list is indexed by something other than an integer")
         made: dict[int, Tensor] = {}
         value = forms.unpack(self._form, enumerate(x._node for x in parts), made, run)
         for array in made.values():
-            run.memory(array).is_kept = True
+            run.memory(array).is_kept = run.has_taken_arrays = True
         return value
 
     def array(self) -> Any:
@@ -116,8 +127,33 @@ def _is_plain(form: Form) -> bool:
     return isinstance(form, Number | Array)
 
 
-def _growing(run: Run, source: Hashable) -> Form | None:
+def _has_arrays(form: Form) -> bool:
+    return any(map(_has_arrays, form.parts)) if isinstance(form, Group) else isinstance(form, Array)
+
+
+def _common(run: Run, *items: Form) -> Form | None:
+    """Unlike a variable, a list has all its values at once, so none may change its dtype."""
+    form = functools.reduce(functools.partial(forms.join, state=run), items)
+    return form if all(forms.types_of(x) == forms.types_of(form) for x in items) else None
+
+
+def _found(run: Run, source: Hashable) -> Form | None:
     return next((x.form for x in run.fixed if isinstance(x, Growing) and x.source == source), None)
+
+
+def _growing(run: Run, source: Hashable) -> Form | None:
+    form = _found(run, source)
+    return None if form and _has_arrays(form) and _ALIASED in run.fixed else form
+
+
+def check_leaving(run: Run, values: Sequence[Any]) -> None:
+    """Python must not get an array together with a copy that stands for it."""
+    lists = [x for x in values if isinstance(x, Log) and x.has_arrays]
+    given = (x.tensor for x in run.world.inputs.values())
+    roots = (root_of(x) for x in (*values, *given) if isinstance(x, Tensor))
+    kept = {memory for memory in map(run.memory, roots) if memory.is_kept}
+    if any(kept or x.has_aliases for x in lists) or (run.has_taken_arrays and len(kept) > 1):
+        raise Restart([_ALIASED])
 
 
 def new_list(run: Run, source: Hashable, items: list[Any]) -> Any:
@@ -152,9 +188,9 @@ def _loosened(run: Run, form: Form) -> Form:
 def restart_for(run: Run, container: Any, lengths: Form) -> None:
     """Unless the list, which has this form in its several `lengths`, cannot be a `Log`."""
     _, source = run.lists.get(id(container), (None, None))
-    if source is None or run.is_pure or _growing(run, source):
+    if source is None or run.is_pure or _found(run, source):
         return
     groups = (_loosened(run, each) for each in forms.options_of(lengths))
     items = (part for each in groups if isinstance(each, Group) for part in each.parts)
-    if _is_plain(form := functools.reduce(functools.partial(forms.join, state=run), items)):
+    if (form := _common(run, *items)) and _is_plain(form):
         raise Restart([Growing(source, form)])

@@ -42,11 +42,14 @@ class _Loop:
         self.frame, self.run, self.node, self.block = frame, frame.run, node, block
         self.going = Variable(True, next(self.run.clock))
         self.nodes = list(liveness.own_nodes(node.body))
+        self.has_next: Callable[[], Any] = lambda: True
         self.returns = any(isinstance(each, ast.Return) for each in self.nodes)
 
     def test(self) -> Any:
         node = self.node
-        return expressions.test(self.frame, node.test) if isinstance(node, ast.While) else True
+        if isinstance(node, ast.While):
+            return expressions.test(self.frame, node.test)
+        return self.has_next()
 
     def iteration(self, item: Callable[[], Any]) -> None:
         frame, run, node = self.frame, self.run, self.node
@@ -113,6 +116,16 @@ class _Loop:
             return
         run.branch(self.going.value & (remaining > 0), peeled, lambda: None)
 
+    def following(self, values: sequences.Counted) -> None:
+        """Over a list that may grow meanwhile."""
+
+        def item(k: Any) -> Any:
+            self.has_next = lambda: values.has(k + 1)
+            return values.item(k)
+
+        self.run.set(self.going, values.has(0))
+        self.rolled(prim.UNBOUNDED, item)
+
     def unrolled(self, items: Iterator[Any], error: Exception | None = None) -> None:
         """`error` is why it could not stay a loop."""
         run = self.run
@@ -175,6 +188,8 @@ def for_loop(frame: Frame, node: ast.For, block: Block) -> None:
         )
         if is_kept and isinstance(loop.going.value, Tensor):
             raise Unsupported("where a loop leaves an iterator is known only at run time")
+    elif counted.present_length:
+        loop.following(counted)
     elif length is not None and (
         length < 2
         or (length <= SHORT[run.is_pure] and length * run.copies <= MAX_COPIES and not has_loops)

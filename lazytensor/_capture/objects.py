@@ -14,12 +14,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lazytensor._capture.forms import CONSTANTS
+from lazytensor._capture.forms import CONSTANTS, Later
+from lazytensor._capture.logs import Log
 from lazytensor._capture.reshaping import set_shape
 from lazytensor._capture.run import Run, model_of
+from lazytensor._capture.sequences import Counted
 from lazytensor._capture.signals import UNBOUND, Raised, Unsupported
 from lazytensor._capture.state import Variable
 from lazytensor._language.tensor import Tensor
+from lazytensor._ops.ragged import Ragged
 from lazytensor._sparse import SparseMatrix
 
 _VIEWS = "T", "mT", "real", "imag"
@@ -116,6 +119,13 @@ def _of_module(run: Run, module: types.ModuleType, name: str) -> Any:
 
 
 def attribute(run: Run, value: Any, name: str) -> Any:
+    if isinstance(value, Log | Later | Counted):
+        what = (
+            "a list that grows in a loop" if isinstance(value, Log) else "run-time text or ranges"
+        )
+        raise Unsupported(f"`.{name}` is used on {what}")
+    if isinstance(value, Tensor | Ragged) and name == "__class__" and not run.is_pure:
+        return type(model_of(value))
     if isinstance(value, Tensor):
         if not run.is_pure and name != "at":
             getattr(model_of(value), name)

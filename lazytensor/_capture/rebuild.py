@@ -63,6 +63,10 @@ class Rebuilder:
         self.nodes.append(node)
         return lambda call: call.arrays[position]
 
+    @property
+    def values(self) -> list[Any]:
+        return [value for value, _ in self._makers.values()]
+
     def of(self, value: Any) -> Maker:
         if id(value) not in self._makers:
             self._makers[id(value)] = value, self._new(value)
@@ -162,5 +166,6 @@ class Rebuilder:
                 raise Unsupported("the result is a view of an argument")
             return self.output(value._node)
         _, function, args, kwargs = recipe
+        _ = (value._values if isinstance(value, Ragged) else value)._node  # fails if it is a copy
         given = self.of((args, kwargs))
         return _once(lambda call: (lambda args, kwargs: function(*args, **kwargs))(*given(call)))

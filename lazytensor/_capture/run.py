@@ -74,6 +74,7 @@ class Run(State, abc.ABC):
         self.is_pure, self.world, self._package = is_pure, World(self, is_pure, fixed), package
         self.fixed = fixed  # what earlier traces have found out
         self.lists: dict[int, tuple[Any, Hashable]] = {}  # each with where it comes from
+        self.has_taken_arrays = False  # from a growing list, which gives copies
         self.cells: dict[int, Variable] = {}  # that interpreted functions close over, by identity
         self.own_functions: dict[int, Any] = {}  # that interpreted code made
         self.bounds: dict[Node, tuple[int, int]] = {}  # of Python's integers

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -24,8 +25,17 @@ class Counted:
     run: Run
     length: Any  # none are left if it is negative
     item: Callable[[Any], Any]
+    present_length: Callable[[], Any] | None = None  # if the loop over it may add to it
+
+    def has(self, k: Any) -> Any:
+        return k < (self.present_length() if self.present_length else self.length)
 
     def __iter__(self) -> Iterator[Any]:
+        if self.present_length:
+            positions = itertools.takewhile(
+                lambda k: self.run.static(self.has(k)), itertools.count()
+            )
+            return map(self.item, positions)
         return map(self.item, range(self.run.static(self.length)))
 
 
@@ -70,7 +80,7 @@ def counted(run: Run, value: Any) -> Counted | None:
     if isinstance(value, range):
         return Counted(run, len(value), _stepping(run, value.start, value.stop, value.step))
     if isinstance(value, Log):
-        return Counted(run, value.length, lambda k: value.item(run, k))
+        return Counted(run, value.length, lambda k: value.item(run, k), lambda: value.length)
     if isinstance(value, Tensor | Ragged) and value.ndim:
         return Counted(run, value.shape[0], lambda k: run.call(Tensor.__getitem__, [value, k]))
     return value if isinstance(value, Counted) else None
@@ -78,7 +88,9 @@ def counted(run: Run, value: Any) -> Counted | None:
 
 def _enumerated(run: Run, iterable: Counted, start: Any = 0) -> Counted:
     number = _stepping(run, start, 2**40, 1)
-    return Counted(run, iterable.length, lambda k: (number(k), iterable.item(k)))
+    return Counted(
+        run, iterable.length, lambda k: (number(k), iterable.item(k)), iterable.present_length
+    )
 
 
 def _zipped(run: Run, *parts: Counted, strict: bool = False) -> Counted | None:
@@ -86,8 +98,13 @@ def _zipped(run: Run, *parts: Counted, strict: bool = False) -> Counted | None:
     is_fixed = all(isinstance(n, int) for n in lengths)
     if strict and not (is_fixed and len(set(lengths)) == 1):
         return None
-    length = min(lengths) if is_fixed else numbers.weak(lt.min(lt.stack(lengths)))
-    return Counted(run, length, lambda k: tuple(each.item(k) for each in parts))
+
+    def shortest() -> Any:
+        lengths = [x.present_length() if x.present_length else x.length for x in parts]
+        return min(lengths) if is_fixed else numbers.weak(lt.min(lt.stack(lengths)))
+
+    present = shortest if any(x.present_length for x in parts) else None
+    return Counted(run, shortest(), lambda k: tuple(each.item(k) for each in parts), present)
 
 
 def _reversed(run: Run, whole: Counted) -> Counted:

@@ -256,7 +256,7 @@ class State:
         """`Tensor` calls this for every write in a trace that is being interpreted."""
         self.touch(0)
         memory = self.memory(root)
-        if any(each.is_kept for each in (memory, *memory.links)):
+        if memory.is_kept:
             raise Unsupported("an array is written to that a list has kept from a loop")
         self.overwrite(memory, node)
         if self.regions:

@@ -15,7 +15,7 @@ from codegen.errors import BackendUnavailableError, CompilerError
 from codegen.graph import primitives as prim
 from codegen.graph.node import rewrite, toposort
 from codegen.options import named_backend
-from lazytensor._capture import effects, guards, worth
+from lazytensor._capture import effects, guards, logs, worth
 from lazytensor._capture.guards import Guards
 from lazytensor._capture.interpreter import Interpreter
 from lazytensor._capture.rebuild import Call, Rebuilder
@@ -88,6 +88,7 @@ class Captured:
         builder = Rebuilder(run, is_final=True, has_views=self._is_on_host or named != "cuda-sim")
         self._result = builder.of(result)
         self._stores = [(slot, put, builder.of(value)) for slot, put, value in world.stores()]
+        logs.check_leaving(run, builder.values)
         changed = [x for x in world.inputs.values() if x.tensor._value is not x.first]
         self._writes = [(x.slot, builder.output(x.tensor._node)) for x in changed]
         # The compiler learns from these what the guards have made sure of.

@@ -40,8 +40,11 @@ def _last(lines: Tensor, skips_nan: bool) -> Tensor:
     return Tensor(prim.full((1, 1), lines.shape[1] - 1, INDEX))
 
 
-def _read(lines: Tensor, position: Tensor, skips_nan: bool) -> Tensor:
-    found = Tensor(gather_along(lines._node, position.astype(INDEX)._node, 1))
+def _read(lines: Tensor, position: Tensor | int, skips_nan: bool) -> Tensor:
+    if isinstance(position, int):  # so that the rest of a short row need not be put in order
+        found = lines[:, position : position + 1]
+    else:
+        found = Tensor(gather_along(lines._node, position.astype(INDEX)._node, 1))
     return found if skips_nan else where(isnan(lines[:, -1:]), lines[:, -1:], found)
 
 
@@ -49,7 +52,8 @@ def _median(a: Any, axis: Any, keepdims: bool, skips_nan: bool) -> Tensor:
     lines, shape = _sorted_lines(a, axis, keepdims)
     last = _last(lines, skips_nan)
     dtype = np.result_type(lines.dtype, 1.0)
-    low, high = (_read(lines, k // 2, skips_nan).astype(dtype) for k in (last, last + 1))
+    middle = (last, last + 1) if skips_nan else (lines.shape[1] - 1, lines.shape[1])
+    low, high = (_read(lines, k // 2, skips_nan).astype(dtype) for k in middle)
     return Tensor(prim.reshape(where(last % 2, (low + high) / 2, low)._node, shape))
 
 

@@ -52,11 +52,16 @@ def refuse() -> NoReturn:
 class Ragged:
     """Beyond its lengths, and outside its masks, its values mean nothing."""
 
+    __slots__ = "__dict__", "_home"  # which is no part of its value
+
     _values: Tensor
     _extents: Extents
 
     _scalar = False
     _is_viewed = False  # while it has a mask
+
+    def __post_init__(self) -> None:
+        self._home = scope.current()
 
     @property
     def dtype(self) -> DType:
@@ -159,8 +164,9 @@ class Ragged:
                 x = prim.move_axis(chosen, 0, k)
         compact = made(x, extents)
         assert isinstance(compact, Ragged)
-        is_own = self._values._home is scope.current() and self._values._root is None
-        if is_own and not self._is_viewed:
+        # It was made here, so the end of no branch has to undo this.
+        is_own = getattr(self, "_home", None) is self._values._home is scope.current()
+        if is_own and self._values._root is None and not self._is_viewed:
             self._values, self._extents = compact._values, compact._extents
             return self
         return compact
@@ -245,7 +251,7 @@ def aligned(operands: Sequence[Any], fill: Any = 1) -> tuple[list[Any], Extents]
         for x in operands
     ]
     arrays_ = [x for x in given if isinstance(x, Tensor | Ragged)]
-    rank = max(x.ndim for x in arrays_)
+    rank = max((x.ndim for x in arrays_), default=0)
 
     def along(x: Tensor | Ragged, k: int) -> tuple[int, Tensor | None]:
         if (own := k - rank + x.ndim) < 0:

@@ -48,9 +48,16 @@ def _with_out(
         return result
     if options.get("where", True) is not True:
         return refuse()
-    return written(
-        out[0] if type(out) is tuple else out, result, options.get("casting", "same_kind")
-    )
+    out = out[0] if type(out) is tuple else out
+    may_spread = rule is _elementwise or (rule is _ufunc and not args[0]._ufunc.signature)
+    if result.ndim > out.ndim or not (may_spread or _units(result) == _units(out)):
+        raise ValueError("The output does not have the result's shape.")
+    return written(out, result, options.get("casting", "same_kind"))
+
+
+def _units(x: Any) -> list[bool]:
+    """The axes that an assignment would broadcast. It compares the others."""
+    return [isinstance(n, int) and n == 1 for n in x.shape]
 
 
 def written(target: Any, value: Any, casting: Any = "same_kind") -> Any:
@@ -67,9 +74,15 @@ def _ufunc(function: Function, ufunc: Ufunc, *args: Any, **options: Any) -> Any:
     return ragged.elementwise(functools.partial(function, ufunc), *args, **options)
 
 
-@_rule("clip", "round", "isclose", "nan_to_num", "angle", "sinc", "divmod", "modf", "frexp")
+@_rule("clip", "round", "isclose", "angle", "sinc", "divmod", "modf", "frexp")
 def _elementwise(function: Function, *args: Any, **options: Any) -> Any:
     return ragged.elementwise(function, *args, **options)
+
+
+@_rule("nan_to_num")
+def _finite(function: Function, x: Any, copy: bool = True, *args: Any, **options: Any) -> Any:
+    result = ragged.elementwise(function, x, True, *args, **options)
+    return result if copy else written(x, result)
 
 
 @_rule("where")
@@ -112,17 +125,23 @@ def _flipped(_: Function, x: Ragged, axis: Any = None) -> Any:
 
 @_rule("ravel")
 def _raveled(_: Function, x: Ragged, order: str = "C") -> Ragged:
-    """Of more than one axis NumPy might give a view, so this cannot be written to."""
-    if x.ndim == 1 or order != "C":
-        return x if x.ndim == 1 else refuse()
-    flat = x._values._viewed(View(lambda node: prim.reshape(node, (node.size,)), None))
+    """The lengths may decide whether NumPy gives a view or a copy, so no write may tell."""
+    if x.ndim == 1 and x._values._root is None:
+        return x
+    if order != "C":
+        refuse()
+    flat = x._values._viewed(View(lambda node: node, None))._viewed(
+        View(lambda node: prim.reshape(node, (node.size,)), None, needs_contiguity=True)
+    )
+    if x.ndim == 1:
+        return _viewing(x, flat, x._extents)
     mask = Tensor(prim.reshape(x._selected(range(x.ndim)), flat.shape))
     return _viewing(x, flat, [mask])
 
 
 @_rule("zeros_like", "ones_like", "full_like")
 def _like(function: Function, x: Ragged, *args: Any, **options: Any) -> Any:
-    if ragged.among((*args, *options.values())) or "shape" in options:
+    if any(map(np.ndim, (*args[:1], options.get("fill_value", 0)))) or "shape" in options:
         refuse()
     return made(function(x._values, *args, **options)._node, x._extents)
 
@@ -318,6 +337,8 @@ def _median(_: Function, a: Ragged) -> Any:
 
 @_rule("diff")
 def _differences(_: Function, a: Ragged, n: int = 1, axis: int = -1) -> Any:
+    if n < 0:
+        raise ValueError(f"The order of a difference cannot be {n}.")
     before = [slice(None)] * promotion.as_axis(axis, a.ndim)
     for _k in range(n):
         later, earlier = a[(*before, slice(1, None))], a[(*before, slice(-1))]
@@ -405,14 +426,19 @@ def _stacked(function: Function, arrays: Sequence[Any], axis: int = 0) -> Any:
 
 
 @_rule("isin")
-def _is_in(function: Function, element: Any, test_elements: Any, *args: Any, **options: Any) -> Any:
+def _is_in(
+    function: Function,
+    element: Any,
+    test_elements: Any,
+    assume_unique: bool = False,
+    invert: bool = False,
+) -> Any:
     if not isinstance(test_elements, Ragged):
-        return ragged.elementwise(lambda x: function(x, test_elements, *args, **options), element)
+        return ragged.elementwise(lambda x: function(x, test_elements, invert=invert), element)
     tests = _flat(test_elements)._compact()
     (n,), values = tests.shape, tests._values
     padded = lt.where(lt.arange(values.size) < n, values, values[:1])
-    found = lt.isin(element, padded, *args, **options)
-    return lt.where(n > 0, found, bool(options.get("invert")))
+    return lt.where(n > 0, lt.isin(element, padded, invert=invert), bool(invert))
 
 
 def _has_run_time_counts(args: Sequence[Any], _: Any) -> bool:

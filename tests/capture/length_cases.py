@@ -274,3 +274,197 @@ def list_outgrows_its_room(n):
     for k in range(n[0]):
         odd.append(2 * k + 1)
     return len(odd), sum(odd), odd[-1]
+
+
+@case(lambda: (np.eye(9, k=1) + np.eye(9, k=-3),))
+def breadth_first_over_the_list_that_it_extends(edges):
+    order, seen = [0], np.arange(len(edges)) == 0
+    for number, u in enumerate(order):  # noqa: B007
+        for v in np.nonzero(edges[u])[0]:
+            if not seen[v]:
+                seen[v] = True
+                order.append(int(v))
+    return order, number
+
+
+@case(lambda: (noise(3), 2.0))
+def steps_are_kept_if_they_are_accepted(y, end):
+    t, h, times, states = 0.0, 0.1, [0.0], [y]
+    while t < end:
+        euler = y - h * y
+        heun = y - h * (y + euler) / 2
+        if (error := abs(euler - heun).max()) < 1e-2:
+            t, y = t + h, heun
+            times.append(t)
+            states.append(y)
+        h *= 0.5 if error > 1e-2 else 1.2
+    return np.array(times), np.array(states)
+
+
+# What a copy, a wider type or an internal class would betray
+
+
+def trap(function, may_refuse=True):
+    def arguments():
+        return np.array([3, -1, np.nan, -5, 2, 7]), np.arange(36.0).reshape(6, 6), np.array([3])
+
+    return case(arguments, may_refuse)(function)
+
+
+def whole_trap(function):
+    return trap(function, may_refuse=False)
+
+
+@whole_trap
+def write_to_a_selection_in_a_branch_not_taken(x, a, n):
+    y = x[x > 0]
+    if n[0] > 5:
+        y += 1
+        a[0, 0] = y[0]
+    return y
+
+
+@trap
+def write_to_a_selection_that_a_branch_has_replaced(x, a, n):
+    y = z = x[x > 0]
+    if n[0] > 1:
+        y = y * 2
+    y += 1
+    return y, z
+
+
+@trap
+def write_to_the_last_array_appended(x, a, n):
+    items = []
+    for _ in range(n[0]):
+        x = x * 2
+        items.append(x)
+    x[0] = 100
+    return items[-1]
+
+
+@trap
+def write_to_an_item(x, a, n):
+    items = []
+    for k in range(n[0]):
+        items.append(x * k)
+    first = items[0]
+    first += 1
+    return items[0]
+
+
+@trap
+def write_to_an_argument_in_a_list(x, a, n):
+    items = [x]
+    for k in range(n[0]):
+        items.append(x * k)
+    x[0] = 100
+    return items[0]
+
+
+@trap
+def write_before_a_conditional_append(x, a, n):
+    items = []
+    for k in range(n[0]):
+        x += 1
+        if k != 1:
+            items.append(x)
+    return np.array(items)
+
+
+@trap
+def identity_of_items(x, a, n):
+    items = [x]
+    for k in range(n[0]):
+        items.append(x * k)
+    return items[0] is x, items[1] is items[1]
+
+
+@trap
+def identity_of_slices(x, a, n):
+    y = z = x[: n[0]]
+    u = v = x[:2]
+    for _ in range(n[0] - 3):
+        y, u = y * 2, u * 2
+    return y is z, u is v
+
+
+@trap
+def raveled_block_is_a_copy(x, a, n):
+    y = a[: n[0], :2].ravel()
+    a[:] = 9
+    return y.sum()
+
+
+@trap
+def raveled_column_is_a_copy(x, a, n):
+    y = a[: n[0], 0].ravel()
+    y += 1
+
+
+@trap
+def raveled_copy_is_returned(x, a, n):
+    y = a[:, :2].ravel()
+    a[:] = 9
+    return y
+
+
+@whole_trap
+def options_given_by_position(x, a, n):
+    np.nan_to_num(x[: n[0]], False)
+    return np.isin(x, x[: n[0] - 3], False, True)
+
+
+@trap
+def items_keep_their_types(x, a, n):
+    floats, mixed = [0.1], []
+    for k in range(n[0]):
+        floats.append(x[k].astype(np.float32))
+        mixed.append(k)
+        mixed.append(k / 2)
+    return np.array(floats), mixed
+
+
+@whole_trap
+def sums_have_the_type_of_their_additions(x, a, n):
+    items = []
+    for _ in range(n[0]):
+        items.append(np.uint8(100))
+    return sum(items, 0.0), sum(np.array(items), 0.0), sum(items[:2])
+
+
+@trap
+def sum_of_large_integers(x, a, n):
+    items = []
+    for k in range(2 * n[0]):
+        items.append(2**61 + k)
+    return sum(items)
+
+
+@trap
+def attributes_are_an_arrays(x, a, n):
+    y = x[x > 0]
+    return x.__class__.__name__, y.__class__.__name__, hasattr(y, "reshape")
+
+
+@trap
+def attributes_are_a_lists(x, a, n):
+    items = []
+    for k in range(n[0]):
+        items.append(k)
+    return hasattr(items, "pop"), np.iterable(items)
+
+
+@trap
+def a_sum_does_not_broadcast_into_its_output(x, a, n):
+    np.sum(a[: n[0], :1], axis=0, out=x)
+
+
+@trap
+def a_fill_must_fit_the_length(x, a, n):
+    return np.full_like(x[: n[0]], x)
+
+
+@trap
+def a_difference_has_no_negative_order(x, a, n):
+    return np.diff(x[: n[0]], -1)

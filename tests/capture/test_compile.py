@@ -13,12 +13,15 @@ import numpy as np
 import pytest
 
 import lazytensor as lt
-from tests.capture import fuzzer
+from tests.capture import cases, fuzzer, length_cases
 from tests.capture.agreement import same
-from tests.capture.cases import CASES, noise
+from tests.capture.cases import noise
 from tests.helpers import assert_close, run_python, without_source
 
+CASES = cases.CASES | length_cases.CASES
 SAMPLE = {
+    "cholesky",
+    "shrinking_set",
     "loop_with_break_and_count",
     "swapped_buffers_that_the_caller_sees",
     "attributes_are_state",
@@ -373,3 +376,15 @@ def test_jit_refuses_a_write_that_would_be_lost():
         lt.jit(sweep, backend="numpy")(u, u)
     with pytest.raises(ValueError, match="cannot write to a tensor from outside"):
         lt.jit(lambda b: sweep(u, b), backend="numpy")(u.copy())
+
+
+def test_a_result_is_the_array_that_the_callers_list_holds():
+    def doubled(path, x, n):
+        for _ in range(n[0]):
+            x = x * 2
+            path.append(x)
+        return x
+
+    path = []
+    with pytest.warns(RuntimeWarning, match="list"):
+        assert lt.compile(doubled, backend="numpy")(path, np.ones(2), np.array([3])) is path[-1]

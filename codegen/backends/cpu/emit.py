@@ -133,12 +133,12 @@ def worker_bytes(code: pg.Block | pg.Program) -> int:
 
 
 class _Main(control.Resumable):
-    leader = "!member->rank"
     barrier_work = 200
 
     def __init__(self, out: Source, program: pg.Program, profiling: bool) -> None:
         super().__init__(out, program, math_name)
         self._profiling, self.team_size = profiling, str(program.team)
+        self.leader = "!member->rank" if program.team > 1 else "1"
         self.other_pause = " || member->must_pause" * (program.team > 1)
         self._front: pg.Wavefront | None = None
         self.fronts = [each for each in pg.walk(program.body) if isinstance(each, pg.Wavefront)]
@@ -175,9 +175,9 @@ class _Main(control.Resumable):
         changed = written.intersection([*self.kept, *self.program.memory.rotation])
         names = [*control.WORDS, *(each.name for each in sorted(changed))]
         out.line(f"lt_barrier(member); if (member->rank) goto wait{number};")
-        self.exit, self.leader = f"done{number}", "1"
+        outer, self.exit, self.leader = (self.exit, self.leader), f"done{number}", "1"
         super().loop(loop)
-        del self.exit, self.leader
+        self.exit, self.leader = outer
         out.line(f"done{number}: {' '.join(f'state->{x} = {x};' for x in names)}")
         out.line(f"wait{number}: lt_barrier(member);")
         out.line(" ".join(f"{x} = state->{x};" for x in names))

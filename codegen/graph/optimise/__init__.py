@@ -5,6 +5,8 @@ point, so the time is linear in the graph.
 from collections.abc import Callable
 
 from codegen.graph.node import Graph
+from codegen.graph.optimise.accumulators import promote
+from codegen.graph.optimise.columns import transpose_tables
 from codegen.graph.optimise.complex_pairs import split_complex
 from codegen.graph.optimise.control import carry_predicates, prune_results, thread_checks
 from codegen.graph.optimise.expand import expand
@@ -39,7 +41,10 @@ def optimise(graph: Graph, options: Options, machine: Thresholds) -> Graph:
         ("ranges", apply_ranges),
         ("simplify", tidied),
         ("hoist", place_invariants),  # before `expand`, which then sees how operands are laid out
+        ("simplify", lambda graph: tidied(graph) if graph.contains("dynamic_slice") else graph),
+        ("accumulators", lambda graph: graph if (new := promote(graph)) == graph else tidied(new)),
         ("widen", lambda graph: widen(graph, machine, options.fastmath)),
+        ("columns", transpose_tables if machine.vector_bytes else lambda graph: graph),
         ("expand", lambda graph: expand(graph, machine)),
         ("complex_pairs", split_complex),
         ("simplify", tidied),

@@ -15,7 +15,7 @@ import numpy as np
 
 from codegen.graph import ops
 from codegen.graph import primitives as prim
-from codegen.graph.node import BOOL, INDEX, Graph, Node, toposort
+from codegen.graph.node import BOOL, INDEX, Graph, Node, Nodes, map_bodies, rewrite, toposort
 from codegen.graph.regions import Region
 
 MOST_TRIPS = 2**48  # of a loop, which would take days
@@ -181,17 +181,22 @@ class Facts:
         outer = self
         if isinstance(node, ops.Cond) and knows_side and node.if_true != node.if_false:
             (outer := self.copy()).assume(node.inputs[0], body == node.if_true)
-        inner = Facts(self.depth + isinstance(node, ops.Loop), ())
-        pairs = list(zip(body.params[::-1], node.inputs[::-1], strict=False))[::-1]
-        for param, x in pairs[node.fixed] if isinstance(node, ops.Loop) else pairs:
-            if param.type == x.type == ((), INDEX):
-                inner._forms[param] = outer.form(x)
-            elif param.type == x.type == ((), BOOL):
-                inner._truths[param] = outer.decide(x)
-        count = self.form(node.count) if isinstance(node, ops.Loop) else None
-        inner.given += outer.given
-        if count:
-            inner._forms[body.params[0]] = inner.counter(count)
+        if not isinstance(node, ops.Loop):
+            return outer.passing(body, node.inputs[1:])
+        count, inner = self.form(node.count), self.passing(body, node.inputs[node.fixed])
+        inner.depth += 1
+        inner._forms[body.params[0]] = inner.counter(count)
+        return inner
+
+    def passing(self, body: Graph, operands: Nodes) -> Facts:
+        """For a body whose last parameters are these."""
+        inner = Facts(self.depth)
+        for param, x in zip(body.params[len(body.params) - len(operands) :], operands, strict=True):
+            if x.type == ((), INDEX):
+                inner._forms[param] = self.form(x)
+            elif x.type == ((), BOOL):
+                inner._truths[param] = self.decide(x)
+        inner.given += self.given
         return inner
 
     def holds(self, form: Form) -> bool:
@@ -352,3 +357,24 @@ class Facts:
                     self.assume(test.inputs[0], side == 1)
                     self.assume(test.inputs[side], truth)
         self._truths[test] = truth
+
+
+def over_loops(
+    graph: Graph,
+    facts: Facts,
+    change: Callable[[ops.Loop, Facts], Nodes | None],
+    outermost_first: bool = False,
+) -> Graph:
+    """Replaces each loop by the results that `change` gives, if any, from the facts around it."""
+
+    def rule(node: Node, inputs: list[Node]) -> Node | Nodes:
+        old = node.with_inputs(inputs)
+        if outermost_first and isinstance(old, ops.Loop) and (results := change(old, facts)):
+            return results
+        node = map_bodies(
+            old, inputs, lambda x: over_loops(x, facts.entering(old, x), change, outermost_first)
+        )
+        is_due = isinstance(node, ops.Loop) and not outermost_first
+        return (change(ops.narrowed(node, ops.Loop), facts) if is_due else None) or node
+
+    return Graph(graph.params, rewrite(graph.outputs, rule)) if graph.contains("loop") else graph

@@ -12,6 +12,7 @@ from codegen.graph.primitives import fresh
 from codegen.graph.regions import region_of
 from codegen.graph.writes import is_only_written
 
+MOST_IN_VAIN = 1 << 16  # iterations that are run ahead of a loop that may not need them
 _PROMISING = "dynamic_slice", "update", "lattice"
 
 
@@ -139,8 +140,11 @@ def _pinned(
     return pinned
 
 
-def _may_not_return(node: Node) -> bool:
-    if isinstance(node, ops.Loop) and (node.predicate or node.count.op != "const"):
-        return True
+def _may_not_return(node: Node, repeats: int = 1) -> bool:
+    """Or not soon."""
+    if isinstance(node, ops.Loop):
+        if node.predicate or node.count.op != "const":
+            return True
+        repeats *= int(prim.constant_value(node.count))
     inner = (each for body in node.bodies for each in body.nodes())
-    return any(each.is_ordered or _may_not_return(each) for each in inner)
+    return repeats > MOST_IN_VAIN or any(x.is_ordered or _may_not_return(x, repeats) for x in inner)

@@ -12,8 +12,16 @@ from typing import NamedTuple
 from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.attributes import Iterations
-from codegen.graph.node import BOOL, INDEX, Graph, Node, map_bodies, rewrite
-from codegen.graph.optimise.affine import TYPICAL, Facts, Form, Symbol, is_impossible, with_laws
+from codegen.graph.node import BOOL, INDEX, Graph, Node, Nodes
+from codegen.graph.optimise.affine import (
+    TYPICAL,
+    Facts,
+    Form,
+    Symbol,
+    is_impossible,
+    over_loops,
+    with_laws,
+)
 from codegen.graph.optimise.simplify import uniform, uniform_value
 from codegen.graph.origin import Origin
 from codegen.graph.regions import Line, Region, region_of
@@ -38,23 +46,16 @@ class _Access(NamedTuple):
     origin: Origin
 
 
-def described(graph: Graph, reorders: bool, facts: Facts | None = None) -> Graph:
+def described(graph: Graph, reorders: bool) -> Graph:
     """With the `iterations` of each loop. If it `reorders`, sums of floats are folds too."""
-    if not graph.contains("loop"):
-        return graph
-    known = facts or Facts()
 
-    def rule(node: Node, inputs: list[Node]) -> Node:
-        node = node.with_inputs(inputs)
-        new = map_bodies(node, inputs, lambda x: described(x, reorders, known.entering(node, x)))
-        if not isinstance(node, ops.Loop):
-            return new
-        found = analyse(node, known, reorders)
+    def change(loop: ops.Loop, facts: Facts) -> Nodes:
+        found = analyse(loop, facts, reorders)
         if not found.obstacle and IN_ORDER in dict(found.folds).values():
             found = found._replace(obstacle="a sum of floats is rounded in order")
-        return ops.Loop(new.inputs, new.types, new.bodies[0], node.predicate, found)
+        return prim.results(ops.Loop(loop.inputs, loop.types, loop.body, loop.predicate, found))
 
-    return Graph(graph.params, rewrite(graph.outputs, rule))
+    return over_loops(graph, Facts(), change)
 
 
 def most_trips(loop: ops.Loop, facts: Facts) -> int:
@@ -127,11 +128,8 @@ def _step(node: Node, chain: set[Node]) -> str | None:
         sides = {(yes, no): test.op == "greater", (no, yes): test.op == "less"}
         return {True: "maximum", False: "minimum", None: None}[sides.get(test.inputs)]  # type: ignore[arg-type]
     fold = (_BOOLEAN_FOLDS if node.dtype == BOOL else _FOLDS).get(node.op)
-    return (
-        fold
-        if flags == (True, False) or (flags == (False, True) and node.op != "subtract")
-        else None
-    )
+    is_step = flags == (True, False) or (flags == (False, True) and node.op != "subtract")
+    return fold if is_step and (fold == "add" or node.dtype.kind != "c") else None
 
 
 def _fold(body: Graph, chain: set[Node], position: int) -> str | None:

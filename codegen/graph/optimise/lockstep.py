@@ -22,6 +22,8 @@ from codegen.graph.regions import ZERO, Line, Region
 from codegen.graph.resolve import replaced
 from codegen.graph.writes import written_from
 
+MOST_UNCHECKED = 1 << 24  # iterations that may pass before a failure is raised
+
 
 class Unfit(Exception):
     """The lanes cannot do this together."""
@@ -240,16 +242,17 @@ class Lanes:
 
     def _both_sides(self, node: ops.Cond, given: list[Value]) -> list[Value]:
         """The second side goes on with the shared arrays that the first has left."""
-        test, operands, sides = given[0].node, given[1:], []
+        test, operands, sides, sources = given[0].node, given[1:], [], []
         for holds, body in (test, node.if_true), (op("invert", test), node.if_false):
             mask = op("bitwise_and", self.mask, holds) if self.mask else holds
             sides.append(
                 replace(self._entering(node, body, False), mask=mask).apply(body, operands)
             )
-            for output, value in zip(body.outputs, sides[-1], strict=True):
-                if value.kind == Kind.SHARED:
-                    operands[_source(output, operands).position] = value
-
+            sources.append(_sources(body, sides[-1], operands))
+            for k, source in sources[-1].items():
+                operands[source] = sides[-1][k]
+        if sources[0] != sources[1]:
+            raise Unfit
         return [
             self._chosen(test, yes, no) if yes.kind != Kind.SHARED else no
             for yes, no in zip(*sides, strict=True)
@@ -295,6 +298,9 @@ class Lanes:
             bodies, operands = closed([counter, *carries], self._outer(given), [news, *tests])
             return list(map(_loaded, prim.loop([limit, *initial, *operands], *bodies), kinds))
 
+        if any(k + 1 != x for k, x in _sources(node.body, outputs, params).items()):
+            raise Unfit
+
         def going(before: Node | None, number: Node, values: Sequence[Value]) -> list[Node]:
             active = op("less", prim.broadcast(number, mask.shape), self.stack(count))
             for each in before, None if position is None else self.stack(values[position]):
@@ -324,12 +330,17 @@ def _loaded(x: Node, kind: Kind) -> Value:
     return Value(_turned(x, -1, 0) if kind == Kind.STACK else x, kind)
 
 
-def _source(output: Node, operands: Sequence[Value]) -> ops.Param:
-    """The parameter from which a branch makes a shared result."""
-    if output.shape:
-        return ops.narrowed(written_from(output), ops.Param)
-    tokens = (k for k, x in enumerate(operands) if x.kind == Kind.SHARED and not x.node.shape)
-    return ops.Param((), output.types, next(tokens))
+def _sources(body: Graph, results: Sequence[Value], operands: Sequence[Value]) -> dict[int, int]:
+    """For each shared result, the parameter of which it is the only later version."""
+    tokens = [k for k, x in enumerate(operands) if x.kind == Kind.SHARED and not x.node.shape]
+    sources: dict[int, int] = {}
+    for k in (k for k, x in enumerate(results) if x.kind == Kind.SHARED):
+        output = body.outputs[k]
+        source = written_from(output) if output.shape else body.params[tokens[0]]
+        if not isinstance(source, ops.Param) or source.position in sources.values():
+            raise Unfit
+        sources[k] = source.position
+    return sources
 
 
 def _joined(a: Value, b: Value) -> Kind:
@@ -357,15 +368,37 @@ def _stepping(node: Node, given: Sequence[Value]) -> Value | None:
     )
 
 
+def may_hide_a_failure(body: Graph, repeats: bool = False, has_later_checks: bool = False) -> bool:
+    """Whether a lane that is going to fail may wait for a later one, which need not ever end."""
+    checks = {
+        x for x in body.nodes() if x.op == "check" or any(b.contains("check") for b in x.bodies)
+    }
+    for node in (x for x in body.nodes() if x.bodies):
+        is_followed = has_later_checks or bool(
+            checks - {*([node] if repeats else toposort([node]))}
+        )
+        is_loop = isinstance(node, ops.Loop)
+        if is_followed and isinstance(node, ops.Loop) and node.predicate and not _is_short(node):
+            return True
+        if any(may_hide_a_failure(x, repeats or is_loop, is_followed) for x in node.bodies):
+            return True
+    return False
+
+
+def _is_short(loop: ops.Loop) -> bool:
+    return loop.count.op == "const" and prim.constant_value(loop.count) <= MOST_UNCHECKED
+
+
 def with_checks_after(graph: Graph) -> Graph:
-    """An innermost loop that must end only notes which check failed, and that is raised after it.
+    """An innermost loop that ends soon only notes which check failed, and that is raised after it.
 
     So its lanes need not confer in every iteration.
     """
 
     def deferred(loop: ops.Loop) -> Nodes | None:
         checks = [x for x in loop.body.nodes() if isinstance(x, ops.Check)]
-        if not checks or loop.predicate or any(x.has_results for x in loop.body.nodes()):
+        is_innermost = not any(x.has_results for x in loop.body.nodes())
+        if not (checks and is_innermost and _is_short(loop)) or loop.predicate:
             return None
         last = loop.body.outputs.index(checks[-1])
         operands = [ZERO if k == 1 + last else x for k, x in enumerate(loop.inputs)]

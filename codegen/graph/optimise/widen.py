@@ -23,17 +23,24 @@ from codegen.graph.node import (
     Nodes,
     Shape,
     Type,
-    map_bodies,
     nested_nodes,
     rewrite,
     toposort,
 )
-from codegen.graph.optimise.affine import Facts
+from codegen.graph.optimise.affine import Facts, over_loops
 from codegen.graph.optimise.control import prune_results
 from codegen.graph.optimise.hoist import place_invariants
 from codegen.graph.optimise.independence import IN_ORDER, analyse, expected_trips, most_trips
 from codegen.graph.optimise.interiors import clips_of, parted
-from codegen.graph.optimise.lockstep import Kind, Lanes, Unfit, Value, closed, with_checks_after
+from codegen.graph.optimise.lockstep import (
+    Kind,
+    Lanes,
+    Unfit,
+    Value,
+    closed,
+    may_hide_a_failure,
+    with_checks_after,
+)
 from codegen.graph.optimise.ranges import narrowed
 from codegen.graph.optimise.simplify import simplify
 from codegen.graph.optimise.thresholds import Thresholds
@@ -71,24 +78,17 @@ class _Widening:
     _parts: bool = True  # loops into an interior and a border
 
     def graph(self, graph: Graph, facts: Facts) -> Graph:
-        if not graph.contains("loop"):
-            return graph
-        return Graph(graph.params, tuple(self.rewritten(graph.outputs, facts, ())))
+        return over_loops(graph, facts, self._tried)
 
-    def rewritten(self, roots: Nodes, facts: Facts, given: Nodes) -> Nodes:
-        def rule(node: Node, inputs: list[Node]) -> Node | Nodes:
-            old = node.with_inputs(inputs)
-            node = map_bodies(node, inputs, lambda x: self.graph(x, facts.entering(old, x)))
-            with contextlib.suppress(Unfit):
-                return self._loop(node, facts) if isinstance(node, ops.Loop) else node
-            return node
-
-        return rewrite(roots, rule, {x: x for x in given})
+    def _tried(self, loop: ops.Loop, facts: Facts) -> Nodes | None:
+        with contextlib.suppress(Unfit):
+            return self._loop(loop, facts)
+        return None
 
     def _loop(self, loop: ops.Loop, facts: Facts) -> Nodes:
         found, inner = analyse(loop, facts, self._reorders), facts.entering(loop, loop.body)
         sums = [k for k, fold in found.folds if fold == IN_ORDER]
-        if found.obstacle or self._takes_sums != bool(sums):
+        if found.obstacle or self._takes_sums != bool(sums) or may_hide_a_failure(loop.body):
             raise Unfit
         most, time = most_trips(loop, facts), self._time([loop], loop.inputs, facts)
         if sums:
@@ -98,8 +98,10 @@ class _Widening:
             ):
                 raise Unfit
             width = min(most, 128 * self._machine.strip_elements)
-            results = _rebuilt(loop, lambda x: _with_sums_apart(x, sums, width))
-            return replace(self, _takes_sums=False).rewritten(results, facts, loop.inputs)
+            apart = _rebuilt(loop, lambda x: _with_sums_apart(x, sums, width))
+            own = [x for x in dict.fromkeys(loop.inputs) if x.op != "const"]
+            inner = facts.passing(graph := Graph.closing(own, apart), own)
+            return replace(self, _takes_sums=False).graph(graph, inner)(own)
         ways: list[Nodes] = []
         with contextlib.suppress(Unfit):
             width = self._width(loop, most, inner)
@@ -162,9 +164,7 @@ class _Widening:
         is_wide = inner and size >= VECTOR  # already
         if (width := min(width, most)) < (VECTOR if is_wide else FEWEST_LANES):
             raise Unfit
-        strips = -(-most // width)
-        even = -(-most // (strips + strips % 2 * (1 < strips < 16)))
-        return most if strips == 1 else even if most % even == 0 else -(-even // 8) * 8
+        return most if width == most else _evenly(most, width, loop.count.op == "const")
 
     def _time(self, roots: Nodes, given: Nodes, facts: Facts) -> float:
         """Roughly in cycles."""
@@ -200,6 +200,18 @@ class _Widening:
         if node.op == "dot":
             return SWEEP + node.inputs[0].size * node.shape[-1] / lanes
         return 0 if node.is_view else SWEEP + node.inputs[0].size * share / lanes / 2
+
+
+def _evenly(count: int, width: int, is_known: bool) -> int:
+    """A width near this one. Full strips need no lengths, and an even number can be shared."""
+
+    def use(n: int) -> float:
+        strips, vectors = -(-count // n), -(-n // 8)
+        is_full = is_known and not count % n
+        return count / ((strips + strips % 2) * vectors * 8) * (1 if is_full else 0.8)
+
+    step = max(width // 256, 1)
+    return max(range(min(width + width // 2, count), width * 2 // 3, -step), key=use)
 
 
 def _shares(nodes: Nodes, facts: Facts) -> dict[Shape, float]:
