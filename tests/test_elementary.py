@@ -10,6 +10,7 @@ import mpmath
 import numpy as np
 import pytest
 
+import lazytensor as lt
 from codegen.backends import toolchain
 from codegen.emit.text import paragraphs
 
@@ -26,8 +27,11 @@ FLAGS = [
 ]
 IS_X86 = platform.machine() in ("x86_64", "AMD64")
 TYPES = {"f32": np.float32, "f64": np.float64}
-UNARY = ["exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "tanh", "sin", "cos"]
-VECTORISED = [*(f"{name}_near" if name in ("sin", "cos") else name for name in UNARY), "pow"]
+PERIODIC = ["sin", "cos", "tan"]
+UNARY = ["exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "tanh", *PERIODIC]
+UNARY += ["atan", "asin", "acos", "sinh", "cosh", "asinh", "acosh", "atanh", "cbrt"]
+BINARY = ["pow", "atan2"]
+VECTORISED = [*(f"{name}_near" if name in PERIODIC else name for name in UNARY), *BINARY]
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -37,7 +41,7 @@ def unit(names):
     loops = (
         f"void {name}_{t}(i64 n, {t} *out, const {t} *x, const {t} *y) {{"
         f' _Pragma("omp simd") for (i64 i = 0; i < n; i++)'
-        f" out[i] = lt_{name}_{t}(x[i]{', y[i]' if name == 'pow' else ''}); }}\n"
+        f" out[i] = lt_{name}_{t}(x[i]{', y[i]' if name in BINARY else ''}); }}\n"
         for name in names
         for t in TYPES
     )
@@ -48,7 +52,7 @@ def unit(names):
 def library():
     limits = "".join(f"f64 near_limit_{t}(void) {{ return lt_near_limit_{t}; }}\n" for t in TYPES)
     target = ["-march=native", "-mprefer-vector-width=512"] if IS_X86 else []
-    source = unit([*VECTORISED, "sin", "cos"]) + limits
+    source = unit([*VECTORISED, *PERIODIC]) + limits
     return toolchain.find_compiler().load(source, [*FLAGS, *target, "-lm"])
 
 
@@ -75,7 +79,8 @@ def reference(name, *operands):
     wide = np.float64 if dtype == np.float32 else np.longdouble
     if np.finfo(wide).nmant <= np.finfo(dtype).nmant:
         pytest.skip("long double is no wider than double here")
-    function = getattr(np, "power" if name == "pow" else name.removesuffix("_near"))
+    name = re.sub(r"^a", "arc", name.removesuffix("_near"))
+    function = getattr(np, "power" if name == "pow" else name)
     return function(*(a.astype(wide) for a in operands))
 
 
@@ -114,7 +119,8 @@ def samples(dtype, n=10_000, seed=0):
     """Every magnitude, the ranges where each function varies, and the edges of those ranges."""
     rng, info = np.random.default_rng(seed), np.finfo(dtype)
     ends = np.array([info.smallest_subnormal, info.tiny, info.eps, info.max], np.float64)
-    edges = np.r_[0, 0.55, 0.5**0.5, 1, 2**0.5, ends, np.log(ends), np.log2(ends)].astype(dtype)
+    edges = np.r_[0, 0.5, 0.55, 0.5**0.5, 1, 2**0.5, 2, 2**28, np.log(ends[-1]) + np.log(2)]
+    edges = np.r_[edges, ends, np.log(ends), np.log2(ends)].astype(dtype)
     parts = [
         any_bits(rng, dtype, n),
         *(rng.uniform(-width, width, n) for width in (1, 3, 25, 1.3 * info.maxexp)),
@@ -145,7 +151,13 @@ def test_pow_is_accurate_everywhere(library, dtype):
     assert_accurate(library, "pow", *power_samples(dtype))
 
 
-@pytest.mark.parametrize("name", ["sin_near", "cos_near"])
+def test_atan2_is_accurate_everywhere(library, dtype):
+    x, rng = samples(dtype), np.random.default_rng(1)
+    for y in (rng.permutation(x), x * rng.uniform(-3, 3, x.size).astype(dtype)):
+        assert_accurate(library, "atan2", y, x)
+
+
+@pytest.mark.parametrize("name", ["sin_near", "cos_near", "tan_near"])
 def test_near_functions_hold_to_their_limit_even_beside_their_zeros(library, name, dtype):
     read_limit = getattr(library, f"near_limit_{suffix(dtype)}")
     read_limit.restype = ctypes.c_double
@@ -156,7 +168,7 @@ def test_near_functions_hold_to_their_limit_even_beside_their_zeros(library, nam
     assert_accurate(library, name, x.astype(dtype))
 
 
-@pytest.mark.parametrize("name", ["sin", "cos"])
+@pytest.mark.parametrize("name", PERIODIC)
 def test_huge_angles_agree_with_mpmath(library, name, dtype):
     x = np.array([1e7, -1e13, 1e22, 1e30, min(1e300, float(np.finfo(dtype).max))], dtype)
     with mpmath.workprec(100):
@@ -164,11 +176,19 @@ def test_huge_angles_agree_with_mpmath(library, name, dtype):
     assert ulps(evaluate(library, name, x), true).max() <= 1
 
 
+def test_compiled_tan_notices_a_huge_angle_among_ordinary_ones(dtype):
+    x = np.linspace(-9, 9, 40_000, dtype=dtype)
+    x[[7, 30_000]] = 1e22, -1e30
+    assert ulps(np.asarray(lt.jit(lambda x: np.tan(x))(x)), reference("tan", x)).max() <= 2
+
+
 @pytest.mark.parametrize("name", UNARY)
 def test_special_values_follow_c99(library, name, dtype):
     x = np.array([0.0, -0.0, np.inf, -np.inf, np.nan, -np.nan], dtype)
     if name.startswith("log"):
         x = np.append(x, np.array([-1, -2, -np.finfo(dtype).max], dtype))
+    if name in ("asin", "acos", "acosh", "atanh"):
+        x = np.append(x, np.array([1, -1, -2, -np.finfo(dtype).max], dtype))
     # Repeated, so that both the vector body and the scalar remainder see them.
     x = np.tile(x, 15)
     assert_identical(evaluate(library, name, x), reference(name, x).astype(dtype))
@@ -184,6 +204,23 @@ def test_special_powers_follow_c99(library, dtype):
     special = np.isin(abs(x), [0, 1]) | (y == 0) | ~np.isfinite(x) | ~np.isfinite(y)
     x, y = x[special], y[special]
     assert_identical(evaluate(library, "pow", x, y), reference("pow", x, y).astype(dtype))
+
+
+def test_special_angles_follow_c99(library, dtype):
+    info = np.finfo(dtype)
+    values = np.r_[0, info.smallest_subnormal * np.arange(1, 8), 1, info.max, np.inf, np.nan]
+    values = np.r_[values, -values].astype(dtype)
+    y, x = (a.ravel() for a in np.meshgrid(values, values))
+    assert_accurate(library, "atan2", y, x)
+    special = (x == 0) | (y == 0) | (abs(x) == abs(y)) | ~np.isfinite(x) | ~np.isfinite(y)
+    y, x = y[special], x[special]
+    assert_identical(evaluate(library, "atan2", y, x), reference("atan2", y, x).astype(dtype))
+
+
+def test_roots_of_cubes_are_exact(library, dtype):
+    reach = int(2 ** (np.finfo(dtype).nmant / 3))
+    roots = np.outer(np.arange(-reach, reach + 1), [2.0**-45, 1, 2.0**30])
+    assert_identical(evaluate(library, "cbrt", (roots**3).astype(dtype)), roots.astype(dtype))
 
 
 def test_powers_of_two_are_exact(library, dtype):

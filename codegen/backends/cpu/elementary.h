@@ -511,3 +511,251 @@ LT_INLINE f64 lt_hypot_f64(f64 x, f64 y) {
     f64 length = __builtin_sqrt((a * down) * (a * down) + (b * down) * (b * down)) * up;
     return lt_blend_f64((a == infinity) | (b == infinity), infinity, length);
 }
+
+// q pi / 4 + head + tail, for a whole q in [0, 4], |head| <= 1 and a small tail. Only the last
+// rounding matters.
+LT_INLINE {F} lt_angle_sum_{F}({F} q, {F} head, {F} tail) {
+    const {F} eighth = 0x1.921fb54442d18p-1;
+    const {F} eighth_low = (0x1.921fb54442d18p-1 - eighth) + 0x1.1a62633145c07p-55;
+    {F} sum = __builtin_fma{f}(q, eighth, head), error = __builtin_fma{f}(q, eighth, -sum) + head;
+    return sum + (__builtin_fma{f}(q, eighth_low, tail) + error);
+}
+
+// (atan t - t) / t^3 from z = t^2, for |t| <= 1/2, which gives atan t to 2^-27.5.
+LT_INLINE f32 lt_atan_series_f32(f32 z) {
+    f32 p = HORNER_f32(z, -0x1.a3dabp-5f, 0x1.9ffb98p-4f, -0x1.2249b2p-3f, 0x1.997b06p-3f,
+        -0x1.555512p-2f);
+    return p;
+}
+
+// (atan t - t) / t^3 from z = t^2, for |t| <= 1/2, which gives atan t to 2^-62.0.
+LT_INLINE f64 lt_atan_series_f64(f64 z) {
+    f64 p = HORNER_f64(z, -0x1.123eb87fda501p-7, 0x1.83aa4a37d259p-6, -0x1.301daa06a8651p-5,
+        0x1.77fc51e4f4649p-5, -0x1.ac72b9ede2b38p-5, 0x1.e182d8fa6dd4p-5, -0x1.110c71363f459p-4,
+        0x1.3b1360b203358p-4, -0x1.745d138f6233p-4, 0x1.c71c71aaf04ecp-4, -0x1.249249245365ep-3,
+        0x1.99999999990d6p-3, -0x1.5555555555552p-2);
+    return p;
+}
+
+// The angle is q pi / 4 + atan t, from the nearer axis or, where neither of |x| and |y| is twice
+// the other, from the diagonal. There their difference is exact. Halving keeps their sum finite.
+LT_INLINE {F} lt_atan2_{F}({F} y, {F} x) {
+    {F} a = __builtin_fabs{f}(y), b = __builtin_fabs{f}(x), side = __builtin_copysign{f}(1, x);
+    _Bool is_steep = a - b > b, is_flat = b - a >= a;
+    {F} scale = lt_blend_{F}(b > 1, 0.5{f}, 1);
+    {F} above = lt_blend_{F}(is_flat, a, lt_blend_{F}(is_steep, -b, (a - b) * scale));
+    {F} below = lt_blend_{F}(is_flat, b, lt_blend_{F}(is_steep, a, a * scale + b * scale));
+    {F} t = side * lt_blend_{F}(a == b, 0, above / below), z = t * t;
+    {F} q = 2 - side * lt_blend_{F}(is_flat, 2, lt_blend_{F}(is_steep, 0, 1));
+    return __builtin_copysign{f}(lt_angle_sum_{F}(q, t, t * z * lt_atan_series_{F}(z)), y);
+}
+
+LT_INLINE {F} lt_atan_{F}({F} x) {
+    return lt_atan2_{F}(x, 1);
+}
+
+// (asin t - t) / t^3 from z = t^2, for |t| <= 1/2, which gives asin t to 2^-27.6.
+LT_INLINE f32 lt_asin_series_f32(f32 z) {
+    f32 p = HORNER_f32(z, 0x1.595c6p-5f, 0x1.8c3e5p-6f, 0x1.747bb8p-5f, 0x1.330204p-4f,
+        0x1.5555c8p-3f);
+    return p;
+}
+
+// (asin t - t) / t^3 from z = t^2, for |t| <= 1/2, which gives asin t to 2^-55.9.
+LT_INLINE f64 lt_asin_series_f64(f64 z) {
+    f64 p = HORNER_f64(z, 0x1.0571730220478p-5, -0x1.09de8dfc7ebap-6, 0x1.3ffbad08a0b2ep-6,
+        0x1.abc5870736eaap-8, 0x1.8ec41185c126cp-7, 0x1.c6fd9a077968ap-7, 0x1.1c6be3812f92cp-6,
+        0x1.6e89f423c1c6dp-6, 0x1.f1c72c3a00461p-6, 0x1.6db6db4277cb5p-5, 0x1.333333336e837p-4,
+        0x1.555555555539p-3);
+    return p;
+}
+
+// Above 1/2, asin a = pi / 2 - 2 asin sqrt((1 - a) / 2).
+LT_INLINE {F} lt_asin_{F}({F} x) {
+    {F} a = __builtin_fabs{f}(x), z = lt_blend_{F}(a > 0.5{f}, 0.5{f} - 0.5{f} * a, a * a);
+    {F} t = lt_blend_{F}(a > 0.5{f}, -2 * __builtin_sqrt{f}(z), a);
+    {F} q = lt_blend_{F}(a > 0.5{f}, 2, 0);
+    return __builtin_copysign{f}(lt_angle_sum_{F}(q, t, t * z * lt_asin_series_{F}(z)), x);
+}
+
+// pi / 2 - asin x, or above 1/2, acos a = 2 asin sqrt((1 - a) / 2) = pi - acos(-a).
+LT_INLINE {F} lt_acos_{F}({F} x) {
+    {F} a = __builtin_fabs{f}(x), z = lt_blend_{F}(a > 0.5{f}, 0.5{f} - 0.5{f} * a, a * a);
+    {F} twice = __builtin_copysign{f}(2, x), q = 2 - lt_blend_{F}(a > 0.5{f}, twice, 0);
+    {F} t = lt_blend_{F}(a > 0.5{f}, twice * __builtin_sqrt{f}(z), -x);
+    return lt_angle_sum_{F}(q, t, t * z * lt_asin_series_{F}(z));
+}
+
+// 2^k for a whole k in [-126, 128].
+LT_INLINE f32 lt_two_to_f32(f32 k) {
+    return lt_from_bits_f32(lt_to_bits_f32(k + (0x1.8p23f + 127)) << 23);
+}
+
+// 2^k for a whole k in [-1022, 1024].
+LT_INLINE f64 lt_two_to_f64(f64 k) {
+    return lt_from_bits_f64(lt_to_bits_f64(k + (0x1.8p52 + 1023)) << 52);
+}
+
+// (sinh r - r) / r^3 from z = r^2, for |r| <= ln(2) / 2, which gives sinh r to 2^-34.3.
+LT_INLINE f32 lt_sinh_series_f32(f32 z) {
+    f32 p = HORNER_f32(z, 0x1.a2e31p-13f, 0x1.110fbep-7f, 0x1.555556p-3f);
+    return p;
+}
+
+// (sinh r - r) / r^3 from z = r^2, for |r| <= ln(2) / 2, which gives sinh r to 2^-61.7.
+LT_INLINE f64 lt_sinh_series_f64(f64 z) {
+    f64 p = HORNER_f64(z, 0x1.af601c83dcbd9p-26, 0x1.71ddf79e12323p-19, 0x1.a01a01b0250dp-13,
+        0x1.111111110f624p-7, 0x1.5555555555559p-3);
+    return p;
+}
+
+// (cosh r - 1) / r^2 from z = r^2, for |r| <= ln(2) / 2, which gives cosh r to 2^-33.3.
+LT_INLINE f32 lt_cosh_series_f32(f32 z) {
+    f32 p = HORNER_f32(z, 0x1.6d4f3cp-10f, 0x1.5554e6p-5f, 0x1p-1f);
+    return p;
+}
+
+// (cosh r - 1) / r^2 from z = r^2, for |r| <= ln(2) / 2, which gives cosh r to 2^-58.0.
+LT_INLINE f64 lt_cosh_series_f64(f64 z) {
+    f64 p = HORNER_f64(z, 0x1.28af9aebd5675p-22, 0x1.a019976ccaec2p-16, 0x1.6c16c18548dd4p-10,
+        0x1.5555555550243p-5, 0x1.000000000000bp-1);
+    return p;
+}
+
+// (e^|x| + sign e^-|x|) / 2 = 2^(k - 1) ((1 + w) cosh r + (1 - w) sinh r), where |x| = k ln(2) + r
+// and w = sign 4^-k. The power comes in two factors, because it overflows before the result does.
+LT_INLINE {F} lt_hyperbolic_{F}({F} x, {F} sign) {
+    const {F} limit = sizeof x == 4 ? 90 : 711, log2_e = 0x1.71547652b82fep0;
+    const {F} ln2 = 0x1.62e42fefa39efp-1;
+    const {F} ln2_low = (0x1.62e42fefa39efp-1 - ln2) + 0x1.abc9e3b39803fp-56;
+    {F} a = lt_blend_{F}(__builtin_fabs{f}(x) > limit, limit, __builtin_fabs{f}(x));
+    {F} k = __builtin_rint{f}(a * log2_e);
+    {F} w = sign * lt_two_to_{F}(-2 * lt_blend_{F}(k < 40, k, 40));
+    {F} head = __builtin_fma{f}(k, -ln2, a), r_low = k * -ln2_low, r = head + r_low, z = r * r;
+    {F} odd = __builtin_fma{f}(r * z, lt_sinh_series_{F}(z), r_low);
+    {F} sum = 1 + w, lows = __builtin_fma{f}(1 - w, odd, 1 - sum + w);
+    {F} tail = __builtin_fma{f}(sum * z, lt_cosh_series_{F}(z), lows);
+    return (__builtin_fma{f}(1 - w, head, sum) + tail) * 2 * lt_two_to_{F}(k - 2);
+}
+
+LT_INLINE {F} lt_sinh_{F}({F} x) {
+    return __builtin_copysign{f}(lt_hyperbolic_{F}(x, -1), x);
+}
+
+LT_INLINE {F} lt_cosh_{F}({F} x) {
+    return lt_hyperbolic_{F}(x, 1);
+}
+
+// ln(1 + f) - f for 1 + f in [sqrt(1/2), sqrt(2)].
+LT_INLINE f32 lt_log_tail_f32(f32 f) { return f * f * lt_log_series_f32(f); }
+
+// ln(2^octaves x (1 + nudge)), for a tiny nudge.
+LT_INLINE {F} lt_log_nudged_{F}({F} x, {F} octaves, {F} nudge) {
+    const {F} ln2 = 0x1.62e42fefa39efp-1;
+    const {F} ln2_low = (0x1.62e42fefa39efp-1 - ln2) + 0x1.abc9e3b39803fp-56;
+    {F} k, f = lt_log_split_{F}(x, &k);
+    {F} tail = lt_log_tail_{F}(f) + __builtin_fma{f}(k + octaves, ln2_low, nudge);
+    return lt_log_limits_{F}(x, __builtin_fma{f}(k + octaves, ln2, f + tail));
+}
+
+// ln(a + sqrt(a^2 + 1)), with the roundings of the root and the sum made good. For a huge a, whose
+// square may overflow, it is ln 2a.
+LT_INLINE {F} lt_asinh_{F}({F} x) {
+    {F} a = __builtin_fabs{f}(x), square = __builtin_fma{f}(a, a, 1);
+    {F} root = __builtin_sqrt{f}(square);
+    {F} missed = __builtin_fma{f}(-root, root, square) + __builtin_fma{f}(a, a, 1 - square);
+    {F} sum = root + a;
+    {F} nudge = __builtin_fma{f}(0.5{f}, missed, root * (root - sum + a)) / (root * sum);
+    _Bool is_huge = a > 0x1p28{f};
+    {F} y = lt_log_nudged_{F}(lt_blend_{F}(is_huge, a, sum), lt_blend_{F}(is_huge, 1, 0),
+        lt_blend_{F}(is_huge, 0, nudge));
+    return lt_blend_{F}(square == 1, x, __builtin_copysign{f}(y, x));
+}
+
+// ln(x + sqrt(x^2 - 1)), in the manner of asinh.
+LT_INLINE {F} lt_acosh_{F}({F} x) {
+    {F} square = x * x, root = __builtin_sqrt{f}(__builtin_fma{f}(x, x, -1));
+    {F} missed = __builtin_fma{f}(-root, root, square - 1) + __builtin_fma{f}(x, x, -square);
+    {F} sum = x + root;
+    {F} nudge = __builtin_fma{f}(0.5{f}, missed, root * (x - sum + root)) / (root * sum);
+    _Bool is_huge = x > 0x1p28{f};
+    {F} y = lt_log_nudged_{F}(lt_blend_{F}(is_huge, x, sum), lt_blend_{F}(is_huge, 1, 0),
+        lt_blend_{F}(is_huge | (x == 1), 0, nudge));
+    return lt_blend_{F}(x < 1, __builtin_nan{f}(""), y);
+}
+
+// ln((1 + a) / (1 - a)) / 2, with the roundings of the quotient and its two terms made good.
+LT_INLINE {F} lt_atanh_{F}({F} x) {
+    {F} a = __builtin_fabs{f}(x), above = 1 + a, below = 1 - a, ratio = above / below;
+    {F} lows = __builtin_fma{f}(-ratio, 1 - below - a, 1 - above + a);
+    {F} y = lt_log_nudged_{F}(ratio, 0, (__builtin_fma{f}(-ratio, below, above) + lows) / above);
+    return lt_blend_{F}(__builtin_fma{f}(a, a, 1) == 1, x, __builtin_copysign{f}(0.5{f} * y, x));
+}
+
+// cbrt(1 + f) for 1 + f in [sqrt(1/2), sqrt(2)], to 2^-13.7.
+LT_INLINE f32 lt_cbrt_series_f32(f32 f) {
+    f32 p = HORNER_f32(f, 0x1.dcf502p-5f, -0x1.d9f996p-4f, 0x1.55a10ep-2f, 0x1.00048ap0f);
+    return p;
+}
+
+// cbrt(1 + f) for 1 + f in [sqrt(1/2), sqrt(2)], to 2^-22.5.
+LT_INLINE f64 lt_cbrt_series_f64(f64 f) {
+    f64 p = HORNER_f64(f, -0x1.4deef9548ef2ap-6, 0x1.121b7008d62f2p-5, -0x1.568f8bf47fb1fp-5,
+        0x1.f8517f46e4ff4p-5, -0x1.c70240057d567p-4, 0x1.5555f2c418a83p-2, 0x1.fffffbdbdd229p-1);
+    return p;
+}
+
+// With |x| = 8^q m and m = 2^j (1 + f), a guess at m's root is finished by one step of Halley's
+// method. Its residual is carried in two words, so exact roots come out exact.
+LT_INLINE {F} lt_cbrt_{F}({F} x) {
+    const {F} root_of_two = 0x1.428a2f98d728bp0;
+    {F} a = __builtin_fabs{f}(x), k, f = lt_log_split_{F}(a, &k);
+    {F} q = __builtin_rint{f}(k * (1.0{f} / 3)), j = k - 3 * q, m = (1 + f) * lt_two_to_{F}(j);
+    {F} factor = lt_blend_{F}(j > 0, root_of_two, lt_blend_{F}(j < 0, 1 / root_of_two, 1));
+    {F} y = factor * lt_cbrt_series_{F}(f), square = y * y;
+    {F} square_low = __builtin_fma{f}(y, y, -square);
+    {F} missed = __builtin_fma{f}(-y, square_low, __builtin_fma{f}(-y, square, m));
+    y = __builtin_fma{f}(y, missed / (3 * m - 2 * missed), y) * lt_two_to_{F}(q);
+    return lt_blend_{F}((a > 0) & (a < __builtin_inf{f}()), __builtin_copysign{f}(y, x), x);
+}
+
+// (tan r - r) / r^3 from z = r^2, for the same r as in sin, which gives tan r to 2^-28.0.
+LT_INLINE f32 lt_tan_series_f32(f32 z) {
+    f32 p = HORNER_f32(z, 0x1.4dcfccp-8f, -0x1.726702p-10f, 0x1.8b2b6ep-7f, 0x1.54b534p-6f,
+        0x1.bba7a6p-5f, 0x1.1108eep-3f, 0x1.555572p-2f);
+    return p;
+}
+
+// (tan r - r) / r^3 from z = r^2, for the same r as in sin, which gives tan r to 2^-60.0.
+LT_INLINE f64 lt_tan_series_f64(f64 z) {
+    f64 p = HORNER_f64(z, 0x1.45b215bddd223p-17, -0x1.903ee6bd395d4p-16, 0x1.90e30a6b31715p-15,
+        -0x1.9cf529cc3bd9bp-16, 0x1.168b7878147dbp-14, 0x1.605b6ac279422p-14, 0x1.fecf80c2daa35p-13,
+        0x1.34c2d75a80a59p-11, 0x1.7db0df8d8047cp-10, 0x1.d6d2f4489912p-9, 0x1.226e3a31e928cp-7,
+        0x1.664f485fb4ccap-6, 0x1.ba1ba1bab278ap-5, 0x1.11111111106dap-3, 0x1.555555555555dp-2);
+    return p;
+}
+
+// Right up to the near limit, and for infinities and NaN. The reduction is that of sin, but r and
+// tan r are carried in two words. For an odd k the result is -1 / tan r.
+LT_INLINE {F} lt_tan_near_{F}({F} x) {
+    const {F} shifter = sizeof x == 4 ? 0x1.8p23 : 0x1.8p52, per_quarter = 0x1.45f306dc9c883p-1;
+    const f64 quarter[] = {0x1.921fb54442d18p0, 0x1.1a62633145c07p-54, -0x1.f1976b7ed8fbcp-110};
+    const {F} first = quarter[0], second = quarter[0] - first + quarter[1];
+    const {F} third = quarter[0] - first - second + quarter[1] + quarter[2];
+    {F} a = __builtin_fabs{f}(x), shifted = __builtin_fma{f}(a, per_quarter, shifter);
+    {F} k = shifted - shifter, head = __builtin_fma{f}(k, -first, a), step = k * second;
+    {F} rough = head - step, low = head - rough - step - __builtin_fma{f}(k, second, -step);
+    low = __builtin_fma{f}(k, -third, low);
+    {F} r = rough + low, r_low = rough - r + low, z = r * r;
+    {F} tail = __builtin_fma{f}(r * z, lt_tan_series_{F}(z), __builtin_fma{f}(r_low, z, r_low));
+    {F} t = r + tail, t_low = r - t + tail, inverse = -1 / t;
+    {F} missed = __builtin_fma{f}(inverse, t_low, __builtin_fma{f}(inverse, t, 1));
+    _Bool is_odd = lt_to_bits_{F}(shifted) & 1;
+    {F} y = lt_blend_{F}(is_odd, __builtin_fma{f}(inverse, missed, inverse), t);
+    return y * __builtin_copysign{f}(1, x);
+}
+
+// Right everywhere, but the library call keeps a loop scalar.
+LT_INLINE {F} lt_tan_{F}({F} x) {
+    return __builtin_fabs{f}(x) > lt_near_limit_{F} ? ({F})__builtin_tan(x) : lt_tan_near_{F}(x);
+}

@@ -11,7 +11,7 @@ from codegen.backends.cpu import loop_order
 from codegen.backends.cpu.across import AcrossVectors
 from codegen.backends.cpu.along import AlongVectors
 from codegen.backends.cpu.nest import Nest, identity
-from codegen.backends.cpu.printer import CpuPrinter, is_far, math_name
+from codegen.backends.cpu.printer import PERIODIC, CpuPrinter, is_far, math_name
 from codegen.backends.cpu.products import ProductPrinter, suits_tiles
 from codegen.emit import control, ordered, outline
 from codegen.emit.scalar import memory_type, scratch_offsets, value_type
@@ -113,7 +113,7 @@ class KernelPrinter:
 
     def _sweep(self, sweep: Sweep) -> None:
         """Huge angles need a slow, scalar reduction, so a block is searched for them first."""
-        angles = [x.inputs[0] for x in toposort(sweep.values) if x.op in ("sin", "cos")]
+        angles = [x.inputs[0] for x in toposort(sweep.values) if x.op in PERIODIC]
         if isinstance(sweep, Ordered):
             with self._printer.block("for (i64 i0 = lo; i0 < hi; i0++)"):
                 ordered.print_row(self._printer, sweep, "#pragma omp simd")

@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Set
 from typing import NamedTuple
 
-from codegen.backends.cpu.printer import is_vectorised
+from codegen.backends.cpu.printer import PERIODIC, is_vectorised
 from codegen.graph.node import BOOL, INDEX, DType, toposort
 from codegen.schedule import expr as ex
 from codegen.schedule.buffer import Buffer
@@ -82,7 +82,7 @@ def _kind(statement: Elementary, tables: Set[Buffer]) -> Kind:
     """Only scalar runs keep the order of loads and stores, which matters for `tables`."""
     if not isinstance(statement, Assign) or not tables.isdisjoint(accesses(statement)[0]):
         return Kind.SCALAR
-    if statement.value.op in ("sin", "cos"):
+    if statement.value.op in PERIODIC:
         return Kind.ANGLES
     return Kind.VECTOR if all(map(is_vectorised, toposort([statement.value]))) else Kind.SCALAR
 

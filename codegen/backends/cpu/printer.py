@@ -16,12 +16,13 @@ from codegen.schedule import expr as ex
 from codegen.schedule import index as ix
 from codegen.schedule.expr import Expr
 
+PERIODIC = ("sin", "cos", "tan")
 NEAR_LIMITS = {4: 2.0**20, 8: 2.0**40}  # by item size, as in elementary.h
 
 
 def math_name(name: str, dtype: DType, near: bool = False) -> str:
     """Our own function where there is one. With `near`, angles are known not to be huge."""
-    variant = "_near" if near and name in ("sin", "cos") else ""
+    variant = "_near" if near and name in PERIODIC else ""
     ours = f"lt_{name}{variant}_{value_type(dtype)}"
     builtin = f"__builtin_{name}{'f' if dtype.itemsize == 4 else ''}"
     return ours if ours in header(__package__, "elementary.h") else builtin
