@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from codegen.graph import ops
 from codegen.graph import primitives as prim
-from codegen.graph.elementwise import RECOMPUTED_COST, SHORT_REDUCTION
+from codegen.graph.elementwise import RECOMPUTED_COST, SHORT_REDUCTION, TRANSCENDENTAL
 from codegen.graph.node import INDEX, Graph, Node, Shape
 from codegen.graph.regions import Region, region_of
 from codegen.graph.writes import updated_operands
@@ -32,6 +32,7 @@ MAX_ATOMS = 24  # in one element's index
 MAX_CHOICES = 8  # thin updates in a row that are made by choosing between old and new values
 
 REREAD = 64  # times, after which rearranging an array has paid for itself
+LONG_SCATTER = 1024  # elements, from which its costly operands get a sweep of their own
 
 _clock = itertools.count()
 
@@ -237,6 +238,9 @@ class Analysis:
         )
         for index in indices:
             self._wanted[index][domain, domain.index[:rank]] = 1
+        if meeting and not lengths and indices[0].size >= LONG_SCATTER:  # which is scalar code
+            costly = (x for x in (values, *indices) if self._estimates[x].cost >= TRANSCENDENTAL)
+            self._required.update(x for x in costly if not x.is_view)
 
     def _tall_product(self, node: ops.TallProduct) -> None:
         a, box = node.inputs[0], (*node.inputs[0].shape, node.shape[1])

@@ -251,3 +251,17 @@ def test_a_long_loop_is_not_run_ahead_of_one_that_is_never_entered():
             a[i] = s
 
     checked_plan(filled, np.zeros(5), np.array([0]), np.ones(1))
+
+
+def test_costly_positions_of_a_scatter_are_computed_on_all_threads():
+    plan = str(checked_plan(lambda x: np.histogram(x, 50, (0, 1))[0], uniform(200_000)))
+    (scatter,) = (line for line in plan.splitlines() if "scatter" in line and "200000" in line)
+    assert "gather" not in scatter and "on 2 threads" in plan
+
+
+@pytest.mark.parametrize("length", [7, 9, 15])
+def test_short_rows_fold_in_pieces(length):
+    def folds(rows, w):
+        return rows @ w, np.diff(rows, prepend=0).max(1), (rows > 0.9).any(1)
+
+    checked_plan(folds, uniform((300, length)), uniform(length))

@@ -41,6 +41,14 @@ class AlongVectors:
         if self._folds and not self._totals and sweep.folded.issuperset(axes):
             with self._totalling(sweep, is_one_run=elements <= RUN):
                 self._loops(sweep, axes, split)
+        elif self._totals and not (self._sums or axes) and self._is_short(sweep):
+            start = 0  # A partly filled vector would go through memory, and stall its reader.
+            while rest := elements - start:
+                piece = range(start, start := start + (1 << rest.bit_length() - 1))
+                with self._summing(len(piece)):
+                    self._accumulate(
+                        sweep.within(nest.vector, piece), nest.span(nest.vector, piece)
+                    )
         elif self._totals and not self._sums and elements <= RUN:
             with self._summing():
                 self._loops(sweep, axes, split)
@@ -53,6 +61,10 @@ class AlongVectors:
                     self._loops(part, axes[1:], split and 8 * len(piece) >= len(whole))
         else:
             self._innermost(sweep, split)
+
+    def _is_short(self, sweep: Sweep) -> bool:
+        axis = self._nest.vector
+        return axis > 0 and sweep.box[axis] < loop_order.SHORT_FOLD and not sweep.limit(axis)
 
     def _innermost(self, sweep: Sweep, split: bool) -> None:
         nest, axis = self._nest, self._nest.vector
@@ -102,10 +114,10 @@ class AlongVectors:
         self._totals = {}
 
     @contextlib.contextmanager
-    def _summing(self) -> Iterator[None]:
+    def _summing(self, length: int = 0) -> Iterator[None]:
         """Opens the accumulators, and afterwards folds them in halves into the running totals."""
         nest, sweep = self._nest, self._nest.sweep
-        length, vector = nest.length(nest.vector), loop_order.lanes(sweep)
+        length, vector = length or nest.length(nest.vector), loop_order.lanes(sweep)
         count = ACCUMULATOR_BYTES // max(sweep.width, 4)
         while count > length or (4 * count > length and count > vector):
             count //= 2
