@@ -10,7 +10,7 @@ from benchmarks.topics import Case, Setting, contender
 
 TITLE = "Scalar loop nests"
 ABOUT = (
-    "Nested `fori_loop`s over single elements, whose bounds are arguments, beside the same loops "
+    "Nested `fori_loop`s over single elements, and a stencil with a stopping test, beside loops "
     "under Numba. Time per innermost iteration. A speed-up of 0.83 means 1.2 times its time."
 )
 
@@ -50,6 +50,36 @@ def plain_edit_distances(a, b, table, n):
     return t
 
 
+def relaxation(u, tol, n):
+    def step(state):
+        u, _, k = state
+        new = u.at[1:-1, 1:-1].set((u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2]) / 4)
+        return new, abs(new - u).max(), k + 1
+
+    return lt.while_loop(lambda state: (state[1] > tol) & (state[2] < n), step, (u, np.inf, 0))[0]
+
+
+def plain_relaxation(u, tol, n):
+    u, new = u.copy(), u.copy()
+    for _ in range(n):
+        change = 0.0
+        for i in range(1, len(u) - 1):
+            for j in range(1, len(u) - 1):
+                new[i, j] = (u[i + 1, j] + u[i - 1, j] + u[i, j + 1] + u[i, j - 1]) / 4
+                change = max(change, abs(new[i, j] - u[i, j]))
+        u, new = new, u
+        if change <= tol:
+            break
+    return u
+
+
+def _relaxed(u, n):
+    u = u.copy()
+    for _ in range(n):
+        u[1:-1, 1:-1] = (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2]) / 4
+    return u
+
+
 def _case(setting: Setting, name: str, steps: int, ours, plain, arguments, eager) -> Case:
     def with_lazytensor():
         program, placed = lt.jit(ours, backend=setting.backend), setting.placed(arguments)
@@ -77,4 +107,10 @@ def comparisons(setting: Setting) -> Iterator[Comparison]:
     name, functions = f"Edit distances, {length}²", (edit_distances, plain_edit_distances)
     yield setting.compare(
         _case(setting, name, length**2, *functions, given, lambda: plain_edit_distances(*given))
+    )
+    side, steps = (1536, 200) if setting.is_full else (8, 3)
+    name, grid = f"Relaxation, {side}², tested in every step", rng.random((side, side))
+    functions, points = (relaxation, plain_relaxation), steps * side**2
+    yield setting.compare(
+        _case(setting, name, points, *functions, (grid, 0.0, steps), lambda: _relaxed(grid, steps))
     )

@@ -14,6 +14,7 @@ from codegen.schedule import traffic
 from codegen.schedule.buffer import Buffers
 from codegen.schedule.program import Block, Call, Kernel, Partition, Product, Sweep
 from codegen.schedule.target import Crew, Target
+from codegen.schedule.wavefront import MAX_DEPTH
 
 # In vector instructions for each member: enough to hide a barrier, and to be worth waking for.
 WORK_PER_BARRIER = 5_000
@@ -113,6 +114,8 @@ def target(options: Options) -> Target:
         barrier_work=WORK_PER_BARRIER // 2 * options.enabled("threads"),
         vector_bytes=machine.VECTOR_BYTES,
         strip_elements=512,
+        steps_ahead=MAX_DEPTH * options.enabled("tile"),
+        cached_state_bytes=limit * own,
         enough_rows=max(32, 2 * limit),
         long_row=4096,
         scratch_bytes=own // 4,
@@ -134,6 +137,8 @@ def target(options: Options) -> Target:
         small,
         barrier_work=2,
         strip_elements=16,
+        steps_ahead=min(usual.steps_ahead, 3),
+        cached_state_bytes=128,
         library_product=512,
         thin_product=9,
         shared_matrix_bytes=1024,

@@ -16,6 +16,7 @@ from codegen.graph.optimise.members import resolve_maps
 from codegen.graph.optimise.ranges import apply_ranges
 from codegen.graph.optimise.sequential import arrange
 from codegen.graph.optimise.simplify import simplify
+from codegen.graph.optimise.speculate import run_ahead
 from codegen.graph.optimise.thresholds import Thresholds
 from codegen.graph.optimise.widen import widen
 from codegen.graph.resolve import without_derivative_rules
@@ -48,6 +49,10 @@ def optimise(graph: Graph, options: Options, machine: Thresholds) -> Graph:
         ("expand", lambda graph: expand(graph, machine)),
         ("complex_pairs", split_complex),
         ("simplify", tidied),
+        (
+            "tile",
+            lambda graph: graph if (new := run_ahead(graph, machine)) == graph else tidied(new),
+        ),
         ("threads", lambda graph: described(graph, options.fastmath)),
     ]
     for name, run in passes:

@@ -14,3 +14,5 @@ class Thresholds:
     longest_run: int | None = None  # of steps in order for one thread, where threads are many
     vector_bytes: int = 0  # that one instruction handles, or none if loops are not to be widened
     strip_elements: int = 0  # of the arrays that a widened loop keeps from step to step
+    steps_ahead: int = 0  # of a stopping test, that a stencil may take to be tiled in time
+    cached_state_bytes: int = 0  # of an array that a loop carries, up to which that gains nothing
