@@ -233,7 +233,9 @@ def _checked(
     index: Node, ok: Node, extents: Extents, message: str, kind: type[Exception] = IndexError
 ) -> Node:
     if own := extents[len(extents) - len(ok.shape) :]:
-        ok = Ragged(Tensor(ok, is_array=True), own)._filled(True)._node
+        pairs = zip(ok.shape, own, strict=True)
+        shape = tuple(n if x is None or not x.shape else x.size for n, x in pairs)
+        ok = Ragged(Tensor(prim.broadcast(ok, shape), is_array=True), own)._filled(True)._node
     return promotion.checked(index, ok, kind, message)
 
 

@@ -468,3 +468,9 @@ def a_fill_must_fit_the_length(x, a, n):
 @trap
 def a_difference_has_no_negative_order(x, a, n):
     return np.diff(x[: n[0]], -1)
+
+
+@case(lambda: (noise(5, 6), noise(6) > 0, np.array([[4], [-2]])))
+def a_mask_beside_a_column_of_indices(a, mask, rows):
+    a[rows, mask] += 1
+    return a[rows, mask], a[rows[0], mask]

@@ -34,7 +34,9 @@ class _Parts(NamedTuple):
 
 def run_ahead(graph: Graph, machine: Thresholds) -> Graph:
     def in_blocks(loop: ops.Loop) -> Nodes | None:
-        parts = _parts(loop, machine) if loop.predicate else None
+        test = loop.predicate
+        is_tested = test and test.outputs[0] in test.params[loop.carried]
+        parts = _parts(loop, machine) if is_tested else None
         with inheriting(loop.origin):
             return _Blocks(loop, parts, machine.steps_ahead).results() if parts else None
 
