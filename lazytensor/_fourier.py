@@ -1,16 +1,12 @@
-"""The Fourier transform as a library call: SciPy's or the CPU back end's, and CuPy's on a GPU."""
+"""The Fourier transform as a library call: the CPU back end's own, or NumPy's or CuPy's."""
 
-import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import scipy.fft
 
-from codegen import threads
-from codegen.backends.cpu.machine import thread_limit
 from codegen.graph import primitives as prim
 from codegen.graph.node import Type
 from codegen.graph.routine import FourierTransform
@@ -19,7 +15,6 @@ from lazytensor._language.tensor import Tensor
 from lazytensor._ops.elementwise import where
 
 OPPOSITE_NORM = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
-_THREADED_SIZE = 1 << 17  # below it, waking the workers takes longer than they save
 
 
 @dataclass(frozen=True)
@@ -44,19 +39,10 @@ class Fourier(Differentiable):
             return Tensor(prim.full(tuple(shape), 0, dtype))
         return call(self, [x], [Type(tuple(shape), dtype)])[0]
 
-    @threads.lazy
-    def _on_host(self) -> functools.partial[Any]:
-        if len(self.axes) == 1:  # these have less to check at each call
-            function = getattr(scipy.fft, self.kind)
-            return functools.partial(function, n=self.lengths[0], axis=self.axes[0], norm=self.norm)
-        function = getattr(scipy.fft, f"{self.kind}n")
-        lengths = self.lengths if self.kind == "irfft" else None
-        return functools.partial(function, s=lengths, axes=self.axes, norm=self.norm)
-
     def run(self, xp: Any, *arrays: Any) -> Sequence[Any]:
         (x,) = arrays
         if xp is np:
-            return [self._on_host(x, workers=thread_limit() if x.size >= _THREADED_SIZE else 1)]
+            return [getattr(np.fft, f"{self.kind}n")(x, self.lengths, self.axes, self.norm)]
         if self.kind != "irfft":
             return [getattr(xp.fft, f"{self.kind}n")(x, axes=self.axes, norm=self.norm)]
         # cuFFT leaves the result undefined unless the spectrum is Hermitian, so make it so.
@@ -66,10 +52,7 @@ class Fourier(Differentiable):
         xp.moveaxis(x.imag, last, 0)[::step] = 0
         return [xp.fft.irfft(x, n=self.lengths[-1], axis=last, norm=self.norm)]
 
-    def reference(self, *arrays: Any) -> Sequence[Any]:
-        return [getattr(np.fft, f"{self.kind}n")(*arrays, self.lengths, self.axes, self.norm)]
-
-    def as_fourier_transform(self) -> FourierTransform:
+    def as_standard(self) -> FourierTransform:
         is_inverse = self.kind.startswith("i")
         power = 0.5 if self.norm == "ortho" else is_inverse == (self.norm == "backward")
         scale = 1 / math.prod(self.lengths) ** power

@@ -11,9 +11,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from codegen.graph.attributes import BLAS_PREFIX
-from codegen.graph.attributes import Gemm as Gemm
-from codegen.graph.routine import Invocation
+from codegen.graph.routine import BLAS_PREFIX, Invocation
+from codegen.graph.routine import Gemm as Gemm
 from codegen.graph.sharding.links import Link
 
 ALIGNMENT = 16  # bytes that a 128-bit access needs

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from codegen.graph.elementwise import ELEMENTWISE
 from codegen.graph.node import Type, toposort
 from codegen.graph.primitives import UNBOUNDED
-from codegen.graph.routine import Invocation
 from codegen.schedule import program as pg
 from codegen.schedule.buffer import Buffer
 
@@ -55,12 +54,7 @@ def details(kernel: pg.Kernel) -> list[str]:
 
 def summary(each: pg.Kernel | pg.Call) -> str:
     if isinstance(each, pg.Call):
-        if isinstance(each.what, Invocation):
-            return f"library {each.what.routine.name} of {_listed([*map(str, each.what.operands)])}"
-        p = each.what
-        shapes = Type((p.m, p.k), p.dtype), Type((p.k, p.n), p.dtype)
-        repeats = f", {p.batch} times" * (p.batch > 1)
-        return f"library product of {shapes[0]} and {shapes[1]}{repeats}"
+        return f"library {each.what.routine.name} of {_listed([*map(str, each.what.operands)])}"
     return " | ".join(details(each)[: 1 if isinstance(each, pg.Members) else None])
 
 

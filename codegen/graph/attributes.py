@@ -3,10 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from codegen.graph.node import DType, Graph
+from codegen.graph.node import Graph
 from codegen.graph.origin import Origin, with_origin
-
-BLAS_PREFIX = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}
 
 
 @dataclass(frozen=True)
@@ -46,22 +44,6 @@ class DeferredRule(Protocol):
 
     def graph(self, wanted: tuple[bool, ...]) -> Graph:
         """The rule, which may give zeros for the operands that are not `wanted`."""
-
-
-@dataclass(frozen=True)
-class Gemm:
-    """`batch` contiguous row-major products C = A B, of shapes (m, k) and (k, n).
-
-    A transposed operand is stored as (k, m) or (n, k).
-    """
-
-    dtype: DType
-    batch: int
-    m: int
-    n: int
-    k: int
-    transpose_a: bool
-    transpose_b: bool
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import TypeVar, cast
 
 import numpy as np
 
-from codegen.graph.attributes import DeferredRule, Ensemble, Failure, Gemm, Iterations
+from codegen.graph.attributes import DeferredRule, Ensemble, Failure, Iterations
 from codegen.graph.elementwise import ELEMENTWISE
 from codegen.graph.node import BOOL, INDEX, DType, Graph, Node, Nodes, Shape, Type
 from codegen.graph.node import Param as Param
@@ -269,17 +269,6 @@ class Dot(_Unary):
         (*batch, m, k), b = source, self.inputs[1]
         n = self.shape[-1]
         return b.type == Type((*batch, k, n), self.dtype) and self.shape == (*batch, m, n)
-
-
-class LibraryProduct(_Unary):
-    op, is_linear = "gemm", False
-    product: Gemm
-
-    def _has_shape(self, source: Shape) -> bool:
-        p = self.product
-        sizes = p.m * p.n, p.m * p.k, p.k * p.n
-        nbytes = [x.type.nbytes for x in (self, *self.inputs)]
-        return nbytes == [p.batch * size * p.dtype.itemsize for size in sizes]
 
 
 class TallProduct(_Unary):

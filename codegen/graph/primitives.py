@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from codegen.graph import ops
-from codegen.graph.attributes import DeferredRule, Failure, Gemm
+from codegen.graph.attributes import DeferredRule, Failure
 from codegen.graph.node import BOOL, INDEX, DType, Graph, Node, Nodes, Shape, Type
 from codegen.graph.ops import other_axes as other_axes
 from codegen.graph.ops import real_dtype as real_dtype
@@ -265,11 +265,6 @@ def identity(op: str, dtype: DType) -> Any:
 def dot(a: Node, b: Node) -> Node:
     """The matrix product of shapes (*batch, m, k) and (*batch, k, n)."""
     return ops.Dot((a, b), _typed((*a.shape[:-1], b.shape[-1]), a.dtype))
-
-
-def gemm(a: Node, b: Node, product: Gemm, type: Type) -> Node:
-    """A `dot` that is left to a library, on its operands as they are stored."""
-    return ops.LibraryProduct((a, b), (type,), product)
 
 
 def tall_product(a: Node, b: Node, sums_rows: bool) -> Node:

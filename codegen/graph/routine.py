@@ -1,13 +1,18 @@
-"""Work that is left to Python: a library's function, or the user's."""
+"""Work that is left to a library's function, or to the user's."""
+
+from __future__ import annotations
 
 import abc
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from codegen.graph.node import Node, Type
+from codegen.graph.node import DType, Node, Type
+
+BLAS_PREFIX = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}
 
 
 class FourierTransform(NamedTuple):
@@ -17,6 +22,25 @@ class FourierTransform(NamedTuple):
     lengths: tuple[int, ...]
     is_inverse: bool
     scale: float
+
+
+class Algebra(NamedTuple):
+    """A dense factorisation or solve, of each matrix in a stack.
+
+    | Name | Operands | Results | Flags |
+    |---|---|---|---|
+    | lu | a | the packed factors, transposed; pivots | |
+    | exchange | pivots, b | x | backwards |
+    | triangular | a, b | x | lower, unit, transposed |
+    | lu_solve | factors, pivots, b | x | transposed |
+    | cholesky | a | the lower factor, success | |
+    | qr | a | q, r, success | gives q |
+    | eigh | a | values, vectors, success | gives vectors, lower |
+    | svd | a | u, s, vh, success | gives vectors, full |
+    """
+
+    name: Literal["lu", "exchange", "triangular", "lu_solve", "cholesky", "qr", "eigh", "svd"]
+    flags: tuple[bool, ...] = ()
 
 
 class Routine(abc.ABC):
@@ -50,8 +74,8 @@ class Routine(abc.ABC):
         """The results for a stack, if there is a better way than repeating shared operands."""
         return None
 
-    def as_fourier_transform(self) -> FourierTransform | None:
-        """For a back end that has its own."""
+    def as_standard(self) -> FourierTransform | Algebra | Sort | Gemm | None:
+        """What it computes, for a back end that can call that without Python."""
         return None
 
     def leading_axes(self, operands: Sequence[Type]) -> int:
@@ -91,9 +115,45 @@ class Sort(Routine):
     is_harmless = True
     gives_order: bool
 
+    def as_standard(self) -> Sort:
+        return self
+
     def leading_axes(self, operands: Sequence[Type]) -> int:
         return len(operands[0].shape) - 1
+
+    def work(self, operands: Sequence[Type]) -> float:
+        return operands[0].nbytes * math.log2(2 * operands[0].shape[-1] + 2) / 8
 
     def run(self, xp: Any, *arrays: Any) -> Sequence[Any]:
         (x,) = arrays
         return [xp.argsort(x, axis=-1, kind="stable") if self.gives_order else xp.sort(x, axis=-1)]
+
+
+@dataclass(frozen=True)
+class Gemm(Routine):
+    """`batch` contiguous row-major products C = A B, of shapes (m, k) and (k, n).
+
+    A transposed operand is stored as (k, m) or (n, k).
+    """
+
+    name = "product"
+    stacks = False
+    uses_blas = is_harmless = True
+
+    dtype: DType
+    batch: int
+    m: int
+    n: int
+    k: int
+    transpose_a: bool
+    transpose_b: bool
+
+    def as_standard(self) -> Gemm:
+        return self
+
+    def work(self, operands: Sequence[Type]) -> float:
+        return self.batch * self.m * self.n * self.k * self.dtype.itemsize / 64
+
+    def run(self, xp: Any, *arrays: Any) -> Sequence[Any]:
+        a, b = arrays
+        return [(a.mT if self.transpose_a else a) @ (b.mT if self.transpose_b else b)]

@@ -130,10 +130,9 @@ class Analysis:
                 self._copy(node, k, operand)
         elif not node.size:
             out.stored[node] = new_stored(node, self._buffers)
-        elif node.op in ("dense", "gemm"):
+        elif node.op == "dense":
             out.stored[node] = new_stored(node, self._buffers)
-            for k, operand in enumerate(node.inputs):
-                self._copy(node, k, operand)
+            self._copy(node, 0, node.inputs[0])
         elif node.op == "scatter" or (isinstance(node, ops.Update) and self._is_patch(node)):
             out.stored[node] = new_stored(node, self._buffers)
             self._copy(node, 0, node.inputs[0])

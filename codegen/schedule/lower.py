@@ -5,6 +5,8 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.node import BOOL, Graph, Node
@@ -305,16 +307,6 @@ class _Lowering:
                 return buffer
         return self._copy(user, operand, node, to).buffer
 
-    def _gemm(self, node: ops.LibraryProduct) -> None:
-        operands = [self._dense(node, k, operand) for k, operand in enumerate(node.inputs)]
-        result = self._stored[node].buffer
-        self._issue(pg.Call(node.product, tuple(operands), (result,), (node.origin,)))
-
-    def _issue(self, call: pg.Call, *following: pg.Assign) -> None:
-        if self._context.in_loop and self._context.target.queues_ahead and call.is_harmless:
-            self._fixed.update(call.results)  # it may still be made after the loop has ended
-        self._steps.append((call, *following))
-
     def _in_memory(self, buffer: Buffer) -> Buffer:
         if buffer.shape:
             return buffer
@@ -345,8 +337,13 @@ class _Lowering:
             rounds = self._context.members.lower(node, given, arrays[first:])
             self._steps.append((*rounds, *passed))
         else:
-            call = pg.Call(node.invocation, given, tuple(arrays[first:]), (node.origin,))
-            self._issue(call, *passed)
+            target, made = self._context.target, tuple(arrays[first:])
+            nbytes = target.workspace_bytes(node.invocation)
+            workspace = (buffers.new((nbytes,), np.dtype(np.uint8)),) if nbytes else ()
+            call = pg.Call(node.invocation, given, made, (node.origin,), nbytes is None, workspace)
+            if self._context.in_loop and target.queues_ahead and call.is_harmless:
+                self._fixed.update(made)  # it may still be made after the loop has ended
+            self._steps.append((call, *passed))
         self._results[node] = [*tokens, *map(self._from_memory, results[first:], arrays[first:])]
 
     def _loop(self, node: ops.Loop) -> None:
@@ -397,7 +394,6 @@ STATEMENTS: dict[str, Callable[[_Lowering, Any], None]] = {
     "scatter": _Lowering._scatter,
     "update": _Lowering._patch,
     "dense": _Lowering._made_dense,
-    "gemm": _Lowering._gemm,
     **dict.fromkeys(("call", "effect", "members"), _Lowering._call),
     "check": _Lowering._check,
     "loop": _Lowering._loop,

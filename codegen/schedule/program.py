@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import ClassVar, NamedTuple, TypeGuard
 
 from codegen import threads
-from codegen.graph.attributes import Failure, Gemm, Iterations
+from codegen.graph.attributes import Failure, Iterations
 from codegen.graph.node import Shape
 from codegen.graph.origin import Origin
 from codegen.graph.routine import Invocation
@@ -213,12 +213,14 @@ class Members(Kernel):
 
 @dataclass(frozen=True, eq=False)
 class Call:
-    """A matrix product by the back end's library, or a routine that the host runs."""
+    """Of a routine: by the team itself, or by Python while the program pauses."""
 
-    what: Gemm | Invocation
+    what: Invocation
     operands: tuple[Buffer, ...]
     results: tuple[Buffer, ...]
     origins: tuple[Origin, ...]
+    is_on_host: bool = True
+    workspace: tuple[Buffer, ...] = ()
 
     @property
     def arrays(self) -> tuple[Buffer, ...]:
@@ -226,14 +228,11 @@ class Call:
 
     @property
     def is_harmless(self) -> bool:
-        return isinstance(self.what, Gemm) or self.what.routine.is_harmless
+        return self.what.routine.is_harmless
 
     @property
     def work(self) -> float:
-        if isinstance(self.what, Invocation):
-            return self.what.routine.work(self.what.operands)
-        p = self.what
-        return float(p.batch * p.m * p.n * p.k * p.dtype.itemsize / 64)
+        return self.what.routine.work(self.what.operands)
 
 
 class Assign(NamedTuple):
@@ -369,9 +368,8 @@ class Program:
         return {each: f"{self.prefix}k{number}" for number, each in enumerate(found)}
 
     @property
-    def products(self) -> list[Gemm]:
-        calls = (each.what for each in self.passes if isinstance(each, Call))
-        return [what for what in calls if isinstance(what, Gemm)]
+    def native_calls(self) -> list[Call]:
+        return [each for each in self.passes if isinstance(each, Call) and not each.is_on_host]
 
     @threads.lazy
     def failures(self) -> list[Failure]:
@@ -413,7 +411,7 @@ def failures_in(block: Block) -> list[Failure]:
 
 
 def runs_on_host(statement: Statement) -> TypeGuard[Call]:
-    return isinstance(statement, Call) and isinstance(statement.what, Invocation)
+    return isinstance(statement, Call) and statement.is_on_host
 
 
 def _loaded(exprs: Iterable[Expr]) -> list[Buffer]:
@@ -431,8 +429,8 @@ def accesses(statement: Statement) -> tuple[Sequence[Buffer], Sequence[Buffer]]:
             reads = dict.fromkeys(x.payload for sweep in sweeps for x in sweep.loads)
             writes = dict.fromkeys(write.buffer for sweep in sweeps for write in sweep.writes)
             return [b for b in reads if b not in scratch], [b for b in writes if b not in scratch]
-        case Call(operands=operands, results=results):
-            return operands, results
+        case Call() as call:
+            return call.operands, (*call.results, *call.workspace)
         case Assign(scalar, value):
             return _loaded([value]), [scalar]
         case Combine(scalar, _, partials):

@@ -28,19 +28,21 @@ def with_lone_loops(block: pg.Block, barrier_work: int) -> pg.Block:
 
     def is_small(loop: pg.Loop) -> bool:
         inside = list(pg.walk(loop.body))
-        if any(isinstance(each, pg.Members | pg.Call) for each in inside):
+        if any(isinstance(each, pg.Members) or pg.runs_on_host(each) for each in inside):
             return False
         return all(map(fits, loop.body, [loop] * len(loop.body)))
 
     def fits(statement: pg.Statement, loop: pg.Loop) -> bool:
         if isinstance(statement, pg.Kernel):
             return _is_small(statement, loop, barrier_work)
+        if isinstance(statement, pg.Call):
+            return statement.work < barrier_work
         around = statement if isinstance(statement, pg.Loop) else loop
         return all(fits(each, around) for inner in pg.blocks(statement) for each in inner)
 
     def visit(statement: pg.Statement) -> pg.Statement:
         if isinstance(statement, pg.Loop) and is_small(statement):
-            stores = any(isinstance(each, pg.Put | pg.Kernel) for each in pg.walk(statement.body))
+            stores = any(isinstance(each, pg.Put | pg.Shared) for each in pg.walk(statement.body))
             return replace(statement, is_alone=stores)
         return pg.map_blocks(statement, lambda inner: tuple(map(visit, inner)))
 

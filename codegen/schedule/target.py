@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from codegen.graph.optimise.thresholds import Thresholds
+from codegen.graph.routine import Invocation
 from codegen.schedule.buffer import Buffers
 from codegen.schedule.program import Block, Kernel, Program
 
@@ -26,6 +27,8 @@ class Target(Thresholds):
     crew: Crew
     choose_team: Callable[[Block], int]
     partition: Callable[[Kernel, int, Buffers], Kernel]  # divides its rows among a team
+    # Of a routine that needs no pause for Python, and None for any other.
+    workspace_bytes: Callable[[Invocation], int | None]
     cached_bytes: int = 0  # an array this small stays in a member's cache between kernels
     # For a wavefront: the caches that it may aim to stay in, in bytes for each member.
     caches: tuple[int, ...] = ()

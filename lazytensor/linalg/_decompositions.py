@@ -11,6 +11,7 @@ import numpy as np
 
 from codegen.graph import primitives as prim
 from codegen.graph.node import BOOL, Node, Type
+from codegen.graph.routine import Algebra
 from lazytensor._language.library import Differentiable, Partials, Tensors, call
 from lazytensor._language.tensor import Tensor
 from lazytensor._ops.creation import eye, ones, tril, triu, zeros_like
@@ -20,7 +21,7 @@ from lazytensor._ops.shapes import broadcast_to
 from lazytensor.linalg import _inline
 from lazytensor.linalg import _spectral_rules as rules
 from lazytensor.linalg._elimination import Triangular, cubic_work
-from lazytensor.linalg._libraries import host_linalg, lapack, one_by_one
+from lazytensor.linalg._libraries import one_by_one
 from lazytensor.linalg._matrices import (
     adjoint,
     diagonals,
@@ -30,9 +31,6 @@ from lazytensor.linalg._matrices import (
     provided,
 )
 
-MAX_UNTHREADED = 32  # up to this side, NumPy's LAPACK wakes no threads, and takes a whole stack
-# SciPy's LAPACK counts in 32 bits, where NumPy's has 64. Workspaces are up to 7 times a matrix.
-MAX_FOR_SCIPY = 2**31 // 8
 _DEPENDENT = (
     "The first min(m, n) columns are not independent, so their QR factors have no derivative.\n"
     "lt.linalg.pinv and lt.linalg.lstsq take such matrices."
@@ -70,10 +68,6 @@ class _Decomposition(Differentiable):
         """NumPy's or CuPy's results for a stack. It may raise LinAlgError."""
 
     @abc.abstractmethod
-    def by_scipy(self, a: Any) -> Sequence[Any]:
-        """The same for one matrix, from the LAPACK driver that NumPy uses."""
-
-    @abc.abstractmethod
     def tangents(self, a: Tensor, results: Tensors, da: Tensor) -> Tensors: ...
 
     def admits(self, xp: Any, a: Any) -> bool:
@@ -82,22 +76,11 @@ class _Decomposition(Differentiable):
 
     def run(self, xp: Any, *arrays: Any) -> Sequence[Any]:
         (a,) = arrays
-        if xp is np and (a.ndim == 2 or max(a.shape[-2:]) > MAX_UNTHREADED):
-            matrix = Type(a.shape[-2:], a.dtype)
-            fits = max(each.size for each in (matrix, *self.types(matrix))) < MAX_FOR_SCIPY
-            return one_by_one(xp, lambda each: self._flagged(xp, each, with_scipy=fits), a)
-        return self._flagged(xp, a, with_scipy=False)
-
-    def reference(self, *arrays: Any) -> Sequence[Any]:
-        return self._flagged(np, arrays[0], with_scipy=False)
-
-    def _flagged(self, xp: Any, a: Any, with_scipy: bool) -> Sequence[Any]:
         if self.admits(xp, a):
             with contextlib.suppress(np.linalg.LinAlgError), _raising(xp):
-                results = self.by_scipy(a) if with_scipy else self.by_namespace(xp, a)
-                return *results, xp.ones(a.shape[:-2], bool)
+                return *self.by_namespace(xp, a), xp.ones(a.shape[:-2], bool)
         if a.ndim > 2:  # find out which ones failed
-            return one_by_one(xp, lambda each: self._flagged(xp, each, with_scipy), a)
+            return one_by_one(xp, lambda each: self.run(xp, each), a)
         types = self.types(Type(a.shape, a.dtype))
         return *(xp.full(shape, np.nan, dtype) for shape, dtype in types), xp.zeros((), bool)
 
@@ -152,11 +135,8 @@ class Cholesky(_Decomposition):
     def by_namespace(self, xp: Any, a: Any) -> Sequence[Any]:
         return [xp.linalg.cholesky(a)]
 
-    def by_scipy(self, a: Any) -> Sequence[Any]:
-        upper, status = lapack("potrf", a.dtype)(a.T)
-        if status:
-            raise np.linalg.LinAlgError
-        return [upper.T]
+    def as_standard(self) -> Algebra:
+        return Algebra("cholesky")
 
     def inline(self, operands: Sequence[Node], must: bool) -> Sequence[Node] | None:
         if not _inline.pays(operands[0].shape[-1], must):
@@ -187,10 +167,8 @@ class QR(_Decomposition):
         results = xp.linalg.qr(a, mode=self.mode)
         return [results] if self.mode == "r" else list(results)
 
-    def by_scipy(self, a: Any) -> Sequence[Any]:
-        mode = {"reduced": "economic", "complete": "full", "r": "r"}[self.mode]
-        results = host_linalg().qr(a, mode=mode, check_finite=False)
-        return [results[0][: min(a.shape)]] if self.mode == "r" else list(results)
+    def as_standard(self) -> Algebra:
+        return Algebra("qr", (self.mode != "r",))
 
     def tangents(self, a: Tensor, results: Tensors, da: Tensor) -> Tensors:
         basis, whole = QR("reduced")(a) if self.mode == "r" else results
@@ -234,11 +212,8 @@ class Eigh(_Spectral):
             return list(xp.linalg.eigh(a, UPLO=side))
         return [xp.linalg.eigvalsh(a, UPLO=side)]
 
-    def by_scipy(self, a: Any) -> Sequence[Any]:
-        options = {"lower": self.lower, "driver": "evd", "check_finite": False}
-        if self.gives_vectors:
-            return list(host_linalg().eigh(a, **options))
-        return [host_linalg().eigvalsh(a, **options)]
+    def as_standard(self) -> Algebra:
+        return Algebra("eigh", (self.gives_vectors, self.lower))
 
     def tangents(self, a: Tensor, results: Tensors, da: Tensor) -> Tensors:
         values, vectors = results if self.gives_vectors else Eigh(self.lower, True)(a)
@@ -257,7 +232,9 @@ class Eigh(_Spectral):
 
 @dataclass(frozen=True)
 class Eig(_Spectral):
-    """Always complex, as a dtype cannot depend on values."""
+    """Always complex, as a dtype cannot depend on values. It is always NumPy's own function: the
+    values are not sorted, so another rounding could give them in another order.
+    """
 
     name = "eig"
     failure = Eigh.failure
@@ -273,10 +250,6 @@ class Eig(_Spectral):
     def by_namespace(self, xp: Any, a: Any) -> Sequence[Any]:
         results = xp.linalg.eig(a) if self.gives_vectors else [xp.linalg.eigvals(a)]
         return [x.astype(np.result_type(a.dtype, "c8"), copy=False) for x in results]
-
-    def by_scipy(self, a: Any) -> Sequence[Any]:
-        # The values are not sorted, so another rounding could give them in another order.
-        return self.by_namespace(np, a)
 
     def tangents(self, a: Tensor, results: Tensors, da: Tensor) -> Tensors:
         values, vectors = results if self.gives_vectors else Eig(True)(a)
@@ -307,9 +280,8 @@ class SVD(_Spectral):
         results = xp.linalg.svd(a, full_matrices=self.is_full, compute_uv=self.gives_vectors)
         return list(results) if self.gives_vectors else [results]
 
-    def by_scipy(self, a: Any) -> Sequence[Any]:
-        results = host_linalg().svd(a, self.is_full, self.gives_vectors, check_finite=False)
-        return list(results) if self.gives_vectors else [results]
+    def as_standard(self) -> Algebra:
+        return Algebra("svd", (self.gives_vectors, self.is_full))
 
     def tangents(self, a: Tensor, results: Tensors, da: Tensor) -> Tensors:
         left, s, right = results if self.gives_vectors else SVD(True)(a)

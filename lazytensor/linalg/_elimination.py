@@ -11,6 +11,7 @@ import numpy as np
 
 from codegen.graph import primitives as prim
 from codegen.graph.node import Node, Type
+from codegen.graph.routine import Algebra
 from lazytensor._language.library import Differentiable, Partials, Tensors, call
 from lazytensor._language.tensor import Tensor
 from lazytensor._ops.creation import arange, tril, triu, zeros
@@ -71,6 +72,9 @@ class Exchange(_OnColumns):
     def run(self, xp: Any, *arrays: Any) -> Sequence[Any]:
         pivots, b = arrays
         return [_libraries.exchange_rows(xp, pivots, b, self.backwards)]
+
+    def as_standard(self) -> Algebra:
+        return Algebra("exchange", (self.backwards,))
 
     def expanded(self, *operands: Tensor) -> Tensor:
         pivots, b = operands
@@ -144,6 +148,9 @@ class Triangular(_Solver):
         a, b = arrays
         return [_libraries.substitute(xp, a, b, self.lower, self.unit, self.transposed)]
 
+    def as_standard(self) -> Algebra:
+        return Algebra("triangular", (self.lower, self.unit, self.transposed))
+
     def expanded(self, *operands: Tensor) -> Tensor:
         a, b = operands
         lower = self.lower != self.transposed
@@ -170,6 +177,9 @@ class SolveLU(_Solver):
     def run(self, xp: Any, *arrays: Any) -> Sequence[Any]:
         factors, pivots, b = arrays
         return [_libraries.solve_lu(xp, factors, pivots, b, self.transposed)]
+
+    def as_standard(self) -> Algebra:
+        return Algebra("lu_solve", (self.transposed,))
 
     def expanded(self, *operands: Tensor) -> Tensor:
         factors, pivots, b = operands
@@ -242,6 +252,9 @@ class LU(Differentiable):
 
     def run(self, xp: Any, *arrays: Any) -> Sequence[Any]:
         return _libraries.factor_lu(xp, *arrays)
+
+    def as_standard(self) -> Algebra:
+        return Algebra("lu")
 
     def inline(self, operands: Sequence[Node], must: bool) -> Sequence[Node] | None:
         if not _inline.pays(operands[0].shape[-1], must):

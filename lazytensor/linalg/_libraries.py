@@ -1,6 +1,5 @@
 """Elimination on concrete arrays: LAPACK on the host, and cuSOLVER and cuBLAS on a GPU.
 
-The host's LAPACK is SciPy's, whose threads compiled products also use; NumPy's has a second pool.
 Neither library has a public form for stacks, so many small matrices advance together, a column at
 a time. Packed LU factors are kept transposed, which is the layout that both libraries want.
 """

@@ -18,7 +18,7 @@ from lazytensor._transforms.transposes import TRANSPOSES, Read
 from tests.helpers import assert_close, uniform
 
 EVERY = set(ops.PRIMITIVES) - {"input", "param"}
-TRACED = EVERY - {"gemm", "tall_product", "dense", "members"}  # the optimiser makes these
+TRACED = EVERY - {"tall_product", "dense", "members"}  # the optimiser makes these
 FOR_DERIVATIVES = {"custom", "stop_gradient"}  # and removes these first
 LEAVES = {"const", "iota", "empty"}
 CONTROL = {"loop", "cond", "map", "call", "effect", "result", "check"}

@@ -12,7 +12,9 @@ import pytest
 
 import lazytensor as lt
 from benchmarks.problems import NAMES, check_agreement, load
-from codegen.backends.cpu import fourier, machine, native
+from codegen.backends.cpu import machine, native
+from codegen.backends.cpu.routines import fourier
+from codegen.backends.cpu.routines.native import source_of
 from codegen.backends.toolchain import processor
 from tests.helpers import (
     assert_close,
@@ -113,7 +115,8 @@ def test_the_c_source_needs_neither_x86_nor_linux(target, tmp_path):
         pytest.skip("cross-compiles with ziglang")
     everything = lt.jit(lambda a: [f(a) for f in PROGRAMS.values()], backend="cpu")
     program = everything.explain(uniform((30, 30))).source
-    for source in program, native.runtime_source("pool.c"), fourier.source_for(np.dtype("f4")):
+    routines = source_of("stacks.c"), source_of("fourier.c", fourier.settings_for(np.dtype("f4")))
+    for source in program, native.runtime_source(native.pool_source()), *routines:
         (tmp_path / "unit.c").write_text(source)
         build = [*command.split(), "-target", target, "-c", "-w", "unit.c"]
         assert subprocess.run(build, cwd=tmp_path).returncode == 0

@@ -6,7 +6,6 @@ import platform
 import shutil
 import subprocess
 import tempfile
-from importlib import resources
 from pathlib import Path
 from unittest import mock
 
@@ -64,14 +63,14 @@ def is_usable(sanitizer):
 
 
 def report(sanitizer, function, *arguments, edit=lambda source: source, threads=3):
-    """What the sanitizer says of a call with `edit`ed source, or None if the call needs BLAS."""
+    """What the sanitizer says of a call with `edit`ed source, or None if it needs a library."""
     settings = {"LAZYTENSOR_STRESS": "1", "LAZYTENSOR_NUM_THREADS": str(threads)}
     spying = mock.patch.object(CpuExecutable, "run", autospec=True, side_effect=CpuExecutable.run)
     with mock.patch.dict(os.environ, settings), spying as run:
         function(*arguments)
     executable, arrays = run.call_args.args
     program, unit = executable.program, executable._unit
-    if unit.products:
+    if program.native_calls:
         return None
     with tempfile.TemporaryDirectory() as folder:
         places = {slot: f"array({slot.nbytes}, 0)" for slot in program.slots}
@@ -85,7 +84,7 @@ def report(sanitizer, function, *arguments, edit=lambda source: source, threads=
         main = MAIN.format(
             arena=program.memory.arena_bytes, pointers="\n".join(pointers), team=program.team
         )
-        pool = resources.files("codegen.backends.cpu").joinpath("pool.c").read_text()
+        pool = native.pool_source()
         return _run_alone(edit(unit.source) + pool + main, sanitizer, Path(folder))
 
 

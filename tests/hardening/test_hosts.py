@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import lazytensor as lt
-from codegen.backends.cpu import machine, native
+from codegen.backends.cpu import blas, machine
 from tests.helpers import assert_close
 
 VERSION_2 = {
@@ -46,7 +46,7 @@ def test_products_work_on_a_blas_with_long_integers(monkeypatch):
         pytest.skip("needs the BLAS in NumPy's wheel")
     gemm = ctypes.cast(ctypes.CDLL(libraries[0]).scipy_dgemm_64_, ctypes.c_void_p).value
     asked = []
-    monkeypatch.setattr(native, "gemm_address", lambda dtype: asked.append(dtype) or gemm)
+    monkeypatch.setattr(blas, "function", lambda name, dtype: asked.append(dtype) or gemm)
     a, b = np.random.default_rng(0).normal(size=(2, 700, 600))
     assert_close(lt.jit(lambda a, b: a @ b.T, backend="cpu")(a, b), a @ b.T)
     assert asked

@@ -9,11 +9,8 @@ import numpy as np
 
 from codegen.backends.cpu import kernels, lanes
 from codegen.backends.cpu.printer import math_name
-from codegen.emit import control, members, scalar
+from codegen.emit import control, members, outline, scalar
 from codegen.emit.text import Source, header
-from codegen.graph import primitives as prim
-from codegen.graph.attributes import Gemm
-from codegen.graph.node import DType
 from codegen.options import Options
 from codegen.schedule import program as pg
 from codegen.schedule import traffic
@@ -47,16 +44,15 @@ TURNING_BYTES = 1 << 15  # a kernel that moves less than this leaves all of it i
 @dataclass(frozen=True)
 class Unit:
     source: str
-    cells: int  # of the state: the header, the slots, the scratch, the BLAS table, the timers
+    cells: int  # of the state: the header, the slots, the scratch, the routines, the timers
     scratch_bytes: int  # for each member
-    products: tuple[DType, ...]  # the BLAS table
 
 
 def emit(program: pg.Program, options: Options, profiling: bool = False) -> Unit:
     out = Source()
     main = _Main(out, program, profiling)
     fields = [*map(control.declaration, program.slots), "char *scratch"]
-    fields += [f"void *gemm_{dtype}" for dtype in main.products]
+    fields += [f"lt_routine {program.passes[call]}" for call in program.native_calls]
     for name in program.passes.values() if profiling else ():
         fields += f"i64 {name}_calls", f"i64 {name}_time"
     cells = control.declare_state(out, [*fields, *map(control.declaration, main.kept)])
@@ -75,7 +71,7 @@ def emit(program: pg.Program, options: Options, profiling: bool = False) -> Unit
         limits = f"enum {{ LT_ARGUMENTS = {most}, LT_DEPTH = {depth} }};\n\n"
     headers = (header(__package__, name).needed_by(body) for name in ("team.h", "elementary.h"))
     source = "".join([PRELUDE, limits, *headers, body])
-    return Unit(source, cells, main.scratch_bytes, main.products)
+    return Unit(source, cells + len(program.native_calls), main.scratch_bytes)
 
 
 def _print_kernels(out: Source, program: pg.Program, options: Options, profiling: bool) -> None:
@@ -151,7 +147,6 @@ class _Main(control.Resumable):
         # A small kernel between two large ones must not undo their turn.
         largest = max(map(traffic.pass_bytes, every), default=0)
         self._turning_bytes = max(TURNING_BYTES, largest // 8)
-        self.products = tuple(dict.fromkeys(product.dtype for product in program.products))
 
     def body(self) -> None:
         if self.scratch_bytes:
@@ -240,18 +235,15 @@ class _Main(control.Resumable):
         self.out.line(f"    {call}, at.first, at.last);")
 
     def _call(self, call: pg.Call, name: str) -> None:
-        p = call.what
-        assert isinstance(p, Gemm)
-        real = prim.real_dtype(p.dtype)
-        sizes = real.itemsize, p.dtype.itemsize // real.itemsize, p.batch, p.m, p.n, p.k
-        arrays = (buffer.slot.name for buffer in call.arrays)
-        arguments = map(str, (*sizes, int(p.transpose_a), int(p.transpose_b), *arrays))
-        with self.out.block(f"if ({self.leader})"):
-            if self._profiling:
-                self.out.line(f"state->{name}_time -= member->clock();")
-            self.out.line(f"lt_gemm(state->gemm_{p.dtype}, {', '.join(arguments)});")
-            if self._profiling:
-                self.out.line(f"state->{name}_time += member->clock();")
+        arrays = ", ".join(buffer.slot.name for buffer in (*call.arrays, *call.workspace))
+        member = "member" if self.exit == "leave" else "&(lt_member){0, 1}"
+        if self._profiling:
+            self.out.line(f"if ({self.leader}) state->{name}_time -= member->clock();")
+        self.out.line(f"// {outline.summary(call)}")
+        self.out.line(f"state->{name}.run(state->{name}.plan, (void *[]){{{arrays}}}, {member});")
+        if self._profiling:
+            self.out.line(f"lt_barrier({member});")
+            self.out.line(f"if ({self.leader}) state->{name}_time += member->clock();")
 
     def combine(self, statement: pg.Combine) -> None:
         is_sum = statement.fold == "add" and statement.scalar.dtype.kind == "f"

@@ -1,17 +1,15 @@
-"""The native pieces that every CPU program runs on: compiler flags, the pool and BLAS."""
+"""The native pieces that every CPU program runs on: compiler flags and the pool."""
 
 import ctypes
 import functools
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import resources
 
 from codegen.backends.cpu import machine
 from codegen.backends.cpu.emit import PRELUDE
 from codegen.backends.toolchain import Compiler
 from codegen.emit.text import header
-from codegen.graph.attributes import BLAS_PREFIX
-from codegen.graph.node import DType
 
 _EXACT = "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"
 _FAST = "-ffp-contract=fast", "-freciprocal-math"
@@ -34,40 +32,42 @@ def flags(fastmath: bool) -> list[str]:
     return ["-std=gnu11", "-O2", "-w", *host, *vectors, *rounding, "-lm"]
 
 
-def runtime_source(name: str, settings: str = "") -> str:
+def runtime_source(text: str) -> str:
     """A translation unit for one of this package's C files."""
-    text = resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
-    return PRELUDE + header(__package__, "team.h").needed_by(text) + settings + text
+    return PRELUDE + header(__package__, "team.h").needed_by(text) + text
+
+
+def pool_source() -> str:
+    return resources.files(__package__).joinpath("pool.c").read_text(encoding="utf-8")
 
 
 _launcher: list[Callable[..., bool]] = []
 
 
 def launcher(
-    compiler: Compiler, library: ctypes.CDLL, team: int, may_shrink: bool = True
+    compiler: Compiler, library: ctypes.CDLL, team: int, may_shrink: bool, blas: Sequence[int]
 ) -> Callable[..., bool]:
     """Runs the library's `lt_run` on a state. The caller keeps the library loaded."""
-    entry = ctypes.addressof(ctypes.c_char.in_dll(library, "lt_run"))
-    job = (ctypes.c_ssize_t * 4)(entry, team, machine.usable_cores(), may_shrink)
+    entry = symbol(library, "lt_run")
+    job = (ctypes.c_ssize_t * 6)(entry, team, machine.usable_cores(), may_shrink, *blas)
     return functools.partial(pool(compiler), job)
 
 
 def pool(compiler: Compiler) -> Callable[..., bool]:
     """`lt_launch` of the process's one pool."""
     if not _launcher:
-        source = runtime_source("pool.c")
+        source = runtime_source(pool_source())
         launch = compiler.load(source, ["-std=gnu11", "-O2", "-pthread"], counted=False).lt_launch
         launch.restype = ctypes.c_bool
         _launcher.append(launch)
     return _launcher[0]
 
 
-@functools.cache
-def gemm_address(dtype: DType) -> int:
-    """SciPy's BLAS is passed as a pointer, so nothing is linked and binaries stay cacheable."""
-    from scipy.linalg import cython_blas
+def symbol(library: ctypes.CDLL, name: str) -> int:
+    return ctypes.addressof(ctypes.c_char.in_dll(library, name))
 
-    capsule = cython_blas.__pyx_capi__[f"{BLAS_PREFIX[dtype.name]}gemm"]
+
+def capsule_address(capsule: object) -> int:
     name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
     pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     label = name(("PyCapsule_GetName", ctypes.pythonapi))(capsule)

@@ -49,6 +49,14 @@ static struct {
     Event started[MAX_MEMBERS];
 } pool;
 
+// When BLAS's threads meet ours, each call can lose a whole time slice. So it has none for as long
+// as any program runs whose members share out its calls.
+static struct {
+    pthread_mutex_t mutex;
+    int programs, threads;
+    void (*set_threads)(int);
+} blas;
+
 static i64 nanoseconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
@@ -97,26 +105,27 @@ static void note_sleepers(void) {
     if (++pool.sleepy_barriers >= CROWDED_BARRIERS) pool.is_crowded = true;
 }
 
-static void meet(int size) {
+static void meet(int size, bool has_led) {
     const unsigned phase = atomic_load_explicit(&pool.released.value, memory_order_relaxed);
     if (++pool.arrived < size) {
         await(&pool.released, phase);
     } else {
         atomic_store_explicit(&pool.arrived, 0, memory_order_relaxed);
-        if (pool.released.sleepers && pool.may_shrink) note_sleepers();
+        if (pool.released.sleepers && pool.may_shrink && !has_led) note_sleepers();
         announce(&pool.released);
     }
 }
 
 static void barrier(lt_member *member) {
-    meet(member->size);
+    meet(member->size, member->has_led);
+    member->has_led = false;
     member->must_pause = pool.is_crowded;
 }
 
 static void take_part(int rank) {
     lt_member member = {rank, pool.size, false, false, barrier, nanoseconds};
     pool.program(pool.state, &member);
-    meet(member.size);
+    meet(member.size, member.has_led);
 }
 
 static void *work(void *argument) {
@@ -140,6 +149,9 @@ static void reset(void) {
     pool.members = 1;
     pool.arrived = 0;
     clear(&pool.released);
+    pthread_mutex_init(&blas.mutex, 0);
+    if (blas.programs) blas.set_threads(blas.threads);
+    blas.programs = 0;
 }
 
 __attribute__((constructor)) static void initialise(void) {
@@ -168,10 +180,11 @@ static void grow(int size) {
 typedef struct {
     Program *program;
     intptr_t size, cores, may_shrink;
+    int (*get_blas_threads)(void);  // if they are to be taken away
+    void (*set_blas_threads)(int);
 } Job;
 
-// Says whether crowding may have made the program pause early.
-bool lt_launch(const Job *job, void *state) {
+static bool launch(const Job *job, void *state) {
     int size = job->size;
     if (size == 1 || atomic_flag_test_and_set(&pool.is_busy)) {
         job->program(state, &(lt_member){0, 1, false, false, barrier, nanoseconds});
@@ -194,5 +207,20 @@ bool lt_launch(const Job *job, void *state) {
         pool.sleepy_barriers = 0;
     }
     atomic_flag_clear(&pool.is_busy);
+    return was_crowded;
+}
+
+// Says whether crowding may have made the program pause early.
+bool lt_launch(const Job *job, void *state) {
+    if (!job->set_blas_threads) return launch(job, state);
+    pthread_mutex_lock(&blas.mutex);
+    if (!blas.programs) blas.threads = job->get_blas_threads();
+    blas.set_threads = job->set_blas_threads;
+    if (!blas.programs++) blas.set_threads(1);
+    pthread_mutex_unlock(&blas.mutex);
+    const bool was_crowded = launch(job, state);
+    pthread_mutex_lock(&blas.mutex);
+    if (!--blas.programs) blas.set_threads(blas.threads);
+    pthread_mutex_unlock(&blas.mutex);
     return was_crowded;
 }

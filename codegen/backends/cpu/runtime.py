@@ -14,17 +14,16 @@ import numpy as np
 
 from codegen import threads
 from codegen.backends import planning
-from codegen.backends.cpu import machine, native
+from codegen.backends.cpu import blas, machine, native, routines
 from codegen.backends.cpu.blocks import address, allocator, view
 from codegen.backends.cpu.emit import Unit, emit
 from codegen.backends.cpu.target import target
 from codegen.backends.executable import Plan
-from codegen.backends.toolchain import Compiler, find_compiler
+from codegen.backends.toolchain import find_compiler
 from codegen.emit import control
 from codegen.emit.control import FUEL, HEADER, RESUME, STATUS
 from codegen.errors import out_of_memory
 from codegen.graph.node import Graph, Type
-from codegen.graph.routine import Invocation
 from codegen.options import Options
 from codegen.schedule import schedule, traffic
 from codegen.schedule.memory import PAGE, stagger
@@ -66,24 +65,13 @@ class CpuExecutable:
 
 
 class _HostCall:
-    def __init__(self, statement: Call, program: Program, compiler: Compiler) -> None:
-        assert isinstance(statement.what, Invocation)
+    def __init__(self, statement: Call, program: Program) -> None:
         self.statement, self._invocation = statement, statement.what
         cells = (len(HEADER) + program.slots.index(each.slot) for each in statement.arrays)
         self._places = list(zip(cells, statement.what.types, strict=True))
-        self._plan = None
-        if transform := statement.what.routine.as_fourier_transform():
-            from codegen.backends.cpu import fourier
-
-            source, target = statement.what.types
-            if fourier.suits(transform, source, target):
-                self._plan = fourier.Plan(transform, source, target, compiler)
 
     def run(self, state: Any, views: dict[tuple[int, Type], Any]) -> None:
         """`views` lasts as long as the memory does, which saves making them in every iteration."""
-        if self._plan:
-            self._plan(*(state[cell] for cell, _ in self._places))
-            return
         keys = [(state[cell], type) for cell, type in self._places]
         for key in keys:
             if key not in views:
@@ -98,20 +86,28 @@ class _Binary:
         machine.check_memory(self._nbytes)
         flags = native.flags(options.fastmath), native.gcc_flags(unit.source)
         self._library = compiler.load(unit.source, *flags)
-        self._launch = native.launcher(compiler, self._library, program.team, not options.stress)
+        called = [each.what for each in program.native_calls]
+        uses_blas = any(each.routine.uses_blas for each in called)
+        controls = blas.thread_controls() if uses_blas and program.team > 1 else None
+        job = program.team, not options.stress, controls or ()
+        self._launch = native.launcher(compiler, self._library, *job)
+        teams = (program.team if controls or not x.routine.uses_blas else 1 for x in called)
+        natives = filter(None, map(routines.planned, called, teams))
+        self._routines = [each.bind(compiler) for each in natives]
         self._pace = planning.Pace(0 if options.stress else FIRST_FUEL)
         self._failures, self._results = program.failures, planning.Results(program, planned.types)
         self._fresh = [allocator(t, stagger(k)) for k, t in enumerate(self._results.fresh_types)]
         arena_bytes = program.memory.arena_bytes
         nbytes = arena_bytes + program.team * unit.scratch_bytes
+        nbytes = max(nbytes, PAGE * bool(called))  # a smaller array is not aligned for vectors
         self._arena = allocator(Type((nbytes,), np.dtype(np.uint8)), 0) if nbytes else None
         self._offsets = [*program.memory.offsets.values(), arena_bytes]  # the last is the scratch
-        self._blas = [native.gemm_address(dtype) for dtype in unit.products]
+        self._cells = [cell for each in self._routines for cell in each.cells]
         self._state = ctypes.c_int64 * unit.cells
-        self.filled = len(HEADER) + len(program.slots) + 1 + len(unit.products)
+        self.filled = len(HEADER) + len(program.slots) + 1 + len(self._cells)
         self._fill = struct.Struct(f"{self.filled}q").pack_into
         calls = ((k, x) for k, x in enumerate(control.pauses(program), 1) if isinstance(x, Call))
-        self._calls = {k: _HostCall(call, program, compiler) for k, call in calls}
+        self._calls = {k: _HostCall(call, program) for k, call in calls}
         has_loop = any(traffic.outer_loops(program.body))
         sizes = {k: program.arguments[k].nbytes for k in sorted(options.donated) if has_loop}
         self._movable = [k for k, nbytes in sizes.items() if PAGE <= nbytes <= MOVABLE_BYTES]
@@ -129,7 +125,7 @@ class _Binary:
         if arena is not None:
             pooled = [*map(address(arena).__add__, pooled)]
         state = self._state() if state is None else state
-        self._fill(state, 0, 0, 0, pace.fuel, *pointers, *pooled, *self._blas)
+        self._fill(state, 0, 0, 0, pace.fuel, *pointers, *pooled, *self._cells)
         views: dict[tuple[int, Type], Any] = {}
         while True:
             began = time.perf_counter()

@@ -4,23 +4,24 @@ import functools
 import math
 from dataclasses import replace
 
-from codegen.backends.cpu import machine
+from codegen.backends.cpu import blas, machine, routines
 from codegen.backends.cpu.emit import worker_bytes
 from codegen.backends.cpu.lanes import LANES
 from codegen.backends.cpu.products import streams_across
-from codegen.graph.attributes import Gemm
+from codegen.graph.routine import Invocation
 from codegen.options import Options
 from codegen.schedule import traffic
 from codegen.schedule.buffer import Buffers
-from codegen.schedule.program import Block, Call, Kernel, Partition, Product, Sweep
+from codegen.schedule.program import Block, Kernel, Partition, Product, Sweep
 from codegen.schedule.target import Crew, Target
 from codegen.schedule.wavefront import MAX_DEPTH
 
 # In vector instructions for each member: enough to hide a barrier, and to be worth waking for.
 WORK_PER_BARRIER = 5_000
 WORK_PER_CALL = 100_000
-# BLAS has threads of its own, and when they meet ours each call can lose a whole time slice.
+# Where BLAS keeps threads of its own, they meet ours, and each call can lose a whole time slice.
 STALL_WORK = 5_000_000
+THREADED_WORK = 1_000_000  # of a factorisation, from which those threads speed it up
 
 BLOCK_BYTES = 16384  # of a sweep's widest array, so that the next sweep finds it in L1
 STREAM_BYTES = 8192  # the same for a lone sweep, of which a wavefront keeps many in cache
@@ -32,16 +33,30 @@ MAX_CHUNKS = 4096
 MANY_TURNS = 8  # blocks for each member, from which one more or less hardly matters
 
 
-def _uses_blas(each: Kernel | Call) -> bool:
-    return isinstance(each, Call) and (isinstance(each.what, Gemm) or each.what.routine.uses_blas)
+def _workspace_bytes(invocation: Invocation, limit: int) -> int | None:
+    native = routines.planned(invocation, limit)
+    return native.workspace_bytes if native else None
 
 
 def _team(block: Block, limit: int) -> int:
+    """A team of one leaves BLAS its threads. Any other takes them away, if it can."""
     passes = list(traffic.weighted_passes(block))
-    work = sum(x.work * runs for x, runs in passes if isinstance(x, Kernel) and x.rows > 1)
-    calls = ((each.work + STALL_WORK) * runs for each, runs in passes if _uses_blas(each))
-    if sum(calls) > work / 4:
+    ours = either = theirs = 0.0  # the work that would be shared by our team, by both, or by BLAS
+    for each, runs in passes:
+        if isinstance(each, Kernel):
+            ours += each.work * runs * (each.rows > 1)
+            continue
+        native, is_blas = routines.planned(each.what, limit), each.what.routine.uses_blas
+        if is_blas and not (native and blas.thread_controls()):
+            theirs += 4 * (each.work + STALL_WORK) * runs
+        elif native and native.members > 1:
+            either += each.work * runs * is_blas
+            ours += each.work * runs * (not is_blas)
+        elif is_blas and each.work > THREADED_WORK:
+            theirs += each.work * runs / 2
+    if theirs > ours:
         return 1
+    work = ours + either
     per_pass = work / max(sum(runs for _, runs in passes), 1)
     sizes = range(2, int(min(limit, work / WORK_PER_CALL)) + 1)
     # A barrier gets slower as the team grows.
@@ -127,6 +142,7 @@ def target(options: Options) -> Target:
         member_bytes=own // 2,
         crew=Crew(LANES, limit, 4_000_000, worker_bytes),
         choose_team=functools.partial(_team, limit=limit),
+        workspace_bytes=functools.partial(_workspace_bytes, limit=limit),
         partition=functools.partial(_partition, is_stress=options.stress),
         caches=(own * 3 // 4, max(own, machine.shared_cache_bytes() // (2 * max(limit, 2)))),
     )

@@ -8,6 +8,7 @@ typedef struct lt_member {
     bool must_pause;  // set for all members by the same barrier, when the team should shrink
     void (*barrier)(struct lt_member *);
     i64 (*clock)(void);  // in nanoseconds
+    bool has_led;        // since the last barrier it had work that others had not, so they may sleep
 } lt_member;
 
 LT_INLINE i64 lt_smaller(i64 a, i64 b) { return a < b ? a : b; }
@@ -84,23 +85,11 @@ static void lt_flush(lt_queue *queue, lt_member *member) {
     queue->count = 0;
 }
 
-// BLAS is column-major, so it is asked for C' = B' A'. `reals` is 2 for complex matrices. Its
-// integers may have 32 bits or 64, and on a little-endian machine a pointer to an i64 serves both.
-static void lt_gemm(void *function, int bytes, int reals, i64 batch, i64 m, i64 n, i64 k,
-                    bool flip_a, bool flip_b, const void *a, const void *b, void *c) {
-    typedef void Gemm(const char *, const char *, i64 *, i64 *, i64 *, const void *, const void *,
-                      i64 *, const void *, i64 *, const void *, void *, i64 *);
-    static const f32 singles[] = {1, 0, 0};
-    static const f64 doubles[] = {1, 0, 0};
-    const char *one = bytes == 4 ? (const char *)singles : (const char *)doubles;
-    const i64 size = bytes * reals;
-    i64 a_stride = flip_a ? m : k, b_stride = flip_b ? k : n;
-    for (i64 item = 0; item < batch; item++)
-        ((Gemm *)function)(flip_b ? "T" : "N", flip_a ? "T" : "N", &n, &m, &k, one,
-                           (const char *)b + item * k * n * size, &b_stride,
-                           (const char *)a + item * m * k * size, &a_stride, one + bytes,
-                           (char *)c + item * m * n * size, &n);
-}
+// A library call. Every member makes it, with the operands, the results and any workspace.
+typedef struct lt_routine {
+    void (*run)(const void *plan, void *const *arrays, lt_member *);
+    const void *plan;
+} lt_routine;
 
 // Hands out a member's strip in pieces. Successive kernels go opposite ways, so that each starts
 // on what the last one left in cache.

@@ -17,8 +17,7 @@ from codegen.backends.cuda.nccl import NcclLink
 from codegen.backends.device import ALIGNMENT, INT_MAX, DeviceArray, Properties, Scalars, check_gemm
 from codegen.backends.launcher import local_ranks
 from codegen.errors import BackendUnavailableError
-from codegen.graph.attributes import BLAS_PREFIX, Gemm
-from codegen.graph.routine import Invocation
+from codegen.graph.routine import BLAS_PREFIX, Gemm, Invocation
 from codegen.graph.sharding.links import Link, on_device
 
 _DLPACK_CUDA = 2, 13  # kDLCUDA and kDLCUDAManaged

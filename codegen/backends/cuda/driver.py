@@ -120,8 +120,8 @@ class _Call:
             return
         slots = (form.program.slots.index(b.slot) for b in step.arrays)
         addresses = [int(self.seen[len(HEADER) + k]) for k in slots]
-        if isinstance(step.what, Gemm):
-            device.gemm(step.what, *addresses)
+        if isinstance(step.what.routine, Gemm):
+            device.gemm(step.what.routine, *addresses)
         else:
             device.call(step.what, addresses)
 

@@ -67,7 +67,7 @@ class CudaExecutable:
 
     def _earn_trust(self) -> None:
         """Leaves out whatever this device gets wrong. Plain launches need nothing but kernels."""
-        dtypes = {product.dtype.name for product in self.program.products}
+        dtypes = {each.what.results[0].dtype.name for each in self.program.native_calls}
         if not all(self._passes(dtype, "generated products") for dtype in sorted(dtypes)):
             self._plan(has_library=False)
         form = self._choice.form

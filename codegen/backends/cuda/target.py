@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from codegen.backends.device import ALIGNMENT
 from codegen.emit.members import Nested
+from codegen.graph.routine import Gemm
 from codegen.options import Options
 from codegen.schedule import expr as ex
 from codegen.schedule import index as ix
@@ -155,6 +156,7 @@ def target(options: Options, has_library: bool = True) -> Target:
         summed_matrix_bytes=256 if options.stress else SMALL_MATRIX_BYTES,
         member_bytes=MEMBER_BYTES,
         crew=Crew(THREADS, MAX_WORKERS, 4_000_000, _worker_bytes),
+        workspace_bytes=lambda what: 0 if isinstance(what.routine, Gemm) else None,
         choose_team=lambda _: ENOUGH_BLOCKS,
         partition=functools.partial(_partition, max_partials=5 if options.stress else MAX_PARTIALS),
     )

@@ -80,9 +80,6 @@ def _rule(node: Node, inputs: list[Any]) -> Any:
         case "const":
             value = prim.constant_value(node)
             return prim.constant(value.real, real), prim.constant(value.imag, real)
-        case "gemm":
-            packed = node.like(list(map(_packed, inputs)), _packed_type(node.type))
-            return _unpacked(packed, node.type)
         case "cast":
             return _cast(inputs[0], node)
         case "complex":

@@ -4,10 +4,10 @@ import math
 
 from codegen.graph import ops
 from codegen.graph import primitives as prim
-from codegen.graph.attributes import Gemm
 from codegen.graph.elementwise import SHORT_REDUCTION
 from codegen.graph.node import Node
 from codegen.graph.optimise.thresholds import Thresholds
+from codegen.graph.routine import Gemm
 
 SMALLEST_TILED = 32  # elements of the small matrix; with fewer, each term is cheaper spelt out
 FEWEST_ROWS = 8
@@ -38,7 +38,7 @@ def product(a: Node, b: Node, machine: Thresholds) -> Node:
     flips = list(map(_is_transposed, (a, b)))
     stored = [x.inputs[0] if flip else x for x, flip in zip((a, b), flips, strict=True)]
     gemm = Gemm(a.dtype, math.prod(batch), m, n, k, *flips)
-    return prim.gemm(stored[0], stored[1], gemm, a.type._replace(shape=(*batch, m, n)))
+    return prim.call(gemm, stored, [a.type._replace(shape=(*batch, m, n))])[0]
 
 
 def _tiled(a: Node, b: Node, machine: Thresholds) -> Node | None:

@@ -11,22 +11,29 @@ typedef real Vector __attribute__((vector_size(LANES * sizeof(real))));
 typedef struct { Vector re, im; } Point;
 typedef struct { real re, im; } Complex;
 
-// The transform along the middle axis of an (outer, length, inner) array. Either side may be real,
-// and then the other may hold only half of the spectrum.
+// An (outer, length, inner) array, within the operand, the result or the workspace.
+typedef struct { i64 array, offset, length, inner, is_real; } Side;
+
+// With a `sign`, a transform along the middle axis. Either side may be real, and then the other may
+// hold only half of the spectrum. Without one, it mixes each element with its mirror image.
 typedef struct {
-    i64 outer, length, inner, source_length, target_length, source_is_real, target_is_real;
-    const Complex *roots;  // of unity, clockwise
-    const i64 *radices;
-    const i64 *places;  // of each frequency, once transformed
+    Side source, target;
+    i64 outer, length, sign, period, half;
+    f64 scale;
+    union {
+        struct {
+            const Complex *roots;  // of unity, clockwise
+            const i64 *radices;
+            const i64 *places;     // of each frequency, once transformed
+            const Complex *turns;  // by which a (length, inner) result is multiplied, if any
+        };
+        struct { const Complex *weights, *mirror_weights; };
+    };
 } Pass;
 
 typedef struct {
-    const void *source;
-    void *between, *target;  // `between` takes the results of all passes but the last
-    char *scratch;
-    i64 scratch_bytes, count, is_inverse;
-    const Pass *passes;
-    f64 scale;
+    i64 count, members, line_bytes;
+    Pass passes[];
 } Transform;
 
 LT_INLINE Point plus(Point a, Point b) { return (Point){a.re + b.re, a.im + b.im}; }
@@ -34,6 +41,19 @@ LT_INLINE Point minus(Point a, Point b) { return (Point){a.re - b.re, a.im - b.i
 LT_INLINE Point times_minus_i(Point a) { return (Point){a.im, -a.re}; }
 LT_INLINE Point times(Point a, Complex w) {
     return (Point){a.re * w.re - a.im * w.im, a.re * w.im + a.im * w.re};
+}
+
+LT_INLINE Point product(Point a, Point w) {
+    return (Point){a.re * w.re - a.im * w.im, a.re * w.im + a.im * w.re};
+}
+
+LT_INLINE Vector backwards(Vector x) {
+    real lanes[LANES], reversed[LANES];
+    __builtin_memcpy(lanes, &x, sizeof x);
+#pragma omp simd
+    for (int lane = 0; lane < LANES; lane++) reversed[lane] = lanes[LANES - 1 - lane];
+    __builtin_memcpy(&x, reversed, sizeof x);
+    return x;
 }
 
 // The plain transform of a few points. `roots[k * step]` is the kth of that many roots.
@@ -99,12 +119,15 @@ static void transform_lines(Point *line, const Pass *pass) {
 }
 
 // Where each lane's line starts. Spare lanes repeat the last line. Says whether all are adjacent.
-static bool locate(i64 *starts, const Pass *pass, i64 length, i64 first) {
+static bool locate(i64 *starts, const Pass *pass, i64 length, i64 inner, i64 first) {
+    const i64 lines = pass->outer * pass->source.inner - first;
+    i64 column = first % inner, start = first / inner * length * inner;
+    const bool are_adjacent = column + LANES <= inner;
     for (int lane = 0; lane < LANES; lane++) {
-        const i64 line = lt_smaller(first + lane, pass->outer * pass->inner - 1);
-        starts[lane] = line / pass->inner * length * pass->inner + line % pass->inner;
+        starts[lane] = start + column;
+        if (lane + 1 < lines && ++column == inner) column = 0, start += length * inner;
     }
-    return first % pass->inner + LANES <= pass->inner;
+    return are_adjacent;
 }
 
 // An inverse transform is a forward one between conjugates, so `sign` is then -1.
@@ -173,10 +196,10 @@ LT_INLINE void copy_lines(bool inwards, Point *line, real *array, const i64 *sta
 
 static void gather(Point *line, const void *source, const Pass *pass, i64 first, real sign) {
     i64 starts[LANES];
-    const i64 count = pass->source_length, step = pass->inner;
-    const bool are_adjacent = locate(starts, pass, count, first);
+    const i64 count = pass->source.length, step = pass->source.inner;
+    const bool are_adjacent = locate(starts, pass, count, step, first);
     const Complex *from = source;
-    if (pass->source_is_real) {
+    if (pass->source.is_real) {
         for (i64 j = 0; j < count; j++) line[j].im = (Vector){0};
         copy_lines(true, line, (real *)source, starts, count, step, 1, 0);
     } else if (are_adjacent) {
@@ -185,7 +208,7 @@ static void gather(Point *line, const void *source, const Pass *pass, i64 first,
         copy_lines(true, line, (real *)source, starts, count, step, 2, 0);
         for (i64 j = 0; sign < 0 && j < count; j++) line[j].im = -line[j].im;
     }
-    if (pass->target_is_real) {  // as in NumPy, what cannot belong to a real signal is ignored
+    if (pass->target.is_real) {  // as in NumPy, what cannot belong to a real signal is ignored
         line[0].im = (Vector){0};
         if (pass->length % 2 == 0) line[pass->length / 2].im = (Vector){0};
         for (i64 j = count; j < pass->length; j++)
@@ -195,10 +218,10 @@ static void gather(Point *line, const void *source, const Pass *pass, i64 first,
 
 static void scatter(void *target, Point *line, const Pass *pass, i64 first, real scale, real sign) {
     i64 starts[LANES];
-    const i64 count = pass->target_length, step = pass->inner, *places = pass->places;
-    const bool are_adjacent = locate(starts, pass, count, first);
+    const i64 count = pass->target.length, step = pass->target.inner, *places = pass->places;
+    const bool are_adjacent = locate(starts, pass, count, step, first);
     Complex *to = target;
-    if (pass->target_is_real) {
+    if (pass->target.is_real) {
         for (i64 j = 0; j < count; j++) line[j].re *= scale;
         copy_lines(false, line, target, starts, count, step, 1, places);
     } else if (are_adjacent) {
@@ -211,19 +234,100 @@ static void scatter(void *target, Point *line, const Pass *pass, i64 first, real
     }
 }
 
-void lt_run(const Transform *transform, lt_member *member) {
-    Point *line = (Point *)(transform->scratch + member->rank * transform->scratch_bytes);
-    const real sign = transform->is_inverse ? -1 : 1;
-    for (i64 k = 0; k < transform->count; k++) {
-        const Pass *pass = transform->passes + k;
-        const bool is_last = k + 1 == transform->count;
-        const i64 groups = (pass->outer * pass->inner + LANES - 1) / LANES;
-        for (i64 g = lt_strip(member, groups, 0); g < lt_strip(member, groups, 1); g++) {
-            gather(line, k ? transform->between : transform->source, pass, g * LANES, sign);
-            transform_lines(line, pass);
-            void *target = is_last ? transform->target : transform->between;
-            scatter(target, line, pass, g * LANES, is_last ? transform->scale : 1, sign);
+static void turn_results(Point *line, const Pass *pass, i64 first) {
+    i64 starts[LANES];
+    const i64 step = pass->target.inner;
+    const bool are_adjacent = locate(starts, pass, 0, step, first);
+    for (i64 j = 1; j < pass->length; j++) {
+        const Complex *turns = pass->turns + j * step;
+        Complex own[LANES];
+        for (int lane = 0; !are_adjacent && lane < LANES; lane++) own[lane] = turns[starts[lane]];
+        Point *point = line + pass->places[j];
+        *point = product(*point, apart(are_adjacent ? turns + starts[0] : own, 1));
+    }
+}
+
+// The element `j` of a line whose first is at `start`. Beyond its end it is zero.
+LT_INLINE Complex element(const Pass *pass, const void *source, i64 start, i64 j) {
+    if (pass->half == 2 && j == pass->period) j = 0;
+    if (j >= pass->source.length) return (Complex){0, 0};
+    const i64 at = start + j * pass->source.inner;
+    if (pass->source.is_real) return (Complex){((const real *)source)[at], 0};
+    const Complex x = ((const Complex *)source)[at];
+    return (Complex){x.re, pass->half == 1 && (!j || 2 * j == pass->length) ? 0 : x.im};
+}
+
+LT_INLINE void mix_one(const Pass *pass, void *target, const void *source, i64 outer, i64 j) {
+    const i64 inner = pass->source.inner;
+    const Complex w = pass->weights ? pass->weights[j] : (Complex){1, 0};
+    for (i64 i = 0; i < inner; i++) {
+        const i64 start = outer * pass->source.length * inner + i;
+        Complex y = element(pass, source, start, j);
+        if (pass->weights) y = (Complex){y.re * w.re - y.im * w.im, y.re * w.im + y.im * w.re};
+        if (pass->period) {
+            const i64 mirror = j || pass->period < pass->length ? pass->period - j : 0;
+            const Complex x = element(pass, source, start, mirror), v = pass->mirror_weights[j];
+            y.re += x.re * v.re + x.im * v.im, y.im += x.re * v.im - x.im * v.re;
         }
-        if (!is_last) lt_barrier(member);
+        if (pass->half == 2 && (!j || 2 * j == pass->length)) y.im = 0;
+        const i64 at = (outer * pass->target.length + j) * inner + i;
+        if (pass->target.is_real) ((real *)target)[at] = y.re;
+        else ((Complex *)target)[at] = y;
+    }
+}
+
+LT_INLINE void mix_vector(const Pass *pass, Complex *to, const Complex *from, i64 j) {
+    Point y = product(apart(from + j, 1), apart(pass->weights + j, 1));
+    if (pass->period) {
+        const Point x = apart(from + pass->period - j - (LANES - 1), -1);
+        const Point mirrored = {backwards(x.re), backwards(x.im)};
+        y = plus(y, product(mirrored, apart(pass->mirror_weights + j, 1)));
+    }
+    together(to + j, y, 1, 1);
+}
+
+// The elements from `first` to `last` of one line. Those between its ends go by vectors.
+static void mix(const Pass *pass, void *target, const void *source, i64 outer, i64 first, i64 last) {
+    const Side *from = &pass->source, *to = &pass->target;
+    const bool is_plain = from->inner == 1 && pass->weights && pass->period != pass->length;
+    const i64 low = lt_larger(first, pass->period > 0);
+    const i64 high = lt_smaller(last, pass->period ? pass->period : from->length);
+    for (i64 j = first; j < last;)
+        if (is_plain && high - low >= LANES && low <= j && j < high) {
+            j = lt_smaller(j, high - LANES);
+            mix_vector(pass, (Complex *)target + outer * to->length,
+                       (const Complex *)source + outer * from->length, j);
+            j += LANES;
+        } else {
+            mix_one(pass, target, source, outer, j++);
+        }
+}
+
+// A member's share of a pass.
+static void run(const Pass *pass, char *const *arrays, Point *line, const lt_member *member) {
+    const void *source = arrays[pass->source.array] + pass->source.offset;
+    void *target = arrays[pass->target.array] + pass->target.offset;
+    if (!pass->sign) {
+        const i64 n = pass->target.length, last = lt_strip(member, pass->outer * n, 1);
+        for (i64 at = lt_strip(member, pass->outer * n, 0); at < last; at += n - at % n)
+            mix(pass, target, source, at / n, at % n, lt_smaller(last - at + at % n, n));
+        return;
+    }
+    const i64 groups = (pass->outer * pass->source.inner + LANES - 1) / LANES;
+    for (i64 g = lt_strip(member, groups, 0), last = lt_strip(member, groups, 1); g < last; g++) {
+        gather(line, source, pass, g * LANES, pass->sign);
+        transform_lines(line, pass);
+        if (pass->turns) turn_results(line, pass, g * LANES);
+        scatter(target, line, pass, g * LANES, pass->scale, pass->sign);
+    }
+}
+
+void lt_transform(const Transform *transform, char *const *arrays, lt_member *member) {
+    const lt_member own = {member->rank, lt_smaller(member->size, transform->members)};
+    for (i64 k = 0; k < transform->count; k++) {
+        if (k && own.size > 1) lt_barrier(member);
+        if (own.rank >= own.size) continue;
+        Point *line = (Point *)(arrays[2] + own.rank * transform->line_bytes);
+        run(transform->passes + k, arrays, line, &own);
     }
 }

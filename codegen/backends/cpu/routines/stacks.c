@@ -1,0 +1,288 @@
+// Calls BLAS, LAPACK and NumPy's sorts for each item of a row-major stack. Their addresses are in the
+// plan, so nothing is linked. The libraries are column-major, and see a matrix as its transpose.
+// Their integers may have 32 bits or 64, and on a little-endian machine an i64 serves both.
+
+#include <stdbool.h>
+#include <string.h>
+
+enum { MAX_ARRAYS = 5, MAX_REGIONS = 6, NARROWEST = 16 };
+
+// One item's operands and results, the part of its result that is wanted, and a workspace.
+typedef struct {
+    char *arrays[MAX_ARRAYS], *regions[MAX_REGIONS];
+    i64 first_row, rows, first_column, columns;
+} Item;
+
+typedef struct Stack {
+    void (*one)(const struct Stack *, const Item *);
+    void *functions[2];
+    i64 bytes, kind;  // of an element, as in NumPy
+    i64 batch, m, n, k, flags[3];
+    i64 stack_pieces, row_pieces, column_pieces;
+    i64 count, item_bytes[MAX_ARRAYS];
+    i64 piece_bytes, regions[MAX_REGIONS];
+} Stack;
+
+static i64 cut(i64 length, i64 piece, i64 pieces) {
+    return piece == pieces ? length : (length * piece / pieces + NARROWEST / 2) & -NARROWEST;
+}
+
+void lt_each(const Stack *s, char *const *arrays, lt_member *member) {
+    const i64 parts = s->row_pieces * s->column_pieces, pieces = s->stack_pieces * parts;
+    for (i64 p = lt_strip(member, pieces, 0); p < lt_strip(member, pieces, 1); p++) {
+        const i64 stack = p / parts, row = p % parts / s->column_pieces;
+        const i64 column = p % s->column_pieces;
+        Item item;
+        item.first_row = cut(s->m, row, s->row_pieces);
+        item.rows = cut(s->m, row + 1, s->row_pieces) - item.first_row;
+        item.first_column = cut(s->n, column, s->column_pieces);
+        item.columns = cut(s->n, column + 1, s->column_pieces) - item.first_column;
+        for (int k = 0; s->piece_bytes && k < MAX_REGIONS; k++)
+            item.regions[k] = arrays[s->count] + p * s->piece_bytes + s->regions[k];
+        const i64 last = s->batch * (stack + 1) / s->stack_pieces;
+        for (i64 number = s->batch * stack / s->stack_pieces; number < last; number++) {
+            for (int k = 0; k < s->count; k++)
+                item.arrays[k] = arrays[k] + number * s->item_bytes[k];
+            s->one(s, &item);
+        }
+        member->has_led = pieces < member->size;
+    }
+}
+
+// Fortran takes every argument by address, so a function's type says only how many it has.
+typedef const void *A;
+#define CALL(number, ...) ((void (*)(TYPES(__VA_ARGS__)))s->functions[number])(__VA_ARGS__)
+#define TYPES(...) PICK(__VA_ARGS__, A15, A14, A13, , A11, , A9, A8, , A6, A5)
+#define PICK(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, chosen, ...) chosen
+#define A5 A, A, A, A, A
+#define A6 A5, A
+#define A8 A6, A, A
+#define A9 A8, A
+#define A11 A9, A, A
+#define A13 A11, A, A
+#define A14 A13, A
+#define A15 A14, A
+#define AT(count) (&(i64){count})
+
+static i64 real_bytes(const Stack *s) { return s->kind == 'c' ? s->bytes / 2 : s->bytes; }
+
+// One, and after it zero, whether they are read as real or complex.
+static const char *one(const Stack *s) {
+    static const f32 singles[] = {1, 0, 0};
+    static const f64 doubles[] = {1, 0, 0};
+    return real_bytes(s) == 4 ? (const char *)singles : (const char *)doubles;
+}
+
+void lt_product(const Stack *s, const Item *x) {
+    const bool flips_a = s->flags[0], flips_b = s->flags[1];
+    const char *a = x->arrays[0] + x->first_row * (flips_a ? 1 : s->k) * s->bytes;
+    const char *b = x->arrays[1] + x->first_column * (flips_b ? s->k : 1) * s->bytes;
+    char *c = x->arrays[2] + (x->first_row * s->n + x->first_column) * s->bytes;
+    CALL(0, flips_b ? "T" : "N", flips_a ? "T" : "N", &x->columns, &x->rows, &s->k, one(s), b,
+         flips_b ? &s->k : &s->n, a, flips_a ? &s->m : &s->k, one(s) + real_bytes(s), c, &s->n);
+}
+
+LT_INLINE void transpose_by(i64 bytes, char *to, const char *from, i64 rows, i64 columns, i64 step) {
+    for (i64 first = 0; first < rows; first += 32)
+        for (i64 j = 0; j < columns; j++)
+            for (i64 i = first; i < lt_smaller(first + 32, rows); i++)
+                memcpy(to + (j * rows + i) * bytes, from + (i * step + j) * bytes, bytes);
+}
+
+// The rows of `from` lie `step` elements apart.
+static void transpose(const Stack *s, char *to, const char *from, i64 rows, i64 columns, i64 step) {
+    if (s->bytes == 4) transpose_by(4, to, from, rows, columns, step);
+    else if (s->bytes == 8) transpose_by(8, to, from, rows, columns, step);
+    else transpose_by(16, to, from, rows, columns, step);
+}
+
+// Iterative methods may never return from infinities and NaN.
+static bool is_finite(const Stack *s, const char *values, i64 count) {
+    const i64 reals = count * s->bytes / real_bytes(s);
+    int faults = 0;
+    if (real_bytes(s) == 4)
+        for (i64 k = 0; k < reals; k++) faults |= ((const f32 *)values)[k] * 0 != 0;
+    else
+        for (i64 k = 0; k < reals; k++) faults |= ((const f64 *)values)[k] * 0 != 0;
+    return !faults;
+}
+
+// A decomposition's last result says whether it succeeded. If not, the others are NaN.
+static void report(const Stack *s, const Item *x, bool has_succeeded) {
+    *x->arrays[s->count - 1] = has_succeeded;
+    for (int k = 1; !has_succeeded && k < s->count - 1; k++)
+        memset(x->arrays[k], 0xFF, s->item_bytes[k]);
+}
+
+// The factors are kept transposed, and the pivots count from zero.
+void lt_lu(const Stack *s, const Item *x) {
+    i32 *found = (i32 *)x->regions[0], *pivots = (i32 *)x->arrays[2];
+    transpose(s, x->arrays[1], x->arrays[0], s->n, s->n, s->n);
+    CALL(0, &s->n, &s->n, x->arrays[1], &s->n, found, AT(0));
+    const int words = s->n > 1 && !found[1] ? 2 : 1;  // of each, as none is zero
+    for (i64 k = 0; k < s->n; k++) pivots[k] = found[k * words] - 1;
+}
+
+void lt_cholesky(const Stack *s, const Item *x) {
+    const i64 n = s->n, bytes = s->bytes;
+    i64 status = 0;
+    for (i64 i = 0; i < n; i++) {
+        memcpy(x->arrays[1] + i * n * bytes, x->arrays[0] + i * n * bytes, (i + 1) * bytes);
+        memset(x->arrays[1] + (i * n + i + 1) * bytes, 0, (n - i - 1) * bytes);
+    }
+    CALL(0, "U", &n, x->arrays[1], &n, &status);
+    report(s, x, !status);
+}
+
+// Copies this item's columns of the right-hand sides to the result, and gives the first.
+static char *copy_columns(const Stack *s, const Item *x) {
+    const i64 start = x->first_column * s->bytes, row = s->n * s->bytes;
+    char *to = x->arrays[s->count - 1] + start, *from = x->arrays[s->count - 2] + start;
+    if (x->columns == s->n) return memcpy(to, from, s->m * row);
+    for (i64 i = 0; i < s->m; i++) memcpy(to + i * row, from + i * row, x->columns * s->bytes);
+    return to;
+}
+
+static void exchange(const Stack *s, const Item *x, char *b, const i32 *pivots, bool backwards) {
+    for (i64 step = 0; step < s->m; step++) {
+        const i64 i = backwards ? s->m - 1 - step : step, j = lt_clamp(pivots[i], s->m - 1);
+        u32 *own = (u32 *)(b + i * s->n * s->bytes), *other = (u32 *)(b + j * s->n * s->bytes);
+        for (i64 k = 0; i != j && k < x->columns * s->bytes / 4; k++) {
+            const u32 word = own[k];
+            own[k] = other[k], other[k] = word;
+        }
+    }
+}
+
+static void substitute(const Stack *s, const Item *x, char *b, bool lower, bool unit, bool flips) {
+    const char *side = lower ? "U" : "L", *diagonal = unit ? "U" : "N", *a = x->arrays[0];
+    if (s->n == 1) CALL(0, side, flips ? "N" : "T", diagonal, &s->m, a, &s->m, b, AT(1));
+    else CALL(1, "R", side, flips ? "T" : "N", diagonal, &x->columns, &s->m, one(s), a, &s->m, b,
+              &s->n);
+}
+
+void lt_exchange(const Stack *s, const Item *x) {
+    exchange(s, x, copy_columns(s, x), (const i32 *)x->arrays[0], s->flags[0]);
+}
+
+void lt_triangular(const Stack *s, const Item *x) {
+    substitute(s, x, copy_columns(s, x), s->flags[0], s->flags[1], s->flags[2]);
+}
+
+void lt_lu_solve(const Stack *s, const Item *x) {
+    const bool flips = s->flags[0];
+    char *b = copy_columns(s, x);
+    if (!flips) exchange(s, x, b, (const i32 *)x->arrays[1], false);
+    substitute(s, x, b, flips, !flips, !flips);
+    substitute(s, x, b, !flips, flips, !flips);
+    if (flips) exchange(s, x, b, (const i32 *)x->arrays[1], true);
+}
+
+// This and the next two give LAPACK what NumPy gives it, so that their vectors have the same signs.
+void lt_eigh(const Stack *s, const Item *x) {
+    const bool has_vectors = s->flags[0], lower = s->flags[1];
+    const i64 n = s->n, *room = &s->flags[2];
+    const i64 *reals = AT(2 * n * n * has_vectors + 5 * n + 1), *integers = AT(5 * n + 3);
+    const char *job = has_vectors ? "V" : "N", *side = lower ? "L" : "U";
+    char *const *own = x->regions;
+    i64 status = 0;
+    for (i64 i = 0; i < n; i++)
+        status |= !is_finite(s, x->arrays[0] + (i * n + i * !lower) * s->bytes, lower ? i + 1 : n - i);
+    transpose(s, own[0], x->arrays[0], n, n, n);
+    if (!status && s->kind == 'c')
+        CALL(0, job, side, &n, own[0], &n, x->arrays[1], own[1], room, own[2], reals, own[3],
+             integers, &status);
+    else if (!status)
+        CALL(0, job, side, &n, own[0], &n, x->arrays[1], own[1], room, own[3], integers, &status);
+    if (has_vectors) transpose(s, x->arrays[2], own[0], n, n, n);
+    report(s, x, !status);
+}
+
+void lt_svd(const Stack *s, const Item *x) {
+    const bool has_vectors = s->flags[0], is_full = s->flags[1];
+    const i64 m = s->m, n = s->n, left = is_full ? m : s->k, right = is_full ? n : s->k;
+    const char *job = !has_vectors ? "N" : is_full ? "A" : "S";
+    char *const *own = x->regions, *values = x->arrays[1 + has_vectors];
+    i64 status = !is_finite(s, x->arrays[0], m * n);
+    transpose(s, own[0], x->arrays[0], m, n, n);
+    if (!status && s->kind == 'c')
+        CALL(0, job, &m, &n, own[0], &m, values, own[4], &m, own[5], &right, own[1], &s->flags[2],
+             own[2], own[3], &status);
+    else if (!status)
+        CALL(0, job, &m, &n, own[0], &m, values, own[4], &m, own[5], &right, own[1], &s->flags[2],
+             own[3], &status);
+    if (has_vectors) {
+        transpose(s, x->arrays[1], own[4], left, m, m);
+        transpose(s, x->arrays[3], own[5], n, right, right);
+    }
+    report(s, x, !status);
+}
+
+// R has `k` rows.
+void lt_qr(const Stack *s, const Item *x) {
+    const i64 m = s->m, n = s->n, k = s->k, *room = &s->flags[1];
+    char *const *own = x->regions, *r = x->arrays[s->count - 2];
+    transpose(s, own[0], x->arrays[0], m, n, n);
+    CALL(0, &m, &n, own[0], &m, own[2], own[1], room, AT(0));
+    transpose(s, r, own[0], n, k, m);
+    for (i64 i = 1; i < k; i++) memset(r + i * n * s->bytes, 0, lt_smaller(i, n) * s->bytes);
+    if (s->flags[0]) {
+        CALL(1, &m, &k, AT(lt_smaller(m, n)), own[0], &m, own[2], own[1], room, AT(0));
+        transpose(s, x->arrays[1], own[0], k, m, m);
+    }
+    report(s, x, true);
+}
+
+static void sort(const Stack *s, void *values, i64 count) {
+    ((int (*)(void *, i64, void *))s->functions[0])(values, count, 0);
+}
+
+void lt_sort(const Stack *s, const Item *x) {
+    sort(s, memcpy(x->arrays[1], x->arrays[0], s->n * s->bytes), s->n);
+}
+
+// An integer that orders as the element does, from the top bit down. Zeros tie, and NaN is last.
+LT_INLINE u64 key_of(const char *element, i64 bytes, i64 kind) {
+    const u64 top = 1ULL << 63, infinity = bytes == 4 ? 0xFFULL << 55 : 0x7FFULL << 52;
+    const u64 word = bytes == 1   ? *(const u8 *)element
+                     : bytes == 2 ? *(const u16 *)element
+                     : bytes == 4 ? *(const u32 *)element
+                                  : *(const u64 *)element;
+    const u64 bits = word << (64 - 8 * bytes), size = bits & ~top;
+    if (kind != 'f') return kind == 'i' ? bits ^ top : bits;
+    return size > infinity ? -1 : bits & top ? top - size : top + size;
+}
+
+// The stable order, by a sort of integers: each has a key's high bits, and below them a position.
+// Runs that tie in those are then sorted in the same way by the rest.
+LT_INLINE void order_by(const Stack *s, const Item *x, i64 bytes, i64 kind) {
+    const char *restrict values = x->arrays[0];
+    u64 *restrict order = (u64 *)x->arrays[1];
+    const i64 n = s->n, width = 64 - __builtin_clzll(n);
+    const u64 low = (1ULL << width) - 1;
+    u64 least = -1, varying = 0;
+    for (i64 k = 0; k < n; k++) {
+        order[k] = key_of(values + k * bytes, bytes, kind);
+        least = order[k] < least ? order[k] : least;
+    }
+    for (i64 k = 0; k < n; k++) varying |= order[k] - least;
+    const int spare = __builtin_clzll(varying | 1);  // bits that tell no keys apart
+    for (i64 k = 0; k < n; k++) order[k] = ((order[k] - least) << spare & ~low) | k;
+    sort(s, order, n);
+    for (i64 first = 0, last; varying << spare & low && first < n; first = last) {
+        for (last = first + 1; last < n && (order[last] ^ order[first]) <= low;) last++;
+        if (last == first + 1) continue;
+        for (i64 k = first; k < last; k++) {
+            const u64 at = order[k] & low, key = key_of(values + at * bytes, bytes, kind);
+            order[k] = ((key - least) << spare & low) << width | at;
+        }
+        sort(s, order + first, last - first);
+    }
+    for (i64 k = 0; k < n; k++) order[k] &= low;
+}
+
+void lt_order(const Stack *s, const Item *x) {
+    if (s->kind == 'f' && s->bytes == 8) order_by(s, x, 8, 'f');
+    else if (s->kind == 'f') order_by(s, x, 4, 'f');
+    else order_by(s, x, s->bytes, s->kind);
+}
