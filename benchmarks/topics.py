@@ -18,6 +18,7 @@ TOPICS = [
     "transforms",
     "nests",
     "loops",
+    "library_calls",
     "plain",
     "inverse",
     "ode",

@@ -1,6 +1,7 @@
 """Transforms, sorts, products and factorisations that the CPU's compiled loop calls itself."""
 
 import ctypes
+import itertools
 import tracemalloc
 
 import numpy as np
@@ -40,7 +41,7 @@ def agree(calls, compare=assert_close):
         compare(actual, expected)
 
 
-LENGTHS = 1, 2, 6, 31, 32, 37, 62, 64, 74, 75, 210, 961, 1009, 4096
+LENGTHS = 1, 2, 6, 31, 32, 37, 62, 64, 75, 131, 210, 262, 961, 1009, 4096
 
 
 @pytest.mark.parametrize("dtype", ["f8", pytest.param("f4", marks=pytest.mark.full)])
@@ -59,7 +60,7 @@ def test_transforms_of_every_kind_of_length_and_layout(team, kind, dtype):
     agree(calls)
 
 
-@pytest.mark.parametrize("shape", [(64, 64), (37, 34), (3, 128), (128, 3), (5, 41, 33)])
+@pytest.mark.parametrize("shape", [(64, 64), (131, 34), (3, 128), (128, 3), (5, 41, 33)])
 def test_transforms_over_several_axes(team, shape):
     def back(xp, x):
         return xp.fft.irfftn(x, shape, tuple(range(len(shape))))
@@ -70,7 +71,7 @@ def test_transforms_over_several_axes(team, shape):
 
 
 def test_a_real_signal_has_exactly_real_ends_and_ignores_what_it_cannot_have(team):
-    for n in 64, 74, 37:
+    for n in 64, 262, 37, 131:
         found = lt.jit(lt.fft.rfft, backend="cpu")(uniform(n))
         assert found[0].imag == 0 and (n % 2 or found[-1].imag == 0)
         expected, found.imag[0] = np.fft.irfft(found, n), np.nan
@@ -127,6 +128,21 @@ def test_decompositions_have_the_signs_of_numpy(team, dtype, shape):
 
     x = noise(shape, dtype)
     agree([(eigh, noise((*shape[:-1], shape[-2]), dtype)), (others, x)])
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_every_triangle_and_its_transpose(team, dtype):
+    a, b = _hermitian(noise((45, 45), dtype)) / 60, noise((45, 50), dtype, 1)
+    a[0, 1] = 0.3
+    ways = list(itertools.product("NT", (False, True), (False, True)))
+
+    def solved(module, a, b):
+        factors = module.lu_factor(a[::-1])
+        by_factors = [module.lu_solve(factors, b, trans) for trans in (0, 1)]
+        return by_factors, [module.solve_triangular(a, b, *way) for way in ways]
+
+    found = lt.jit(lambda a, b: solved(lt.linalg, a, b), backend="cpu")(a, b)
+    assert_close(found, solved(scipy.linalg, a, b))
 
 
 def test_a_loop_of_library_calls_allocates_nothing(team):

@@ -136,7 +136,7 @@ def target(options: Options) -> Target:
         scratch_bytes=own // 4,
         library_product=8192,
         thin_product=64,
-        shared_matrix_bytes=max(own, 1 << 21),  # so far, tiles fed from L3 keep level with BLAS
+        shared_matrix_bytes=own // 2,  # beyond it, BLAS gains more by packing than fusion saves
         summed_matrix_bytes=1 << 16,
         cached_bytes=own // 4,
         member_bytes=own // 2,

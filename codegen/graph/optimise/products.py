@@ -59,7 +59,10 @@ def _tiled(a: Node, b: Node, machine: Thresholds) -> Node | None:
     ways = [(a, b, False), (_swapped(b), _swapped(a), True)]
     for left, right, is_swapped in ways[:: -1 if n > 8 * m else 1]:
         is_thin = right.shape[1] <= machine.thin_product and right.size >= SMALLEST_TILED
-        is_shared = is_small(k, right.shape[1], machine.shared_matrix_bytes)
+        room = machine.shared_matrix_bytes // (
+            4 if _is_transposed(left) else 1
+        )  # it takes lines too
+        is_shared = is_small(k, right.shape[1], room)
         if left.shape[0] >= FEWEST_ROWS and (is_thin or is_shared):
             result = prim.tall_product(left, prim.dense(right), sums_rows=False)
             return _swapped(result) if is_swapped else result

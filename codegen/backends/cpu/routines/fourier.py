@@ -23,10 +23,10 @@ from codegen.graph.node import DType
 from codegen.graph.routine import FourierTransform, Invocation
 from codegen.schedule.memory import round_up
 
-MAX_RADIX = 31
+MAX_RADIX = 127
 MAX_LENGTH = 8192  # a group of longer lines would not stay in a core's cache
 MAX_POINTS = 1 << 22  # in a line; the tables of a longer one would rival the data in size
-SHORTEST_HALVED = 32
+SHORTEST_SPLIT = 32  # line that gains from being halved, or from being taken as a matrix
 
 _RADICES = 4, 2, *range(3, MAX_RADIX + 1, 2)
 _OPERAND, _RESULT, _WORKSPACE = range(3)
@@ -126,8 +126,9 @@ def _by_convolution(outer: int, length: int, inner: int, sign: int, lanes: int) 
 
 
 def _is_direct(outer: int, length: int, inner: int, lanes: int) -> bool:
-    is_wide = 2 * outer * inner >= lanes or length <= MAX_RADIX
-    return is_wide and length == math.prod(_radices(length)) <= MAX_LENGTH
+    radices = _radices(length)
+    is_wide = 2 * outer * inner >= lanes or length < SHORTEST_SPLIT or len(radices) == 1
+    return is_wide and length == math.prod(radices) <= MAX_LENGTH
 
 
 def _complex(outer: int, length: int, inner: int, sign: int, lanes: int) -> Iterator[_Pass]:
@@ -150,7 +151,7 @@ def _along(
         pair = 1 - turned, 1 + turned
         return [x.conj() if target.is_real else x / 2 for x in pair]
 
-    if is_halved and inner == 1 and length % 2 == 0 and length >= SHORTEST_HALVED:
+    if is_halved and inner == 1 and length % 2 == 0 and length >= SHORTEST_SPLIT:
         pairs, packed = _complex(outer, half, 1, sign, lanes), _Side(half, 1)
         if target.is_real:
             yield from (_Pass(outer, source, packed, length, untangling, 0, half, 1), *pairs)

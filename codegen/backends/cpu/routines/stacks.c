@@ -15,7 +15,7 @@ typedef struct {
 
 typedef struct Stack {
     void (*one)(const struct Stack *, const Item *);
-    void *functions[2];
+    void *functions[3];
     i64 bytes, kind;  // of an element, as in NumPy
     i64 batch, m, n, k, flags[3];
     i64 stack_pieces, row_pieces, column_pieces;
@@ -66,10 +66,10 @@ typedef const void *A;
 
 static i64 real_bytes(const Stack *s) { return s->kind == 'c' ? s->bytes / 2 : s->bytes; }
 
-// One, and after it zero, whether they are read as real or complex.
+// One, and further on zero and minus one, whether they are read as real or complex.
 static const char *one(const Stack *s) {
-    static const f32 singles[] = {1, 0, 0};
-    static const f64 doubles[] = {1, 0, 0};
+    static const f32 singles[] = {1, 0, 0, -1, 0};
+    static const f64 doubles[] = {1, 0, 0, -1, 0};
     return real_bytes(s) == 4 ? (const char *)singles : (const char *)doubles;
 }
 
@@ -154,11 +154,31 @@ static void exchange(const Stack *s, const Item *x, char *b, const i32 *pivots, 
     }
 }
 
+typedef struct { bool lower, unit, flips; } Triangle;
+
+// Solves with the block of `size` rows at `a`. Halving it leaves nearly all the work to products,
+// which run several times as fast as `trsm`.
+static void substitute_block(const Stack *s, const Item *x, const char *a, char *b, i64 size,
+                             Triangle t) {
+    const char *side = t.lower ? "U" : "L", *diagonal = t.unit ? "U" : "N";
+    if (s->n == 1) return CALL(0, side, t.flips ? "N" : "T", diagonal, &size, a, &s->m, b, AT(1));
+    if (size <= NARROWEST || x->columns < NARROWEST)
+        return CALL(1, "R", side, t.flips ? "T" : "N", diagonal, &x->columns, &size, one(s), a,
+                    &s->m, b, &s->n);
+    const i64 half = (size / 2 + 7) & -8, sizes[] = {half, size - half};
+    const char *blocks[] = {a, a + half * (s->m + 1) * s->bytes};
+    const char *corner = a + half * (t.lower ? s->m : 1) * s->bytes;
+    char *parts[] = {b, b + half * s->n * s->bytes};
+    const int first = t.lower == t.flips, second = !first;
+    substitute_block(s, x, blocks[first], parts[first], sizes[first], t);
+    CALL(2, "N", t.flips ? "T" : "N", &x->columns, &sizes[second], &sizes[first],
+         one(s) + 3 * real_bytes(s), parts[first], &s->n, corner, &s->m, one(s), parts[second],
+         &s->n);
+    substitute_block(s, x, blocks[second], parts[second], sizes[second], t);
+}
+
 static void substitute(const Stack *s, const Item *x, char *b, bool lower, bool unit, bool flips) {
-    const char *side = lower ? "U" : "L", *diagonal = unit ? "U" : "N", *a = x->arrays[0];
-    if (s->n == 1) CALL(0, side, flips ? "N" : "T", diagonal, &s->m, a, &s->m, b, AT(1));
-    else CALL(1, "R", side, flips ? "T" : "N", diagonal, &x->columns, &s->m, one(s), a, &s->m, b,
-              &s->n);
+    substitute_block(s, x, x->arrays[0], b, s->m, (Triangle){lower, unit, flips});
 }
 
 void lt_exchange(const Stack *s, const Item *x) {

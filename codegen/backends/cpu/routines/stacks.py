@@ -45,7 +45,7 @@ def planned(
     def bind(compiler: Compiler) -> Bound:
         code = library(compiler, "stacks.c")
         plan = [
-            *(native.symbol(code, name), *padded(functions(), 2)),
+            *(native.symbol(code, name), *padded(functions(), 3)),
             *(dtype.itemsize, ord(dtype.kind), batch, *sizes, *padded(flags, 3), *grid),
             *(len(types), *padded([each.nbytes // batch for each in types], MAX_ARRAYS)),
             *(starts[-1], *padded(starts[:-1], 6)),
