@@ -23,6 +23,7 @@ OPTIMISATIONS = (
     "members",  # each member of a mapped loop runs by itself, in place of array code with masks
     "lanes",  # a small member takes a SIMD lane or a CUDA thread, not a whole thread or block
     "vectorise",  # guard-free interiors on the CPU, 128-bit accesses in CUDA
+    "generalise",  # a program that comes back with other sizes gets a binary that serves them all
 )
 BACKENDS = ("cpu", "cuda", "cuda-sim", "numpy")
 LOOP_FORMS = ("persistent", "graph", "launches")
@@ -36,6 +37,7 @@ class Options:
     disabled: frozenset[str] = frozenset()
     loop_form: str | None = None  # how CUDA runs loops; None leaves it to the cost model
     threads: int | None = None  # at most; None leaves it to the machine
+    largest_fixed: int | None = None  # of the sizes in the source; None leaves it to past calls
     stress: bool = False  # for tests: small arrays get the threads, tiles and pauses of large ones
     verifies: bool = False  # for tests: the graph is verified after every pass, not only before
 
@@ -49,6 +51,7 @@ class Options:
             disabled=frozenset(_known("DISABLE", name, OPTIMISATIONS) for name in disabled),
             loop_form=choice("CUDA_LOOP", LOOP_FORMS),
             threads=number("NUM_THREADS", 1, MAX_THREADS),
+            largest_fixed=number("LARGEST_FIXED", 0, 2**62),
             stress=setting("STRESS") not in ("", "0"),
             verifies=setting("VERIFY") not in ("", "0"),
         )

@@ -69,9 +69,18 @@ class Device(Protocol):
     def download(self, source: DeviceArray) -> NDArray[Any]: ...
 
     def load(
-        self, source: str, names: Sequence[str], *, fastmath: bool, counted: bool = True
+        self,
+        source: str,
+        names: Sequence[str],
+        *,
+        fastmath: bool,
+        counted: bool = True,
+        sizes: bytes = b"",
     ) -> list[Any]:
-        """Compiles CUDA source through the cache, and gives its `extern "C"` kernels `names`."""
+        """Compiles CUDA source through the cache, and gives its `extern "C"` kernels `names`.
+
+        `sizes` are the contents of its table, if it is general.
+        """
 
     def resident_blocks(self, kernel: Any, threads: int) -> int:
         """The largest grid that a cooperative launch of `kernel` may have."""

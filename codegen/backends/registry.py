@@ -5,7 +5,9 @@ import functools
 import gc
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 
+from codegen.backends import families
 from codegen.backends.device import Device
 from codegen.backends.executable import Executable
 from codegen.backends.toolchain import find_compiler
@@ -66,6 +68,7 @@ def prepare(graph: Graph, backend: str, options: Options, device: Device | None)
         from codegen.backends.numpy.runtime import NumpyExecutable
 
         return NumpyExecutable(graph)
+    options = replace(options, largest_fixed=families.largest_fixed(graph, backend, options))
     if backend == "cpu":
         from codegen.backends.cpu.runtime import CpuExecutable
 

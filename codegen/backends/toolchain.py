@@ -19,6 +19,7 @@ from subprocess import DEVNULL
 from typing import Literal
 
 from codegen.backends import cache
+from codegen.emit.sizes import with_table
 from codegen.errors import BackendUnavailableError, CompilerError
 
 Language = Literal["c", "c++"]
@@ -47,9 +48,18 @@ class Compiler:
         return b"clang" not in asked.stdout
 
     def load(
-        self, source: str, flags: Flags, gcc_flags: Flags = (), *, counted: bool = True
+        self,
+        source: str,
+        flags: Flags,
+        gcc_flags: Flags = (),
+        *,
+        counted: bool = True,
+        sizes: bytes = b"",
     ) -> ctypes.CDLL:
-        """A program is `counted`; the runtime's own libraries are not, and stay loaded."""
+        """A program is `counted`; the runtime's own libraries are not, and stay loaded.
+
+        `sizes` are the contents of its table, if it is general.
+        """
 
         def build(library: Path) -> None:
             unit = library.with_name("unit.c" if self.language == "c" else "unit.cc")
@@ -68,7 +78,7 @@ class Compiler:
                 )
 
         key = source, self.identity, *flags, *gcc_flags, processor(), *platform.libc_ver()
-        load = functools.partial(_open, stays=not counted)
+        load = functools.partial(_open, stays=not counted, sizes=sizes)
         try:
             return cache.fetch(key, ".so", build, load, counted=counted)
         except OSError as error:
@@ -79,23 +89,23 @@ class Compiler:
             ) from None
 
 
-def _open(path: Path, stays: bool) -> ctypes.CDLL:
+def _open(path: Path, stays: bool, sizes: bytes) -> ctypes.CDLL:
     """Unless it `stays`, the library is unmapped with its last reference, as ctypes' are not."""
     try:
-        library = _open_copy(path, None)
+        library = _open_copy(path, None, sizes)
     except OSError:  # the temporary folder may be mounted `noexec`
-        library = _open_copy(path, path.parent)
+        library = _open_copy(path, path.parent, sizes)
     if not stays and (close := getattr(_ctypes, "dlclose", None)):
         weakref.finalize(library, close, library._handle).atexit = False
     return library
 
 
-def _open_copy(path: Path, within: Path | None) -> ctypes.CDLL:
+def _open_copy(path: Path, within: Path | None, sizes: bytes) -> ctypes.CDLL:
     """On a shared disk, a mapped file that another host replaces or removes kills the process."""
     handle, copy = tempfile.mkstemp(path.suffix, f"{path.stem}-", within)
     try:
         with open(handle, "wb") as file:
-            file.write(path.read_bytes())
+            file.write(with_table(path.read_bytes(), sizes) if sizes else path.read_bytes())
         return ctypes.CDLL(copy)
     finally:
         with contextlib.suppress(OSError):

@@ -8,12 +8,13 @@ pointers, calls the function, and calls it again for as long as it asks to resum
 import abc
 import contextlib
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 
-from codegen.emit import outline
 from codegen.emit.scalar import Math, Printer, identity, memory_type, value_type
+from codegen.emit.sizes import hole
 from codegen.emit.text import Source
-from codegen.graph.node import DType
+from codegen.graph.node import INDEX, DType
 from codegen.schedule import program as pg
 from codegen.schedule.buffer import Buffer
 from codegen.schedule.liveness import SHORT_LOOP
@@ -117,11 +118,14 @@ class Statements(abc.ABC):
         folded = Printer(out, self.math_name).operation(fold, dtype, "total", partial)
         with out.block():
             out.line(f"{value_type(dtype)} total = {identity(fold, dtype)};")
-            out.line(f"for (i32 k = {first}; k < {count}; {step}) total = {folded};")
+            out.line(
+                f"for (i32 k = {first}; k < {out.size(count, math.inf)}; {step}) total = {folded};"
+            )
             out.line(f"{scalar.name} = {result};")
 
     def scalar_statement(self, statement: pg.Statement) -> None:
-        if isinstance(statement, pg.Combine) and statement.partials.shape == (1,):
+        is_lone = isinstance(statement, pg.Combine) and statement.partials.shape == (1,)
+        if isinstance(statement, pg.Combine) and is_lone and not self.out.size.are_general:
             self.out.line(f"{statement.scalar.name} = {statement.partials.slot.name}[0];")
         elif isinstance(statement, pg.Combine):
             self.combine(statement)
@@ -205,7 +209,7 @@ class Resumable(Statements):
                     self.block(statement.otherwise)
             elif pg.runs_on_host(statement):
                 number = self.pauses[statement]
-                out.line(f"resume = {number}; goto leave;  // for {outline.summary(statement)}")
+                out.line(f"resume = {number}; goto leave;  // for {statement.what.routine.name}")
                 out.line(f"resume{number}:;")
             elif isinstance(statement, pg.Shared):
                 self.team_statement(statement)
@@ -219,8 +223,8 @@ class Resumable(Statements):
                 self.block(loop.body)
             out.line(f"fuel -= {round(own) + 1} * {counter};")
             return
-        work = f"{round(own) + 1} + {round(shared)}LL / {self.team_size}"
-        work = f"{round(own)} + {loop.spent.name}" if loop.spent else work
+        work = f"{self.amount(own + 1)} + {self.amount(shared)} / {self.team_size}"
+        work = f"{self.amount(own)} + {loop.spent.name}" if loop.spent else work
         out.line(f"{loop.counter.name} = 0;")
         with out.block(f"resume{number}: while ({self.continues(loop)})"):
             if all(isinstance(x, _SCALAR) for x in pg.walk(loop.body)):
@@ -230,6 +234,11 @@ class Resumable(Statements):
                 out.line(f"{loop.counter.name}++;")
             pause = f"(fuel -= {work}) < 0{self.other_pause}"
             out.line(f"if ({pause}) {{ resume = {number}; goto {self.exit}; }}")
+
+    def amount(self, work: float) -> str:
+        if self.out.size.are_general:
+            return hole(min(round(work), 2**62), INDEX)
+        return f"{round(work)}LL"
 
     def _strip(self, loop: pg.Loop) -> str:
         """Prints a run of iterations with no pause between them, and gives their number."""

@@ -28,7 +28,7 @@ def print_row(printer: Printer, sweep: Ordered, independent: str = "") -> None:
             if axis:
                 if independent and axis == len(sweep.box) - 1 and _steps_apart(sweep, axis):
                     out.line(independent)
-                limit, size = sweep.limit(axis), sweep.box[axis]
+                limit, size = sweep.limit(axis), out.size(sweep.box[axis])
                 stop = f"lt_smaller({limit.name}, {size})" if limit else size
                 header = f"for (i64 i{axis} = 0; i{axis} < {stop}; i{axis}++)"
                 loops.enter_context(printer.block(header))

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from codegen.emit.helpers import HELPERS
+from codegen.emit.sizes import Sizes, hole
 from codegen.emit.text import Source, names_in
 from codegen.graph import primitives as prim
 from codegen.graph.elementwise import ELEMENTWISE
@@ -25,6 +26,8 @@ from codegen.schedule.program import Kernel
 
 # The target's name for a function of C's maths library, in a dtype.
 Math = Callable[[str, DType], str]
+
+NEIGHBOURS = 7
 
 TYPES = """\
 typedef signed char i8;
@@ -87,9 +90,22 @@ def helpers_for(source: str, math_name: Math) -> str:
     return "".join(definitions)
 
 
-def index_text(
-    index: Index, wide: bool = False, operands: Sequence[str] = (), data: str = "{}"
-) -> str:
+def _divided(atom: ix.Division, dividend: str, size: Sizes) -> str:
+    """A dividend is never negative, and unsigned division is the cheaper."""
+    divisor, is_narrow = atom.divisor, atom.dividend.high < 2**31
+    if not (is_narrow and size.varies(divisor)):
+        symbol, bits = "/" if isinstance(atom, ix.Quotient) else "%", 32 if is_narrow else 64
+        return f"(i{bits})((u{bits})({dividend}) {symbol} {size(divisor)})"
+    # As a C compiler would for a constant: Granlund and Montgomery, PLDI 1994.
+    shift = 31 + (divisor - 1).bit_length()
+    factor = hole(-(-(1 << shift) // divisor), np.dtype(np.uint32))
+    quotient = f"(i32)((u64)(u32)({dividend}) * {factor} >> {size(shift, divisor)})"
+    if isinstance(atom, ix.Quotient):
+        return quotient
+    return f"((i32)({dividend}) - {quotient} * {size(divisor)})"
+
+
+def _index_text(index: Index, wide: bool, operands: Sequence[str], data: str, size: Sizes) -> str:
     """With `wide`, products are taken in 64 bits whatever the type of the loop variables.
 
     `data` is the form of a term that is computed from data.
@@ -102,15 +118,17 @@ def index_text(
             return data.format(atom.scalar.name)
         if isinstance(atom, ix.Operand):
             return data.format(operands[atom.number])
-        symbol = "/" if isinstance(atom, ix.Quotient) else "%"
-        # A dividend is never negative, and unsigned division by a constant is the cheaper.
-        types = ("u32", "i32") if atom.dividend.high < 2**31 else ("u64", "i64")
-        dividend = index_text(atom.dividend, wide, operands, data)
-        return f"({types[1]})(({types[0]})({dividend}) {symbol} {atom.divisor})"
+        return _divided(atom, _index_text(atom.dividend, wide, operands, data, size), size)
 
     terms = [(c, ("(i64)" if wide else "") + atom_text(atom)) for atom, c in index.terms]
-    parts = [(c, text if abs(c) == 1 else f"{text} * {abs(c)}") for c, text in terms]
-    parts += [(index.offset, str(abs(index.offset)))] if index.offset or not parts else []
+    parts = [
+        (c, text if abs(c) == 1 else f"{text} * {size(abs(c), role='step')}") for c, text in terms
+    ]
+    parts += (
+        [(index.offset, size(abs(index.offset), role="offset"))]
+        if index.offset or not parts
+        else []
+    )
     text = " ".join(f"{'-' if sign < 0 else '+'} {part}" for sign, part in parts)
     return text.removeprefix("+ ")
 
@@ -141,12 +159,22 @@ def scratch_offsets(kernel: Kernel, alignment: int) -> tuple[dict[Buffer, int], 
     return offsets, size
 
 
+def _gains_from_its_constant(expr: Expr) -> bool:
+    """Whether a C compiler turns it into something far cheaper, for each element."""
+    if not (expr.axes and len(expr.inputs) == 2 and expr.inputs[1].op == "const"):
+        return False
+    if expr.dtype.kind == "f":
+        return expr.op == "divide" and abs(math.frexp(expr.inputs[1].value)[0]) == 0.5
+    return expr.op in ("floor_divide", "remainder", "fmod", "power", "left_shift", "right_shift")
+
+
 class Printer:
     def __init__(self, out: Source, math_name: Math, kernel: Kernel | None = None) -> None:
         self.out, self.math_name, self.kernel = out, math_name, kernel
         self.first_row = ix.axis(ix.FIRST_ROW, kernel.rows if kernel else 1)
         self.names: dict[Expr, str] = {}
         self._numbers = itertools.count()
+        self._offsets: dict[tuple[int, ...], dict[int, None]] = {}  # so far, by their steps
         self.operands: Sequence[str] = ()  # of the index that is being printed
 
     @contextlib.contextmanager
@@ -161,7 +189,15 @@ class Printer:
         return f"{prefix}{next(self._numbers)}"
 
     def index(self, index: Index) -> str:
-        return index_text(index, _magnitude(index) >= 2**31, self.operands, self.data_form(index))
+        is_wide, form = _magnitude(index) >= 2**31, self.data_form(index)
+        size, near = self.out.size, 0
+        if size.varies(index.offset):  # neighbours must be seen to be so, to be loaded together
+            known = self._offsets.setdefault(tuple(c for _, c in index.terms), {})
+            gaps = (index.offset - each for each in known)
+            if not (near := next((gap for gap in gaps if abs(gap) <= NEIGHBOURS), 0)):
+                known[index.offset] = None
+        text = _index_text(index.plus(-near), is_wide, self.operands, form, size)
+        return f"{text} {'-' if near < 0 else '+'} {abs(near)}" if near else text
 
     def data_form(self, index: Index) -> str:
         return "{}"
@@ -181,7 +217,8 @@ class Printer:
             factor = math.gcd(*(c for _, c in guard.terms))
             flip = -1 if guard.terms[0][1] < 0 else 1
             side = self.index(Index(tuple((a, flip * c // factor) for a, c in guard.terms), 0))
-            texts.append(f"({side} {'<' if flip > 0 else '>'} {-flip * (guard.offset // factor)})")
+            bound = self.out.size(-flip * (guard.offset // factor))
+            texts.append(f"({side} {'<' if flip > 0 else '>'} {bound})")
         return " & ".join(dict.fromkeys(texts))
 
     def operation(self, op: str, dtype: DType, *operands: str) -> str:
@@ -211,7 +248,8 @@ class Printer:
             if expr in self.names or (ix.ENTRY in expr.axes and not in_segment):
                 continue
             if expr.op == "const":
-                self.names[expr] = literal(expr.value, expr.dtype)
+                may_depend = self.out.size.may_depend(expr.value, expr.dtype)
+                self.names[expr] = (hole if may_depend else literal)(expr.value, expr.dtype)
             elif expr.op == "load" and not expr.index:
                 self.names[expr] = expr.payload.name
             elif expr.op == "segment":
@@ -240,6 +278,8 @@ class Printer:
         if expr.op == "negative_index":
             return self.all_negative(expr.index)
         operands = [self.names[each] for each in expr.inputs]
+        if _gains_from_its_constant(expr):
+            operands[1] = literal(expr.inputs[1].value, expr.inputs[1].dtype)
         if expr.op == "cast":
             return self._cast(operands[0], expr.inputs[0].dtype, expr.dtype)
         return self.operation(expr.op, expr.inputs[-1].dtype, *operands)

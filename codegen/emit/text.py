@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterator
 from importlib import resources
 
+from codegen.emit.sizes import Sizes
+
 _NAME = re.compile(r"\blt_\w+")
 _DEFINITION = re.compile(r"\b(lt_\w+) ?[({=\[]")
 _HORNER = re.compile(r"HORNER_(f32|f64)\((.*?)\)", re.DOTALL)
@@ -14,7 +16,8 @@ _COMMENT = re.compile(r"//.*")
 
 
 class Source:
-    def __init__(self) -> None:
+    def __init__(self, largest_fixed: int | None = None) -> None:
+        self.size = Sizes(largest_fixed)
         self._lines: list[str] = []
         self._depth = 0
 
@@ -24,8 +27,12 @@ class Source:
     @contextlib.contextmanager
     def block(self, opening: str = "", close: str = "}") -> Iterator[None]:
         self.line(f"{opening} {{".lstrip())
+        start = len(self._lines)
         self._depth += 1
         yield
+        if self._depth == 1 and self.size.are_general:  # of a function
+            lines, declarations = self.size.filled(self._lines[start:])
+            self._lines[start:] = [*(f"    {each}" for each in declarations), *lines]
         self._depth -= 1
         self.line(close)
 

@@ -80,7 +80,7 @@ def plan_memory(block: pg.Block, arguments: Arrays, results: Arrays, options: Op
             offsets[slot] = offset
             shared.append(slot)
         size = max(size, offsets[slot] + slot.nbytes)
-    return pg.Memory(offsets, round_up(size), tuple(fresh), rotation)
+    return pg.Memory(dict(sorted(offsets.items())), round_up(size), tuple(fresh), rotation)
 
 
 def round_up(size: int, multiple: int = ALIGNMENT) -> int:

@@ -14,6 +14,8 @@ from codegen.schedule import program as pg
 from codegen.schedule.buffer import Buffer, Buffers
 from codegen.schedule.target import Target
 
+LONG_LINE = 32  # of partial results, which are then added by a loop however few they are
+
 
 def partition(block: pg.Block, target: Target, team: int, buffers: Buffers) -> pg.Block:
     # For each stand-in that lowering made: the real partial results, and their fold.
@@ -24,7 +26,9 @@ def partition(block: pg.Block, target: Target, team: int, buffers: Buffers) -> p
         # One chunk still gets its dimension, so that a scalar's partial result is in memory.
         buffer = buffers.new((chunks, *write.buffer.shape), write.buffer.dtype)
         partials[write.buffer] = buffer, write.fold
-        return write._replace(buffer=buffer, index=(ix.axis(ix.CHUNK, chunks), *write.index))
+        return write._replace(
+            buffer=buffer, index=(ix.axis(ix.CHUNK, max(chunks, 2)), *write.index)
+        )
 
     def combining(sweep: pg.Sweep) -> pg.Sweep:
         write = sweep.writes[0]
@@ -32,10 +36,10 @@ def partition(block: pg.Block, target: Target, team: int, buffers: Buffers) -> p
             return sweep
         buffer, fold = partials[write.value.payload]
         chunks, last = buffer.shape[0], len(sweep.box)
-        if chunks > SHORT_REDUCTION:
+        if chunks > SHORT_REDUCTION or (chunks > 1 and sweep.box[-1] > LONG_LINE):
             value = ex.load(buffer, (ix.axis(last, chunks), *write.index))
             folding = write._replace(value=value, fold=fold)
-            return pg.Sweep((*sweep.box, chunks), (folding,), frozenset([last]))
+            return pg.Sweep((*sweep.box, chunks), (folding,), frozenset([last]), chunk_axis=last)
         parts = (ex.load(buffer, (ix.fixed(k), *write.index)) for k in range(chunks))
         value = functools.reduce(functools.partial(ex.apply, fold, buffer.dtype), parts)
         return pg.Sweep(sweep.box, (write._replace(value=value),))
@@ -51,23 +55,22 @@ def partition(block: pg.Block, target: Target, team: int, buffers: Buffers) -> p
         sweeps = (replace(x, writes=tuple(new.get(w, w) for w in x.writes)) for x in kernel.sweeps)
         return replace(kernel, sweeps=tuple(sweeps))
 
-    def visit(statements: pg.Block, team: int, in_loop: bool = False) -> pg.Block:
+    def visit(statements: pg.Block, is_alone: bool, in_loop: bool) -> pg.Block:
         done: list[pg.Statement] = []
         for statement in statements:
             if isinstance(statement, pg.Kernel):
-                done.append(partitioned(statement, team))
+                done.append(partitioned(statement, 1 if is_alone else team))
             elif isinstance(statement, pg.Assign) and statement.value.payload in partials:
                 buffer, fold = partials[statement.value.payload]
                 done.append(pg.Combine(statement.scalar, fold, buffer))
-                if in_loop and team > 1:
+                if in_loop and not is_alone and (team > 1 or target.is_general):
                     # Two buffers: a fast member may write the next partial while a slow one reads.
                     done.append(pg.Swap(buffer, buffers.new(buffer.shape, buffer.dtype)))
             else:
                 inside = in_loop or isinstance(statement, pg.Loop)
-                own = 1 if isinstance(statement, pg.Loop) and statement.is_alone else team
-                done.append(
-                    pg.map_blocks(statement, functools.partial(visit, team=own, in_loop=inside))
-                )
+                alone = is_alone or (isinstance(statement, pg.Loop) and statement.is_alone)
+                inner = functools.partial(visit, is_alone=alone, in_loop=inside)
+                done.append(pg.map_blocks(statement, inner))
         return tuple(done)
 
-    return visit(block, team)
+    return visit(block, is_alone=False, in_loop=False)

@@ -45,6 +45,7 @@ class Sweep:
     writes: tuple[Write, ...]
     folded: frozenset[int] = frozenset()  # the axes that every reduction here removes
     limits: Limits = ()
+    chunk_axis: int | None = None  # which counts an earlier kernel's partial results
 
     @property
     def values(self) -> list[Expr]:

@@ -36,10 +36,12 @@ class Target(Thresholds):
     # No body runs, even to no effect, once its loop has ended; and sweeps can stop at a length.
     counts_exactly: bool = False
     barrier_work: int = 0  # below which a kernel is not worth sharing, if a member may run it alone
+    # Choices that change no bit are made as for large arrays, so that all sizes get one source.
+    is_general: bool = False
     queues_ahead: bool = False  # the host queues work for it without looking at results
 
     def for_one_member(self) -> "Target":
         """One worker, which can call no library."""
         alone = replace(self, choose_team=lambda _: 1, caches=(), member_bytes=0, barrier_work=0)
         longest_run = self.longest_run and 2**62
-        return replace(alone, library_product=2**63, longest_run=longest_run)
+        return replace(alone, library_product=2**63, longest_run=longest_run, is_general=False)

@@ -16,6 +16,7 @@ from codegen.schedule.target import Target
 
 MAX_DEPTH = 32
 WEDGE_SHARE = 16
+STENCIL_RADIUS = 4  # up to which a wavefront costs little even where it gains nothing
 MAX_RUN = 32  # statements with kernels in them
 ENOUGH_DEPTH = 16  # below this, a larger and slower cache does better
 
@@ -98,7 +99,8 @@ def _wavefront(run: pg.Block, rotation: Rotation, target: Target, team: int) -> 
     touched = set.union(*pg.slot_accesses(pg.kernels_in(repeats) or kernels))
     total = sum(b.nbytes for b in {b for slot in touched for b in rotation.get(slot, [slot])})
     chunk_rows = _chunk_rows(kernels, *found)
-    if chunk_rows is None or total <= team * target.caches[0]:
+    is_any_size = target.is_general and rows > MAX_DEPTH and found[0] <= STENCIL_RADIUS
+    if chunk_rows is None or (total <= team * target.caches[0] and not is_any_size):
         return None
     enough, most = (ENOUGH_DEPTH, MAX_DEPTH) if repeats else (len(kernels), len(kernels))
     depths = [cache * rows // (total * chunk_rows) - 2 for cache in target.caches]
@@ -107,7 +109,9 @@ def _wavefront(run: pg.Block, rotation: Rotation, target: Target, team: int) -> 
     # the first member has none to fill and waits.
     chunks = rows // chunk_rows
     depth = min(depth, most, chunks // team // 2, max(chunks // WEDGE_SHARE, 2))
-    return pg.Wavefront(_rechunked(run, chunk_rows), depth, found[1]) if depth > 1 else None
+    if depth < 2 and not is_any_size:
+        return None
+    return pg.Wavefront(_rechunked(run, chunk_rows), max(depth, 1), found[1])
 
 
 def tile(block: pg.Block, target: Target, team: int) -> pg.Block:

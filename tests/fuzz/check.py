@@ -15,7 +15,7 @@ from tests.fuzz.program import DIFFERENCED, ROUNDED
 from tests.helpers import assert_close, assert_same
 
 PATIENCE = 60  # seconds for one program
-_VARIABLES = "DISABLE", "NUM_THREADS", "STRESS", "CUDA_LOOP"
+_VARIABLES = "DISABLE", "NUM_THREADS", "STRESS", "CUDA_LOOP", "LARGEST_FIXED"
 
 
 class Fault(NamedTuple):

@@ -65,6 +65,7 @@ class Settings:
             "LAZYTENSOR_NUM_THREADS": rng.choice(["1", "2", "3", "16"]),
             "LAZYTENSOR_STRESS": rng.choice(["", "1"]),
             "LAZYTENSOR_CUDA_LOOP": rng.choice(["", *LOOP_FORMS]) if on_gpu else "",
+            "LAZYTENSOR_LARGEST_FIXED": ["", "", "1", "4"][seed // 3 % 4],
         }
         return cls(
             {name: value for name, value in environment.items() if value},

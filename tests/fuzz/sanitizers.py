@@ -81,6 +81,7 @@ def report(sanitizer, function, *arguments, edit=lambda source: source, threads=
             places |= {slot: f"arena + {at}" for slot, at in program.memory.offsets.items()}
         pointers = [f"state.{slot.name} = (void *)({place});" for slot, place in places.items()]
         pointers.append(f"state.scratch = array({program.team * unit.scratch_bytes}, 0);")
+        pointers += [f"((u8 *)lt_sizes)[{k}] = {byte};" for k, byte in enumerate(unit.sizes)]
         main = MAIN.format(
             arena=program.memory.arena_bytes, pointers="\n".join(pointers), team=program.team
         )

@@ -30,7 +30,8 @@ class AcrossVectors:
             # A chunk clears its partial results; any other result is stored by its first run.
             adds: bool | str = 0 in spans  # to what is in memory; a string is a condition in C
             if self._length > 2 * self._step:
-                run = opened.enter_context(nest.runs(spans[self._folded[0]], self._step))
+                step = nest.out.size(self._step, self._length)
+                run = opened.enter_context(nest.runs(spans[self._folded[0]], step))
                 spans[self._folded[0]], adds = run, run.start
             self._strips(sweep, spans, adds)
 

@@ -15,6 +15,7 @@ from codegen.graph.node import DType
 from codegen.schedule.program import Sweep
 
 RUN = 8192  # elements that a set of accumulators sums before it is emptied
+SHORT_ROW = 32  # longer ones that share their accumulators get as many as one long row would
 TILE = 32  # of the vector axis in a transposition, whose lines then last until the next rows
 
 
@@ -50,7 +51,7 @@ class AlongVectors:
                         sweep.within(nest.vector, piece), nest.span(nest.vector, piece)
                     )
         elif self._totals and not self._sums and elements <= RUN:
-            with self._summing():
+            with self._summing(elements if nest.length(nest.vector) > SHORT_ROW else 0):
                 self._loops(sweep, axes, split)
         elif axes:
             axis, whole = axes[0], range(sweep.box[axes[0]])
@@ -89,8 +90,15 @@ class AlongVectors:
         nest = self._nest
         for strip in nest.strips(span, self._lanes):
             nest.prefetch(sweep, strip, steps=8)
+            # Accumulators of which a run-time number are touched could not stay in registers.
+            is_apart = nest.out.size.are_general and not strip.size.isdigit()
+            sums = nest.accumulators(sweep, self._lanes) if is_apart else self._sums
             with nest.lanes(strip, sweep):
-                nest.point(sweep, self._sums)
+                nest.point(sweep, sums)
+            for k, name in sums.items() if is_apart else ():
+                nest.out.line("#pragma omp simd")
+                with nest.out.block(f"for (i32 k = 0; k < {self._lanes}; k++)"):
+                    nest.fold(sweep.writes[k], f"{self._sums[k]}[k]", f"{name}[k]")
 
     @contextlib.contextmanager
     def _totalling(self, sweep: Sweep, is_one_run: bool) -> Iterator[None]:
@@ -119,6 +127,8 @@ class AlongVectors:
         nest, sweep = self._nest, self._nest.sweep
         length, vector = length or nest.length(nest.vector), loop_order.lanes(sweep)
         count = ACCUMULATOR_BYTES // max(sweep.width, 4)
+        if not nest.vector and nest.kernel.rows > SHORT_ROW and length < 4 * count:
+            count = length = vector  # one choice for all blocks of few rows, so for many sizes
         while count > length or (4 * count > length and count > vector):
             count //= 2
         with nest.printer.block():

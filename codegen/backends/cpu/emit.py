@@ -9,12 +9,13 @@ import numpy as np
 
 from codegen.backends.cpu import kernels, lanes
 from codegen.backends.cpu.printer import math_name
-from codegen.emit import control, members, outline, scalar
+from codegen.emit import control, members, scalar
 from codegen.emit.text import Source, header
 from codegen.options import Options
 from codegen.schedule import program as pg
 from codegen.schedule import traffic
 from codegen.schedule.memory import ALIGNMENT
+from codegen.schedule.wavefront import MAX_DEPTH
 
 PRELUDE = f"""{scalar.TYPES}#define bool _Bool
 #define LT_INLINE static inline __attribute__((always_inline))
@@ -46,10 +47,11 @@ class Unit:
     source: str
     cells: int  # of the state: the header, the slots, the scratch, the routines, the timers
     scratch_bytes: int  # for each member
+    sizes: bytes  # that fill its holes
 
 
 def emit(program: pg.Program, options: Options, profiling: bool = False) -> Unit:
-    out = Source()
+    out = Source(options.largest_fixed)
     main = _Main(out, program, profiling)
     fields = [*map(control.declaration, program.slots), "char *scratch"]
     fields += [f"lt_routine {program.passes[call]}" for call in program.native_calls]
@@ -67,11 +69,13 @@ def emit(program: pg.Program, options: Options, profiling: bool = False) -> Unit
     limits = ""
     if queued:
         most = max(len(kernels.parameters(kernel, profiling)) for kernel in queued)
-        depth = max(front.depth for front in main.fronts)
+        depth = MAX_DEPTH if out.size.are_general else max(each.depth for each in main.fronts)
         limits = f"enum {{ LT_ARGUMENTS = {most}, LT_DEPTH = {depth} }};\n\n"
     headers = (header(__package__, name).needed_by(body) for name in ("team.h", "elementary.h"))
-    source = "".join([PRELUDE, limits, *headers, body])
-    return Unit(source, cells + len(program.native_calls), main.scratch_bytes)
+    source = "".join([PRELUDE, limits, *headers, out.size.definition(), body])
+    return Unit(
+        source, cells + len(program.native_calls), main.scratch_bytes, bytes(out.size.table)
+    )
 
 
 def _print_kernels(out: Source, program: pg.Program, options: Options, profiling: bool) -> None:
@@ -79,6 +83,7 @@ def _print_kernels(out: Source, program: pg.Program, options: Options, profiling
     innermost = (x for x in pg.loops_in(program.body) if not pg.loops_in(x.body))
     bodies = (pg.kernels_in(loop.body) for loop in innermost)
     tiny = {x for each in bodies if len(each) <= 6 for x in each if x.sweeps and x.work < TINY_WORK}
+    tiny = {x for x in tiny if not any(out.size.varies(n) for each in x.sweeps for n in each.box)}
     for kernel in pg.kernels_in(program.body):
         name = program.passes[kernel]
         chunk: Callable[[], None] | None = None
@@ -108,7 +113,7 @@ def _print_worker(out: Source, kernel: pg.Members, program: pg.Program, name: st
     with nested.each_member(out, kernel, name):
         with out.block("if (is_new)"):
             nested.start(out, kernel)
-            out.line(f"own->scratch = memory + {nested.nbytes};")
+            out.line(f"own->scratch = memory + {out.size(nested.nbytes)};")
         out.line("own->fuel = fuel;")
         out.line(f"{name}_run(own, &(lt_member){{0, 1}});")
         with out.block("if (!own->resume)"):
@@ -133,12 +138,13 @@ class _Main(control.Resumable):
 
     def __init__(self, out: Source, program: pg.Program, profiling: bool) -> None:
         super().__init__(out, program, math_name)
-        self._profiling, self.team_size = profiling, str(program.team)
-        self.leader = "!member->rank" if program.team > 1 else "1"
-        self.other_pause = " || member->must_pause" * (program.team > 1)
+        self._is_team = program.team > 1 or (out.size.are_general and not program.prefix)
+        self._profiling, self.team_size = profiling, "member->size" if self._is_team else "1"
+        self.leader = "!member->rank" if self._is_team else "1"
+        self.other_pause = " || member->must_pause" * self._is_team
         self._front: pg.Wavefront | None = None
         self.fronts = [each for each in pg.walk(program.body) if isinstance(each, pg.Wavefront)]
-        lone = [each for each in pg.loops_in(program.body) if each.is_alone and program.team > 1]
+        lone = [each for each in pg.loops_in(program.body) if each.is_alone and self._is_team]
         self._nests: dict[pg.Loop | pg.Call, pg.Loop] = {
             x: each for each in lone for x in pg.loops_in([each])
         }
@@ -150,7 +156,7 @@ class _Main(control.Resumable):
 
     def body(self) -> None:
         if self.scratch_bytes:
-            offset = f"(i64)member->rank * {self.scratch_bytes}"
+            offset = f"(i64)member->rank * {self.out.size(self.scratch_bytes)}"
             self.out.line(f"char *scratch = state->scratch + {offset};")
         if self.fronts:
             self.out.line("lt_queue queue;")
@@ -186,7 +192,7 @@ class _Main(control.Resumable):
     def team_statement(self, statement: pg.Shared) -> None:
         out = self.out
         if isinstance(statement, pg.Barrier):
-            if self.program.team > 1 and self.exit == "leave":
+            if self._is_team and self.exit == "leave":
                 out.line("lt_barrier(member);")
         elif isinstance(statement, pg.Wavefront):
             self._front = statement
@@ -205,33 +211,40 @@ class _Main(control.Resumable):
                 self._share(statement, name)
 
     def _queue(self, kernel: pg.Kernel, name: str, front: pg.Wavefront) -> None:
-        chunks = max(each.chunks for each in pg.kernels_in(front.body))
+        most = max(each.chunks for each in pg.kernels_in(front.body))
+        chunks, depth = (self.out.size(n, math.inf) for n in (most, front.depth))
         packed = ", ".join(
             f"{{.{carrier} = {'(void *)' if carrier == 'pointer' else ''}{value}}}"
             for _, value, carrier in kernels.parameters(kernel, self._profiling)
         )
         self.out.line(f"queue.chunks = {chunks}, queue.periodic = {int(front.periodic)};")
         self.out.line(f"queue.tasks[queue.count++] = (lt_task){{{name}_task, {{{packed}}}}};")
-        self.out.line(f"if (queue.count == {front.depth}) lt_flush(&queue, member);")
+        self.out.line(f"if (queue.count == {depth}) lt_flush(&queue, member);")
 
     def _share(self, kernel: pg.Kernel, name: str) -> None:
         """Calls the kernel on this member's chunks."""
         arguments = (each.name for each in kernels.parameters(kernel, self._profiling))
         call = f"{name}({', '.join(arguments)}"
-        nbytes, chunks = traffic.pass_bytes(kernel), kernel.chunks
+        nbytes, chunks, size = traffic.pass_bytes(kernel), kernel.chunks, self.out.size
         for sweep in (each for each in kernel.sweeps if each.limits):
-            lengths = (f"lt_clamp({n.name}, {sweep.box[k]})" for k, n in sweep.limits)
+            lengths = (f"lt_clamp({n.name}, {size(sweep.box[k])})" for k, n in sweep.limits)
             each = sweep.work / math.prod(sweep.box[k] / 2 for k, _ in sweep.limits)
-            self.out.line(f"fuel -= {' * '.join(lengths)} * {math.ceil(4 * each)} / 4;")
-        is_alone = self.program.team == 1 or self.exit != "leave"
-        if is_alone and (nbytes < self._turning_bytes or chunks == 1 or self.exit != "leave"):
-            self.out.line(f"{call}, 0, {chunks});")
+            self.out.line(
+                f"fuel -= {' * '.join(lengths)} * {self.amount(math.ceil(4 * each))} / 4;"
+            )
+        count, team = size(chunks, kernel.rows), self.program.team
+        is_small = nbytes < self._turning_bytes and not size.varies(kernel.rows)
+        are_few = chunks <= team and not size.varies(kernel.rows)
+        if isinstance(kernel, pg.Members):
+            count, is_small = size(chunks, math.inf), True
+        if self.exit != "leave" or (not self._is_team and (is_small or are_few)):
+            self.out.line(f"{call}, 0, {count});")
             return
-        if nbytes < self._turning_bytes or chunks <= self.program.team:
-            self.out.line(f"{call}, lt_strip(member, {chunks}, 0), lt_strip(member, {chunks}, 1));")
+        if is_small or are_few:
+            self.out.line(f"{call}, lt_strip(member, {count}, 0), lt_strip(member, {count}, 1));")
             return
-        step = max(chunks // (32 * self.program.team), 1)
-        self.out.line(f"for (lt_cursor at = lt_turn(member, {chunks}, {step}); lt_advance(&at);)")
+        step = size(max(chunks // (32 * team), 1), kernel.rows)
+        self.out.line(f"for (lt_cursor at = lt_turn(member, {count}, {step}); lt_advance(&at);)")
         self.out.line(f"    {call}, at.first, at.last);")
 
     def _call(self, call: pg.Call, name: str) -> None:
@@ -239,7 +252,7 @@ class _Main(control.Resumable):
         member = "member" if self.exit == "leave" else "&(lt_member){0, 1}"
         if self._profiling:
             self.out.line(f"if ({self.leader}) state->{name}_time -= member->clock();")
-        self.out.line(f"// {outline.summary(call)}")
+        self.out.line(f"// {call.what.routine.name}")
         self.out.line(f"state->{name}.run(state->{name}.plan, (void *[]){{{arrays}}}, {member});")
         if self._profiling:
             self.out.line(f"lt_barrier({member});")

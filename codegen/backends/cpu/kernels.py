@@ -51,7 +51,8 @@ def print_task(out: Source, kernel: Kernel, name: str, profiling: bool) -> None:
     """The form in which a wavefront calls the kernel."""
     given = (f"given[{k}].{each.carrier}" for k, each in enumerate(parameters(kernel, profiling)))
     with out.block(f"static void {name}_task(const lt_argument *given, i64 chunk)"):
-        out.line(f"if (chunk < {kernel.chunks}) {name}({', '.join(given)}, chunk, chunk + 1);")
+        chunks = out.size(kernel.chunks, kernel.rows)
+        out.line(f"if (chunk < {chunks}) {name}({', '.join(given)}, chunk, chunk + 1);")
     out.line()
 
 
@@ -69,15 +70,15 @@ class KernelPrinter:
             if self._vectorise and isinstance(sweep, Product) and suits_tiles(kernel, sweep):
                 self._products[k] = ProductPrinter(out, kernel, sweep, f"{name}_product{k}")
                 self._products[k].print_functions()
-        for text in outline.details(kernel):
+        for text in () if out.size.are_general else outline.details(kernel):
             out.line(f"// {text}")
         out.line("LT_INLINE" if self._is_inlined else "__attribute__((noinline)) static")
         with out.block(f"void {name}({declared}, i64 first, i64 last)"):
             if profiling:
                 out.line("const i64 began = member->clock();")
             for buffer, offset in scratch_offsets(kernel, ALIGNMENT)[0].items():
-                kind = memory_type(buffer.dtype)
-                out.line(f"{kind} *restrict {buffer.name} = ({kind} *)(scratch + {offset});")
+                kind, at = memory_type(buffer.dtype), out.size(offset)
+                out.line(f"{kind} *restrict {buffer.name} = ({kind} *)(scratch + {at});")
             chunks = "for (i64 chunk = first; chunk < last; chunk++)"
             with self._printer.function_body(), out.block(chunks):
                 (chunk or self._chunk)()
@@ -87,23 +88,24 @@ class KernelPrinter:
 
     def _chunk(self) -> None:
         out, kernel = self._out, self._kernel
-        (chunk_rows, block_rows), rows = kernel.partition, kernel.rows
+        rows, limit = out.size(kernel.rows), kernel.sweeps[0].limit(0)
+        each, block, chunks = (out.size(n, kernel.rows) for n in (*kernel.partition, kernel.chunks))
         for write in kernel.partials:
-            size = math.prod(write.buffer.shape[1:])
+            size = out.size(math.prod(write.buffer.shape[1:]))
             element = f"{write.buffer.slot.name}[chunk * {size} + k]"
             out.line(f"for (i64 k = 0; k < {size}; k++) {element} = {identity(write)};")
-        end, hi = f"chunk * {chunk_rows} + {chunk_rows}", f"lo + {block_rows}"
-        if rows % chunk_rows:
-            end = f"lt_smaller({end}, {rows})"
-        first, limit = f"chunk * {chunk_rows}", kernel.sweeps[0].limit(0)
         if limit:  # the chunks share what there is
             out.line(f"const i64 rows = lt_clamp({limit.name}, {rows});")
-            out.line(f"const i64 size = (rows + {kernel.chunks - 1}) / {kernel.chunks};")
-            first, end = "chunk * size", "lt_smaller(chunk * size + size, rows)"
-        if limit or rows % block_rows or chunk_rows % block_rows:
+            out.line(f"const i64 size = (rows + {chunks} - 1) / {chunks};")
+            each, rows = "size", "rows"
+        first, end, hi = f"chunk * {each}", f"chunk * {each} + {each}", f"lo + {block}"
+        (chunk_rows, block_rows), is_any = kernel.partition, limit or out.size.varies(kernel.rows)
+        if is_any or kernel.rows % chunk_rows:
+            end = f"lt_smaller({end}, {rows})"
+        if is_any or kernel.rows % block_rows or chunk_rows % block_rows:
             hi = f"lt_smaller({hi}, end)"
         out.line(f"const i64 end = {end};")
-        with out.block(f"for (i64 lo = {first}; lo < end; lo += {block_rows})"):
+        with out.block(f"for (i64 lo = {first}; lo < end; lo += {block})"):
             out.line(f"const i64 hi = {hi};")
             for k, sweep in enumerate(kernel.sweeps):
                 if k in self._products:

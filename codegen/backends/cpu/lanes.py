@@ -114,15 +114,19 @@ class LanePrinter:
 
     def _next_member(self) -> str:
         kernel = self._kernel
-        run = max(min(DEALT_TOGETHER, kernel.count // (8 * kernel.workers)), 1)
-        return f"(v->dealt / {run} * {kernel.workers} + chunk) * {run} + v->dealt % {run}"
+        most = max(min(DEALT_TOGETHER, kernel.count // (8 * kernel.workers)), 1)
+        bits, workers = (
+            self._out.size(n, kernel.count) for n in (most.bit_length() - 1, kernel.workers)
+        )
+        start = f"((v->dealt >> {bits}) * {workers} + chunk) << {bits}"
+        return f"(({start}) + (v->dealt & ((1 << {bits}) - 1)))"
 
     def _deal(self) -> None:
         out, fresh, live = self._out, self._code.fresh.name, self._code.live.name
-        member = self._kernel.member.name
+        member, count = self._kernel.member.name, out.size(self._kernel.count)
         with out.block(f"for (i32 lane = 0; lane < {LANES}; lane++)"):
             out.line(f"const i64 next = {self._next_member()};")
-            out.line(f"v->{fresh}[lane] = !v->{live}[lane] && next < {self._kernel.count};")
+            out.line(f"v->{fresh}[lane] = !v->{live}[lane] && next < {count};")
             out.line(f"if (!v->{fresh}[lane]) continue;")
             out.line(f"v->{member}[lane] = next, v->{live}[lane] = 1, v->dealt++;")
         out.line(f"if (!{self._count(self._code.live)}) break;")
@@ -148,7 +152,7 @@ class LanePrinter:
         with out.block(f"resume{number}: for (i32 busy; (busy = {self._count(loop.mask)});)"):
             if is_main:  # refills once idle lanes have cost as much as that will
                 patience = LANES * self._code.refill_cost // max(loop.cost, 1)
-                has_more = f"{self._next_member()} < {self._kernel.count}"
+                has_more = f"{self._next_member()} < {out.size(self._kernel.count)}"
                 out.line(f"if ((idle += {LANES} - busy) > {patience} && {has_more}) break;")
             self._pieces(loop.body)
             pause = f"v->resume = {number}, status = {Members.UNFINISHED}; goto leave;"

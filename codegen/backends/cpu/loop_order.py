@@ -150,7 +150,7 @@ def vector_pieces(sweep: Sweep, kernel: Kernel, axis: int) -> Iterator[range]:
     length, width, position = sweep.box[axis], lanes(sweep) if can_mask else 1, 0
     for segment in outer_pieces(sweep, axis):
         start = math.ceil(segment.start / width) * width
-        stop = segment.stop if segment.stop == length else segment.stop // width * width
+        stop = length - math.ceil((length - segment.stop) / width) * width
         if stop - start >= 2 * width:
             yield from filter(None, (range(position, start), range(start, stop)))
             position = stop

@@ -9,6 +9,7 @@ from importlib import resources
 from codegen.backends.cpu import machine
 from codegen.backends.cpu.emit import PRELUDE
 from codegen.backends.toolchain import Compiler
+from codegen.emit.sizes import TABLE
 from codegen.emit.text import header
 
 _EXACT = "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"
@@ -21,7 +22,9 @@ LONG_SOURCE = 300_000
 
 def gcc_flags(source: str) -> tuple[str, ...]:
     # Allocating registers loop by loop takes half of a long compilation.
-    return GCC_FLAGS + ("-fira-region=one",) * (len(source) > LONG_SOURCE)
+    flags = GCC_FLAGS + ("-fira-region=one",) * (len(source) > LONG_SOURCE)
+    # Accumulators that may go unused would be cleared by narrow stores, which stall wide loads.
+    return flags + ("-fno-tree-loop-distribute-patterns",) * (TABLE in source)
 
 
 def flags(fastmath: bool) -> list[str]:

@@ -53,15 +53,21 @@ class Nest:
     def span(self, axis: int, piece: range | None = None) -> Span:
         """A piece of an axis, or all of it; of the rows, only what is in the block."""
         piece = piece or range(self.sweep.box[axis])
+        size, rows = self.out.size, self.kernel.rows
+        first, stop = size(piece.start), size(piece.stop)
+        if size.are_general and axis == self.sweep.chunk_axis != self.vector:
+            return Span(first, size(piece.stop, math.inf))
         if axis and (limit := self.sweep.limit(axis)):
-            return Span(str(piece.start), f"lt_smaller({limit.name}, {piece.stop})")
-        is_whole = self.kernel.partition.block_rows >= self.kernel.rows and not self.sweep.limit(0)
-        if axis or is_whole:
-            return Span(str(piece.start), str(piece.stop), len(piece))
-        scale = f" * {self._row_length}" * (self._row_length > 1)
-        start = f"lt_larger(lo{scale}, {piece.start})" if piece.start else f"lo{scale}"
+            return Span(first, f"lt_smaller({limit.name}, {stop})")
+        is_whole = self.kernel.partition.block_rows >= rows and not size.varies(rows)
+        if axis or (is_whole and not self.sweep.limit(0)):
+            if size.varies(len(piece)):
+                return Span(first, stop)
+            return Span(first, stop if stop.isdigit() else f"{first} + {len(piece)}", len(piece))
+        scale = f" * {size(self._row_length)}" * (self._row_length > 1)
+        start = f"lt_larger(lo{scale}, {first})" if piece.start else f"lo{scale}"
         is_last = piece.stop == self.sweep.box[0]
-        return Span(start, f"hi{scale}" if is_last else f"lt_smaller(hi{scale}, {piece.stop})")
+        return Span(start, f"hi{scale}" if is_last else f"lt_smaller(hi{scale}, {stop})")
 
     def length(self, axis: int) -> int:
         """Within one block, at most."""
@@ -82,7 +88,7 @@ class Nest:
         return self.opened(axis, header, sweep)
 
     @contextlib.contextmanager
-    def runs(self, span: Span, step: int) -> Iterator[Span]:
+    def runs(self, span: Span, step: int | str) -> Iterator[Span]:
         """Loops over `span` in runs of at most `step`, and at least once."""
         run = self.printer.fresh("run")
         stop = span.stop if span.length else f"lt_larger({span.stop}, {span.start} + 1)"
@@ -105,7 +111,9 @@ class Nest:
                 yield Strip(f"{stop} - {rest}", rest)
         elif length % width:
             with self.printer.block():
-                yield Strip(str(int(stop) - length % width), str(length % width))
+                whole = length - length % width
+                first = str(int(start) + whole) if start.isdigit() else f"{start} + {whole}"
+                yield Strip(first, str(length % width))
 
     @contextlib.contextmanager
     def lanes(self, strip: Strip, sweep: Sweep) -> Iterator[None]:

@@ -118,7 +118,8 @@ class CpuPrinter(Printer):
                 plain[k] = ix.ZERO
                 step = self.flat(buffer, (*plain[:k], ix.fixed(1), *plain[k + 1 :])).offset
                 step -= self.flat(buffer, tuple(plain)).offset
-                clamped.append(f"lt_clamp({self.index(position)}, {length - 1}) * {step}")
+                last, scale = map(self.out.size, (length - 1, step))
+                clamped.append(f"lt_clamp({self.index(position)}, {last}) * {scale}")
         address = " + ".join([*clamped, self.index(self.flat(buffer, tuple(plain)))])
         element = f"{buffer.slot.name}[{address}]"
         return f"{self.all_negative(masks)} ? {element} : 0" if masks else element

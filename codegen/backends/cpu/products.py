@@ -71,42 +71,46 @@ class ProductPrinter:
         """Of the tiles that it takes to cover every number of rows that a block may have."""
         vectors, (chunk, block), rows = len(strip.widths), self._kernel.partition, self._kernel.rows
         full = min((machine.registers().number - vectors - 1) // vectors, MAX_HEIGHT)
+        if self._out.size.varies(rows if self._terms else self._sweep.box[1]):
+            return [full, *(height for height in (4, 2, 1) if height < full)]
         blocks = {block, chunk % block, rows % chunk % block}
         counts = blocks if self._terms else {self._sweep.box[1]}
         whole = [full] * any(count >= full for count in counts)
         return sorted({*whole, *(count % full for count in counts)} - {0}, reverse=True)
 
     def print_functions(self) -> None:
-        out, kind, (a_row, c_row) = self._out, self._kind, self._row_steps
+        out, kind, (_, c_row) = self._out, self._kind, self._row_steps
         arrays = f"const {kind} *a, const {kind} *b, {kind} *restrict c"
         for number, strip in enumerate(self._strips):
             header = f"{self._name}_{number}({arrays}, i64 rows, i64 terms, bool adds)"
             with out.block(f"LT_CONTRACTING static void {header}"):
                 out.line("LT_CONTRACT")
+                row, term = map(out.size, (self._row_steps[0], self._term_steps[0]))
+                out.line(f"const i64 a_row = {row}, a_term = {term};")
                 for width in dict.fromkeys(strip.widths):
                     size = f"vector_size({width} * sizeof *a), aligned(1), may_alias"
                     attribute = f" __attribute__(({size}))" * (width > 1)
                     out.line(f"typedef {kind} V{width}{attribute};")
                 for height in self._heights(strip):
-                    steps = f"rows -= {height}, a += {height * a_row}, c += {height * c_row}"
+                    steps = f"rows -= {height}, a += {height} * a_row, c += {height * c_row}"
                     with out.block(f"for (; rows >= {height}; {steps})"):
                         self._tile(height, strip.widths)
             out.line()
 
     def _tile(self, height: int, widths: tuple[int, ...]) -> None:
         out, vectors = self._out, [(width, sum(widths[:k])) for k, width in enumerate(widths)]
-        (a_row, c_row), (a_term, b_term) = self._row_steps, self._term_steps
+        (_, c_row), (a_term, b_term) = self._row_steps, self._term_steps
         for v, width in enumerate(widths):
             out.line(f"V{width} {', '.join(f'c{r}_{v} = {{0}}' for r in range(height))};")
         with out.block("for (i64 k = 0; k < terms; k++)"):
             if abs(a_term) * self._sweep.width >= FAR_BYTES:
                 ahead = 2 * machine.LINE_BYTES // self._sweep.width
-                out.line(f"__builtin_prefetch(a + k * {a_term} + {ahead}, 0, 2);")
+                out.line(f"__builtin_prefetch(a + k * a_term + {ahead}, 0, 2);")
             for v, (width, offset) in enumerate(vectors):
                 out.line(f"const V{width} b{v} = *(const V{width} *)(b + k * {b_term} + {offset});")
             for r in range(height):
                 terms = " ".join(f"c{r}_{v} += a{r} * b{v};" for v in range(len(widths)))
-                out.line(f"const {self._kind} a{r} = a[k * {a_term} + {r * a_row}]; {terms}")
+                out.line(f"const {self._kind} a{r} = a[k * a_term + {r} * a_row]; {terms}")
         for header, assignment in ("if (adds)", "+="), ("else", "="):
             with out.block(header):
                 for r in range(height):
@@ -115,7 +119,7 @@ class ProductPrinter:
 
     def print_calls(self, printer: Printer) -> None:
         """For the rows `lo` to `hi`. A chunk has cleared its partial results."""
-        out, spans = self._out, [("lo", "hi"), ("0", str(self._sweep.box[1]))]
+        out, spans = self._out, [("lo", "hi"), ("0", self._out.size(self._sweep.box[1]))]
         (first_row, last_row), (first, last) = spans[self._rows], spans[self._terms]
         k, adds = f"i{self._terms}", f"i{self._terms} > 0" if self._terms else "1"
         run = ACROSS_RUN if streams_across(self._sweep) else RUN

@@ -85,7 +85,7 @@ class _Binary:
         self._nbytes = program.memory.arena_bytes + sum(b.nbytes for b in program.memory.fresh)
         machine.check_memory(self._nbytes)
         flags = native.flags(options.fastmath), native.gcc_flags(unit.source)
-        self._library = compiler.load(unit.source, *flags)
+        self._library = compiler.load(unit.source, *flags, sizes=unit.sizes)
         called = [each.what for each in program.native_calls]
         uses_blas = any(each.routine.uses_blas for each in called)
         controls = blas.thread_controls() if uses_blas and program.team > 1 else None

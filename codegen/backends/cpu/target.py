@@ -126,6 +126,7 @@ def target(options: Options) -> Target:
     limit, own = machine.thread_limit(options), machine.own_cache_bytes()
     usual = Target(
         counts_exactly=True,
+        is_general=options.largest_fixed is not None,
         barrier_work=WORK_PER_BARRIER // 2 * options.enabled("threads"),
         vector_bytes=machine.VECTOR_BYTES,
         strip_elements=512,

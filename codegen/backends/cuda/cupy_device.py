@@ -151,11 +151,17 @@ class CupyDevice:
         return host
 
     def load(
-        self, source: str, names: Sequence[str], *, fastmath: bool, counted: bool = True
+        self,
+        source: str,
+        names: Sequence[str],
+        *,
+        fastmath: bool,
+        counted: bool = True,
+        sizes: bytes = b"",
     ) -> list[Any]:
         architecture = self.properties.architecture
         cubin = nvrtc.compile_cubin(source, architecture, fastmath=fastmath, counted=counted)
-        module = self._cupy.RawModule(path=str(cubin))
+        module = self._cupy.RawModule(path=str(nvrtc.with_sizes(cubin, sizes) if sizes else cubin))
         return [module.get_function(name) for name in names]
 
     def resident_blocks(self, kernel: Any, threads: int) -> int:

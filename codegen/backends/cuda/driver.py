@@ -35,7 +35,7 @@ class Launches(Form):
     ) -> None:
         super().__init__(program, options, device, counted)
         self.steps, self.captures = steps.cut(program), captures
-        self.source, self.cells = launches.emit(program, self.steps, options)
+        self.code, self.cells = launches.emit(program, self.steps, options)
         every = list(steps.all_steps(self.steps))
         self.names = [step.name for step in every if isinstance(step, Launch)]
         self.description = "captured graphs" if captures else "plain launches"

@@ -66,7 +66,7 @@ def choose(program: Program, properties: Properties, forced: str | None) -> Choi
 class Form(abc.ABC):
     """Runs a Program whose arrays are in place."""
 
-    source: str
+    code: unit.Code
     cells: int  # of the state
     names: list[str]
     description: str
@@ -77,8 +77,10 @@ class Form(abc.ABC):
 
     @threads.lazy
     def kernels(self) -> dict[str, Any]:
-        fastmath = self.options.fastmath
-        loaded = self.device.load(self.source, self.names, fastmath=fastmath, counted=self._counted)
+        (source, sizes), fastmath = self.code, self.options.fastmath
+        loaded = self.device.load(
+            source, self.names, sizes=sizes, fastmath=fastmath, counted=self._counted
+        )
         return dict(zip(self.names, loaded, strict=True))
 
     def new_state(self) -> DeviceArray:
@@ -91,9 +93,9 @@ class Form(abc.ABC):
         """Gives the last state that the host saw, which is the final one if it `must_read`."""
 
 
-def _as_one_kernel(program: Program, options: Options) -> tuple[str, int]:
+def _as_one_kernel(program: Program, options: Options) -> tuple[unit.Code, int]:
     """The source of `lt_run(State *, i64 fuel)`, and the cells of its state."""
-    out = Source()
+    out = Source(options.largest_fixed)
     main = unit.WholeProgram(out, program, kernels.math_name)
     fields = [*map(control.declaration, (*program.slots, *main.kept)), "u32 arrivals"]
     cells = control.declare_state(out, fields)
@@ -109,7 +111,7 @@ class Persistent(Form):
 
     def __init__(self, program: Program, options: Options, device: Device, counted: bool) -> None:
         super().__init__(program, options, device, counted)
-        (self.source, self.cells), self.names = _as_one_kernel(program, options), ["lt_run"]
+        (self.code, self.cells), self.names = _as_one_kernel(program, options), ["lt_run"]
         is_tiny = _mean_bytes(program) <= ONE_BLOCK_BYTES and not options.stress
         chunks = (each.chunks for each in program.passes if isinstance(each, Kernel))
         self._most = 1 if is_tiny or not device.properties.cooperative else max(chunks, default=1)

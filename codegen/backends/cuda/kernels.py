@@ -1,6 +1,7 @@
 """Prints a Kernel as a device function. Every form of loop calls the same one, so all agree."""
 
 import contextlib
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -67,12 +68,12 @@ def function(out: Source, kernel: Kernel, name: str) -> Iterator[None]:
         for buffer, is_written in parameters.items()
     ]
     declared += ["char *scratch"] * bool(scratch_bytes(kernel))
-    for text in outline.details(kernel):
+    for text in () if out.size.are_general else outline.details(kernel):
         out.line(f"// {text}")
     with out.block(f"LT_INLINE void {name}({', '.join(declared)})"):
         assume_global(out, parameters)
         for buffer, offset in scratch_offsets(kernel, ALIGNMENT)[0].items():
-            pointer = f"({memory_type(buffer.dtype)} *)(scratch + {offset})"
+            pointer = f"({memory_type(buffer.dtype)} *)(scratch + {out.size(offset)})"
             out.line(f"{control.declaration(buffer)} = {pointer};")
         out.line("const i32 thread = threadIdx.x;")
         yield
@@ -84,14 +85,15 @@ def print_chunks(out: Source, kernel: Kernel, vectorise: bool, is_alone: bool) -
     rank, team = ("0", "1") if is_alone else ("blockIdx.x", "gridDim.x")
     printer = Printer(out, math_name, kernel)
     if kernel.ordered:
-        span = f"i0 = (i64){rank} * {THREADS} + thread; i0 < {kernel.rows}"
+        span = f"i0 = (i64){rank} * {THREADS} + thread; i0 < {out.size(kernel.rows)}"
         with printer.block(f"for (i64 {span}; i0 += (i64){team} * {THREADS})"):
             ordered.print_row(printer, kernel.ordered)
         return
     sweeps = [_SweepPrinter(printer, kernel, sweep, vectorise) for sweep in kernel.sweeps]
     (chunk_rows, block_rows), rows = kernel.partition, kernel.rows
     per_chunk, whole, blocks = chunk_rows // block_rows, rows // block_rows, -(-rows // block_rows)
-    kind = _integer(blocks)
+    kind, is_any = _integer(blocks), out.size.varies(rows)
+    size = functools.partial(out.size, within=rows)
 
     def block(number: Index, header: str) -> None:
         printer.first_row = number.times(block_rows)
@@ -102,21 +104,26 @@ def print_chunks(out: Source, kernel: Kernel, vectorise: bool, is_alone: bool) -
                     out.line("__syncthreads();")
 
     def whole_or_short_block() -> None:
+        if is_any:
+            block(ix.axis(ix.BLOCK, max(whole, 2)), f"if (block < {size(whole)})")
+            block(ix.axis(ix.BLOCK, whole + 2), "else")
+            return
         if whole:
             block(ix.axis(ix.BLOCK, whole), f"if (block < {whole})" * (whole < blocks))
         if whole < blocks:  # the last block is short, and alone pays for bounds checks
             block(ix.fixed(whole), "else" * bool(whole))
 
-    with out.block(f"for ({kind} chunk = {rank}; chunk < {kernel.chunks}; chunk += {team})"):
+    chunks = size(kernel.chunks)
+    with out.block(f"for ({kind} chunk = {rank}; chunk < {chunks}; chunk += {team})"):
         for sweep in sweeps:
             sweep.begin_chunk()
-        if per_chunk == 1:
+        if per_chunk == 1 and not (is_any and kernel.partials):
             out.line(f"const {kind} block = chunk;")
             whole_or_short_block()
         else:
-            first = f"chunk * {per_chunk}"
-            bound = f"block < {first} + {per_chunk}"
-            bound += f" && block < {blocks}" * bool(blocks % per_chunk)
+            first = f"chunk * {size(per_chunk)}"
+            bound = f"block < {first} + {size(per_chunk)}"
+            bound += f" && block < {size(blocks)}" * bool(is_any or blocks % per_chunk)
             with out.block(f"for ({kind} block = {first}; {bound}; block++)"):
                 whole_or_short_block()
         for sweep in sweeps:
@@ -151,11 +158,13 @@ class _SweepPrinter:
             with self._strided(ix.ITEM, self._item_thread, m.item_threads, m.items) as items:
                 self._points(number, [(item, ix.ZERO) for item in items])
             return
+        size = self._out.size
+        is_short = size.varies(m.items) or bool(m.items % m.item_threads)
         with self._each_pass() as item:
             if not self._is_held:
                 self._clear(1)
             with (
-                self._printer.block(f"if (item < {m.items})" * bool(m.items % m.item_threads)),
+                self._printer.block(f"if (item < {size(m.items)})" * is_short),
                 self._strided(ix.TERM, self._term_thread, m.term_threads, m.terms) as terms,
             ):
                 self._points(number, [(item, term) for term in terms])
@@ -166,8 +175,9 @@ class _SweepPrinter:
     def _each_pass(self) -> Iterator[Index]:
         """All threads make every pass, as a fold needs them all."""
         m, kind = self._mapping, _integer(self._mapping.items)
+        passes = self._passes if self._is_held else self._out.size(self._passes, m.items)
         self._out.line("#pragma unroll" if self._is_held else "#pragma unroll 1")
-        with self._printer.block(f"for ({kind} pass = 0; pass < {self._passes}; pass++)"):
+        with self._printer.block(f"for ({kind} pass = 0; pass < {passes}; pass++)"):
             self._out.line(f"const {kind} item = pass * {m.item_threads} + {self._item_thread};")
             yield ix.axis(ix.ITEM, m.items)
 
@@ -180,9 +190,10 @@ class _SweepPrinter:
         affordable = (n for n in (2, 4) if n * cost <= MAX_PACKED_COST // 2)
         most = max((n for n in affordable if n * loads <= LOADS_IN_FLIGHT), default=1)
         copies = max((n for n in (2, 4) if n <= most and count % (n * step) == 0), default=1)
+        copies, stop = 1 if self._out.size.varies(count) else copies, self._out.size(count)
         self._out.line(f"#pragma unroll {most // copies}")
         start, advance = f"{_integer(count)} {name} = {first}", f"{name} += {copies * step}"
-        with self._printer.block(f"for ({start}; {name} < {count}; {advance})"):
+        with self._printer.block(f"for ({start}; {name} < {stop}; {advance})"):
             yield [ix.axis(axis, count - (copies - 1) * step).plus(k * step) for k in range(copies)]
 
     def _sum(self, write: int, lane: int) -> str:
@@ -285,7 +296,7 @@ class _SweepPrinter:
                     folded = fold_call(write.fold, dtype, total, m.term_threads, stride)
                     self._out.line(f"{total} = {folded};")
                 stores.append((write, total, exists))
-        with printer.block(f"if ({self._term_thread} == 0 && item < {m.items})"):
+        with printer.block(f"if ({self._term_thread} == 0 && item < {self._out.size(m.items)})"):
             if self._spans_blocks and not self._is_held:
                 chunk_rows, block_rows = self._kernel.partition
                 for write, total, _ in stores:

@@ -21,9 +21,9 @@ SKIP, REMAINING = range(2)
 _WORDS = "status", "skip", "remaining"
 
 
-def emit(program: Program, steps: Sequence[Step], options: Options) -> tuple[str, int]:
+def emit(program: Program, steps: Sequence[Step], options: Options) -> tuple[unit.Code, int]:
     """The source, in which each kernel takes (const State *, State *), and the cells of a state."""
-    out = Source()
+    out = Source(options.largest_fixed)
     launches = [step for step in all_steps(steps) if isinstance(step, Launch)]
     kept = _kept_scalars(launches)
     fields = [*map(control.declaration, program.slots), "i64 skip", "i64 remaining"]

@@ -1,5 +1,6 @@
 """Prints a Program's kernels, among them ensembles: a member to each thread, or to each block."""
 
+import math
 from dataclasses import replace
 
 from codegen.backends.cuda import kernels, unit
@@ -45,7 +46,8 @@ def _print_ensemble(out: Source, kernel: pg.Members, name: str, options: Options
         with out.block(f"LT_INLINE void {name}_run({parameters})"):
             _OneBlock(out, program, kernels.math_name).body()
         out.line()
-    workers = f"for (i32 chunk = blockIdx.x; chunk < {kernel.workers}; chunk += gridDim.x)"
+    count = out.size(kernel.workers, math.inf)
+    workers = f"for (i32 chunk = blockIdx.x; chunk < {count}; chunk += gridDim.x)"
     with kernels.function(out, kernel, name), out.block(workers):
         if isinstance(kernel.code, pg.Program):
             _print_block(out, kernel, name, members.Nested(kernel.code))
@@ -74,14 +76,15 @@ class _ThreadPrinter:
 
     def __init__(self, out: Source, kernel: pg.Members) -> None:
         self._out, self._kernel, self._printer = out, kernel, Printer(out, kernels.math_name)
-        self._stride, self._failures = kernel.workers * THREADS, pg.failures_in(kernel.statements)
+        self._stride = out.size(kernel.workers * THREADS)
+        self._failures = pg.failures_in(kernel.statements)
         own, live = (kernel.member, kernel.slot), live_at_pauses(kernel.statements).items()
         self._live = {loop: [each for each in saved if each not in own] for loop, saved in live}
         self._numbers = {loop: number for number, loop in enumerate(self._live, 1)}
 
     def _cells(self, loop: pg.Loop) -> list[tuple[str, str]]:
         return [
-            (each.name, f"*({value_type(each.dtype)} *)&saved[{k * self._stride}]")
+            (each.name, f"*({value_type(each.dtype)} *)&saved[(i64){k} * {self._stride}]")
             for k, each in enumerate(self._live[loop], 2)
         ]
 
@@ -100,7 +103,8 @@ class _ThreadPrinter:
                 for name, cell in self._cells(loop):
                     out.line(f"{name} = {cell};")
                 out.line(f"goto resume{number};")
-        with out.block(f"for (; {member} < {kernel.count}; {member} += {self._stride})"):
+        count = out.size(kernel.count)
+        with out.block(f"for (; {member} < {count}; {member} += {self._stride})"):
             self._block(kernel.statements)
         out.line("resume = 0;")
         out.line("leave:")

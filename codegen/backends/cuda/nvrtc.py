@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from codegen.backends import cache
+from codegen.emit.sizes import with_table
 from codegen.errors import BackendUnavailableError, CompilerError
 
 
@@ -30,6 +31,15 @@ def compile_cubin(source: str, architecture: int, *, fastmath: bool, counted: bo
 
     key = source, f"nvrtc {version()}", *options
     return cache.fetch(key, ".cubin", build, lambda path: path, counted=counted)
+
+
+def with_sizes(cubin: Path, sizes: bytes) -> Path:
+    """A file of its own, since CuPy shares the module of each file, and so its constants."""
+
+    def build(copy: Path) -> None:
+        copy.write_bytes(with_table(cubin.read_bytes(), sizes))
+
+    return cache.fetch((cubin.name, sizes.hex()), ".cubin", build, lambda path: path, counted=False)
 
 
 def version() -> tuple[int, int]:

@@ -123,7 +123,7 @@ class CudaExecutable:
         form = self.form
         note = f"It runs as {form.description}, because {self._choice.why}."
         syncs = form.syncs_per_iteration
-        return planning.plan(self.program, self._backend, form.source, note, syncs=syncs)
+        return planning.plan(self.program, self._backend, form.code.source, note, syncs=syncs)
 
     def profile(self, arguments: Sequence[Any]) -> dict[str, tuple[int, float]]:
         """Times plain launches, whatever form a call takes."""

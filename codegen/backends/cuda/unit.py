@@ -1,9 +1,10 @@
 """What the forms of a CUDA translation unit share: the prelude, the kernels and folded partials."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from codegen.backends.cuda import kernels
-from codegen.backends.cuda.target import THREADS
+from codegen.backends.cuda.target import SHARED_BYTES, THREADS
 from codegen.emit import control, scalar
 from codegen.emit.text import Source, header
 from codegen.schedule.program import Barrier, Combine, Kernel, Shared, Statement, accesses
@@ -20,15 +21,23 @@ PRELUDE = f"""{scalar.TYPES}#define LT_THREADS {THREADS}
 ENTRY = f'extern "C" __global__ void __launch_bounds__({THREADS}, 1)'
 
 
+class Code(NamedTuple):
+    source: str
+    sizes: bytes  # that fill its holes
+
+
 def declare_scratch(out: Source, users: Iterable[object]) -> None:
     if size := max((kernels.scratch_bytes(k) for k in users if isinstance(k, Kernel)), default=0):
+        if out.size.are_general:
+            size = max(size, min(1 << (size - 1).bit_length(), SHARED_BYTES))
         out.line(f"__shared__ __align__(16) char scratch[{size}];")
 
 
-def finished(out: Source) -> str:
+def finished(out: Source) -> Code:
     body = str(out)
     body = scalar.helpers_for(body, kernels.math_name) + body
-    return PRELUDE + header(__package__, "team.cuh").needed_by(body) + body
+    table, needed = out.size.definition("__constant__ "), header(__package__, "team.cuh").needed_by
+    return Code(PRELUDE + needed(body) + table + body, bytes(out.size.table))
 
 
 class CudaStatements(control.Statements):

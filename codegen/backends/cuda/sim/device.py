@@ -182,11 +182,17 @@ class SimDevice:
         return host
 
     def load(
-        self, source: str, names: Sequence[str], *, fastmath: bool, counted: bool = True
+        self,
+        source: str,
+        names: Sequence[str],
+        *,
+        fastmath: bool,
+        counted: bool = True,
+        sizes: bytes = b"",
     ) -> list[Any]:
         """`fastmath` permits fused multiply-adds, and the simulator never makes them."""
         with _lock:
-            return load(source, names, counted=counted, portable=self.portable)
+            return load(source, names, sizes, counted=counted, portable=self.portable)
 
     def resident_blocks(self, kernel: Kernel, threads: int) -> int:
         if threads > kernel.max_threads:

@@ -92,7 +92,9 @@ class Kernel:
             raise KernelFault(f"{self.name}: {fault.decode()}.")
 
 
-def load(source: str, names: Sequence[str], *, counted: bool, portable: bool) -> list[Kernel]:
+def load(
+    source: str, names: Sequence[str], sizes: bytes, *, counted: bool, portable: bool
+) -> list[Kernel]:
     """`portable` asks for the context switch that processors other than x86-64 use."""
     if sys.platform != "linux":
         raise BackendUnavailableError("The CUDA simulator needs Linux. Use backend='cpu'.")
@@ -102,7 +104,7 @@ def load(source: str, names: Sequence[str], *, counted: bool, portable: bool) ->
     scheduler = _scheduler(compiler, portable)
     exports = "".join(f"SIM_EXPORT({name})\n" for name in names)
     unit = f'{_read("interface.h", "prelude.h")}#line 1 "program.cu"\n{source}\n{exports}'
-    program = compiler.load(unit, _PROGRAM_FLAGS, counted=counted)
+    program = compiler.load(unit, _PROGRAM_FLAGS, counted=counted, sizes=sizes)
     return [Kernel(name, source, program, scheduler) for name in names]
 
 

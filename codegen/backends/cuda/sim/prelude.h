@@ -3,6 +3,7 @@
 
 #define __global__
 #define __device__
+#define __constant__ __attribute__((visibility("default")))  // or its contents would be folded
 #define __forceinline__ inline
 #define __noinline__ __attribute__((noinline))
 #define __launch_bounds__(...)
