@@ -54,9 +54,9 @@ def fetch(
     counted: bool = True,
 ) -> T:
     """Loads the cached file for `key`, made by `build(path)` if it is missing or will not load."""
-    name = "lt-" + hashlib.sha256("\0".join(key).encode(errors="replace")).hexdigest()[:32] + suffix
-    path = _trusted(folder()) / name
-    if _is_intact(path):
+    path = _path(key, suffix)
+    name = path.name
+    if _intact(path) is not None:
         # Another host may have built it on other libraries, or have just removed it.
         with contextlib.suppress(OSError):
             loaded = load(path)
@@ -73,6 +73,21 @@ def fetch(
         return load(path)
 
 
+def read(key: Iterable[str], suffix: str) -> bytes | None:
+    return _intact(_path(key, suffix))
+
+
+def write(key: Iterable[str], suffix: str, data: bytes) -> None:
+    """If there is room for it."""
+    with contextlib.suppress(OSError):
+        _publish(_path(key, suffix), data)
+
+
+def _path(key: Iterable[str], suffix: str) -> Path:
+    digest = hashlib.sha256("\0".join(key).encode(errors="replace")).hexdigest()
+    return _trusted(folder()) / f"lt-{digest[:32]}{suffix}"
+
+
 def _built(build: Callable[[Path], None], name: str) -> bytes:
     with tempfile.TemporaryDirectory(prefix="lazytensor-") as scratch:
         build(Path(scratch, name))
@@ -84,20 +99,20 @@ def _checksum(path: Path, binary: bytes) -> tuple[Path, bytes]:
     return path.with_suffix(".sha256"), hashlib.sha256(path.name.encode() + binary).digest()
 
 
-def _is_intact(path: Path) -> bool:
+def _intact(path: Path) -> bytes | None:
     # Loading a truncated library would kill the process.
     try:
         if not _is_private(path.stat()):
-            return False
-        place, checksum = _checksum(path, path.read_bytes())
+            return None
+        place, checksum = _checksum(path, data := path.read_bytes())
         if place.read_bytes() != checksum:
-            return False
+            return None
     except OSError:
-        return False
+        return None
     with contextlib.suppress(OSError):
         for file in path, place:
             os.utime(file)
-    return True
+    return data
 
 
 def _publish(path: Path, binary: bytes) -> None:

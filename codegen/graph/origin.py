@@ -11,8 +11,10 @@ import numpy as np
 
 _ROOT = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 _SCIPY = getattr(importlib.util.find_spec("scipy"), "submodule_search_locations", ())
-_OURS = os.path.join(_ROOT, "codegen"), os.path.join(_ROOT, "lazytensor")
-_LIBRARY_FOLDERS = tuple(os.path.join(folder, "") for folder in (*_OURS, *np.__path__, *_SCIPY))
+OUR_FOLDERS = os.path.join(_ROOT, "codegen"), os.path.join(_ROOT, "lazytensor")
+_LIBRARY_FOLDERS = tuple(
+    os.path.join(folder, "") for folder in (*OUR_FOLDERS, *np.__path__, *_SCIPY)
+)
 
 
 class Origin(NamedTuple):

@@ -59,6 +59,9 @@ class Expr:
                 _interned[key] = expr
         return expr
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Expr, (self.op, self.dtype, self.operands, self.payload, self.index)
+
     @property
     def value(self) -> Any:
         return np.frombuffer(self.payload, self.dtype)[0]

@@ -3,6 +3,9 @@
 import ctypes
 import functools
 import importlib
+import os
+
+import scipy
 
 from codegen.backends.cpu import native
 from codegen.graph.node import DType
@@ -30,3 +33,10 @@ def thread_controls() -> tuple[int, int] | None:
             get, put = (native.symbol(linked, f"{prefix}_{x}_num_threads") for x in ("get", "set"))
             return get, put
     return None
+
+
+@functools.cache
+def identity() -> tuple[object, ...]:
+    """Changes with SciPy's build, and loads nothing."""
+    status = os.stat(scipy.__file__)
+    return scipy.__version__, scipy.__file__, status.st_ctime_ns

@@ -109,6 +109,12 @@ def lacks_long_conversions() -> bool:
     return "avx2" in processor() and "avx512dq" not in processor()
 
 
+def description(options: Options) -> tuple[object, ...]:
+    """Every fact above that shapes a program."""
+    caches = own_cache_bytes(), shared_cache_bytes()
+    return thread_limit(options), caches, registers(), lacks_long_conversions()
+
+
 def memory_bytes() -> float:
     """Memory and swap space, within the cgroup's limit."""
     sizes = dict(re.findall(r"(\w+):\s+(\d+) kB", _read("/proc/meminfo")))

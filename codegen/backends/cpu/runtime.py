@@ -7,8 +7,8 @@ import operator
 import struct
 import time
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,15 +19,18 @@ from codegen.backends.cpu.blocks import address, allocator, view
 from codegen.backends.cpu.emit import Unit, emit
 from codegen.backends.cpu.target import target
 from codegen.backends.executable import Plan
-from codegen.backends.toolchain import find_compiler
+from codegen.backends.records import Records
+from codegen.backends.toolchain import Compiler, find_compiler
 from codegen.emit import control
 from codegen.emit.control import FUEL, HEADER, RESUME, STATUS
 from codegen.errors import out_of_memory
+from codegen.graph.attributes import Failure
 from codegen.graph.node import Graph, Type
+from codegen.graph.routine import Invocation
 from codegen.options import Options
 from codegen.schedule import schedule, traffic
 from codegen.schedule.memory import PAGE, stagger
-from codegen.schedule.program import Call, Kernel, Program
+from codegen.schedule.program import Call, Program
 
 FIRST_FUEL = 50_000_000
 CACHED_BYTES = 1 << 18
@@ -36,81 +39,121 @@ MOVABLE_BYTES = 1 << 25  # whoever donates a larger array may need the memory mo
 
 class CpuExecutable:
     def __init__(self, graph: Graph, options: Options) -> None:
-        self.compiler, self.options = find_compiler(), options
-        self.program = schedule(graph, target(options), options)
-        self.types = [output.type for output in graph.outputs]
-        self._unit = emit(self.program, options)
+        self.compiler, self.options, self._graph = find_compiler(), options, graph
+        records = Records(graph, options, (machine.description(options), blas.identity()))
+        self.launch = records.get("cpu", self._planned)
+
+    @threads.lazy
+    def program(self) -> Program:
+        return schedule(self._graph, target(self.options), self.options)
+
+    def _planned(self, profiling: bool = False) -> Launch:
+        unit = emit(self.program, self.options, profiling)
+        return Launch.of(self.program, unit, [output.type for output in self._graph.outputs])
 
     @threads.lazy
     def _binary(self) -> _Binary:
-        return _Binary(self, self._unit)
+        return _Binary(self.launch, self.compiler, self.options)
 
     def run(self, arguments: Sequence[Any]) -> list[Any]:
         return self._binary.run(arguments)
 
     def plan(self) -> Plan:
-        team = self.program.team
+        team, unit = self.launch.team, self.launch.unit
         note = f"It runs on {team} threads." if team > 1 else "It runs on one thread."
-        scratch = team * self._unit.scratch_bytes
-        return planning.plan(self.program, "cpu", self._unit.source, note, scratch)
+        return planning.plan(self.program, "cpu", unit.source, note, team * unit.scratch_bytes)
 
     def profile(self, arguments: Sequence[Any]) -> dict[str, tuple[int, float]]:
-        unit = emit(self.program, self.options, profiling=True)
-        binary, state = _Binary(self, unit), (ctypes.c_int64 * unit.cells)()
-        on_host: dict[Kernel | Call, list[float]] = defaultdict(list)
+        launch = self._planned(profiling=True)
+        binary = _Binary(launch, self.compiler, self.options)
+        state = (ctypes.c_int64 * launch.unit.cells)()
+        on_host: dict[str, list[float]] = defaultdict(list)
         binary.run(arguments, state, on_host)
         timers, names = iter(state[binary.filled :]), self.program.passes
         totals = {name: (next(timers), next(timers) / 1e9) for name in names.values()}
-        return totals | {names[call]: (len(times), sum(times)) for call, times in on_host.items()}
+        return totals | {name: (len(times), sum(times)) for name, times in on_host.items()}
 
 
-class _HostCall:
-    def __init__(self, statement: Call, program: Program) -> None:
-        self.statement, self._invocation = statement, statement.what
-        cells = (len(HEADER) + program.slots.index(each.slot) for each in statement.arrays)
-        self._places = list(zip(cells, statement.what.types, strict=True))
+class _HostCall(NamedTuple):
+    name: str
+    invocation: Invocation
+    cells: tuple[int, ...]  # of the state, which point to its arrays
 
     def run(self, state: Any, views: dict[tuple[int, Type], Any]) -> None:
         """`views` lasts as long as the memory does, which saves making them in every iteration."""
-        keys = [(state[cell], type) for cell, type in self._places]
+        keys = list(zip(map(state.__getitem__, self.cells), self.invocation.types, strict=True))
         for key in keys:
             if key not in views:
                 views[key] = view(*key)
-        self._invocation.run(np, [views[key] for key in keys])
+        self.invocation.run(np, [views[key] for key in keys])
+
+
+class Launch(NamedTuple):
+    """All that it takes to run a Program."""
+
+    unit: Unit
+    team: int
+    slots: int
+    offsets: tuple[int, ...]  # of those in the arena, and last of the scratch, where that ends
+    results: planning.Results
+    looped_bytes: tuple[int, ...]  # of each argument, if there is a loop
+    failures: Sequence[Failure]
+    native_calls: Sequence[Invocation]
+    host_calls: Mapping[int, _HostCall]  # by the number of its pause
+
+    @classmethod
+    def of(cls, program: Program, unit: Unit, types: Sequence[Type]) -> Launch:
+        def on_host(call: Call) -> _HostCall:
+            cells = (len(HEADER) + program.slots.index(each.slot) for each in call.arrays)
+            return _HostCall(program.passes[call], call.what, tuple(cells))
+
+        has_loop, pauses = any(traffic.outer_loops(program.body)), control.pauses(program)
+        return cls(
+            unit,
+            program.team,
+            len(program.slots),
+            (*program.memory.offsets.values(), program.memory.arena_bytes),
+            planning.Results(program, types),
+            tuple(each.nbytes * has_loop for each in program.arguments),
+            program.failures,
+            [call.what for call in program.native_calls],
+            {k: on_host(each) for k, each in enumerate(pauses, 1) if isinstance(each, Call)},
+        )
 
 
 class _Binary:
-    def __init__(self, planned: CpuExecutable, unit: Unit) -> None:
-        program, compiler, options = planned.program, planned.compiler, planned.options
-        self._nbytes = program.memory.arena_bytes + sum(b.nbytes for b in program.memory.fresh)
+    def __init__(self, launch: Launch, compiler: Compiler, options: Options) -> None:
+        unit, team, called = launch.unit, launch.team, launch.native_calls
+        self._failures, self._results, self._offsets = (
+            launch.failures,
+            launch.results,
+            launch.offsets,
+        )
+        self._nbytes = launch.offsets[-1] + sum(x.nbytes for x in launch.results.fresh_types)
         machine.check_memory(self._nbytes)
         flags = native.flags(options.fastmath), native.gcc_flags(unit.source)
         self._library = compiler.load(unit.source, *flags, sizes=unit.sizes)
-        called = [each.what for each in program.native_calls]
         uses_blas = any(each.routine.uses_blas for each in called)
-        controls = blas.thread_controls() if uses_blas and program.team > 1 else None
-        job = program.team, not options.stress, controls or ()
+        controls = blas.thread_controls() if uses_blas and team > 1 else None
+        job = team, not options.stress, controls or ()
         self._launch = native.launcher(compiler, self._library, *job)
-        teams = (program.team if controls or not x.routine.uses_blas else 1 for x in called)
+        teams = (team if controls or not each.routine.uses_blas else 1 for each in called)
         natives = filter(None, map(routines.planned, called, teams))
         self._routines = [each.bind(compiler) for each in natives]
-        self._pace = planning.Pace(0 if options.stress else FIRST_FUEL)
-        self._failures, self._results = program.failures, planning.Results(program, planned.types)
+        self._calls, self._pace = (
+            launch.host_calls,
+            planning.Pace(FIRST_FUEL * (not options.stress)),
+        )
         self._fresh = [allocator(t, stagger(k)) for k, t in enumerate(self._results.fresh_types)]
-        arena_bytes = program.memory.arena_bytes
-        nbytes = arena_bytes + program.team * unit.scratch_bytes
+        nbytes = launch.offsets[-1] + team * unit.scratch_bytes
         nbytes = max(nbytes, PAGE * bool(called))  # a smaller array is not aligned for vectors
         self._arena = allocator(Type((nbytes,), np.dtype(np.uint8)), 0) if nbytes else None
-        self._offsets = [*program.memory.offsets.values(), arena_bytes]  # the last is the scratch
         self._cells = [cell for each in self._routines for cell in each.cells]
         self._state = ctypes.c_int64 * unit.cells
-        self.filled = len(HEADER) + len(program.slots) + 1 + len(self._cells)
+        self.filled = len(HEADER) + launch.slots + 1 + len(self._cells)
         self._fill = struct.Struct(f"{self.filled}q").pack_into
-        calls = ((k, x) for k, x in enumerate(control.pauses(program), 1) if isinstance(x, Call))
-        self._calls = {k: _HostCall(call, program) for k, call in calls}
-        has_loop = any(traffic.outer_loops(program.body))
-        sizes = {k: program.arguments[k].nbytes for k in sorted(options.donated) if has_loop}
-        self._movable = [k for k, nbytes in sizes.items() if PAGE <= nbytes <= MOVABLE_BYTES]
+        sizes = ((k, launch.looped_bytes[k]) for k in sorted(options.donated))
+        self._movable = [k for k, nbytes in sizes if PAGE <= nbytes <= MOVABLE_BYTES]
 
     def run(self, arguments: Sequence[Any], state: Any = None, times: Any = None) -> list[Any]:
         """Each call has its own state and memory, so any number may be in progress."""
@@ -123,7 +166,7 @@ class _Binary:
             self._move_badly_placed(arrays)
         pointers, pooled, pace = [*map(address, arrays)], self._offsets, self._pace
         if arena is not None:
-            pooled = [*map(address(arena).__add__, pooled)]
+            pooled = tuple(map(address(arena).__add__, pooled))
         state = self._state() if state is None else state
         self._fill(state, 0, 0, 0, pace.fuel, *pointers, *pooled, *self._cells)
         views: dict[tuple[int, Type], Any] = {}
@@ -136,7 +179,7 @@ class _Binary:
                 began = time.perf_counter()
                 call.run(state, views)
                 if times is not None:
-                    times[call.statement].append(time.perf_counter() - began)
+                    times[call.name].append(time.perf_counter() - began)
             elif not was_cut_short:
                 pace.learn(began)
             state[FUEL] = pace.fuel

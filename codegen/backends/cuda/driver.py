@@ -1,5 +1,6 @@
 """The host's side of plain launches and captured graphs: it queues work, and seldom looks."""
 
+import functools
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -14,6 +15,7 @@ from codegen.backends.cuda.forms import Cells, Form, Start
 from codegen.backends.cuda.steps import HostIf, HostLoop, Launch, Step
 from codegen.backends.cuda.target import THREADS
 from codegen.backends.device import Device, DeviceArray, Gemm
+from codegen.backends.records import Records
 from codegen.emit.control import HEADER
 from codegen.options import Options
 from codegen.schedule.program import Call, Program
@@ -31,11 +33,18 @@ class _States(NamedTuple):
 
 class Launches(Form):
     def __init__(
-        self, program: Program, options: Options, device: Device, counted: bool, captures: bool
+        self,
+        program: Program,
+        options: Options,
+        device: Device,
+        records: Records,
+        counted: bool,
+        captures: bool,
     ) -> None:
         super().__init__(program, options, device, counted)
         self.steps, self.captures = steps.cut(program), captures
-        self.code, self.cells = launches.emit(program, self.steps, options)
+        emit = functools.partial(launches.emit, program, self.steps, options)
+        self.code, self.cells = records.get("launches", emit)
         every = list(steps.all_steps(self.steps))
         self.names = [step.name for step in every if isinstance(step, Launch)]
         self.description = "captured graphs" if captures else "plain launches"

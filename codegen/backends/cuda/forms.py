@@ -13,6 +13,7 @@ from codegen.backends import planning
 from codegen.backends.cuda import kernels, members, unit
 from codegen.backends.cuda.target import THREADS
 from codegen.backends.device import Device, DeviceArray, Properties
+from codegen.backends.records import Records
 from codegen.emit import control
 from codegen.emit.text import Source
 from codegen.options import Options
@@ -109,9 +110,12 @@ def _as_one_kernel(program: Program, options: Options) -> tuple[unit.Code, int]:
 class Persistent(Form):
     syncs_per_iteration = 0.0
 
-    def __init__(self, program: Program, options: Options, device: Device, counted: bool) -> None:
+    def __init__(
+        self, program: Program, options: Options, device: Device, records: Records, counted: bool
+    ) -> None:
         super().__init__(program, options, device, counted)
-        (self.code, self.cells), self.names = _as_one_kernel(program, options), ["lt_run"]
+        self.code, self.cells = records.get("persistent", lambda: _as_one_kernel(program, options))
+        self.names = ["lt_run"]
         is_tiny = _mean_bytes(program) <= ONE_BLOCK_BYTES and not options.stress
         chunks = (each.chunks for each in program.passes if isinstance(each, Kernel))
         self._most = 1 if is_tiny or not device.properties.cooperative else max(chunks, default=1)

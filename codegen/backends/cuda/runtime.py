@@ -15,10 +15,12 @@ from codegen.backends.cuda.forms import Cells, Choice, Form, Persistent, Start
 from codegen.backends.cuda.target import target
 from codegen.backends.device import ALIGNMENT, Device, DeviceArray
 from codegen.backends.executable import Plan
+from codegen.backends.records import Records
 from codegen.emit.control import HEADER, STATUS
 from codegen.graph.node import Graph
 from codegen.options import LOOP_FORMS, Options
 from codegen.schedule import schedule
+from codegen.schedule.program import Program
 
 # For each device: whether a loop form, or cuBLAS for a dtype, gave its known answer.
 _verdicts: weakref.WeakKeyDictionary[Device, dict[str, bool]] = weakref.WeakKeyDictionary()
@@ -32,14 +34,18 @@ class CudaExecutable:
         self._is_self_test = self._is_trusted = is_test
         self._plan(has_library=True)
 
+    def _scheduled(self) -> Program:
+        return schedule(self._graph, target(self._options, self._has_library), self._options)
+
     def _plan(self, has_library: bool) -> None:
-        options = self._options
-        self.program = schedule(self._graph, target(options, has_library), options)
+        options, self._has_library = self._options, has_library
+        self._records = Records(self._graph, options, ("cuda", has_library))
+        self.program = self._records.get("program", self._scheduled)
         self._results = planning.Results(self.program, [x.type for x in self._graph.outputs])
         self._use(forms.choose(self.program, self._device.properties, options.loop_form))
 
     def _use(self, choice: Choice) -> None:
-        common = self.program, self._options, self._device, not self._is_self_test
+        common = self.program, self._options, self._device, self._records, not self._is_self_test
         self._choice = choice
         if choice.form == "persistent":
             self.form: Form = Persistent(*common)
@@ -123,11 +129,12 @@ class CudaExecutable:
         form = self.form
         note = f"It runs as {form.description}, because {self._choice.why}."
         syncs = form.syncs_per_iteration
-        return planning.plan(self.program, self._backend, form.code.source, note, syncs=syncs)
+        program = self._scheduled() if self._records.were_read else self.program  # for its lines
+        return planning.plan(program, self._backend, form.code.source, note, syncs=syncs)
 
     def profile(self, arguments: Sequence[Any]) -> dict[str, tuple[int, float]]:
         """Times plain launches, whatever form a call takes."""
-        form = Launches(self.program, self._options, self._device, counted=True, captures=False)
+        form = Launches(self.program, self._options, self._device, self._records, True, False)
         totals: dict[str, tuple[int, float]] = dict.fromkeys(self.program.passes.values(), (0, 0.0))
 
         def run(start: Start) -> Cells:
