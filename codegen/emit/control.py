@@ -11,7 +11,8 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 
-from codegen.emit.scalar import Math, Printer, identity, memory_type, value_type
+from codegen.emit.interface import HEADER, WORDS, value_type
+from codegen.emit.scalar import Math, Printer, identity, memory_type
 from codegen.emit.sizes import hole
 from codegen.emit.text import Source
 from codegen.graph.node import INDEX, DType
@@ -19,14 +20,6 @@ from codegen.schedule import program as pg
 from codegen.schedule.buffer import Buffer
 from codegen.schedule.liveness import SHORT_LOOP
 
-# The state's first fields. They and the slots' pointers, which follow, take eight bytes each.
-STATUS, RESUME, FUEL = range(3)
-WORDS = "status", "resume", "fuel"
-HEADER = (
-    "i64 status;  // the number of the check that failed, or zero",
-    "i64 resume;  // the number of the loop or call that paused, or zero",
-    "i64 fuel;    // the work left before the next pause",
-)
 _SCALAR = pg.Assign, pg.Put, pg.Check, pg.Rename, pg.Barrier, pg.If
 BRIEF = 64  # iterations of scalar work, which the C compiler may unroll if they cannot pause
 STATEMENT_WORK = 4  # in the units of `Kernel.work`

@@ -4,10 +4,10 @@ import contextlib
 import math
 from collections.abc import Iterator
 
-from codegen.emit import control
+from codegen.alignment import round_up
+from codegen.emit import control, interface
 from codegen.emit.scalar import memory_type
 from codegen.emit.text import Source
-from codegen.schedule.memory import round_up
 from codegen.schedule.program import Members, Program
 
 REPORT = f"((i64)(status) << {Members.STATUS_SHIFT} | (budget - fuel))"  # of a worker's round
@@ -19,7 +19,7 @@ class Nested:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.fields = [*program.slots, *control.lasting_scalars(program.body)]
-        self.arena = round_up(8 * (len(control.HEADER) + len(self.fields) + 2))
+        self.arena = round_up(8 * (len(interface.HEADER) + len(self.fields) + 2))
         self.offsets = {b: self.arena + at for b, at in program.memory.offsets.items()}
         self.nbytes = self.arena + program.memory.arena_bytes
         for buffer in program.memory.fresh:

@@ -2,7 +2,8 @@
 
 import contextlib
 
-from codegen.emit.scalar import Printer, literal, value_type
+from codegen.emit.interface import value_type
+from codegen.emit.scalar import Printer, literal
 from codegen.graph import primitives as prim
 from codegen.schedule import expr as ex
 from codegen.schedule.program import Ordered

@@ -10,7 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from codegen.alignment import round_up
 from codegen.emit.helpers import HELPERS
+from codegen.emit.interface import value_type
 from codegen.emit.sizes import Sizes, hole
 from codegen.emit.text import Source, names_in
 from codegen.graph import primitives as prim
@@ -21,30 +23,12 @@ from codegen.schedule import index as ix
 from codegen.schedule.buffer import Buffer
 from codegen.schedule.expr import Expr
 from codegen.schedule.index import Index, Indices
-from codegen.schedule.memory import round_up
 from codegen.schedule.program import Kernel
 
 # The target's name for a function of C's maths library, in a dtype.
 Math = Callable[[str, DType], str]
 
 NEIGHBOURS = 7
-
-TYPES = """\
-typedef signed char i8;
-typedef short i16;
-typedef int i32;
-typedef long long i64;
-typedef unsigned char u8;
-typedef unsigned short u16;
-typedef unsigned u32;
-typedef unsigned long long u64;
-typedef float f32;
-typedef double f64;
-"""
-
-
-def value_type(dtype: DType) -> str:
-    return "bool" if dtype.kind == "b" else f"{dtype.kind}{8 * dtype.itemsize}"
 
 
 def memory_type(dtype: DType) -> str:

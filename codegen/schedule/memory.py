@@ -2,12 +2,11 @@
 
 import itertools
 
+from codegen.alignment import PAGE, round_up, stagger
 from codegen.options import Options
 from codegen.schedule import program as pg
 from codegen.schedule.buffer import Arrays, Buffer
 
-ALIGNMENT = 128
-PAGE = 4096
 SMALL = 65536  # bytes; sharing so little would cost more in barriers than it saves
 
 
@@ -19,11 +18,6 @@ def rotations(block: pg.Block) -> dict[Buffer, frozenset[Buffer]]:
             joined = frozenset().union(*(groups.get(b.slot, [b.slot]) for b in statement))
             groups |= dict.fromkeys(joined, joined)
     return groups
-
-
-def stagger(number: int) -> int:
-    """An offset within a page. Arrays that start at the same one would fight for cache sets."""
-    return number * 5 * ALIGNMENT % PAGE
 
 
 def _lifetimes(block: pg.Block) -> dict[Buffer, range]:
@@ -81,10 +75,6 @@ def plan_memory(block: pg.Block, arguments: Arrays, results: Arrays, options: Op
             shared.append(slot)
         size = max(size, offsets[slot] + slot.nbytes)
     return pg.Memory(dict(sorted(offsets.items())), round_up(size), tuple(fresh), rotation)
-
-
-def round_up(size: int, multiple: int = ALIGNMENT) -> int:
-    return -(-size // multiple) * multiple
 
 
 def _overlap(a: range, b: range) -> bool:

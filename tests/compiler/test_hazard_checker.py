@@ -36,8 +36,8 @@ def program_of(executables, monkeypatch):
     def plan(name):
         problem = load(name)
         problem.jit("cpu").explain(problem.state, problem.data)
-        check_hazards(executables[-1].program)
-        return executables[-1].program
+        check_hazards(executables[-1].planner.program)
+        return executables[-1].planner.program
 
     return plan
 
@@ -75,7 +75,7 @@ def test_live_arrays_that_share_memory_are_found(executables):
         return v * v[::-1] + w * w[::-1]
 
     lt.jit(two_temporaries, backend="cpu").explain(np.empty(100_000))
-    program = executables[-1].program
+    program = executables[-1].planner.program
     assert len(program.memory.offsets) == 2
     memory = replace(program.memory, offsets=dict.fromkeys(program.memory.offsets, 0))
     with pytest.raises(HazardError, match="same memory"):

@@ -10,7 +10,7 @@ import scipy.linalg
 import threadpoolctl
 
 import lazytensor as lt
-from codegen.backends.cpu import blas, runtime
+from codegen.backends.cpu import blas, launch
 from codegen.backends.cpu.routines import native
 from tests.helpers import assert_close, assert_same, uniform
 
@@ -21,7 +21,7 @@ def team(request, monkeypatch):
     monkeypatch.setenv("LAZYTENSOR_NUM_THREADS", str(request.param))
     monkeypatch.setenv("LAZYTENSOR_STRESS", "1")
     monkeypatch.setattr(native, "WORK_PER_MEMBER", 1)
-    monkeypatch.delattr(runtime._HostCall, "run")
+    monkeypatch.delattr(launch.HostCall, "run")
 
 
 def noise(shape, dtype, seed=0):

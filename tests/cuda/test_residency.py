@@ -6,7 +6,7 @@ import pytest
 import lazytensor as lt
 from benchmarks import workloads
 from benchmarks.problems import REFERENCE, load
-from codegen.backends import planning, registry
+from codegen.backends import registry, running
 from tests.helpers import assert_same, integers
 
 SOLVES = {
@@ -42,7 +42,7 @@ def test_a_thousand_iterations_stay_on_the_device(name, form, simulator, monkeyp
     step, make = SOLVES[name]
     (state, data), solve, counters = make(), solver(step), simulator.counters
     pauses = []
-    monkeypatch.setattr(planning.Pace, "learn", lambda self, began: pauses.append(began))
+    monkeypatch.setattr(running.Pace, "learn", lambda self, began: pauses.append(began))
     solve(state, data, 2)  # the device's own tests run here
     counters.reset()
     solve(state, data, 2)
@@ -68,7 +68,7 @@ def test_a_thousand_iterations_stay_on_the_device(name, form, simulator, monkeyp
 
 
 def test_a_wavelet_reconstruction_reads_only_its_state_as_it_iterates(simulator, monkeypatch):
-    monkeypatch.setattr(planning.Pace, "learn", lambda self, began: None)
+    monkeypatch.setattr(running.Pace, "learn", lambda self, began: None)
     shape, counters = (16, 16), simulator.counters
 
     @lt.jit

@@ -69,7 +69,7 @@ def report(sanitizer, function, *arguments, edit=lambda source: source, threads=
     with mock.patch.dict(os.environ, settings), spying as run:
         function(*arguments)
     executable, arrays = run.call_args.args
-    program, unit = executable.program, executable.launch.unit
+    program, unit = executable.planner.program, executable.launch.unit
     if program.native_calls:
         return None
     with tempfile.TemporaryDirectory() as folder:

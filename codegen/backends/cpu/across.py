@@ -6,7 +6,7 @@ import contextlib
 import math
 
 from codegen.backends.cpu.nest import ACCUMULATOR_BYTES, Nest, Span, identity
-from codegen.emit.scalar import value_type
+from codegen.emit.interface import value_type
 from codegen.schedule.program import Sweep, Write
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from codegen.backends.cpu import loop_order
 from codegen.backends.cpu.nest import ACCUMULATOR_BYTES, Nest, Span, Strip, identity
-from codegen.emit.scalar import value_type
+from codegen.emit.interface import value_type
 from codegen.graph.node import DType
 from codegen.schedule.program import Sweep
 

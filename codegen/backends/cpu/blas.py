@@ -3,9 +3,8 @@
 import ctypes
 import functools
 import importlib
+import importlib.util
 import os
-
-import scipy
 
 from codegen.backends.cpu import native
 from codegen.graph.node import DType
@@ -38,5 +37,5 @@ def thread_controls() -> tuple[int, int] | None:
 @functools.cache
 def identity() -> tuple[object, ...]:
     """Changes with SciPy's build, and loads nothing."""
-    status = os.stat(scipy.__file__)
-    return scipy.__version__, scipy.__file__, status.st_ctime_ns
+    path = str(getattr(importlib.util.find_spec("scipy"), "origin", ""))
+    return path, os.stat(path).st_ctime_ns

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from codegen.alignment import PAGE
 from codegen.graph.node import Type
-from codegen.schedule.memory import PAGE
 
 RECYCLED_BYTES = 1 << 17  # the C library already reuses smaller blocks
 KEPT_BYTES = 1 << 29  # of unused blocks, in the whole process

@@ -3,51 +3,24 @@
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
+from codegen.alignment import ALIGNMENT
 from codegen.backends.cpu import kernels, lanes
+from codegen.backends.cpu.launch import Unit
+from codegen.backends.cpu.native import PRELUDE
 from codegen.backends.cpu.printer import math_name
-from codegen.emit import control, members, scalar
+from codegen.emit import control, interface, members, scalar
 from codegen.emit.text import Source, header
 from codegen.options import Options
 from codegen.schedule import program as pg
 from codegen.schedule import traffic
-from codegen.schedule.memory import ALIGNMENT
 from codegen.schedule.wavefront import MAX_DEPTH
-
-PRELUDE = f"""{scalar.TYPES}#define bool _Bool
-#define LT_INLINE static inline __attribute__((always_inline))
-#define LT_INF_f32 __builtin_inff()
-#define LT_INF_f64 __builtin_inf()
-#define LT_NAN_f32 __builtin_nanf("")
-#define LT_NAN_f64 __builtin_nan("")
-#if defined __FMA__ || defined __ARM_FEATURE_FMA || defined __FP_FAST_FMA
-#define LT_HAS_FMA 1
-#else
-#define LT_HAS_FMA 0
-#endif
-#ifdef __clang__  // a function that may fuse its products and sums, and its first statement
-#define LT_CONTRACTING __attribute__((noinline))
-#define LT_CONTRACT _Pragma("clang fp contract(fast)")
-#else
-#define LT_CONTRACTING __attribute__((noinline, optimize("fp-contract=fast", "no-tree-vectorize")))
-#define LT_CONTRACT
-#endif
-
-"""
 
 TINY_WORK = 200
 TURNING_BYTES = 1 << 15  # a kernel that moves less than this leaves all of it in L1 anyway
-
-
-@dataclass(frozen=True)
-class Unit:
-    source: str
-    cells: int  # of the state: the header, the slots, the scratch, the routines, the timers
-    scratch_bytes: int  # for each member
-    sizes: bytes  # that fill its holes
 
 
 def emit(program: pg.Program, options: Options, profiling: bool = False) -> Unit:
@@ -174,7 +147,7 @@ class _Main(control.Resumable):
             return
         out, number, (_, written) = self.out, self.pauses[loop], pg.slot_accesses([loop])
         changed = written.intersection([*self.kept, *self.program.memory.rotation])
-        names = [*control.WORDS, *(each.name for each in sorted(changed))]
+        names = [*interface.WORDS, *(each.name for each in sorted(changed))]
         out.line(f"lt_barrier(member); if (member->rank) goto wait{number};")
         outer, self.exit, self.leader = (self.exit, self.leader), f"done{number}", "1"
         super().loop(loop)

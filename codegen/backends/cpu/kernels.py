@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from codegen.alignment import ALIGNMENT
 from codegen.backends.cpu import loop_order
 from codegen.backends.cpu.across import AcrossVectors
 from codegen.backends.cpu.along import AlongVectors
@@ -14,14 +15,14 @@ from codegen.backends.cpu.nest import Nest, identity
 from codegen.backends.cpu.printer import PERIODIC, CpuPrinter, is_far, math_name
 from codegen.backends.cpu.products import ProductPrinter, suits_tiles
 from codegen.emit import control, ordered, outline
-from codegen.emit.scalar import memory_type, scratch_offsets, value_type
+from codegen.emit.interface import value_type
+from codegen.emit.scalar import memory_type, scratch_offsets
 from codegen.emit.text import Source
 from codegen.graph.node import toposort
 from codegen.options import Options
 from codegen.schedule import expr as ex
 from codegen.schedule import index as ix
 from codegen.schedule.buffer import Buffer
-from codegen.schedule.memory import ALIGNMENT
 from codegen.schedule.program import Kernel, Ordered, Product, Sweep, Write
 
 

@@ -6,13 +6,14 @@ import functools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from codegen.alignment import round_up
 from codegen.backends.cpu.masks import Kind, Piece, Run, Vectorised, When, While, scalars, vectorise
 from codegen.backends.cpu.printer import CpuPrinter, is_far, math_name
 from codegen.emit import members
-from codegen.emit.scalar import memory_type, value_type
+from codegen.emit.interface import value_type
+from codegen.emit.scalar import memory_type
 from codegen.emit.text import Source
 from codegen.schedule.buffer import Buffer
-from codegen.schedule.memory import round_up
 from codegen.schedule.program import Assign, Block, Check, Members, Put, failures_in, slot_accesses
 
 LANES = 16

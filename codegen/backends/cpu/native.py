@@ -7,10 +7,31 @@ from collections.abc import Callable, Sequence
 from importlib import resources
 
 from codegen.backends.cpu import machine
-from codegen.backends.cpu.emit import PRELUDE
 from codegen.backends.toolchain import Compiler
+from codegen.emit import interface
 from codegen.emit.sizes import TABLE
 from codegen.emit.text import header
+
+PRELUDE = f"""{interface.TYPES}#define bool _Bool
+#define LT_INLINE static inline __attribute__((always_inline))
+#define LT_INF_f32 __builtin_inff()
+#define LT_INF_f64 __builtin_inf()
+#define LT_NAN_f32 __builtin_nanf("")
+#define LT_NAN_f64 __builtin_nan("")
+#if defined __FMA__ || defined __ARM_FEATURE_FMA || defined __FP_FAST_FMA
+#define LT_HAS_FMA 1
+#else
+#define LT_HAS_FMA 0
+#endif
+#ifdef __clang__  // a function that may fuse its products and sums, and its first statement
+#define LT_CONTRACTING __attribute__((noinline))
+#define LT_CONTRACT _Pragma("clang fp contract(fast)")
+#else
+#define LT_CONTRACTING __attribute__((noinline, optimize("fp-contract=fast", "no-tree-vectorize")))
+#define LT_CONTRACT
+#endif
+
+"""
 
 _EXACT = "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"
 _FAST = "-ffp-contract=fast", "-freciprocal-math"

@@ -13,7 +13,8 @@ from typing import NamedTuple
 from codegen.backends.cpu.loop_order import Loops, streams
 from codegen.backends.cpu.machine import LINE_BYTES, own_cache_bytes
 from codegen.backends.cpu.printer import CpuPrinter
-from codegen.emit.scalar import literal, memory_type, value_type
+from codegen.emit.interface import value_type
+from codegen.emit.scalar import literal, memory_type
 from codegen.graph import primitives as prim
 from codegen.graph.node import DType, toposort
 from codegen.schedule import expr as ex

@@ -8,7 +8,8 @@ only if it is contiguous. Any other stays inside its buffer by clamping; its val
 from contextlib import AbstractContextManager
 
 from codegen.backends.cpu import machine
-from codegen.emit.scalar import Printer, value_type
+from codegen.emit.interface import value_type
+from codegen.emit.scalar import Printer
 from codegen.emit.text import header
 from codegen.graph.elementwise import ELEMENTWISE, SLOW
 from codegen.graph.node import BOOL, DType

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from codegen.backends.cpu import machine
-from codegen.emit.scalar import Printer, flat_index, value_type
+from codegen.emit.interface import value_type
+from codegen.emit.scalar import Printer, flat_index
 from codegen.emit.text import Source
 from codegen.schedule.program import Kernel, Product
 

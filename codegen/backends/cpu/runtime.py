@@ -7,30 +7,27 @@ import operator
 import struct
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from codegen import threads
-from codegen.backends import planning
+from codegen.alignment import PAGE, stagger
+from codegen.backends import running
 from codegen.backends.cpu import blas, machine, native, routines
-from codegen.backends.cpu.blocks import address, allocator, view
-from codegen.backends.cpu.emit import Unit, emit
-from codegen.backends.cpu.target import target
+from codegen.backends.cpu.blocks import address, allocator
+from codegen.backends.cpu.launch import Launch
 from codegen.backends.executable import Plan
 from codegen.backends.records import Records
 from codegen.backends.toolchain import Compiler, find_compiler
-from codegen.emit import control
-from codegen.emit.control import FUEL, HEADER, RESUME, STATUS
+from codegen.emit.interface import FUEL, HEADER, RESUME, STATUS
 from codegen.errors import out_of_memory
-from codegen.graph.attributes import Failure
 from codegen.graph.node import Graph, Type
-from codegen.graph.routine import Invocation
 from codegen.options import Options
-from codegen.schedule import schedule, traffic
-from codegen.schedule.memory import PAGE, stagger
-from codegen.schedule.program import Call, Program
+
+if TYPE_CHECKING:
+    from codegen.backends.cpu.planner import Planner
 
 FIRST_FUEL = 50_000_000
 CACHED_BYTES = 1 << 18
@@ -39,86 +36,35 @@ MOVABLE_BYTES = 1 << 25  # whoever donates a larger array may need the memory mo
 
 class CpuExecutable:
     def __init__(self, graph: Graph, options: Options) -> None:
-        self.compiler, self.options, self._graph = find_compiler(), options, graph
+        self._compiler, self._options, self._graph = find_compiler(), options, graph
         records = Records(graph, options, (machine.description(options), blas.identity()))
-        self.launch = records.get("cpu", self._planned)
+        self.launch = records.get("cpu", lambda: self.planner.launch())
 
     @threads.lazy
-    def program(self) -> Program:
-        return schedule(self._graph, target(self.options), self.options)
+    def planner(self) -> Planner:
+        from codegen.backends.cpu.planner import Planner  # which takes longer than a warm start
 
-    def _planned(self, profiling: bool = False) -> Launch:
-        unit = emit(self.program, self.options, profiling)
-        return Launch.of(self.program, unit, [output.type for output in self._graph.outputs])
+        return Planner(self._graph, self._options)
 
     @threads.lazy
     def _binary(self) -> _Binary:
-        return _Binary(self.launch, self.compiler, self.options)
+        return _Binary(self.launch, self._compiler, self._options)
 
     def run(self, arguments: Sequence[Any]) -> list[Any]:
         return self._binary.run(arguments)
 
     def plan(self) -> Plan:
-        team, unit = self.launch.team, self.launch.unit
-        note = f"It runs on {team} threads." if team > 1 else "It runs on one thread."
-        return planning.plan(self.program, "cpu", unit.source, note, team * unit.scratch_bytes)
+        return self.planner.plan(self.launch)
 
     def profile(self, arguments: Sequence[Any]) -> dict[str, tuple[int, float]]:
-        launch = self._planned(profiling=True)
-        binary = _Binary(launch, self.compiler, self.options)
+        launch = self.planner.launch(profiling=True)
+        binary = _Binary(launch, self._compiler, self._options)
         state = (ctypes.c_int64 * launch.unit.cells)()
         on_host: dict[str, list[float]] = defaultdict(list)
         binary.run(arguments, state, on_host)
-        timers, names = iter(state[binary.filled :]), self.program.passes
+        timers, names = iter(state[binary.filled :]), self.planner.program.passes
         totals = {name: (next(timers), next(timers) / 1e9) for name in names.values()}
         return totals | {name: (len(times), sum(times)) for name, times in on_host.items()}
-
-
-class _HostCall(NamedTuple):
-    name: str
-    invocation: Invocation
-    cells: tuple[int, ...]  # of the state, which point to its arrays
-
-    def run(self, state: Any, views: dict[tuple[int, Type], Any]) -> None:
-        """`views` lasts as long as the memory does, which saves making them in every iteration."""
-        keys = list(zip(map(state.__getitem__, self.cells), self.invocation.types, strict=True))
-        for key in keys:
-            if key not in views:
-                views[key] = view(*key)
-        self.invocation.run(np, [views[key] for key in keys])
-
-
-class Launch(NamedTuple):
-    """All that it takes to run a Program."""
-
-    unit: Unit
-    team: int
-    slots: int
-    offsets: tuple[int, ...]  # of those in the arena, and last of the scratch, where that ends
-    results: planning.Results
-    looped_bytes: tuple[int, ...]  # of each argument, if there is a loop
-    failures: Sequence[Failure]
-    native_calls: Sequence[Invocation]
-    host_calls: Mapping[int, _HostCall]  # by the number of its pause
-
-    @classmethod
-    def of(cls, program: Program, unit: Unit, types: Sequence[Type]) -> Launch:
-        def on_host(call: Call) -> _HostCall:
-            cells = (len(HEADER) + program.slots.index(each.slot) for each in call.arrays)
-            return _HostCall(program.passes[call], call.what, tuple(cells))
-
-        has_loop, pauses = any(traffic.outer_loops(program.body)), control.pauses(program)
-        return cls(
-            unit,
-            program.team,
-            len(program.slots),
-            (*program.memory.offsets.values(), program.memory.arena_bytes),
-            planning.Results(program, types),
-            tuple(each.nbytes * has_loop for each in program.arguments),
-            program.failures,
-            [call.what for call in program.native_calls],
-            {k: on_host(each) for k, each in enumerate(pauses, 1) if isinstance(each, Call)},
-        )
 
 
 class _Binary:
@@ -142,7 +88,7 @@ class _Binary:
         self._routines = [each.bind(compiler) for each in natives]
         self._calls, self._pace = (
             launch.host_calls,
-            planning.Pace(FIRST_FUEL * (not options.stress)),
+            running.Pace(FIRST_FUEL * (not options.stress)),
         )
         self._fresh = [allocator(t, stagger(k)) for k, t in enumerate(self._results.fresh_types)]
         nbytes = launch.offsets[-1] + team * unit.scratch_bytes

@@ -16,7 +16,7 @@ from codegen.backends.cuda.steps import HostIf, HostLoop, Launch, Step
 from codegen.backends.cuda.target import THREADS
 from codegen.backends.device import Device, DeviceArray, Gemm
 from codegen.backends.records import Records
-from codegen.emit.control import HEADER
+from codegen.emit.interface import HEADER
 from codegen.options import Options
 from codegen.schedule.program import Call, Program
 

@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from codegen import threads
-from codegen.backends import planning
+from codegen.backends import running
 from codegen.backends.cuda import kernels, members, unit
 from codegen.backends.cuda.target import THREADS
 from codegen.backends.device import Device, DeviceArray, Properties
 from codegen.backends.records import Records
-from codegen.emit import control
+from codegen.emit import control, interface
 from codegen.emit.text import Source
 from codegen.options import Options
 from codegen.schedule import traffic
@@ -121,7 +121,7 @@ class Persistent(Form):
         self._most = 1 if is_tiny or not device.properties.cooperative else max(chunks, default=1)
         team = "one block" if self._most == 1 else "a cooperative grid"
         self.description = f"one persistent kernel on {team}"
-        self._pace = planning.Pace(0 if options.stress else FIRST_FUEL)
+        self._pace = running.Pace(0 if options.stress else FIRST_FUEL)
 
     def run(self, start: Start, must_read: bool) -> Cells:
         device, kernel = self.device, self.kernels["lt_run"]
@@ -132,6 +132,6 @@ class Persistent(Form):
             arguments = np.uintp(device.address(state)), np.int64(self._pace.fuel)
             device.launch(kernel, blocks, THREADS, arguments, cooperative=blocks > 1)
             cells = device.download(state)
-            if not cells[control.RESUME]:
+            if not cells[interface.RESUME]:
                 return cells
             self._pace.learn(began)

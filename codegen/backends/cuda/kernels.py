@@ -9,7 +9,8 @@ from codegen.backends.cuda.mapping import MAX_PACKED_COST, choose_mapping, pack_
 from codegen.backends.cuda.target import THREADS
 from codegen.backends.device import ALIGNMENT
 from codegen.emit import control, ordered, outline
-from codegen.emit.scalar import Printer, fill, literal, memory_type, scratch_offsets, value_type
+from codegen.emit.interface import value_type
+from codegen.emit.scalar import Printer, fill, literal, memory_type, scratch_offsets
 from codegen.emit.text import Source
 from codegen.graph import primitives as prim
 from codegen.graph.elementwise import ELEMENTWISE

@@ -6,7 +6,8 @@ from dataclasses import replace
 from codegen.backends.cuda import kernels, unit
 from codegen.backends.cuda.target import THREADS
 from codegen.emit import control, members
-from codegen.emit.scalar import Printer, value_type
+from codegen.emit.interface import value_type
+from codegen.emit.scalar import Printer
 from codegen.emit.text import Source
 from codegen.graph.node import INDEX
 from codegen.options import Options

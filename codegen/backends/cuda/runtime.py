@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from codegen.backends import planning
+from codegen.backends import planning, running
 from codegen.backends.cuda import forms, self_test
 from codegen.backends.cuda.driver import Launches
 from codegen.backends.cuda.forms import Cells, Choice, Form, Persistent, Start
@@ -16,7 +16,7 @@ from codegen.backends.cuda.target import target
 from codegen.backends.device import ALIGNMENT, Device, DeviceArray
 from codegen.backends.executable import Plan
 from codegen.backends.records import Records
-from codegen.emit.control import HEADER, STATUS
+from codegen.emit.interface import HEADER, STATUS
 from codegen.graph.node import Graph
 from codegen.options import LOOP_FORMS, Options
 from codegen.schedule import schedule
@@ -41,7 +41,7 @@ class CudaExecutable:
         options, self._has_library = self._options, has_library
         self._records = Records(self._graph, options, ("cuda", has_library))
         self.program = self._records.get("program", self._scheduled)
-        self._results = planning.Results(self.program, [x.type for x in self._graph.outputs])
+        self._results = running.Results(self.program, [x.type for x in self._graph.outputs])
         self._use(forms.choose(self.program, self._device.properties, options.loop_form))
 
     def _use(self, choice: Choice) -> None:

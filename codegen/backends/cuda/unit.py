@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from codegen.backends.cuda import kernels
 from codegen.backends.cuda.target import SHARED_BYTES, THREADS
-from codegen.emit import control, scalar
+from codegen.emit import control, interface, scalar
 from codegen.emit.text import Source, header
 from codegen.schedule.program import Barrier, Combine, Kernel, Shared, Statement, accesses
 
-PRELUDE = f"""{scalar.TYPES}#define LT_THREADS {THREADS}
+PRELUDE = f"""{interface.TYPES}#define LT_THREADS {THREADS}
 #define LT_INLINE static __device__ __forceinline__
 #define LT_INF_f32 __int_as_float(0x7f800000)
 #define LT_INF_f64 __longlong_as_double(0x7ff0000000000000LL)

@@ -13,15 +13,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from codegen.alignment import round_up
 from codegen.backends.cpu import machine, native
 from codegen.backends.cpu.blocks import address
 from codegen.backends.cpu.routines.native import Bound, Native, library, members_for
 from codegen.backends.toolchain import Compiler
-from codegen.emit.scalar import value_type
+from codegen.emit.interface import value_type
 from codegen.graph import primitives as prim
 from codegen.graph.node import DType
 from codegen.graph.routine import FourierTransform, Invocation
-from codegen.schedule.memory import round_up
 
 MAX_RADIX = 127
 MAX_LENGTH = 8192  # a group of longer lines would not stay in a core's cache

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from codegen.alignment import round_up
 from codegen.backends.cpu import native
 from codegen.backends.cpu.routines.native import Bound, Native, library
 from codegen.backends.toolchain import Compiler
 from codegen.graph.node import DType, Type
-from codegen.schedule.memory import round_up
 
 MAX_ARRAYS = 5
 

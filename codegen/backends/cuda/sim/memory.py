@@ -7,8 +7,8 @@ import weakref
 
 import numpy as np
 
+from codegen.alignment import round_up
 from codegen.backends.device import ALIGNMENT
-from codegen.schedule.memory import round_up
 
 POISON = 0xFF  # NaN as a float, -1 as an integer
 _GUARD = 16 * mmap.PAGESIZE
