@@ -12,10 +12,10 @@ import shutil
 import subprocess
 import tempfile
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from subprocess import DEVNULL
+from subprocess import DEVNULL, PIPE
 from typing import Literal
 
 from codegen.backends import cache
@@ -47,6 +47,26 @@ class Compiler:
         asked = subprocess.run([*self.command, "--version"], stdin=DEVNULL, capture_output=True)
         return b"clang" not in asked.stdout
 
+    def _run(self, jobs: Mapping[Path, Flags]) -> None:
+        """The arguments that make each file, in its folder."""
+        with contextlib.ExitStack() as stack:
+            running = {}
+            for made, arguments in jobs.items():
+                command = [*self.command, *arguments]
+                process = subprocess.Popen(
+                    command, cwd=made.parent, stdin=DEVNULL, stdout=DEVNULL, stderr=PIPE
+                )
+                running[made] = command, stack.enter_context(process)
+                stack.callback(process.kill)
+            for made, (command, process) in running.items():
+                log = process.communicate()[1].decode(errors="replace")[-4000:]
+                if process.returncode or not made.exists():
+                    variable = _SEARCH[self.language][0]
+                    raise CompilerError(
+                        f"`{shlex.join(command)}` failed with status {process.returncode}.\n{log}\n"
+                        f"Set {variable} to another compiler, or use backend='numpy'."
+                    )
+
     def load(
         self,
         source: str,
@@ -55,27 +75,31 @@ class Compiler:
         *,
         counted: bool = True,
         sizes: bytes = b"",
+        parts: int = 1,
     ) -> ctypes.CDLL:
         """A program is `counted`; the runtime's own libraries are not, and stay loaded.
 
-        `sizes` are the contents of its table, if it is general.
+        `sizes` are the contents of its table, if it is general. With several `parts`, the source
+        is compiled that many times at once, and picks what to define by two macros.
         """
 
         def build(library: Path) -> None:
             unit = library.with_name("unit.c" if self.language == "c" else "unit.cc")
             unit.write_text(source, encoding="utf-8")
-            command = [*self.command, "-shared", "-fPIC", unit.name, "-o", library.name, *flags]
+            link = "-shared", "-fPIC", "-o", library.name
             try:
-                command += gcc_flags if gcc_flags and self._is_gcc() else ()
-                done = subprocess.run(command, cwd=unit.parent, stdin=DEVNULL, capture_output=True)
+                own = *flags, *(gcc_flags if gcc_flags and self._is_gcc() else ())
+                objects = [f"part{k}.o" for k in range(parts)] if parts > 1 else []
+                each = "-c", "-fPIC", unit.name, f"-DLT_PARTS={parts}", *own
+                self._run(
+                    {
+                        library.with_name(x): (*each, f"-DLT_PART={k}", "-o", x)
+                        for k, x in enumerate(objects)
+                    }
+                )
+                self._run({library: (*link, *(objects or [unit.name]), *own)})
             except OSError as error:
                 raise CompilerError(f"Could not run {self.command[0]}: {error}") from None
-            if done.returncode or not library.exists():
-                log = done.stderr.decode(errors="replace")[-4000:]
-                raise CompilerError(
-                    f"`{shlex.join(command)}` failed with status {done.returncode}.\n{log}\n"
-                    f"Set {_SEARCH[self.language][0]} to another compiler, or use backend='numpy'."
-                )
 
         key = source, self.identity, *flags, *gcc_flags, processor(), *platform.libc_ver()
         load = functools.partial(_open, stays=not counted, sizes=sizes)

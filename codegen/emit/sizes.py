@@ -66,13 +66,15 @@ class Sizes:
 
         return [_HOLE.sub(variable, line) if "$" in line else line for line in lines], declarations
 
-    def definition(self, qualifier: str = "") -> str:
+    def definition(self, qualifier: str = "", condition: str = "1") -> str:
+        """Where the preprocessor's `condition` fails, the table is only declared."""
         if not self.table:
             return ""
         members = " ".join(f"{kind} as_{kind};" for kind in _KINDS)
         words = ", ".join(f"{{{word}ULL}}" for word in np.frombuffer(MARK, np.uint64))
         union = f"typedef union {{ {members} }} Size;\n"
-        return f"{union}{qualifier}Size {TABLE}[{len(self.table) // 8 + 2}] = {{{words}}};\n\n"
+        table = f"{qualifier}Size {TABLE}[{len(self.table) // 8 + 2}]"
+        return f"{union}#if {condition}\n{table} = {{{words}}};\n#else\nextern {table};\n#endif\n\n"
 
 
 def hole(value: Any, dtype: DType, role: str = "") -> str:

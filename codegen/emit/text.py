@@ -12,6 +12,7 @@ _NAME = re.compile(r"\blt_\w+")
 _DEFINITION = re.compile(r"\b(lt_\w+) ?[({=\[]")
 _HORNER = re.compile(r"HORNER_(f32|f64)\((.*?)\)", re.DOTALL)
 _FLOATS = ("f32", "u32", "f"), ("f64", "u64", "")
+_OWN_NAME = re.compile(r"(?<!->)\b(?:([as]_?\d+)|k\d\w*)\b")  # of a buffer, or of a function
 _COMMENT = re.compile(r"//.*")
 
 
@@ -20,6 +21,9 @@ class Source:
         self.size = Sizes(largest_fixed)
         self._lines: list[str] = []
         self._depth = 0
+        self._functions: dict[str, str] = {}  # each one's name, by its text without any names
+        self._aliases: dict[str, str] = {}
+        self._spans: list[tuple[int, int]] = []  # of their lines
 
     def line(self, text: str = "") -> None:
         self._lines.append("    " * self._depth + text if text else "")
@@ -35,6 +39,47 @@ class Source:
             self._lines[start:] = [*(f"    {each}" for each in declarations), *lines]
         self._depth -= 1
         self.line(close)
+
+    @contextlib.contextmanager
+    def function(self, name: str, header: str) -> Iterator[None]:
+        """One that is never inlined, so it may stand for others that read alike, and be compiled
+        apart. Its `header` starts with "static" if no one else needs it.
+        """
+        start, numbers = len(self._lines), dict[str, str]()
+
+        def anonymous(found: re.Match[str]) -> str:
+            if found[1]:
+                return numbers.setdefault(found[0], f"#{len(numbers)}")
+            return "" if found[0] == name else self._aliases.get(found[0], found[0])
+
+        with self.block(header):
+            yield
+            text = _OWN_NAME.sub(anonymous, "\n".join(self._lines[start:]))
+            if (first := self._functions.setdefault(text, name)) != name:
+                del self._lines[start + 1 :]
+        if first == name:
+            self._spans.append((start, len(self._lines)))
+        else:
+            self._lines[start:], self._aliases[name] = [f"#define {name} {first}"], first
+        self.line()
+
+    def in_parts(self, count: int) -> str:
+        """With each function defined only where `LT_IN(its part)` holds."""
+        lines, loads, parts = list(self._lines), [0] * count, {}
+        for start, stop in sorted(self._spans, key=lambda span: span[0] - span[1]):
+            parts[start] = part = loads.index(min(loads))
+            loads[part] += stop - start
+        for start, stop in reversed(self._spans):
+            header = lines[start].removesuffix(" {").replace("static", "LT_HIDDEN", 1)
+            body = lines[start + 1 : stop]
+            lines[start:stop] = (
+                f"{header};",
+                f"#if LT_IN({parts[start]})",
+                f"{header} {{",
+                *body,
+                "#endif",
+            )
+        return "\n".join(lines) + "\n"
 
     @contextlib.contextmanager
     def declaring(self, name: str, declaration: str) -> Iterator[None]:

@@ -15,7 +15,7 @@ from lazytensor._capture.frames import BROKE, CONTINUED, GOING, RETURNED, Frame
 from lazytensor._capture.run import Run
 from lazytensor._capture.signals import Refusal, Restart, Unsupported, is_genuine
 from lazytensor._capture.state import Memory, Variable, root_of
-from lazytensor._language import promotion
+from lazytensor._language import limits, promotion, scope
 from lazytensor._language.tensor import Tensor
 
 # Iterations that are unrolled so that they fuse: of a compiled function, and of a pure one.
@@ -26,6 +26,9 @@ EXACT = 2000  # iterations of a pure function that are unrolled for Python's int
 MAX_PEELED = 2
 
 Block = Callable[[Frame, Sequence[ast.stmt]], None]
+
+
+SIZED = list, tuple
 
 
 def _breaks(body: Sequence[ast.stmt]) -> bool:
@@ -126,10 +129,13 @@ class _Loop:
         self.run.set(self.going, values.has(0))
         self.rolled(prim.UNBOUNDED, item)
 
-    def unrolled(self, items: Iterator[Any], error: Exception | None = None) -> None:
+    def unrolled(
+        self, items: Iterator[Any], error: Exception | None = None, length: int = 0
+    ) -> None:
         """`error` is why it could not stay a loop."""
-        run = self.run
-        for item in items:
+        run, forecast = self.run, limits.Forecast()
+        may_end_early = self.returns or _breaks(self.node.body)
+        for done, item in enumerate(items):
             if isinstance(self.going.value, Tensor) and error and isinstance(self.node, ast.While):
                 raise error
             if self.going.value is False:
@@ -138,6 +144,8 @@ class _Loop:
                 run.unroll()
             except Exception as too_many:
                 raise (error or too_many) from None
+            if length > done and not may_end_early:
+                forecast.check(scope.tensors_made(), length - done)
             run.branch(self.going.value, lambda: self.iteration(lambda: item), lambda: None)  # noqa: B023
             if self.going.value is False:
                 return
@@ -182,7 +190,9 @@ def for_loop(frame: Frame, node: ast.For, block: Block) -> None:
     has_loops = any(isinstance(each, ast.For | ast.While) for each in loop.nodes)
     length = counted.length if counted and is_fixed else None
     if counted is None:
-        loop.unrolled(builtin.items(run, values))
+        loop.unrolled(
+            builtin.items(run, values), length=len(values) if type(values) in SIZED else 0
+        )
         is_kept = isinstance(values, Iterator) and not isinstance(
             node.iter, ast.Call | ast.GeneratorExp
         )
@@ -216,7 +226,7 @@ def for_loop(frame: Frame, node: ast.For, block: Block) -> None:
                     raise Restart(paths) from None
             if length is None or (length > RESCUED and not run.is_pure):
                 raise
-            loop.unrolled(iter(counted), error)
+            loop.unrolled(iter(counted), error, length)
     loop.finish()
 
 

@@ -25,7 +25,7 @@ from lazytensor._capture.run import leaves_of, mapped
 from lazytensor._capture.signals import Raised, Refusal, Unsupported, cause_of, origin_of
 from lazytensor._capture.source import source_of
 from lazytensor._capture.state import Contents, Region, Snapshot, Variable
-from lazytensor._language import nests, scope
+from lazytensor._language import limits, nests, scope
 from lazytensor._language.errors import located, warn
 from lazytensor._language.tensor import Tensor
 
@@ -79,6 +79,8 @@ def _call(function: Any, args: Any, kwargs: Any, is_body: bool) -> Any:
     effects, before = trace.effects, [(x, (x._value, x._home, x._writes)) for x in tensors]
     try:
         return _attempt(first, function, args, kwargs, is_body)
+    except limits.TooManyOperations:  # Python would only come to the same, and later
+        raise
     except Refusal as refusal:
         raise located(ValueError(str(refusal)), origin_of(refusal)) from None
     except Exception as error:

@@ -10,12 +10,31 @@ MAX_NESTING = 64  # the compiler recurses into bodies, and must stay within Pyth
 MAX_NESTED_LOOPS = 16  # the NumPy back end's source must stay within Python's 20 blocks
 
 
+class TooManyOperations(ValueError):
+    pass
+
+
 def check_operations(count: int) -> None:
     if count > MAX_OPERATIONS:
-        raise ValueError(
+        raise TooManyOperations(
             f"The program has more than {MAX_OPERATIONS:,} operations, which is the limit.\n"
             "If a loop had to be unrolled, use lt.fori_loop, lt.while_loop or lt.scan."
         )
+
+
+class Forecast:
+    """Refuses an unrolled loop once it is on course for the limit, long before it is there."""
+
+    def __init__(self) -> None:
+        self._counts: list[int] = []
+
+    def check(self, count: int, iterations_left: int) -> None:
+        """Before each iteration."""
+        counts, half = self._counts, len(self._counts) // 2
+        counts.append(count)
+        if half >= 4 and count - counts[0] > MAX_OPERATIONS // 16:
+            pace = min(counts[half] - counts[0], count - counts[-1 - half]) / half
+            check_operations(count + int(pace * iterations_left))
 
 
 def check_rank(shape: Shape) -> None:

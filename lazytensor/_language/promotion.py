@@ -13,7 +13,7 @@ from codegen.graph import primitives as prim
 from codegen.graph.attributes import Failure
 from codegen.graph.node import INDEX, DType, Node, Shape, toposort
 from codegen.graph.origin import user_line
-from lazytensor._language import arrays, scope
+from lazytensor._language import arrays, packing, scope
 from lazytensor._language.sources import Data, State, data_node
 from lazytensor._language.tensor import Tensor
 
@@ -75,7 +75,10 @@ def stacked(pieces: Sequence[Node], axis: int) -> Node:
     axis = as_axis(axis, len(shapes[0]) + 1)
     shape = (*shapes[0][:axis], 1, *shapes[0][axis:])
     dtype = np.result_type(*{piece.dtype for piece in pieces})
-    return prim.concat([prim.reshape(prim.cast(piece, dtype), shape) for piece in pieces], axis)
+    pieces = [prim.cast(piece, dtype) for piece in pieces]
+    is_long = len(pieces) >= packing.SHORTEST and not shapes[0]
+    line = packing.packed(pieces, as_node) if is_long else None
+    return line or prim.concat([prim.reshape(piece, shape) for piece in pieces], axis)
 
 
 def is_weak(operand: Operand) -> bool:

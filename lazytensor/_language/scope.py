@@ -90,6 +90,11 @@ def may_guess_positive(index: Any) -> bool:
     return bool((scope := current()) and scope.writer and scope.writer.guesses_positive(index))
 
 
+def tensors_made() -> int:
+    """In the outermost trace."""
+    return next(scope.tensors) if (scope := current()) else 0
+
+
 def home_of_new_tensor() -> Scope | None:
     if scope := current():
         limits.check_operations(next(scope.tensors))

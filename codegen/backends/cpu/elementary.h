@@ -395,22 +395,22 @@ LT_INLINE {F} lt_cos_near_{F}({F} x) {
 }
 
 // Right everywhere, but the library call keeps a loop scalar.
-LT_INLINE f32 lt_sin_f32(f32 x) {
+__attribute__((noinline)) static f32 lt_sin_f32(f32 x) {
     return __builtin_fabsf(x) > lt_near_limit_f32 ? (f32)__builtin_sin(x) : lt_sin_near_f32(x);
 }
 
 // Right everywhere, but the library call keeps a loop scalar.
-LT_INLINE f64 lt_sin_f64(f64 x) {
+__attribute__((noinline)) static f64 lt_sin_f64(f64 x) {
     return __builtin_fabs(x) > lt_near_limit_f64 ? __builtin_sin(x) : lt_sin_near_f64(x);
 }
 
 // Right everywhere, but the library call keeps a loop scalar.
-LT_INLINE f32 lt_cos_f32(f32 x) {
+__attribute__((noinline)) static f32 lt_cos_f32(f32 x) {
     return __builtin_fabsf(x) > lt_near_limit_f32 ? (f32)__builtin_cos(x) : lt_cos_near_f32(x);
 }
 
 // Right everywhere, but the library call keeps a loop scalar.
-LT_INLINE f64 lt_cos_f64(f64 x) {
+__attribute__((noinline)) static f64 lt_cos_f64(f64 x) {
     return __builtin_fabs(x) > lt_near_limit_f64 ? __builtin_cos(x) : lt_cos_near_f64(x);
 }
 

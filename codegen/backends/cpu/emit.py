@@ -19,6 +19,17 @@ from codegen.schedule import program as pg
 from codegen.schedule import traffic
 from codegen.schedule.wavefront import MAX_DEPTH
 
+PARTS = """#ifndef LT_PARTS  // that are compiled at once, of which this is LT_PART
+#define LT_PARTS 1
+#define LT_PART 0
+#endif
+#define LT_IN(part) ((part) % LT_PARTS == LT_PART)
+#define LT_HIDDEN __attribute__((visibility("hidden")))
+
+"""
+PART_BYTES = 12_000  # of source, which take longer to compile than a compiler takes to start
+MAX_PARTS = 12
+
 TINY_WORK = 200
 TURNING_BYTES = 1 << 15  # a kernel that moves less than this leaves all of it in L1 anyway
 
@@ -35,19 +46,22 @@ def emit(program: pg.Program, options: Options, profiling: bool = False) -> Unit
     _print_kernels(out, program, options, profiling)
     for kernel in queued:
         kernels.print_task(out, kernel, program.passes[kernel], profiling)
-    with out.block("void lt_run(State *state, lt_member *member)"):
+    with out.function("lt_run", "void lt_run(State *state, lt_member *member)"):
         main.body()
 
-    body = scalar.helpers_for(str(out), math_name) + str(out)
+    body, table = str(out), out.size.definition()
+    if (parts := min(len(body) // PART_BYTES, MAX_PARTS)) > 1:
+        body, table = out.in_parts(MAX_PARTS), PARTS + out.size.definition(condition="LT_IN(0)")
+    body = scalar.helpers_for(body, math_name) + body
     limits = ""
     if queued:
         most = max(len(kernels.parameters(kernel, profiling)) for kernel in queued)
         depth = MAX_DEPTH if out.size.are_general else max(each.depth for each in main.fronts)
         limits = f"enum {{ LT_ARGUMENTS = {most}, LT_DEPTH = {depth} }};\n\n"
     headers = (header(__package__, name).needed_by(body) for name in ("team.h", "elementary.h"))
-    source = "".join([PRELUDE, limits, *headers, out.size.definition(), body])
+    source = "".join([PRELUDE, limits, *headers, table, body])
     return Unit(
-        source, cells + len(program.native_calls), main.scratch_bytes, bytes(out.size.table)
+        source, cells + len(program.native_calls), main.scratch_bytes, bytes(out.size.table), parts
     )
 
 
@@ -76,9 +90,10 @@ def _print_nested(out: Source, program: pg.Program, options: Options) -> None:
     control.declare_state(out, fields, program.prefix)
     _print_kernels(out, program, options, profiling=False)
     name = program.prefix
-    with out.block(f"static void {name}run({name}State *state, lt_member *member)"):
+    with out.function(
+        f"{name}run", f"static void {name}run({name}State *state, lt_member *member)"
+    ):
         _Main(out, program, profiling=False).body()
-    out.line()
 
 
 def _print_worker(out: Source, kernel: pg.Members, program: pg.Program, name: str) -> None:

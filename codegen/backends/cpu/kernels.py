@@ -12,18 +12,19 @@ from codegen.backends.cpu import loop_order
 from codegen.backends.cpu.across import AcrossVectors
 from codegen.backends.cpu.along import AlongVectors
 from codegen.backends.cpu.nest import Nest, identity
-from codegen.backends.cpu.printer import PERIODIC, CpuPrinter, is_far, math_name
+from codegen.backends.cpu.printer import APART, CpuPrinter, is_far, math_name, uncertain_angles
 from codegen.backends.cpu.products import ProductPrinter, suits_tiles
 from codegen.emit import control, ordered, outline
 from codegen.emit.interface import value_type
 from codegen.emit.scalar import memory_type, scratch_offsets
 from codegen.emit.text import Source
-from codegen.graph.node import toposort
 from codegen.options import Options
 from codegen.schedule import expr as ex
 from codegen.schedule import index as ix
 from codegen.schedule.buffer import Buffer
 from codegen.schedule.program import Kernel, Ordered, Product, Sweep, Write
+
+MOST_SWEEPS = 8  # in one function, as a C compiler's time grows faster than the length of one
 
 
 class Parameter(NamedTuple):
@@ -32,15 +33,16 @@ class Parameter(NamedTuple):
     carrier: str = "pointer"  # the member of `lt_argument` that holds it in a queue
 
 
+def _parameter(buffer: Buffer, is_written: bool) -> Parameter:
+    if buffer.shape:
+        pointer = f"{memory_type(buffer.dtype)} *restrict"
+        return Parameter(pointer if is_written else f"const {pointer}", buffer.name)
+    kind = value_type(buffer.dtype)
+    return Parameter(kind, buffer.name, f"as_{kind}")
+
+
 def parameters(kernel: Kernel, profiling: bool) -> list[Parameter]:
-    found = []
-    for buffer, is_written in control.parameters(kernel):
-        if buffer.shape:
-            pointer = f"{memory_type(buffer.dtype)} *restrict"
-            found.append(Parameter(pointer if is_written else f"const {pointer}", buffer.name))
-        else:
-            kind = value_type(buffer.dtype)
-            found.append(Parameter(kind, buffer.name, f"as_{kind}"))
+    found = [_parameter(*each) for each in control.parameters(kernel)]
     if kernel.scratch:
         found.append(Parameter("char *restrict", "scratch"))
     if profiling:
@@ -63,6 +65,7 @@ class KernelPrinter:
         self._vectorise = options.enabled("vectorise")
         self._printer = CpuPrinter(out, math_name, kernel)
         self._products: dict[int, ProductPrinter] = {}
+        self._calls: dict[int, str] = {}  # of the sweeps that are functions
 
     def print(self, name: str, profiling: bool, chunk: Callable[[], None] | None = None) -> None:
         out, kernel = self._out, self._kernel
@@ -71,10 +74,13 @@ class KernelPrinter:
             if self._vectorise and isinstance(sweep, Product) and suits_tiles(kernel, sweep):
                 self._products[k] = ProductPrinter(out, kernel, sweep, f"{name}_product{k}")
                 self._products[k].print_functions()
+            elif len(kernel.sweeps) > MOST_SWEEPS and not self._is_inlined:
+                self._calls[k] = self._as_function(sweep, f"{name}_sweep{k}")
         for text in () if out.size.are_general else outline.details(kernel):
             out.line(f"// {text}")
-        out.line("LT_INLINE" if self._is_inlined else "__attribute__((noinline)) static")
-        with out.block(f"void {name}({declared}, i64 first, i64 last)"):
+        header = f"void {name}({declared}, i64 first, i64 last)"
+        inlined, apart = out.block(f"LT_INLINE {header}"), out.function(name, f"{APART} {header}")
+        with inlined if self._is_inlined else apart:
             if profiling:
                 out.line("const i64 began = member->clock();")
             for buffer, offset in scratch_offsets(kernel, ALIGNMENT)[0].items():
@@ -85,7 +91,19 @@ class KernelPrinter:
                 (chunk or self._chunk)()
             if profiling:
                 out.line(f"if (!member->rank) state->{name}_time += member->clock() - began;")
-        out.line()
+
+    def _as_function(self, sweep: Sweep, name: str) -> str:
+        """Prints it, and gives the call."""
+        written = [write.buffer.slot for write in sweep.writes]
+        used = dict.fromkeys([*(each.payload.slot for each in sweep.loads), *written])
+        own = [_parameter(buffer, buffer in written) for buffer in used]
+        own += [Parameter("i64", each) for each in ("chunk", "lo", "hi")]
+        header = f"{APART} void {name}({', '.join(f'{x.type} {x.name}' for x in own)})"
+        outer, self._printer = self._printer, CpuPrinter(self._out, math_name, self._kernel)
+        with self._out.function(name, header), self._printer.function_body():
+            self._sweep(sweep)
+        self._printer = outer
+        return f"{name}({', '.join(each.name for each in own)});"
 
     def _chunk(self) -> None:
         out, kernel = self._out, self._kernel
@@ -111,18 +129,21 @@ class KernelPrinter:
             for k, sweep in enumerate(kernel.sweeps):
                 if k in self._products:
                     self._products[k].print_calls(self._printer)
+                elif k in self._calls:
+                    out.line(self._calls[k])
                 else:
                     self._sweep(sweep)
 
     def _sweep(self, sweep: Sweep) -> None:
         """Huge angles need a slow, scalar reduction, so a block is searched for them first."""
-        angles = [x.inputs[0] for x in toposort(sweep.values) if x.op in PERIODIC]
+        angles = uncertain_angles(sweep.values)
         if isinstance(sweep, Ordered):
+            self._printer.math_name = math_name
             with self._printer.block("for (i64 i0 = lo; i0 < hi; i0++)"):
                 ordered.print_row(self._printer, sweep, "#pragma omp simd")
             return
         if not angles or not self._vectorise or any(ix.ENTRY in x.axes for x in angles):
-            self._loops(sweep)
+            self._loops(sweep, near=not angles)
             return
         far = Buffer(-1, (), np.dtype("i4"))
         tests = (ex.apply("cast", far.dtype, is_far(angle)) for angle in angles)

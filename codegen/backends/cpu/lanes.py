@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from codegen.alignment import round_up
 from codegen.backends.cpu.masks import Kind, Piece, Run, Vectorised, When, While, scalars, vectorise
-from codegen.backends.cpu.printer import CpuPrinter, is_far, math_name
+from codegen.backends.cpu.printer import APART, CpuPrinter, is_far, math_name
 from codegen.emit import members
 from codegen.emit.interface import value_type
 from codegen.emit.scalar import memory_type
@@ -84,11 +84,10 @@ class LanePrinter:
             self._calls[id(run)] = f"{name}({', '.join(['v', *(b.name for b in arrays)])})"
             declared = (f"{memory_type(b.dtype)} *restrict {b.name}" for b in arrays)
             parameters = ", ".join([f"{self._name}_Lanes *restrict v", *declared])
-            header = f"__attribute__((noinline)) static i32 {name}({parameters})"
-            with out.block(header), self._printer.function_body():
+            header = f"{APART} i32 {name}({parameters})"
+            with out.function(name, header), self._printer.function_body():
                 (self._angles if run.kind is Kind.ANGLES else self._run)(run)
                 out.line("return 0;")
-            out.line()
 
     def print_worker(self) -> None:
         """Within a function that has `chunk`."""

@@ -17,6 +17,7 @@ class Unit(NamedTuple):
     cells: int  # of the state: the header, the slots, the scratch, the routines, the timers
     scratch_bytes: int  # for each member
     sizes: bytes  # that fill its holes
+    parts: int  # that are worth compiling at once
 
 
 class HostCall(NamedTuple):

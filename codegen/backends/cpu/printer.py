@@ -5,6 +5,8 @@ any `?:` whose arm it can sink one into. So a choice is a blend of bits, and a l
 only if it is contiguous. Any other stays inside its buffer by clamping; its value is not used.
 """
 
+import math
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
 from codegen.backends.cpu import machine
@@ -12,11 +14,12 @@ from codegen.emit.interface import value_type
 from codegen.emit.scalar import Printer
 from codegen.emit.text import header
 from codegen.graph.elementwise import ELEMENTWISE, SLOW
-from codegen.graph.node import BOOL, DType
+from codegen.graph.node import BOOL, DType, toposort
 from codegen.schedule import expr as ex
 from codegen.schedule import index as ix
 from codegen.schedule.expr import Expr
 
+APART = "static __attribute__((noinline))"
 PERIODIC = ("sin", "cos", "tan")
 NEAR_LIMITS = {4: 2.0**20, 8: 2.0**40}  # by item size, as in elementary.h
 
@@ -32,6 +35,21 @@ def math_name(name: str, dtype: DType, near: bool = False) -> str:
 def is_far(angle: Expr) -> Expr:
     limit = ex.constant(NEAR_LIMITS[angle.dtype.itemsize], angle.dtype)
     return ex.apply("greater", BOOL, ex.apply("absolute", angle.dtype, angle), limit)
+
+
+def uncertain_angles(values: Sequence[Expr]) -> list[Expr]:
+    """Those that may be huge. NaN is no such angle."""
+    bounds: dict[Expr, float] = {}
+    for expr in (every := toposort(values)):
+        sizes = [bounds[each] for each in expr.inputs]
+        if expr.op == "const":
+            bounds[expr] = abs(float(expr.value))
+        elif expr.op in ("add", "subtract", "multiply", "negative") and expr.dtype.kind == "f":
+            bounds[expr] = math.prod(sizes) if expr.op == "multiply" else sum(sizes)
+        else:
+            bounds[expr] = 1 if expr.op in ("sin", "cos", "tanh") else math.inf
+    angles = (x.inputs[0] for x in every if x.op in PERIODIC)
+    return [x for x in angles if not 2 * bounds[x] < NEAR_LIMITS[x.dtype.itemsize]]
 
 
 def is_vectorised(expr: Expr) -> bool:

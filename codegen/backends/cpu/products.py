@@ -83,8 +83,9 @@ class ProductPrinter:
         out, kind, (_, c_row) = self._out, self._kind, self._row_steps
         arrays = f"const {kind} *a, const {kind} *b, {kind} *restrict c"
         for number, strip in enumerate(self._strips):
-            header = f"{self._name}_{number}({arrays}, i64 rows, i64 terms, bool adds)"
-            with out.block(f"LT_CONTRACTING static void {header}"):
+            name = f"{self._name}_{number}"
+            header = f"{name}({arrays}, i64 rows, i64 terms, bool adds)"
+            with out.function(name, f"static LT_CONTRACTING void {header}"):
                 out.line("LT_CONTRACT")
                 row, term = map(out.size, (self._row_steps[0], self._term_steps[0]))
                 out.line(f"const i64 a_row = {row}, a_term = {term};")
@@ -96,7 +97,6 @@ class ProductPrinter:
                     steps = f"rows -= {height}, a += {height} * a_row, c += {height * c_row}"
                     with out.block(f"for (; rows >= {height}; {steps})"):
                         self._tile(height, strip.widths)
-            out.line()
 
     def _tile(self, height: int, widths: tuple[int, ...]) -> None:
         out, vectors = self._out, [(width, sum(widths[:k])) for k, width in enumerate(widths)]

@@ -78,7 +78,8 @@ class _Binary:
         self._nbytes = launch.offsets[-1] + sum(x.nbytes for x in launch.results.fresh_types)
         machine.check_memory(self._nbytes)
         flags = native.flags(options.fastmath), native.gcc_flags(unit.source)
-        self._library = compiler.load(unit.source, *flags, sizes=unit.sizes)
+        parts = min(unit.parts, machine.own_cores())
+        self._library = compiler.load(unit.source, *flags, sizes=unit.sizes, parts=parts)
         uses_blas = any(each.routine.uses_blas for each in called)
         controls = blas.thread_controls() if uses_blas and team > 1 else None
         job = team, not options.stress, controls or ()
