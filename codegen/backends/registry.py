@@ -1,10 +1,7 @@
 """Finds a back end by name. Each is imported when it is first asked for."""
 
-import contextlib
 import functools
-import gc
 import warnings
-from collections.abc import Iterator
 from dataclasses import replace
 
 from codegen.backends import families
@@ -12,7 +9,7 @@ from codegen.backends.device import Device
 from codegen.backends.executable import Executable
 from codegen.backends.toolchain import find_compiler
 from codegen.errors import BackendUnavailableError, CompilerError
-from codegen.graph.node import Graph
+from codegen.graph.node import Graph, collector_paused
 from codegen.options import BACKENDS, Options
 
 DEVICE_BACKENDS = ("cuda", "cuda-sim")
@@ -47,21 +44,7 @@ def open_device(backend: str, ordinal: int | None = None) -> Device:
     return cupy_device.open_device(ordinal)
 
 
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Graphs have no cycles, and searching them again and again would take as long as building
-    them. Of several threads in here, only the first finds it running, and so starts it again.
-    """
-    was_running = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_running:
-            gc.enable()
-
-
-@_collector_paused()
+@collector_paused()
 def prepare(graph: Graph, backend: str, options: Options, device: Device | None) -> Executable:
     """Plans `graph`. The binary is built on the first run."""
     if backend == "numpy":

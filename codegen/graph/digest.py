@@ -67,9 +67,12 @@ class Digest:
         seen = _class_of(routine), number, traits, float(routine.work(invocation.operands))
         if all(getattr(type(routine), name) is getattr(Routine, name) for name in _SHAPING):
             return seen
-        if not (dataclasses.is_dataclass(routine) and _is_ours(routine)):
+        names = routine.shaping_fields
+        if names is None and dataclasses.is_dataclass(routine):
+            names = tuple(each.name for each in dataclasses.fields(routine))
+        if names is None or not _is_ours(routine):
             raise Indescribable
-        return seen, [self._value(getattr(routine, x.name)) for x in dataclasses.fields(routine)]
+        return seen, [self._value(getattr(routine, name)) for name in names]
 
 
 def _class_of(value: object) -> str:

@@ -54,6 +54,8 @@ class Routine(abc.ABC):
     uses_blas: ClassVar[bool] = False  # and so threads that must not meet ours
     # It takes any bits without harm or delay, so a GPU may run it for an iteration not needed.
     is_harmless: ClassVar[bool] = False
+    # Those that `inline`, `batched` and `as_standard` read, if not all. They key a stored plan.
+    shaping_fields: ClassVar[tuple[str, ...] | None] = None
 
     @abc.abstractmethod
     def run(self, xp: Any, *arrays: Any) -> Sequence[Any]:

@@ -12,7 +12,7 @@ from codegen.backends import registry
 from codegen.backends.executable import Executable, Plan
 from codegen.graph import ops
 from codegen.graph.alarms import with_alarms_settled
-from codegen.graph.node import Graph, Node, nested_nodes, toposort
+from codegen.graph.node import Graph, Node, collector_paused, nested_nodes, toposort
 from codegen.graph.sharding.listing import explicit_messages
 from codegen.graph.verify import verified
 from codegen.options import Options, named_backend
@@ -56,7 +56,7 @@ class Traced:
         cls, kinds: Sequence[Kind], build: Callable[[list[Tensor]], Sequence[Node]], **settings: Any
     ) -> "Traced":
         """Traces `build` for arguments of these kinds."""
-        with scope.tracing() as trace:
+        with collector_paused(), scope.tracing() as trace:
             inputs = [stand_in(trace, kind) for kind in kinds]
             outputs = [*build([tensor for _, tensor in inputs]), *trace.effects]
         statistics.count_trace()

@@ -13,6 +13,7 @@ class Given(Differentiable):
     """One of its operands, to which the subclass gives a derivative by the others."""
 
     is_harmless = True
+    shaping_fields = ()
     value_at: ClassVar[int] = 1
 
     def __call__(self, *operands: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ class Relay(Differentiable):
     """Its last `count` operands are its results. Their derivatives come from the others."""
 
     name = "relay"
+    shaping_fields = ("count",)
 
     count: int
 
