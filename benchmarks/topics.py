@@ -19,6 +19,7 @@ TOPICS = [
     "nests",
     "loops",
     "library_calls",
+    "starts",
     "plain",
     "inverse",
     "ode",

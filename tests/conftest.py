@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from codegen.backends import registry
+from codegen.backends import families, registry
 from codegen.errors import BackendUnavailableError
 
 
@@ -50,6 +50,12 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--full"):
         items[:] = [item for item in items if not item.get_closest_marker("full")]
+
+
+@pytest.fixture(autouse=True)
+def _first_sight():
+    """A program's source must not depend on the sizes that other tests have given it."""
+    families._first_sizes.clear()
 
 
 @pytest.fixture(params=BACKENDS)

@@ -2,13 +2,18 @@
 
 from collections import OrderedDict
 
-from codegen.graph.node import Graph, nested_nodes
+from codegen.graph.node import Graph, Type, nested_nodes
 from codegen.options import Options
 
 LARGEST_FIXED = 32  # an axis up to this long is part of what a program is
 MAX_FAMILIES = 4096
 
 _first_sizes: OrderedDict[int, int] = OrderedDict()  # hashes, as a collision costs only some speed
+
+
+def blind(type: Type) -> Type:
+    """Equal for arrays that can share a binary."""
+    return type._replace(shape=tuple(min(n, LARGEST_FIXED + 1) for n in type.shape))
 
 
 def largest_fixed(graph: Graph, backend: str, options: Options) -> int | None:
@@ -20,7 +25,7 @@ def largest_fixed(graph: Graph, backend: str, options: Options) -> int | None:
         for node in nested_nodes(graph.outputs)
         if not node.is_view and any(n > LARGEST_FIXED for x in node.types for n in x.shape)
     ]
-    given = [(x.dtype, *(min(n, LARGEST_FIXED + 1) for n in x.shape)) for x in graph.params]
+    given = (blind(x.type) for x in graph.params)
     family = hash((backend, options, *given, *(node.op for node in large)))
     sizes = hash(tuple(node.types for node in large))
     first = _first_sizes.setdefault(family, sizes)

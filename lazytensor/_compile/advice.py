@@ -8,7 +8,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from codegen.graph.node import Node, Type, toposort
+from codegen.backends import families
+from codegen.graph.node import INDEX, Graph, Node, Type, toposort
 from codegen.graph.origin import Origin, is_library, user_line
 from lazytensor._compile.signature import Key, Signature
 from lazytensor._language.nests import Static
@@ -72,11 +73,11 @@ class Retraces:
         if _is_remade(old, new):
             cure = "Define it once, and pass it what varies as arguments."
             self._count(f"`{new.value.__name__}` is a new function at each call", cure)
-        elif not self._is_shared and not (type(old) is type(new) and old == new):
+        elif not self._is_shared and not (type(old) is type(new) and _blind(old) == _blind(new)):
             cure = (
                 "A number that is not static may change freely."
                 if isinstance(new, Static)
-                else "Pad arrays to a few shapes, and keep their dtypes and order."
+                else "Pad short axes to a few lengths, and keep dtypes and order."
             )
             argument = re.split(r"\[\d", path)[0] if old is None or new is None else path
             change = f"Last it went from {_shown(old)} to {_shown(new)}. {cure}"
@@ -87,6 +88,19 @@ class Retraces:
         if self._counts[cause] == RECOMPILED:
             name = "A solver" if self._is_shared else self._signature.name
             _warn(f"{name} keeps being traced and compiled, because {cause}. {cure}", user_line())
+
+
+def _blind(kind: Any) -> Any:
+    held = kind.value if isinstance(kind, Static) else None
+    if type(held) is tuple and all(type(n) is int for n in held):  # as an operator's shape is
+        return families.blind(Type(held, INDEX))
+    return (families.blind(Type(*kind[:2])), *kind[2:]) if isinstance(kind, tuple) else kind
+
+
+def is_resized(old: Graph, new: Graph) -> bool:
+    """Whether their arguments differ, but only in sizes that one binary serves."""
+    before, after = ([x.type for x in graph.params] for graph in (old, new))
+    return before != after and [*map(families.blind, before)] == [*map(families.blind, after)]
 
 
 def _is_remade(old: Any, new: Any) -> bool:

@@ -55,6 +55,8 @@ class _Versions:
     fixed: set[Any] = field(default_factory=set)
     residuals: dict[ast.stmt, Residual] = field(default_factory=dict)
     traces: int = 0
+    resizes: int = 0  # those of them that were only for new sizes
+    is_noted: bool = False
     rest: int = 0  # calls of a part that Python takes before it is looked at again
 
 
@@ -111,7 +113,8 @@ class Compiled(Transparent):
                     versions.entries = [entry, *(each for each in known if each is not entry)]
                 return entry, slots
         versions.traces += 1
-        if versions.traces == advice.RECOMPILED:
+        if versions.traces - versions.resizes == advice.RECOMPILED and not versions.is_noted:
+            versions.is_noted = True
             advice.note_retracing(function.__name__, known[0].guards.broken(function, args, kwargs))
         if is_part and versions.traces > MAX_FOR_A_PART:
             name = known[0].guards.broken(function, args, kwargs)
@@ -125,6 +128,8 @@ class Compiled(Transparent):
         with self._tracing:
             entry = self._trace(function, args, kwargs, versions)
             versions.entries = [entry, *versions.entries][:MAX_SPECIALISATIONS]
+        graphs = [each.traced.graph for each in (entry, *known[:1]) if isinstance(each, Captured)]
+        versions.resizes += len(graphs) == 2 and advice.is_resized(*graphs)
         return entry, entry.guards.slots(function, args, kwargs)
 
     def _trace(

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import lazytensor as lt
+from codegen.backends.cpu import machine
 from codegen.backends.cpu.target import PRODUCT_ROWS, _whole_vectors
 from tests.helpers import assert_close, assert_like_numpy, integers, uniform
 
@@ -63,13 +64,15 @@ def test_a_large_transposed_factor_is_exact():
     assert_like_numpy("cpu", lambda xp, a, b: xp.maximum(a.T @ b, 0), a, b)
 
 
-def test_a_batch_stays_in_one_kernel_past_weights_larger_than_l2():
-    weights = [uniform(shape, np.float32) / 30 for shape in [(1200, 300), (300, 10)]]
-    x, y = uniform((130, 1200), np.float32), uniform((130, 10), np.float32)
+@pytest.mark.parametrize(("share", "passes"), [(0.4, 1), (1.2, 2)])
+def test_a_batch_stays_in_one_kernel_while_its_weights_stay_in_l2(share, passes):
+    width = int(share * machine.own_cache_bytes() / (4 * 1200))
+    weights = [uniform(shape, np.float32) / 30 for shape in [(1200, width), (width, 10)]]
+    x, y = uniform((330, 1200), np.float32), uniform((330, 10), np.float32)
     loss = lt.jit(squared_error, backend="cpu")
     expected = np.sum((np.tanh(x @ weights[0]) @ weights[1] - y) ** 2) / 2
     assert_close(loss(weights, x, y), expected)
-    assert loss.explain(weights, x, y).kernels_per_iteration == 1
+    assert loss.explain(weights, x, y).kernels_per_iteration == passes
 
 
 @pytest.mark.parametrize("team", [2, 3, 16])

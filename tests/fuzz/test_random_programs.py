@@ -35,6 +35,7 @@ def test_the_sample_covers_every_setting():
 
     assert seen("DISABLE") == {"", *OPTIMISATIONS}
     assert seen("CUDA_LOOP") == {"", *LOOP_FORMS}
+    assert seen("LARGEST_FIXED") == {"", "1", "4"}
     assert seen("NUM_THREADS") == {"1", "2", "3", "16"}
     assert seen("STRESS") == {"", "1"}
     assert {each.reverse for each in drawn} == {False, True}

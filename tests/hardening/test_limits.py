@@ -92,3 +92,19 @@ def test_new_numbers_and_new_problems_for_a_solver_are_not_warned_of():
         for k in range(1, 15):
             assert f(1, {"x": np.ones(2)}, k) == 1 + 2 * k
             assert lt.solvers.cg(np.eye(k), np.ones(k), backend="numpy").status == "converged"
+
+
+def test_an_unrolled_loop_is_refused_once_it_is_on_course_for_the_limit(monkeypatch):
+    def unrolled(x, names):
+        for name in names:
+            x = lt.sin(x) + len(name)
+        return x
+
+    monkeypatch.setattr(limits, "MAX_OPERATIONS", 4000)
+    counts, check = [], limits.check_operations
+    monkeypatch.setattr(limits, "check_operations", lambda n: counts.append(n) or check(n))
+    function = lt.jit(unrolled, static="names", backend="numpy")
+    with pytest.raises(ValueError, match="more than 4,000 operations"):
+        function(np.ones(2), ("a",) * 2500)
+    assert len(counts) < 1000
+    assert function(np.ones(2), ("a",) * 1000) == pytest.approx(1.9345632)  # x = sin(x) + 1

@@ -5,8 +5,9 @@ import pytest
 import scipy.linalg
 
 import lazytensor as lt
+from codegen.backends.cpu import blas
+from codegen.backends.cpu.routines import algebra
 from lazytensor import linalg
-from lazytensor.linalg import _decompositions
 from tests.conftest import compiled_only_in_full
 from tests.helpers import assert_close
 from tests.libraries.matrices import adjoint, random
@@ -249,9 +250,9 @@ def test_forward_mode_raises_at_a_tie():
 
 
 def test_what_would_overflow_32_bits_avoids_scipys_lapack(monkeypatch):
-    assert 7 * _decompositions.MAX_FOR_SCIPY < 2**31
+    assert algebra.MAX_COUNT < 2**31
     a = random((46, 2))
     expected = scipy.linalg.svdvals(a)
-    monkeypatch.setattr(_decompositions, "MAX_FOR_SCIPY", 46**2)
-    monkeypatch.setattr(scipy.linalg, "svd", None)
+    monkeypatch.setattr(algebra, "MAX_COUNT", 46**2)
+    monkeypatch.setattr(blas, "function", None)
     assert_close(lt.jit(linalg.svd, backend="cpu")(a).S, expected)

@@ -6,7 +6,6 @@ import scipy.sparse as sp
 
 import lazytensor as lt
 from lazytensor import fft, linalg
-from lazytensor.linalg import _libraries
 from tests.helpers import assert_close, assert_same
 from tests.libraries.matrices import adjoint, definite, random, regular
 
@@ -164,16 +163,13 @@ def test_linear_calls_transpose():
     assert_close(on_numpy(lambda y: lt.linear_transpose(linear, y)(y)[0])(x), matrix.T @ x)
 
 
-def test_a_loop_and_its_gradient_factor_a_fixed_matrix_once(monkeypatch):
+def test_a_loop_and_its_gradient_factor_a_fixed_matrix_once():
     def cost(a, x):
         return lt.fori_loop(0, 5, lambda _, x: lt.sin(linalg.solve(a, x)), x).sum()
 
-    calls, factor = [], _libraries.factor_lu
-    monkeypatch.setattr(_libraries, "factor_lu", lambda *args: calls.append(1) or factor(*args))
     for function in (cost, lt.grad(cost)):
-        calls.clear()
-        lt.jit(function, backend="cpu")(regular((12, 12)), random(12))
-        assert len(calls) == 1
+        profile = lt.jit(function, backend="cpu").profile(regular((12, 12)), random(12))
+        assert [each.calls for each in profile.kernels if "lu_factor" in each.summary] == [1]
 
 
 @pytest.mark.parametrize("format", ["csr", pytest.param("csc", marks=full)])

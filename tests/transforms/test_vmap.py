@@ -68,7 +68,7 @@ def test_a_loop_in_a_branch_that_no_member_takes_does_not_run(backend):
 
 
 @pytest.mark.parametrize(
-    ("members", "product"), [(100, "700x900x100: product"), (650, "library product")]
+    ("members", "product"), [(60, "700x900x60: product"), (650, "library product")]
 )
 def test_vectors_against_a_shared_matrix_become_one_product(members, product):
     a, xs = integers((700, 900)), integers((members, 900))
