@@ -2,3 +2,5 @@
 
 Nothing here is public. `docs/architecture.md` follows a program through it.
 """
+
+from codegen import sources as sources

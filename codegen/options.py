@@ -51,7 +51,7 @@ class Options:
             disabled=frozenset(_known("DISABLE", name, OPTIMISATIONS) for name in disabled),
             loop_form=choice("CUDA_LOOP", LOOP_FORMS),
             threads=number("NUM_THREADS", 1, MAX_THREADS),
-            largest_fixed=number("LARGEST_FIXED", 0, 2**62),
+            largest_fixed=number("LARGEST_FIXED", 1, 2**62),
             stress=setting("STRESS") not in ("", "0"),
             verifies=setting("VERIFY") not in ("", "0"),
         )

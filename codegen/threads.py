@@ -1,9 +1,11 @@
-"""Locking that survives `fork`, after which only one of the parent's threads exists."""
+"""State that survives `fork`, after which only one of the parent's threads exists."""
 
+import contextlib
+import gc
 import os
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
@@ -58,3 +60,31 @@ class lazy(Generic[T]):
             return self  # type: ignore[return-value]
         value: T = vars(instance).setdefault(self._compute.__name__, self._compute(instance))
         return value
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Graphs have no cycles, and searching them again and again would take as long as building
+    them. Of several threads in here, only the first finds it running, and so starts it again.
+    """
+    if not gc.isenabled():
+        yield
+        return
+    _pausers.append(None)
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+        del _pausers[-1:]
+
+
+def _resume_in_child() -> None:
+    if _pausers:
+        _pausers.clear()
+        gc.enable()
+
+
+_pausers: list[None] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_resume_in_child)

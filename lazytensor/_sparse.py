@@ -172,6 +172,8 @@ class SparseMatrix:
         def __getattr__(self, name: str) -> Any:
             if name.startswith("_") or name in self.__dataclass_fields__:
                 return object.__getattribute__(self, name)
+            if name == f"to{self.format}":
+                return lambda: self
             message = f"`.{name}` is not supported on a traced sparse matrix.\n{_CURE}"
             raise AttributeError(with_origin(message, user_line()))
 

@@ -7,47 +7,23 @@ compiler and the language. Where any of them cannot be told for sure, there is n
 import contextlib
 import dataclasses
 import io
-import os
 import pickle
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 
+from codegen import sources
 from codegen.backends import cache
 from codegen.graph.attributes import Failure
 from codegen.graph.digest import Digest, Indescribable
 from codegen.graph.node import Graph
-from codegen.graph.origin import OUR_FOLDERS
 from codegen.graph.routine import Routine
 from codegen.options import Options
 
 T = TypeVar("T")
-
-_SOURCES = ".py", ".c", ".h", ".cuh"
-
-
-def _files(folder: str) -> Iterator[os.DirEntry[str]]:
-    for entry in os.scandir(folder):
-        if entry.name.endswith(_SOURCES):
-            yield entry
-        elif entry.is_dir() and entry.name != "__pycache__":
-            yield from _files(entry.path)
-
-
-def _state_of_the_code() -> str | None:
-    """No tool can change a file and keep its ctime."""
-    try:
-        found = [(x.path, x.stat()) for folder in OUR_FOLDERS for x in _files(folder)]
-    except OSError:  # they are in an archive, or being replaced
-        return None
-    return repr(sorted((path, x.st_size, x.st_mtime_ns, x.st_ctime_ns) for path, x in found))
-
-
-# As they were imported. Should they change, this process has a mixture, and so keeps nothing.
-_imported = _state_of_the_code()
 
 
 class _Pickler(pickle.Pickler):
@@ -79,13 +55,16 @@ class Records:
         """`machine` prints as everything else on which the back end's choices depend."""
         self._digest: Digest | None = None
         self.were_read = False
-        if _imported and not options.verifies:
+        if sources.imported and not options.verifies:
             with contextlib.suppress(Indescribable):
                 self._digest = Digest(graph)
         settings = (
             sorted(x) if isinstance(x, frozenset) else x for x in dataclasses.astuple(options)
         )
-        self._context = repr((*settings, machine, sys.version, np.__version__)), _imported or ""
+        self._context = (
+            repr((*settings, machine, sys.version, np.__version__)),
+            sources.imported or "",
+        )
 
     def get(self, name: str, make: Callable[[], T]) -> T:
         if self._digest is None:
@@ -102,6 +81,6 @@ class Records:
         writer.referents = self._digest.referents
         with contextlib.suppress(Indescribable, RecursionError):
             writer.dump(value)
-            if _state_of_the_code() == _imported:
+            if sources.state() == sources.imported:
                 cache.write(key, ".plan", file.getvalue())
         return value

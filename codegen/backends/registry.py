@@ -9,8 +9,9 @@ from codegen.backends.device import Device
 from codegen.backends.executable import Executable
 from codegen.backends.toolchain import find_compiler
 from codegen.errors import BackendUnavailableError, CompilerError
-from codegen.graph.node import Graph, collector_paused
+from codegen.graph.node import Graph
 from codegen.options import BACKENDS, Options
+from codegen.threads import collector_paused
 
 DEVICE_BACKENDS = ("cuda", "cuda-sim")
 

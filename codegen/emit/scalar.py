@@ -201,7 +201,8 @@ class Printer:
             factor = math.gcd(*(c for _, c in guard.terms))
             flip = -1 if guard.terms[0][1] < 0 else 1
             side = self.index(Index(tuple((a, flip * c // factor) for a, c in guard.terms), 0))
-            bound = self.out.size(-flip * (guard.offset // factor))
+            within = math.inf if guard.axes() == {ix.BLOCK} else None  # blocks may be few
+            bound = self.out.size(-flip * (guard.offset // factor), within)
             texts.append(f"({side} {'<' if flip > 0 else '>'} {bound})")
         return " & ".join(dict.fromkeys(texts))
 

@@ -7,7 +7,6 @@ recurses along a graph, and every order comes from traversal, never from address
 from __future__ import annotations
 
 import contextlib
-import gc
 import math
 import operator
 import typing
@@ -290,20 +289,6 @@ def inheriting(origin: Origin) -> Iterator[None]:
         yield
     finally:
         _inherited_origin.reset(token)
-
-
-@contextlib.contextmanager
-def collector_paused() -> Iterator[None]:
-    """Graphs have no cycles, and searching them again and again would take as long as building
-    them. Of several threads in here, only the first finds it running, and so starts it again.
-    """
-    was_running = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_running:
-            gc.enable()
 
 
 def nested_nodes(roots: Iterable[Node]) -> Iterator[Node]:

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-_ROOT = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+from codegen import sources
+
 _SCIPY = getattr(importlib.util.find_spec("scipy"), "submodule_search_locations", ())
-OUR_FOLDERS = os.path.join(_ROOT, "codegen"), os.path.join(_ROOT, "lazytensor")
 _LIBRARY_FOLDERS = tuple(
-    os.path.join(folder, "") for folder in (*OUR_FOLDERS, *np.__path__, *_SCIPY)
+    os.path.join(folder, "") for folder in (*sources.FOLDERS, *np.__path__, *_SCIPY)
 )
 
 

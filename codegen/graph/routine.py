@@ -59,11 +59,7 @@ class Routine(abc.ABC):
 
     @abc.abstractmethod
     def run(self, xp: Any, *arrays: Any) -> Sequence[Any]:
-        """`xp` is NumPy or CuPy. The arrays are row-major, and must be neither changed nor kept."""
-
-    def reference(self, *arrays: Any) -> Sequence[Any]:
-        """What the NumPy back end runs, on arrays of any layout."""
-        return self.run(np, *arrays)
+        """`xp` is NumPy or CuPy. The arrays must be neither changed nor kept."""
 
     def inline(self, operands: Sequence[Node], must: bool) -> Sequence[Node] | None:
         """The same results from primitives, where that is faster.
@@ -149,6 +145,7 @@ class Gemm(Routine):
     k: int
     transpose_a: bool
     transpose_b: bool
+    is_symmetric: bool = False  # A and B are one array
 
     def as_standard(self) -> Gemm:
         return self

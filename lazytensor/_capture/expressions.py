@@ -138,7 +138,9 @@ def _settled(run: Run, key: Any) -> Any:
         for x in leaves_of([x for x in parts if isinstance(x, slice)])
         if isinstance(x, Tensor)
     ]
-    if paths := run.sizes_behind(bounds):
+    slices = (x for x in parts if isinstance(x, slice))
+    is_window = any(isinstance(x.start, Tensor) and isinstance(x.stop, Tensor) for x in slices)
+    if paths := run.sizes_behind(bounds, is_window):
         raise Restart(paths)
 
     def mask(x: Any) -> Any:

@@ -82,7 +82,7 @@ class Frame:
 
     def keep(self, live: Iterable[str]) -> None:
         """The other variables need not be carried."""
-        for name in self.locals.keys() - live:
+        for name in sorted(self.locals.keys() - live):  # the order shapes the program
             if self.locals[name].value is not DEAD:
                 self.run.set(self.locals[name], DEAD)
 

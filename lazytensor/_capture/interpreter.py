@@ -132,6 +132,7 @@ class Interpreter(Run):
     ) -> Any:
         if (source := source_of(function)) is None:
             raise Unsupported(f"`{function.__name__}` is a generator, or its source cannot be read")
+        self.calls += 1
         if self.depth > MAX_DEPTH:
             raise Unsupported(f"its calls are nested more than {MAX_DEPTH} deep")
         frame = Frame(self, function, source)

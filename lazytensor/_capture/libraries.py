@@ -4,6 +4,7 @@ that are known to have no effect, or it would happen twice.
 
 from __future__ import annotations
 
+import copy
 import functools
 import sys
 import types
@@ -189,7 +190,9 @@ def _unknown(run: Run, function: Any, args: Sequence[Any], kwargs: Mapping[str, 
     """A pure function may call anything, once, while it is traced."""
     name = name_of(function)
     if not run.is_pure or not run.is_straight or run.world.stores():
-        raise Unsupported(f"`{name}` cannot be compiled")
+        package = _package(function)
+        owner = f" of {package}" * (package not in ("", "builtins", "__main__"))
+        raise Unsupported(f"`{name}`{owner} cannot be compiled")
     builtin.refuse_instances(run, *args, *kwargs.values())
     tensors = [x for x in leaves_of((args, kwargs)) if isinstance(x, Tensor)]
     if all(map(promotion.is_known, tensors)):
@@ -260,6 +263,8 @@ def call(
         return call(run, objects.from_cupy(run, "cupy", name), args, kwargs)
     if rule := applying.rule_for(function):
         return rule(run, *args, **kwargs)
+    if function is copy.deepcopy and len(args) == 1 and isinstance(args[0], Tensor | Ragged):
+        return copy.copy(args[0])
     if objects.is_generator(owner):
         return lifted(effects.draw(run, effects.Draw(owner, name), args, kwargs))
     if function is np.random.seed:

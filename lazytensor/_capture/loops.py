@@ -29,6 +29,10 @@ Block = Callable[[Frame, Sequence[ast.stmt]], None]
 
 
 SIZED = list, tuple
+_DECIDING = (
+    *(ast.If, ast.IfExp, ast.BoolOp, ast.Try, ast.Match, ast.For, ast.While),
+    *(ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp),
+)
 
 
 def _breaks(body: Sequence[ast.stmt]) -> bool:
@@ -134,7 +138,8 @@ class _Loop:
     ) -> None:
         """`error` is why it could not stay a loop."""
         run, forecast = self.run, limits.Forecast()
-        may_end_early = self.returns or _breaks(self.node.body)
+        # Only then does each iteration add as many operations as the last.
+        is_steady, calls = not any(isinstance(x, _DECIDING) for x in self.nodes), run.calls
         for done, item in enumerate(items):
             if isinstance(self.going.value, Tensor) and error and isinstance(self.node, ast.While):
                 raise error
@@ -144,7 +149,7 @@ class _Loop:
                 run.unroll()
             except Exception as too_many:
                 raise (error or too_many) from None
-            if length > done and not may_end_early:
+            if length > done and is_steady and run.calls == calls:
                 forecast.check(scope.tensors_made(), length - done)
             run.branch(self.going.value, lambda: self.iteration(lambda: item), lambda: None)  # noqa: B023
             if self.going.value is False:

@@ -150,7 +150,7 @@ def attribute(run: Run, value: Any, name: str) -> Any:
         )
     ):
         return own
-    if isinstance(value, SparseMatrix) and name in _STORAGE and run.world.converted:
+    if isinstance(value, SparseMatrix) and name in (*_STORAGE, "tocsr") and run.world.converted:
         raise Unsupported(f"`.{name}` is read of a sparse matrix that is neither CSR nor CSC")
     if not is_instance(run, value) or name == "__class__":
         return getattr(value, name)

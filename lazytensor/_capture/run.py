@@ -80,6 +80,7 @@ class Run(State, abc.ABC):
         self.bounds: dict[Node, tuple[int, int]] = {}  # of Python's integers
         self.views: dict[int, tuple[Tensor, Callable[..., Any], Any, Any]] = {}  # how each was made
         self.generators: list[int] = []  # the slots of those from outside that it draws from
+        self.calls = 0  # of interpreted functions
         self.unrolled, self.depth, self.copies = 0, 0, 1  # copies: of the present statement
         self.uses_cupy = False
         self.may_unroll = False  # a pure function's loop, in which Python could then do the numbers
@@ -164,12 +165,19 @@ class Run(State, abc.ABC):
         paths = {self.world.guards.steps[x.slot].path: x.given for x in given}
         return paths, len(given) == len(leaves)
 
-    def sizes_behind(self, nodes: Iterable[Node]) -> dict[Hashable, Any]:
-        """The integers from outside from which `nodes` come by arithmetic alone, by path."""
+    def sizes_behind(self, nodes: Iterable[Node], is_window: bool = False) -> dict[Hashable, Any]:
+        """The integers from outside from which `nodes` come by arithmetic alone, by path.
+
+        For the two ends of a window, so are the numbers behind a radius such as `int(3 * sigma)`.
+        """
         leaves = toposort(nodes, lambda x: not isinstance(x, ops.Pointwise) or x.dtype.kind != "i")
         given = [x for x in map(self.world.inputs.get, leaves) if x and x.tensor._scalar]
         steps = self.world.guards.steps
-        return {steps[x.slot].path: x.given for x in given if x.tensor.dtype.kind in "iu"}
+        found = {steps[x.slot].path: x.given for x in given if x.tensor.dtype.kind in "iu"}
+        rounded = (x for x in leaves if isinstance(x, ops.Pointwise) and x.dtype.kind == "f")
+        for paths, is_all in (self.numbers_behind([x]) for x in rounded if is_window):
+            found |= paths if is_all else {}
+        return found
 
     def demand(self, tensor: Tensor) -> Any:
         """The value of a tensor, which `Tensor` asks for when Python or NumPy needs one."""

@@ -14,7 +14,7 @@ import lazytensor as lt
 from lazytensor._capture import numbers
 from lazytensor._capture.logs import Log
 from lazytensor._capture.run import Run
-from lazytensor._capture.signals import Raised
+from lazytensor._capture.signals import Raised, Unsupported
 from lazytensor._capture.state import failure, require
 from lazytensor._language.tensor import Tensor
 from lazytensor._ops.ragged import Ragged
@@ -122,12 +122,32 @@ def _positions(run: Run, *shape: Any) -> Counted:
     return Counted(run, math.prod(sizes), item)
 
 
+def _repeating(run: Run, items: Any, needed: int) -> Counted | None:
+    """Such as `[matrix] * n`, beside something that ends the loop no later."""
+    if type(items) not in (list, tuple) or run.world.is_outside(items) or len(items) < needed:
+        return None
+
+    def is_alike() -> bool:
+        return len(items) >= max(needed, 1) and all(each is items[0] for each in items)
+
+    def item(k: Any) -> Any:
+        if not (is_alike() if isinstance(k, Tensor) else k < len(items)):
+            raise Unsupported("a list changes while a loop runs over it")
+        return items[0 if isinstance(k, Tensor) else k]
+
+    return Counted(run, len(items), item) if is_alike() else None
+
+
 def combined(run: Run, function: Any, args: Sequence[Any], kwargs: Any) -> Counted | None:
     """`enumerate`, `zip` and the like, where they head a loop."""
     if function is np.ndindex and args:
         return _positions(run, *args)
     count = len(args) if function is zip else 1
     parts = [counted(run, each) for each in args[:count]]
+    if function is zip and (lengths := [x.length for x in parts if x and type(x.length) is int]):
+        parts = [
+            x or _repeating(run, each, min(lengths)) for x, each in zip(parts, args, strict=True)
+        ]
     builders: list[Any] = [(enumerate, _enumerated), (zip, _zipped), (reversed, _reversed)]
     build = next((build for each, build in builders if each is function), None)
     return build(run, *parts, *args[count:], **kwargs) if build and parts and all(parts) else None

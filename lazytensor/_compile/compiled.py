@@ -59,6 +59,11 @@ class _Versions:
     is_noted: bool = False
     rest: int = 0  # calls of a part that Python takes before it is looked at again
 
+    @property
+    def is_restless_part(self) -> bool:
+        has_loops = self.resizes and getattr(self.entries[0], "has_loops", False)
+        return self.traces - self.resizes * has_loops > MAX_FOR_A_PART
+
 
 class Compiled(Transparent):
     """A function compiled by `lt.compile`."""
@@ -105,7 +110,7 @@ class Compiled(Transparent):
         versions = self._versions.get(function.__code__) or self._versions.setdefault(
             function.__code__, _Versions()
         )
-        if is_part and versions.traces > MAX_FOR_A_PART:
+        if is_part and versions.is_restless_part:
             return None, None
         for entry in (known := versions.entries):
             if (slots := entry.guards.slots(function, args, kwargs)) is not None:
@@ -116,7 +121,7 @@ class Compiled(Transparent):
         if versions.traces - versions.resizes == advice.RECOMPILED and not versions.is_noted:
             versions.is_noted = True
             advice.note_retracing(function.__name__, known[0].guards.broken(function, args, kwargs))
-        if is_part and versions.traces > MAX_FOR_A_PART:
+        if is_part and versions.is_restless_part:
             name = known[0].guards.broken(function, args, kwargs)
             self._breaks[
                 Break(_first_line(function), f"`{name}` keeps changing what is compiled")

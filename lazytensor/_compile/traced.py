@@ -12,10 +12,11 @@ from codegen.backends import registry
 from codegen.backends.executable import Executable, Plan
 from codegen.graph import ops
 from codegen.graph.alarms import with_alarms_settled
-from codegen.graph.node import Graph, Node, collector_paused, nested_nodes, toposort
+from codegen.graph.node import Graph, Node, nested_nodes, toposort
 from codegen.graph.sharding.listing import explicit_messages
 from codegen.graph.verify import verified
 from codegen.options import Options, named_backend
+from codegen.threads import collector_paused
 from lazytensor._compile import advice, statistics
 from lazytensor._compile.signature import Kind, distribution_in, stand_in
 from lazytensor._language import arrays, limits, scope

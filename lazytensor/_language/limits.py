@@ -1,10 +1,12 @@
 """The largest programs that are accepted. Each limit is refused by name, before any compiling."""
 
+import itertools
 from collections.abc import Sequence
 
 from codegen.graph.node import Node, Shape, toposort
 
 MAX_OPERATIONS = 250_000  # these take minutes to compile
+STEADY = 256  # iterations that must add equally many, before the rest are taken to do so
 MAX_RANK = 64  # as in NumPy
 MAX_NESTING = 64  # the compiler recurses into bodies, and must stay within Python's stack
 MAX_NESTED_LOOPS = 16  # the NumPy back end's source must stay within Python's 20 blocks
@@ -30,11 +32,11 @@ class Forecast:
 
     def check(self, count: int, iterations_left: int) -> None:
         """Before each iteration."""
-        counts, half = self._counts, len(self._counts) // 2
-        counts.append(count)
-        if half >= 4 and count - counts[0] > MAX_OPERATIONS // 16:
-            pace = min(counts[half] - counts[0], count - counts[-1 - half]) / half
-            check_operations(count + int(pace * iterations_left))
+        self._counts.append(count)
+        if len(self._counts) == STEADY:
+            paces = {after - before for before, after in itertools.pairwise(self._counts[8:])}
+            if len(paces) == 1:  # of which one is the counting itself
+                check_operations(count + (paces.pop() - 1) * iterations_left)
 
 
 def check_rank(shape: Shape) -> None:

@@ -1,5 +1,7 @@
 """Plain functions with lengths that are known only at run time. Each is its own oracle."""
 
+import copy
+
 import numpy as np
 
 from tests.capture.cases import Case, collector, noise
@@ -474,3 +476,31 @@ def a_difference_has_no_negative_order(x, a, n):
 def a_mask_beside_a_column_of_indices(a, mask, rows):
     a[rows, mask] += 1
     return a[rows, mask], a[rows[0], mask]
+
+
+# What must not be unrolled, or taken at its capacity
+
+
+@case(lambda: (noise(20, 17), 3))
+def a_window_whose_radius_is_rounded(image, width):
+    h, out = int(width / 2), copy.deepcopy(image)
+    for i in range(h, image.shape[0] - h):
+        for j in range(h, image.shape[1] - h):
+            out[i, j] = np.sort(image[i - h : i + h + 1, j - h : j + h + 1].ravel())[4]
+    return out
+
+
+@case(lambda: (noise(4), noise(3000, 4)))
+def a_repeated_item_beside_an_array(x, rows):
+    for row, gain in zip(rows, [np.full(4, 0.5)] * len(rows), strict=True):
+        x = x * gain + row
+    return x
+
+
+@case(lambda: (noise(4), noise(40, 4)))
+def a_repeated_item_that_the_loop_replaces(x, rows):
+    gains = [0.5] * len(rows)
+    for row, gain in zip(rows, gains, strict=True):
+        x = x * gain + row
+        gains[7] = 0.25
+    return x

@@ -10,6 +10,7 @@ import lazytensor as lt
 from benchmarks.starts import chambolle
 from codegen.backends.cuda import nvrtc
 from codegen.emit import sizes
+from tests.capture.length_cases import a_window_whose_radius_is_rounded
 from tests.helpers import assert_close, assert_same, uniform
 
 
@@ -91,3 +92,25 @@ def test_the_table_is_found_in_machine_code_for_a_gpu(compilations, monkeypatch)
     patched = nvrtc.with_sizes(cubin, table).read_bytes()
     assert patched.index(table) == cubin.read_bytes().index(sizes.MARK)
     assert len(patched) == cubin.stat().st_size and compilations() == 1
+
+
+def test_a_loop_after_a_break_is_compiled_for_every_size():
+    @lt.compile(backend="cpu")
+    def rows(a, x):
+        a = a.tocsr().sorted_indices()
+        y = np.zeros(a.shape[0])
+        for i in range(a.shape[0]):
+            own = slice(a.indptr[i], a.indptr[i + 1])
+            y[i] = a.tocsr().data[own] @ x[a.indices[own]]
+        return y
+
+    for k in range(8):
+        a = scipy.sparse.random_array((300, 50), density=0.1 + k / 100, format="csr", rng=k)
+        before = lt.cache_info().traces
+        assert_close(rows(a, uniform(50)), a @ uniform(50))
+        assert lt.cache_info().traces > before
+
+
+def test_a_window_has_its_own_size_although_its_radius_is_rounded():
+    function, image = lt.compile(a_window_whose_radius_is_rounded, strict=True), uniform((64, 64))
+    assert "up to" not in str(function.explain(image, 3))

@@ -10,9 +10,9 @@ import scipy.linalg
 import threadpoolctl
 
 import lazytensor as lt
-from codegen.backends.cpu import blas, launch
+from codegen.backends.cpu import blas, launch, machine
 from codegen.backends.cpu.routines import native
-from tests.helpers import assert_close, assert_same, uniform
+from tests.helpers import assert_close, assert_same, integers, uniform
 
 
 @pytest.fixture(params=[1, 3])
@@ -115,6 +115,31 @@ def test_products_and_solves(team, dtype, batch):
     ])  # fmt: skip
 
 
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+@pytest.mark.parametrize("registers", [(32, 64), (16, 32)])
+def test_products_of_any_shape_and_layout(team, dtype, registers, monkeypatch):
+    monkeypatch.setattr(machine, "registers", lambda: machine.Registers(*registers))
+    monkeypatch.setattr(machine, "own_cache_bytes", lambda: 1 << 18)
+    ways = [
+        lambda xp, x: x[0] @ x[1],
+        lambda xp, x: x[0] @ x[2].mT,
+        lambda xp, x: x[3].mT @ x[1],
+        lambda xp, x: x[3].mT @ x[2].mT,
+        lambda xp, x: (x[0] @ x[0].mT, x[1].mT @ x[1]),
+    ]
+    rng, calls = np.random.default_rng(0), []
+    for m, n, k in [(2, 2, 300), (17, 97, 5), *rng.integers(10, [120, 300, 600], (6, 3))]:
+        shapes = (m, k), (k, n), (n, k), (k, m)
+        given = [integers((2, *shape), dtype, seed) for seed, shape in enumerate(shapes)]
+        calls += [(way, given) for way in ways]
+    agree(calls, assert_same)
+
+
+def test_vectors_in_single_precision_have_the_signs_of_numpy(team):
+    calls = [lambda xp, x: tuple(xp.linalg.eigh(x)), lambda xp, x: tuple(xp.linalg.svd(x))]
+    agree([(call, noise((30, 20, 20), dtype)) for call in calls for dtype in ("f4", "c8")])
+
+
 @pytest.mark.parametrize("dtype", ["f8", "c16"])
 @pytest.mark.parametrize("shape", [(2, 19, 19), (90, 11), (3, 11, 40), (1, 12)])
 def test_decompositions_have_the_signs_of_numpy(team, dtype, shape):
@@ -172,6 +197,7 @@ def _blas_threads():
 @pytest.mark.skipif(not blas.thread_controls(), reason="needs OpenBLAS with threads of its own")
 def test_blas_has_no_threads_while_ours_share_a_product_and_gets_them_back(monkeypatch):
     monkeypatch.setenv("LAZYTENSOR_NUM_THREADS", "2")
+    monkeypatch.setattr(machine, "registers", lambda: machine.Registers(16, 32))
     count, seen = ctypes.CFUNCTYPE(ctypes.c_int)(blas.thread_controls()[0]), []
     signature = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 13)
     gemm = signature(blas.function("gemm", np.dtype("f8")))

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import lazytensor as lt
-from codegen.backends import records
+from codegen import sources
 from codegen.backends.cpu import blas, machine, planner
 from codegen.backends.cuda import runtime
 from codegen.graph.node import nested_nodes
@@ -88,15 +88,15 @@ def test_whatever_shapes_a_program_is_in_its_key(schedulings, monkeypatch):
 def test_an_edit_to_the_compiler_ends_its_plans(schedulings, monkeypatch, tmp_path):
     (folder := tmp_path / "source").mkdir()
     (file := folder / "pass.py").write_text("old")
-    monkeypatch.setattr(records, "OUR_FOLDERS", [str(folder)])
-    monkeypatch.setattr(records, "_imported", records._state_of_the_code())
+    monkeypatch.setattr(sources, "FOLDERS", [str(folder)])
+    monkeypatch.setattr(sources, "imported", sources.state())
     check()
     before = file.stat()
     file.write_text("new")
     os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
     check(steps=2)  # by a process that may have parts of both, and so keeps nothing
     check(steps=2)
-    monkeypatch.setattr(records, "_imported", records._state_of_the_code())
+    monkeypatch.setattr(sources, "imported", sources.state())
     check()
     check()
     assert len(schedulings) == 4
@@ -140,6 +140,7 @@ def test_a_routine_that_hides_what_it_computes_has_no_stored_plan(schedulings):
 def test_a_warm_process_imports_no_scheduler(tmp_path):
     script = """
 import sys, numpy as np, lazytensor as lt
+assert sys.modules["codegen.sources"].imported  # before any file can have changed
 print(lt.jit(lambda x: (x * x).sum())(np.arange(4)), "codegen.schedule" in sys.modules)
 """
     settings = {"LAZYTENSOR_CACHE_DIR": str(tmp_path), "LAZYTENSOR_VERIFY": ""}
@@ -202,3 +203,22 @@ def test_a_huge_angle_is_found_behind_those_that_cannot_be():
 
     x = np.zeros(16)
     assert_close(lt.jit(lambda x: nested(lt, x), backend="cpu")(x), nested(np, x))
+
+
+def test_the_source_does_not_depend_on_the_hashes_of_names(tmp_path):
+    (tmp_path / "searching.py").write_text("""
+def search(a, b, step=1.0):
+    for _ in range(10):
+        first, second, third = a * step, b + step, (a * b).sum() * step
+        if third < 1:
+            break
+        step /= 2
+    return first, second, third
+""")
+    script = f"""
+import sys, numpy as np, lazytensor as lt
+sys.path.append({str(tmp_path)!r})
+from searching import search
+print(lt.compile(search, backend="cpu").explain(*np.ones((2, 9))).source)
+"""
+    assert len({run_python(script, PYTHONHASHSEED=seed) for seed in "123"}) == 1

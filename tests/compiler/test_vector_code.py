@@ -13,7 +13,7 @@ import pytest
 import lazytensor as lt
 from benchmarks.problems import NAMES, check_agreement, load
 from codegen.backends.cpu import machine, native
-from codegen.backends.cpu.routines import fourier
+from codegen.backends.cpu.routines import algebra, fourier, stacks
 from codegen.backends.cpu.routines.native import source_of
 from codegen.backends.toolchain import processor
 from tests.helpers import (
@@ -115,7 +115,13 @@ def test_the_c_source_needs_neither_x86_nor_linux(target, tmp_path):
         pytest.skip("cross-compiles with ziglang")
     everything = lt.jit(lambda a: [f(a) for f in PROGRAMS.values()], backend="cpu")
     program = everything.explain(uniform((30, 30))).source
-    routines = source_of("stacks.c"), source_of("fourier.c", fourier.settings_for(np.dtype("f4")))
+    single = np.dtype("f4")
+    codes = (
+        stacks.CALLS,
+        algebra.product_code(single)[0],
+        ("fourier.c", fourier.settings_for(single)),
+    )
+    routines = [source_of(*each) for each in codes]
     for source in program, native.runtime_source(native.pool_source()), *routines:
         (tmp_path / "unit.c").write_text(source)
         build = [*command.split(), "-target", target, "-c", "-w", "unit.c"]

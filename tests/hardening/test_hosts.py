@@ -46,6 +46,7 @@ def test_products_work_on_a_blas_with_long_integers(monkeypatch):
         pytest.skip("needs the BLAS in NumPy's wheel")
     gemm = ctypes.cast(ctypes.CDLL(libraries[0]).scipy_dgemm_64_, ctypes.c_void_p).value
     asked = []
+    monkeypatch.setattr(machine, "registers", lambda: machine.Registers(16, 32))
     monkeypatch.setattr(blas, "function", lambda name, dtype: asked.append(dtype) or gemm)
     a, b = np.random.default_rng(0).normal(size=(2, 700, 600))
     assert_close(lt.jit(lambda a, b: a @ b.T, backend="cpu")(a, b), a @ b.T)

@@ -106,5 +106,16 @@ def test_an_unrolled_loop_is_refused_once_it_is_on_course_for_the_limit(monkeypa
     function = lt.jit(unrolled, static="names", backend="numpy")
     with pytest.raises(ValueError, match="more than 4,000 operations"):
         function(np.ones(2), ("a",) * 2500)
-    assert len(counts) < 1000
+    assert len(counts) < 1500
     assert function(np.ones(2), ("a",) * 1000) == pytest.approx(1.9345632)  # x = sin(x) + 1
+
+
+def test_a_loop_whose_first_items_are_costly_is_not_refused(monkeypatch):
+    def uneven(x):
+        for depth in [4] * 300 + [0] * 9000:
+            for weight in [0.5] * depth:
+                x = x * weight + 1
+        return x
+
+    monkeypatch.setattr(limits, "MAX_OPERATIONS", 20_000)
+    assert_same(lt.jit(uneven, backend="numpy")(np.ones(2)), uneven(np.ones(2)))

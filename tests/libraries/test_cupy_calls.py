@@ -102,7 +102,7 @@ def xp(monkeypatch):
 def calls(batch):
     a, positive = regular((*batch, 3, 3), "c16"), definite((*batch, 3, 3), "c16")
     b = random((*batch, 3, 2), "c16")
-    factors, pivots = _elimination.LU().reference(a)
+    factors, pivots = _elimination.LU().run(np, a)
     yield _elimination.LU(), a
     for flag in (False, True):
         yield _elimination.Exchange(flag), pivots, b
@@ -126,7 +126,7 @@ def calls(batch):
 def test_every_call_fits_cupy_and_changes_no_operand(xp, batch):
     for routine, *arrays in calls(batch):
         before = [x.copy() for x in arrays]
-        assert_close(list(routine.run(xp, *arrays)), list(routine.reference(*arrays)))
+        assert_close(list(routine.run(xp, *arrays)), list(routine.run(np, *arrays)))
         assert_close(arrays, before, double=0)
 
 

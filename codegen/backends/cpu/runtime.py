@@ -80,12 +80,14 @@ class _Binary:
         flags = native.flags(options.fastmath), native.gcc_flags(unit.source)
         parts = min(unit.parts, machine.own_cores())
         self._library = compiler.load(unit.source, *flags, sizes=unit.sizes, parts=parts)
-        uses_blas = any(each.routine.uses_blas for each in called)
+        natives = list(filter(None, (routines.planned(each, team) for each in called)))
+        uses_blas = any(each.uses_blas for each in natives)
         controls = blas.thread_controls() if uses_blas and team > 1 else None
         job = team, not options.stress, controls or ()
         self._launch = native.launcher(compiler, self._library, *job)
-        teams = (team if controls or not each.routine.uses_blas else 1 for each in called)
-        natives = filter(None, map(routines.planned, called, teams))
+        if uses_blas and not controls:  # one member calls it, and it shares the work out itself
+            teams = (1 if each.uses_blas else team for each in natives)
+            natives = list(filter(None, map(routines.planned, called, teams)))
         self._routines = [each.bind(compiler) for each in natives]
         self._calls, self._pace = (
             launch.host_calls,

@@ -8,6 +8,7 @@ from codegen.backends.cpu import blas, machine, routines
 from codegen.backends.cpu.emit import worker_bytes
 from codegen.backends.cpu.lanes import LANES
 from codegen.backends.cpu.products import streams_across
+from codegen.backends.cpu.routines.algebra import THREADED_WORK
 from codegen.graph.routine import Invocation
 from codegen.options import Options
 from codegen.schedule import traffic
@@ -21,7 +22,6 @@ WORK_PER_BARRIER = 5_000
 WORK_PER_CALL = 100_000
 # Where BLAS keeps threads of its own, they meet ours, and each call can lose a whole time slice.
 STALL_WORK = 5_000_000
-THREADED_WORK = 1_000_000  # of a factorisation, from which those threads speed it up
 
 BLOCK_BYTES = 16384  # of a sweep's widest array, so that the next sweep finds it in L1
 STREAM_BYTES = 8192  # the same for a lone sweep, of which a wavefront keeps many in cache
@@ -47,7 +47,7 @@ def _team(block: Block, limit: int) -> int:
             ours += each.work * runs * (each.rows > 1)
             continue
         native, is_blas = routines.planned(each.what, limit), each.what.routine.uses_blas
-        if is_blas and not (native and blas.thread_controls()):
+        if is_blas and (not native or (native.uses_blas and not blas.thread_controls())):
             theirs += 4 * (each.work + STALL_WORK) * runs
         elif native and native.members > 1:
             either += each.work * runs * is_blas

@@ -43,7 +43,7 @@ def scatter(array, axes, indices, values, fold):
 
 
 def call(invocation, *operands):
-    results = invocation.routine.reference(*map(np.asarray, operands))
+    results = invocation.routine.run(np, *map(np.asarray, operands))
     return [np.asarray(x, type.dtype) for x, type in zip(results, invocation.results)]
 
 

@@ -37,7 +37,8 @@ def product(a: Node, b: Node, machine: Thresholds) -> Node:
         return _summed(a, b)
     flips = list(map(_is_transposed, (a, b)))
     stored = [x.inputs[0] if flip else x for x, flip in zip((a, b), flips, strict=True)]
-    gemm = Gemm(a.dtype, math.prod(batch), m, n, k, *flips)
+    is_symmetric = stored[0] is stored[1] and flips[0] != flips[1]
+    gemm = Gemm(a.dtype, math.prod(batch), m, n, k, flips[0], flips[1], is_symmetric)
     return prim.call(gemm, stored, [a.type._replace(shape=(*batch, m, n))])[0]
 
 
@@ -59,9 +60,8 @@ def _tiled(a: Node, b: Node, machine: Thresholds) -> Node | None:
     ways = [(a, b, False), (_swapped(b), _swapped(a), True)]
     for left, right, is_swapped in ways[:: -1 if n > 8 * m else 1]:
         is_thin = right.shape[1] <= machine.thin_product and right.size >= SMALLEST_TILED
-        room = machine.shared_matrix_bytes // (
-            4 if _is_transposed(left) else 1
-        )  # it takes lines too
+        # Tiles read a transposed operand by a cache line for each term, which leaves less room.
+        room = machine.shared_matrix_bytes // (4 if _is_transposed(left) else 1)
         is_shared = is_small(k, right.shape[1], room)
         if left.shape[0] >= FEWEST_ROWS and (is_thin or is_shared):
             result = prim.tall_product(left, prim.dense(right), sums_rows=False)

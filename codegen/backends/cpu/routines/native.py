@@ -32,18 +32,20 @@ class Native(NamedTuple):
     bind: Callable[[Compiler], Bound]
     workspace_bytes: int
     members: int  # that have a share of the work
+    uses_blas: bool = False
 
 
 def members_for(work: float, team: int) -> int:
     return max(min(team, int(work / WORK_PER_MEMBER)), 1)
 
 
-def source_of(name: str, settings: str = "") -> str:
-    text = resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
-    return native.runtime_source(settings + text)
+def source_of(names: str, settings: str = "") -> str:
+    """A translation unit of these files, which are parted by spaces."""
+    texts = (resources.files(__package__).joinpath(x).read_text("utf-8") for x in names.split())
+    return native.runtime_source(settings + "".join(texts))
 
 
 @functools.cache
-def library(compiler: Compiler, name: str, settings: str = "") -> ctypes.CDLL:
+def library(compiler: Compiler, names: str, settings: str = "") -> ctypes.CDLL:
     flags = *native.flags(False), "-ffp-contract=fast", "-fno-strict-aliasing"
-    return compiler.load(source_of(name, settings), flags, native.GCC_FLAGS, counted=False)
+    return compiler.load(source_of(names, settings), flags, native.GCC_FLAGS, counted=False)

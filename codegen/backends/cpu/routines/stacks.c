@@ -2,29 +2,10 @@
 // plan, so nothing is linked. The libraries are column-major, and see a matrix as its transpose.
 // Their integers may have 32 bits or 64, and on a little-endian machine an i64 serves both.
 
-#include <stdbool.h>
-#include <string.h>
-
-enum { MAX_ARRAYS = 5, MAX_REGIONS = 6, NARROWEST = 16 };
-
-// One item's operands and results, the part of its result that is wanted, and a workspace.
-typedef struct {
-    char *arrays[MAX_ARRAYS], *regions[MAX_REGIONS];
-    i64 first_row, rows, first_column, columns;
-} Item;
-
-typedef struct Stack {
-    void (*one)(const struct Stack *, const Item *);
-    void *functions[3];
-    i64 bytes, kind;  // of an element, as in NumPy
-    i64 batch, m, n, k, flags[3];
-    i64 stack_pieces, row_pieces, column_pieces;
-    i64 count, item_bytes[MAX_ARRAYS];
-    i64 piece_bytes, regions[MAX_REGIONS];
-} Stack;
-
-static i64 cut(i64 length, i64 piece, i64 pieces) {
-    return piece == pieces ? length : (length * piece / pieces + NARROWEST / 2) & -NARROWEST;
+static i64 cut(i64 length, i64 piece, i64 pieces, bool is_triangle) {
+    const f64 share = is_triangle ? __builtin_sqrt((f64)piece / pieces) : (f64)piece / pieces;
+    const i64 at = (i64)(length * share + NARROWEST / 2) & -NARROWEST;
+    return piece == pieces ? length : lt_smaller(at, length);
 }
 
 void lt_each(const Stack *s, char *const *arrays, lt_member *member) {
@@ -33,10 +14,10 @@ void lt_each(const Stack *s, char *const *arrays, lt_member *member) {
         const i64 stack = p / parts, row = p % parts / s->column_pieces;
         const i64 column = p % s->column_pieces;
         Item item;
-        item.first_row = cut(s->m, row, s->row_pieces);
-        item.rows = cut(s->m, row + 1, s->row_pieces) - item.first_row;
-        item.first_column = cut(s->n, column, s->column_pieces);
-        item.columns = cut(s->n, column + 1, s->column_pieces) - item.first_column;
+        item.first_row = cut(s->m, row, s->row_pieces, s->is_triangle);
+        item.rows = cut(s->m, row + 1, s->row_pieces, s->is_triangle) - item.first_row;
+        item.first_column = cut(s->n, column, s->column_pieces, false);
+        item.columns = cut(s->n, column + 1, s->column_pieces, false) - item.first_column;
         for (int k = 0; s->piece_bytes && k < MAX_REGIONS; k++)
             item.regions[k] = arrays[s->count] + p * s->piece_bytes + s->regions[k];
         const i64 last = s->batch * (stack + 1) / s->stack_pieces;
@@ -82,18 +63,42 @@ void lt_product(const Stack *s, const Item *x) {
          flips_b ? &s->k : &s->n, a, flips_a ? &s->m : &s->k, one(s) + real_bytes(s), c, &s->n);
 }
 
-LT_INLINE void transpose_by(i64 bytes, char *to, const char *from, i64 rows, i64 columns, i64 step) {
+LT_INLINE void transpose_by(int parts, i64 to_bytes, i64 from_bytes, void *to, const void *from,
+                            i64 rows, i64 columns, i64 step) {
     for (i64 first = 0; first < rows; first += 32)
         for (i64 j = 0; j < columns; j++)
             for (i64 i = first; i < lt_smaller(first + 32, rows); i++)
-                memcpy(to + (j * rows + i) * bytes, from + (i * step + j) * bytes, bytes);
+                for (int part = 0; part < parts; part++) {
+                    const i64 at = (i * step + j) * parts + part;
+                    const i64 place = (j * rows + i) * parts + part;
+                    const f64 x = from_bytes == 4 ? ((f32 *)from)[at] : ((f64 *)from)[at];
+                    if (to_bytes == 4) ((f32 *)to)[place] = x;
+                    else ((f64 *)to)[place] = x;
+                }
 }
 
-// The rows of `from` lie `step` elements apart.
-static void transpose(const Stack *s, char *to, const char *from, i64 rows, i64 columns, i64 step) {
-    if (s->bytes == 4) transpose_by(4, to, from, rows, columns, step);
-    else if (s->bytes == 8) transpose_by(8, to, from, rows, columns, step);
-    else transpose_by(16, to, from, rows, columns, step);
+// Between reals of these sizes. The rows of `from` lie `step` elements apart.
+static void convert(int parts, i64 to_bytes, i64 from_bytes, void *to, const void *from, i64 rows,
+                    i64 columns, i64 step) {
+    const i64 usual = parts == 1 && to_bytes == from_bytes ? to_bytes : 0;
+    if (usual == 8) transpose_by(1, 8, 8, to, from, rows, columns, step);
+    else if (usual == 4) transpose_by(1, 4, 4, to, from, rows, columns, step);
+    else transpose_by(parts, to_bytes, from_bytes, to, from, rows, columns, step);
+}
+
+static void transpose(const Stack *s, void *to, const void *from, i64 rows, i64 columns, i64 step) {
+    convert(1 + (s->kind == 'c'), real_bytes(s), real_bytes(s), to, from, rows, columns, step);
+}
+
+// Vectors are found in double precision, as by NumPy, or they might have other signs.
+static i64 working_bytes(const Stack *s) { return s->flags[0] ? 8 : real_bytes(s); }
+
+static void take_in(const Stack *s, void *to, const void *from) {
+    convert(1 + (s->kind == 'c'), working_bytes(s), real_bytes(s), to, from, s->m, s->n, s->n);
+}
+
+static void hand_out(const Stack *s, int parts, void *to, const void *from, i64 rows, i64 columns) {
+    convert(parts, real_bytes(s), working_bytes(s), to, from, columns, rows, rows);
 }
 
 // Iterative methods may never return from infinities and NaN.
@@ -208,13 +213,14 @@ void lt_eigh(const Stack *s, const Item *x) {
     i64 status = 0;
     for (i64 i = 0; i < n; i++)
         status |= !is_finite(s, x->arrays[0] + (i * n + i * !lower) * s->bytes, lower ? i + 1 : n - i);
-    transpose(s, own[0], x->arrays[0], n, n, n);
+    take_in(s, own[0], x->arrays[0]);
     if (!status && s->kind == 'c')
-        CALL(0, job, side, &n, own[0], &n, x->arrays[1], own[1], room, own[2], reals, own[3],
+        CALL(0, job, side, &n, own[0], &n, own[4], own[1], room, own[2], reals, own[3],
              integers, &status);
     else if (!status)
-        CALL(0, job, side, &n, own[0], &n, x->arrays[1], own[1], room, own[3], integers, &status);
-    if (has_vectors) transpose(s, x->arrays[2], own[0], n, n, n);
+        CALL(0, job, side, &n, own[0], &n, own[4], own[1], room, own[3], integers, &status);
+    hand_out(s, 1, x->arrays[1], own[4], 1, n);
+    if (has_vectors) hand_out(s, 1 + (s->kind == 'c'), x->arrays[2], own[0], n, n);
     report(s, x, !status);
 }
 
@@ -222,18 +228,19 @@ void lt_svd(const Stack *s, const Item *x) {
     const bool has_vectors = s->flags[0], is_full = s->flags[1];
     const i64 m = s->m, n = s->n, left = is_full ? m : s->k, right = is_full ? n : s->k;
     const char *job = !has_vectors ? "N" : is_full ? "A" : "S";
-    char *const *own = x->regions, *values = x->arrays[1 + has_vectors];
+    char *const *own = x->regions, *values = own[6];
     i64 status = !is_finite(s, x->arrays[0], m * n);
-    transpose(s, own[0], x->arrays[0], m, n, n);
+    take_in(s, own[0], x->arrays[0]);
     if (!status && s->kind == 'c')
         CALL(0, job, &m, &n, own[0], &m, values, own[4], &m, own[5], &right, own[1], &s->flags[2],
              own[2], own[3], &status);
     else if (!status)
         CALL(0, job, &m, &n, own[0], &m, values, own[4], &m, own[5], &right, own[1], &s->flags[2],
              own[3], &status);
+    hand_out(s, 1, x->arrays[1 + has_vectors], values, 1, s->k);
     if (has_vectors) {
-        transpose(s, x->arrays[1], own[4], left, m, m);
-        transpose(s, x->arrays[3], own[5], n, right, right);
+        hand_out(s, 1 + (s->kind == 'c'), x->arrays[1], own[4], m, left);
+        hand_out(s, 1 + (s->kind == 'c'), x->arrays[3], own[5], right, n);
     }
     report(s, x, !status);
 }

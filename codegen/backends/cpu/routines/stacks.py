@@ -1,6 +1,5 @@
 """Plans for `stacks.c`, which shares out the matrices or lines of a stack, and parts of each."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -12,7 +11,8 @@ from codegen.backends.cpu.routines.native import Bound, Native, library
 from codegen.backends.toolchain import Compiler
 from codegen.graph.node import DType, Type
 
-MAX_ARRAYS = 5
+MAX_ARRAYS, MAX_REGIONS = 5, 7
+CALLS = "stacks.h stacks.c", ""
 
 
 class Grid(NamedTuple):
@@ -21,6 +21,7 @@ class Grid(NamedTuple):
     stacks: int
     rows: int = 1
     columns: int = 1
+    is_triangle: bool = False
 
 
 def planned(
@@ -34,22 +35,23 @@ def planned(
     functions: Callable[[], Sequence[int]],
     flags: Sequence[int] = (),
     regions: Sequence[int] = (),
+    code: tuple[str, str] = CALLS,
+    uses_blas: bool = False,
 ) -> Native:
     """The fields of a `Stack`. `regions` are the bytes of each part of one piece's workspace."""
     starts = np.cumsum([0, *map(round_up, regions)]).tolist()
-    count = math.prod(grid)
+    count = grid.stacks * grid.rows * grid.columns
 
     def padded(values: Sequence[int], length: int) -> list[int]:
         return [*values, *[0] * (length - len(values))]
 
     def bind(compiler: Compiler) -> Bound:
-        code = library(compiler, "stacks.c")
         plan = [
-            *(native.symbol(code, name), *padded(functions(), 3)),
+            *(native.symbol(library(compiler, *code), name), *padded(functions(), 3)),
             *(dtype.itemsize, ord(dtype.kind), batch, *sizes, *padded(flags, 3), *grid),
             *(len(types), *padded([each.nbytes // batch for each in types], MAX_ARRAYS)),
-            *(starts[-1], *padded(starts[:-1], 6)),
+            *(starts[-1], *padded(starts[:-1], MAX_REGIONS)),
         ]
-        return Bound(native.symbol(code, "lt_each"), np.array(plan, np.int64))
+        return Bound(native.symbol(library(compiler, *CALLS), "lt_each"), np.array(plan, np.int64))
 
-    return Native(bind, count * starts[-1], count)
+    return Native(bind, count * starts[-1], count, uses_blas)
