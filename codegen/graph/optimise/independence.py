@@ -95,7 +95,7 @@ def analyse(loop: ops.Loop, facts: Facts, reorders: bool) -> Iterations:
         for k, (param, output) in enumerate(zip(body.params[1:], body.outputs, strict=False)):
             if param.shape and written_from(output) is param:
                 shared.append(k)
-            elif fold := None if param.shape else _fold(body, {param}, k):
+            elif fold := None if param.shape else _fold(body, frozenset([param]), k, {}):
                 is_rounded = fold == "add" and param.dtype.kind in "fc" and not reorders
                 folds.append((k, IN_ORDER if is_rounded else fold))
             else:
@@ -132,8 +132,20 @@ def _step(node: Node, chain: set[Node]) -> str | None:
     return fold if is_step and (fold == "add" or node.dtype.kind != "c") else None
 
 
-def _fold(body: Graph, chain: set[Node], position: int) -> str | None:
-    """What makes an output from the parameters in `chain`, which nothing else may depend on."""
+_Folds = dict[tuple[Graph, frozenset[Node], int], str | None]
+
+
+def _fold(body: Graph, params: frozenset[Node], position: int, known: _Folds) -> str | None:
+    """What makes an output from these parameters, on which nothing else may depend.
+
+    A branch is tried for each of its results, which without `known` is exponential in the nesting.
+    """
+    if (key := (body, params, position)) not in known:
+        known[key] = _traced_fold(body, set(params), position, known)
+    return known[key]
+
+
+def _traced_fold(body: Graph, chain: set[Node], position: int, known: _Folds) -> str | None:
     found: set[str | None] = set()
     tests: set[Node] = set()  # comparisons with a running value, which only `_step` may use
     results: dict[Node, set[int]] = {}
@@ -147,7 +159,7 @@ def _fold(body: Graph, chain: set[Node], position: int) -> str | None:
         elif node.op in ("less", "greater"):
             tests.add(node)
         elif node.bodies:
-            found |= _folds_within(node, chain, results.setdefault(node, set()))
+            found |= _folds_within(node, chain, results.setdefault(node, set()), known)
         elif node.has_results or (node.inputs[0] in tests and node.inputs[1] in chain):
             return None
         else:
@@ -164,7 +176,9 @@ def _fold(body: Graph, chain: set[Node], position: int) -> str | None:
     return max(filter(None, found), default="token")
 
 
-def _folds_within(node: Node, chain: set[Node], results: set[int]) -> set[str | None]:
+def _folds_within(
+    node: Node, chain: set[Node], results: set[int], known: _Folds
+) -> set[str | None]:
     given = [k for k, x in enumerate(node.inputs) if x in chain]
     if isinstance(node, ops.Loop):
         is_carried = len(given) == 1 and 0 < given[0] < node.carried.stop
@@ -172,11 +186,11 @@ def _folds_within(node: Node, chain: set[Node], results: set[int]) -> set[str | 
         if not is_carried or is_tested:
             return {None}
         results.add(given[0] - 1)
-        found = {_fold(node.body, {node.body.params[given[0]]}, given[0] - 1)}
+        found = {_fold(node.body, frozenset([node.body.params[given[0]]]), given[0] - 1, known)}
     elif isinstance(node, ops.Cond) and given[0]:
-        params = {node.if_true.params[k - 1] for k in given}
+        params = frozenset(node.if_true.params[k - 1] for k in given)
         fits = (k for k, x in enumerate(node.types) if x == node.inputs[given[0]].type)
-        ways = ((k, {_fold(x, set(params), k) for x in node.bodies}) for k in fits)
+        ways = ((k, {_fold(x, params, k, known) for x in node.bodies}) for k in fits)
         position, found = next((way for way in ways if None not in way[1]), (-1, set()))
         found |= {None} if position < 0 else set()
         results.add(position)
