@@ -32,6 +32,9 @@ def _outputs(b):
     rounded = [name for name in b.values if name.startswith(ROUNDED)]
     visible = b.block.arrays + rounded + [x for x in b.block.numbers if x not in b.arguments]
     written = [line.partition("[")[0] for line in b.block.lines]
+    # lt.jit refuses to lose a write, also one through a view of an argument.
+    views = [b.values[x] for x in written if x in b.values]
+    written += [x for x in b.arguments if any(np.may_share_memory(b.values[x], v) for v in views)]
     outputs = [x for x in visible if (x not in read and x not in b.arguments) or x in written]
     outputs += b.rng.choices(visible, k=b.choice(0, 0, 1, 2) if outputs else 2)
     return outputs + outputs[:1] * b.chance(0.1)
