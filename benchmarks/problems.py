@@ -19,7 +19,7 @@ ADDED = list(varied_workloads.WORKLOADS)
 NAMES = REFERENCE + ADDED
 
 # Reordered sums round differently, and up to 5,000 iterations amplify that.
-TOLERANCE = {"float32": 1e-3, "float64": 1e-6, "complex128": 1e-6, "int64": 0}
+TOLERANCE = {"float32": 1e-3, "float64": 1e-6, "complex64": 1e-3, "complex128": 1e-6, "int64": 0}
 
 
 class Problem(NamedTuple):

@@ -24,9 +24,10 @@ OPTIMISATIONS = (
     "lanes",  # a small member takes a SIMD lane or a CUDA thread, not a whole thread or block
     "vectorise",  # guard-free interiors on the CPU, 128-bit accesses in CUDA
     "generalise",  # a program that comes back with other sizes gets a binary that serves them all
+    "host",  # a program that would crawl on one thread of a GPU runs on the host
 )
 BACKENDS = ("cpu", "cuda", "cuda-sim", "numpy")
-LOOP_FORMS = ("persistent", "graph", "launches")
+LOOP_FORMS = ("persistent", "conditional", "graph", "launches")
 MAX_THREADS = 256
 
 

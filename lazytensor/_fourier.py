@@ -1,4 +1,4 @@
-"""The Fourier transform as a library call: the CPU back end's own, or NumPy's or CuPy's."""
+"""The Fourier transform as a library call: a compiled back end's own, or NumPy's."""
 
 import math
 from collections.abc import Sequence
@@ -41,16 +41,7 @@ class Fourier(Differentiable):
 
     def run(self, xp: Any, *arrays: Any) -> Sequence[Any]:
         (x,) = arrays
-        if xp is np:
-            return [getattr(np.fft, f"{self.kind}n")(x, self.lengths, self.axes, self.norm)]
-        if self.kind != "irfft":
-            return [getattr(xp.fft, f"{self.kind}n")(x, axes=self.axes, norm=self.norm)]
-        # cuFFT leaves the result undefined unless the spectrum is Hermitian, so make it so.
-        *others, last = self.axes
-        x = xp.fft.ifftn(x, axes=tuple(others), norm=self.norm) if others else x.copy()
-        step = x.shape[last] if self.lengths[-1] % 2 else self.lengths[-1] // 2
-        xp.moveaxis(x.imag, last, 0)[::step] = 0
-        return [xp.fft.irfft(x, n=self.lengths[-1], axis=last, norm=self.norm)]
+        return [getattr(np.fft, f"{self.kind}n")(x, self.lengths, self.axes, self.norm)]
 
     def as_standard(self) -> FourierTransform:
         is_inverse = self.kind.startswith("i")

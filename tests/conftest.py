@@ -1,4 +1,5 @@
 import importlib
+import math
 import os
 import signal
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from codegen.backends import families, registry
+from codegen.backends.cuda import serial
 from codegen.errors import BackendUnavailableError
 
 
@@ -56,6 +58,12 @@ def pytest_collection_modifyitems(config, items):
 def _first_sight():
     """A program's source must not depend on the sizes that other tests have given it."""
     families._first_sizes.clear()
+
+
+@pytest.fixture(autouse=True)
+def _on_the_device(monkeypatch):
+    """Serial programs are to try the CUDA kernels too, and not be handed to the host."""
+    monkeypatch.setattr(serial, "WORTHWHILE", math.inf)
 
 
 @pytest.fixture(params=BACKENDS)

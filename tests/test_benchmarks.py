@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -222,15 +223,20 @@ def test_cupy_forms_match_numpy_when_numpy_stands_in(name, monkeypatch):
 
 
 def test_simulated_gpu_check_passes_and_says_that_it_is_simulated(tmp_path):
-    settings = f"PYTHON={sys.executable}", "BACKEND=cuda-sim", f"ARGS=--only heat --out {tmp_path}"
-    command = "make", "gpu-check", "PARTS=check tests workloads", *settings
+    settings = (
+        f"PYTHON={sys.executable}",
+        "BACKEND=cuda-sim",
+        f"ARGS=--only heat mri --out {tmp_path}",
+    )
+    command = "make", "gpu-check", "PARTS=first calibration tests workloads", *settings
     done = subprocess.run(command, cwd=machine.ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     text = (tmp_path / "report.md").read_text("utf-8")
     assert text.startswith("# GPU check, SIMULATED")
-    assert "check: passed" in text
+    assert re.search(r"first: passed, \d+ of \d+ checks passed. right on mri", text)
     assert "tests-1: passed" in text
-    assert "Bandwidth (simulated)" in text
+    assert "Bandwidth (simulated)" in text and "Measured (simulated) beside modelled" in text
+    assert len(row(text, "PERSISTENT_BYTES")) == 2
     times = row(text, "heat")
     assert len(times) == 1 + len(LOOP_FORMS)
     assert "-" not in times

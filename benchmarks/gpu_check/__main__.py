@@ -15,9 +15,8 @@ import numpy as np
 import lazytensor as lt
 from benchmarks import machine
 from benchmarks.gpu_check import parts, report
-from benchmarks.gpu_check.parts import PARTS, Outcome
+from benchmarks.gpu_check.parts import NAMES, PARTS, Outcome
 from benchmarks.harness import Comparison
-from benchmarks.problems import NAMES
 
 
 def parse(arguments: Sequence[str] | None) -> argparse.Namespace:

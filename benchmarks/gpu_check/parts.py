@@ -10,21 +10,29 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import lazytensor as lt
 from benchmarks import machine, problems, topics
+from benchmarks.gpu_check import calibration, mri
 from benchmarks.harness import Comparison, compare
 from benchmarks.isolation import isolated
 from benchmarks.peers import gpu, jax_jit, torch_compile
+from codegen.errors import BackendUnavailableError
 from codegen.options import LOOP_FORMS
 
 PART_SECONDS = 285
 TEST_PARTS = 3
 WORKLOAD_PARTS = 4
+# The first part, which is to say the most in three minutes.
+FIRST_SECONDS = 180
+HEADLINES = "tv_large", mri.NAME, "lasso_small", "cg_large"
+NAMES = [*problems.NAMES, mri.NAME]
 PARTS = [
+    "first",
     "check",
+    "calibration",
     *(f"tests-{k + 1}" for k in range(TEST_PARTS)),
     *(f"workloads-{k + 1}" for k in range(WORKLOAD_PARTS)),
     *topics.TOPICS,
@@ -48,10 +56,28 @@ def run(part: str, backend: str, names: Sequence[str]) -> Outcome:
     kind, _, number = part.partition("-")
     if kind == "check":
         return _command(backend, "lazytensor", "check", "--backend", backend)
+    if kind == "first":
+        return _first(backend, names)
+    if kind == "calibration":
+        return _isolated(functools.partial(calibration.measure, backend))
     if kind == "tests":
         return _tests(backend, int(number) - 1)
-    share = problems.NAMES[int(number) - 1 :: WORKLOAD_PARTS]
+    share = NAMES[int(number) - 1 :: WORKLOAD_PARTS]
     return _workloads(backend, [name for name in share if name in names])
+
+
+def _first(backend: str, names: Sequence[str]) -> Outcome:
+    """Known answers in each form, and then the headline workloads beside their peers."""
+    deadline = time.monotonic() + FIRST_SECONDS
+    checked = _command(
+        backend, "lazytensor", "check", "--backend", backend, seconds=FIRST_SECONDS / 3
+    )
+    if checked.status != "passed":
+        return checked
+    chosen = [name for name in HEADLINES if name in names]
+    outcome = _workloads(backend, chosen, deadline - time.monotonic(), forms=())
+    status = "FAILED" if outcome.status == "FAILED" else "passed"
+    return Outcome(status, f"{checked.summary} {outcome.summary}", checked.log, outcome.comparisons)
 
 
 def _tests(backend: str, index: int) -> Outcome:
@@ -71,7 +97,7 @@ def _tests(backend: str, index: int) -> Outcome:
     return _command(backend, "pytest", *flags, *chosen)
 
 
-def _command(backend: str, *module_and_arguments: str) -> Outcome:
+def _command(backend: str, *module_and_arguments: str, seconds: float = PART_SECONDS) -> Outcome:
     with tempfile.TemporaryFile("w+", errors="replace") as output:
         process = subprocess.Popen(
             [sys.executable, "-u", "-m", *module_and_arguments],
@@ -82,7 +108,7 @@ def _command(backend: str, *module_and_arguments: str) -> Outcome:
             start_new_session=True,  # so that its workers can be stopped with it
         )
         try:
-            status = process.wait(PART_SECONDS)
+            status = process.wait(seconds)
         except subprocess.TimeoutExpired:
             status = None
         finally:
@@ -92,21 +118,26 @@ def _command(backend: str, *module_and_arguments: str) -> Outcome:
                 process.wait()
         output.seek(0)
         log = output.read().strip()
-    summary = f"stopped after {PART_SECONDS} s" if status is None else log.rpartition("\n")[2]
+    summary = f"stopped after {seconds:.0f} s" if status is None else log.rpartition("\n")[2]
     command = f"$ python -m {shlex.join(module_and_arguments)}"
     return Outcome("passed" if status == 0 else "FAILED", summary, f"{command}\n{log}")
 
 
-def _workloads(backend: str, names: Sequence[str]) -> Outcome:
+def _workloads(
+    backend: str,
+    names: Sequence[str],
+    seconds: float = PART_SECONDS,
+    forms: Sequence[str] = LOOP_FORMS,
+) -> Outcome:
     if not names:
         return Outcome("skipped", "none of its workloads was chosen")
-    deadline, comparisons = time.monotonic() + PART_SECONDS, []
+    deadline, comparisons = time.monotonic() + seconds, []
     for k, name in enumerate(names):
         print(f"  {name}", file=sys.stderr)
         # A process each, since a faulting kernel spoils its CUDA context for good.
-        timeout = deadline - time.monotonic() - 35 * (len(names) - 1 - k)
+        timeout = deadline - time.monotonic() - seconds / 8 * (len(names) - 1 - k)
         try:
-            comparison = isolated(functools.partial(measure, name, backend), timeout)
+            comparison = isolated(functools.partial(measure, name, backend, forms), timeout)
         except (RuntimeError, TimeoutError) as error:
             comparison = Comparison(name)
             comparison.record_failure("lazytensor or a peer", error)
@@ -115,7 +146,11 @@ def _workloads(backend: str, names: Sequence[str]) -> Outcome:
 
 
 def _topic(topic: str, backend: str, names: Sequence[str]) -> Outcome:
-    work = functools.partial(_measure_topic, topic, backend, names)
+    chosen = [name for name in names if name in problems.NAMES]
+    return _isolated(functools.partial(_measure_topic, topic, backend, chosen))
+
+
+def _isolated(work: Callable[[], list[Comparison]]) -> Outcome:
     try:
         return _judged(isolated(work, PART_SECONDS))
     except (RuntimeError, TimeoutError) as error:
@@ -135,12 +170,14 @@ def _judged(comparisons: list[Comparison]) -> Outcome:
     return Outcome("passed", f"right on {names}", comparisons=comparisons)
 
 
-def measure(name: str, backend: str) -> Comparison:
+def measure(name: str, backend: str, forms: Sequence[str]) -> Comparison:
     real = backend == "cuda"
-    problem = problems.load(name, "full" if real else "small")
-    contenders = [gpu.lazytensor(backend, form) for form in ("", *LOOP_FORMS)]
+    problem = (
+        mri.load(real) if name == mri.NAME else problems.load(name, "full" if real else "small")
+    )
+    contenders = [gpu.lazytensor(backend, form) for form in ("", *forms)]
     if real:
-        contenders += gpu.CUPY, gpu.CUPY_FUSE
+        contenders += [gpu.CUPY] + [gpu.CUPY_FUSE] * bool(forms and name != mri.NAME)
         contenders += jax_jit.contender("gpu"), torch_compile.contender("cuda")
     copy = gpu.copy_bandwidth(backend, 2**29 if real else 2**20)  # far beyond a GPU's L2 cache
     comparison = compare(problem, contenders, rounds=3 if real else 1)
@@ -152,4 +189,8 @@ def measure(name: str, backend: str) -> Comparison:
             "kernels_per_iteration": plan.kernels_per_iteration,
             "plan": str(plan),
         }
+        with contextlib.suppress(BackendUnavailableError):  # the simulator may have no NVRTC
+            model = plan.modelled()
+            times = {x: model.seconds(x) / problem.iterations for x in model.kernels[0].seconds}
+            comparison.facts |= {"modelled": times, "model": str(model)}
     return comparison

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from benchmarks import chart, topics
 from benchmarks import markdown as md
-from benchmarks.gpu_check.parts import PARTS, Outcome
+from benchmarks.gpu_check import calibration
+from benchmarks.gpu_check.parts import NAMES, PARTS, Outcome
 from benchmarks.harness import Comparison
-from benchmarks.problems import NAMES
 from codegen.options import LOOP_FORMS
 
 PEERS = "CuPy", "cupy.fuse", "JAX", "torch.compile"
@@ -15,8 +15,11 @@ LOG_LINES = 60
 
 def render(backend: str, machine: dict[str, str], outcomes: dict[str, Outcome], out: Path) -> str:
     simulated = backend == "cuda-sim"
-    workloads = (outcome for part, outcome in outcomes.items() if part not in topics.TOPICS)
-    comparisons = [c for outcome in workloads for c in outcome.comparisons]
+    workloads = (
+        outcomes[x] for x in PARTS if x in outcomes and x.startswith(("first", "workloads"))
+    )
+    # A workload's own part has more forms and peers than the first, and replaces it.
+    comparisons = [*{c.name: c for outcome in workloads for c in outcome.comparisons}.values()]
     label = " (simulated)" * simulated
     comparisons.sort(key=lambda c: NAMES.index(c.name))
     statuses = (
@@ -42,11 +45,14 @@ def render(backend: str, machine: dict[str, str], outcomes: dict[str, Outcome], 
             sections.append(md.fastest_forms(comparisons, ["JAX", "torch.compile"]))
         sections += f"## Loop forms{label}", _loop_forms(comparisons)
         sections += f"## Bandwidth{label}", _bandwidth(comparisons)
+        sections += f"## Measured{label} beside modelled", _beside_model(comparisons)
         if notes := md.notes(comparisons):
             sections += "## Notes", notes
     for part, outcome in outcomes.items():
         if part in topics.TOPICS:
             sections.append(topics.render(part, outcome.comparisons, label))
+        if part == "calibration" and outcome.comparisons:
+            sections += f"## Thresholds{label}", calibration.render(outcome.comparisons)
         if outcome.log and (outcome.status == "FAILED" or part == "check"):
             end = "\n".join(outcome.log.splitlines()[-LOG_LINES:])
             sections += f"## Output of {part}", f"```\n{end}\n```"
@@ -80,6 +86,21 @@ def _loop_forms(comparisons: list[Comparison]) -> str:
     return md.paragraphs(
         "Time per iteration in the cost model's choice, and with `LAZYTENSOR_CUDA_LOOP` set.",
         md.table(["Workload", "chosen", *LOOP_FORMS], rows),
+    )
+
+
+def _beside_model(comparisons: list[Comparison]) -> str:
+    modelled, devices = [c for c in comparisons if "modelled" in c.facts], ("A100", "H100")
+    rows = [
+        [
+            c.name,
+            *map(md.duration, (c.seconds("lazytensor"), *map(c.facts["modelled"].get, devices))),
+        ]
+        for c in modelled
+    ]
+    return md.paragraphs(
+        "Time per iteration. The results' JSON file has each workload's model, kernel by kernel.",
+        md.table(["Workload", "Measured", *(f"{x}, modelled" for x in devices)], rows),
     )
 
 

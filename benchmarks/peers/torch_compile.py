@@ -14,7 +14,7 @@ def contender(device: str = "cpu") -> Contender:
 def namespace(torch) -> types.ModuleType:
     """NumPy's spelling of the functions that the workloads use. Dynamo inlines a module's."""
     xp = types.ModuleType("torch_as_numpy")
-    for name in "abs cos exp log log1p mean roll sign sin sqrt sum zeros_like".split():  # noqa: SIM905
+    for name in "abs cos exp fft log log1p mean roll sign sin sqrt stack sum zeros_like".split():  # noqa: SIM905
         setattr(xp, name, getattr(torch, name))
     xp.copy, xp.min, xp.maximum = torch.clone, torch.amin, torch.clamp_min
     xp.diff = lambda x, axis: torch.diff(x, dim=axis)

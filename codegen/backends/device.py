@@ -3,10 +3,10 @@
 Work is ordered on the caller's current stream. Only `download` waits for it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +32,23 @@ def check_gemm(product: Gemm) -> None:
         )
 
 
+class FftLayout(NamedTuple):
+    """Unscaled transforms of contiguous signals. A real one's spectrum is halved."""
+
+    dtype: np.dtype[Any]  # of the spectrum
+    batch: int
+    lengths: tuple[int, ...]
+    is_inverse: bool
+    is_real: bool
+
+
+class Queued(NamedTuple):
+    """A planned library call. It allocates nothing, waits for nothing, and can be captured."""
+
+    scratch_bytes: int
+    queue: Callable[[Sequence[int], int], None]  # the addresses of its arrays, and of its scratch
+
+
 class DeviceArray(Protocol):
     @property
     def shape(self) -> tuple[int, ...]: ...
@@ -46,9 +63,10 @@ class Properties:
     architecture: int  # 80 for sm_80
     multiprocessors: int
     cooperative: bool  # whether it can launch a grid whose blocks are all resident
+    conditional: bool  # whether its graphs can have conditional nodes
 
 
-class Device(Protocol):
+class Device(Hashable, Protocol):
     @property
     def properties(self) -> Properties: ...
 
@@ -68,6 +86,15 @@ class Device(Protocol):
 
     def download(self, source: DeviceArray) -> NDArray[Any]: ...
 
+    def copy(self, target: int, source: int, nbytes: int) -> None: ...
+
+    def is_busy(self) -> bool: ...
+
+    def is_capturing(self) -> bool: ...
+
+    def aside(self) -> AbstractContextManager[object]:
+        """Work inside it goes to another stream, which is in no capture, and is waited for."""
+
     def load(
         self,
         source: str,
@@ -79,7 +106,7 @@ class Device(Protocol):
     ) -> list[Any]:
         """Compiles CUDA source through the cache, and gives its `extern "C"` kernels `names`.
 
-        `sizes` are the contents of its table, if it is general.
+        `sizes` are the contents of its table, if it is general. It is unloaded with its kernels.
         """
 
     def resident_blocks(self, kernel: Any, threads: int) -> int:
@@ -92,14 +119,30 @@ class Device(Protocol):
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
         """Records the launches that `work` makes, without running them, and gives their replay."""
 
-    def gemm(self, product: Gemm, a: int, b: int, c: int) -> None:
-        """Multiplies the matrices at these addresses. It cannot be captured."""
+    def new_condition(self) -> int:
+        """In a capture: a handle that kernels can set, for one conditional node."""
+
+    def conditional(self, condition: int, work: Callable[[], None], *, repeats: bool) -> None:
+        """In a capture: records `work` as a body that runs if, or while, the condition is set."""
+
+    def plan_product(self, product: Gemm) -> Queued: ...
+
+    def plan_fft(self, layout: FftLayout) -> Queued:
+        """An inverse real transform overwrites its input, which must be Hermitian."""
 
     def call(self, invocation: Invocation, addresses: Sequence[int]) -> None:
-        """Runs a routine on the operands and results at these addresses. It cannot be captured."""
+        """Runs a routine on the arrays at these addresses. Only a bare message can be captured."""
 
     def connect(self, comm: Any) -> Link:
         """NCCL among the devices of an mpi4py communicator's ranks, for the arrays of routines.
 
         All the ranks call it, and either all or none get a BackendUnavailableError.
         """
+
+
+def refuse_in_capture(device: Device, what: str) -> None:
+    if device.is_capturing():
+        raise RuntimeError(
+            f"{what} during stream capture.\nPass arrays that are on the device, and leave the "
+            "results there."
+        )

@@ -1,6 +1,6 @@
 """What every back end gives for a graph: something to run, and an account of what it will do."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -24,6 +24,23 @@ class Pass:
 
 
 @dataclass(frozen=True)
+class Modelled:
+    """What a model of a GPU expects of one pass. Nothing here is measured."""
+
+    name: str
+    runs: float  # in a call
+    blocks: int
+    registers: int
+    spilled_bytes: int
+    occupancy: float  # the share of a multiprocessor's threads that its resources allow
+    barriers: int  # of a block, for each block of rows
+    sectors_per_request: float  # of 32 bytes; 4 is coalesced for floats, and 16 for 128 bits
+    efficiency: float  # the share of those sectors' bytes that a warp uses
+    traffic: int  # bytes, wasted ones included
+    seconds: Mapping[str, float]  # for one run, by device
+
+
+@dataclass(frozen=True)
 class Plan:
     backend: str
     outline: tuple[str, ...]  # the program, a line for each step
@@ -37,6 +54,7 @@ class Plan:
     # By name: "argument", "array" or "result", and the type as it is stored.
     arrays: Mapping[str, tuple[str, Type]] = field(default_factory=dict)
     messages: tuple[Message, ...] = ()  # between ranks
+    model: Callable[[], Sequence[Modelled]] = tuple
 
 
 class Executable(Protocol):

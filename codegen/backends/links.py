@@ -15,11 +15,16 @@ def _pieces(vector: Any) -> Iterator[Any]:
 
 
 class HostLink:
+    is_on_stream = False
+
     def __init__(self, comm: Any) -> None:
         from mpi4py import MPI
 
         self._comm, self._wait = comm, MPI.Request.Waitall
         self._folds = {"sum": MPI.SUM, "max": MPI.MAX, "min": MPI.MIN}
+
+    def is_unanimous(self, value: object) -> bool:
+        return all(each == value for each in self._comm.allgather(value))
 
     def allreduce(self, source: Any, target: Any, fold: Fold) -> None:
         if source.dtype == np.uint64 and fold != "sum":
@@ -54,8 +59,13 @@ class HostLink:
 class StagedLink:
     """For arrays on devices that cannot reach each other."""
 
+    is_on_stream = False
+
     def __init__(self, comm: Any) -> None:
         self._host = HostLink(comm)
+
+    def is_unanimous(self, value: object) -> bool:
+        return self._host.is_unanimous(value)
 
     def allreduce(self, source: Any, target: Any, fold: Fold) -> None:
         total = _room(target)

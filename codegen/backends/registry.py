@@ -54,10 +54,17 @@ def prepare(graph: Graph, backend: str, options: Options, device: Device | None)
         return NumpyExecutable(graph)
     options = replace(options, largest_fixed=families.largest_fixed(graph, backend, options))
     if backend == "cpu":
-        from codegen.backends.cpu.runtime import CpuExecutable
-
-        return CpuExecutable(graph, options)
+        return _native(graph, options)
     from codegen.backends.cuda.runtime import CudaExecutable
 
+    def on_host() -> Executable | None:
+        return _native(graph, options) if host_default() == "cpu" else None
+
     assert device is not None
-    return CudaExecutable(graph, options, device, backend)
+    return CudaExecutable(graph, options, device, backend, on_host)
+
+
+def _native(graph: Graph, options: Options) -> Executable:
+    from codegen.backends.cpu.runtime import CpuExecutable
+
+    return CpuExecutable(graph, options)

@@ -21,8 +21,8 @@ class Results:
     def __init__(self, program: Program, types: Sequence[Type]) -> None:
         wanted = {result.slot: type for result, type in zip(program.results, types, strict=True)}
         self.fresh_types = [wanted.get(b) or Type(b.shape, b.dtype) for b in program.memory.fresh]
-        self._places = [(program.slots.index(slot), type) for slot, type in wanted.items()]
-        self._starts = [k for k, _ in self._places]
+        self.places = [(program.slots.index(slot), type) for slot, type in wanted.items()]
+        self._starts = [k for k, _ in self.places]
         rotation = program.memory.rotation
         self.may_move = any(slot in rotation or slot in program.arguments for slot in wanted)
 
@@ -32,8 +32,8 @@ class Results:
             return [*map(arrays.__getitem__, self._starts)]
         # An empty array may have any address, even a donated array's.
         at = {pointer: k for k, pointer in enumerate(pointers) if arrays[k].size}
-        found = [at[state[len(HEADER) + k]] if type.size else k for k, type in self._places]
-        return [_as_type(arrays[k], type) for k, (_, type) in zip(found, self._places, strict=True)]
+        found = [at[state[len(HEADER) + k]] if type.size else k for k, type in self.places]
+        return [_as_type(arrays[k], type) for k, (_, type) in zip(found, self.places, strict=True)]
 
 
 def _as_type(array: Any, type: Type) -> Any:

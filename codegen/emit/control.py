@@ -52,11 +52,11 @@ def _is_brief(loop: pg.Loop) -> bool:
     return is_short and all(isinstance(x, _SCALAR) for x in pg.walk(loop.body))
 
 
-def pauses(program: pg.Program) -> list[pg.Loop | pg.Call]:
+def pauses(block: pg.Block) -> list[pg.Loop | pg.Call]:
     """Where it may return to the host unfinished, in the order of their numbers from one."""
     return [
         x
-        for x in pg.walk(program.body)
+        for x in pg.walk(block)
         if pg.runs_on_host(x) or (isinstance(x, pg.Loop) and not _is_brief(x))
     ]
 
@@ -95,6 +95,9 @@ class Statements(abc.ABC):
     def __init__(self, out: Source, program: pg.Program, math_name: Math) -> None:
         self.out, self.program, self.math_name = out, program, math_name
 
+    def printer(self) -> Printer:
+        return Printer(self.out, self.math_name)
+
     @abc.abstractmethod
     def combine(self, statement: pg.Combine) -> None: ...
 
@@ -108,7 +111,7 @@ class Statements(abc.ABC):
         """A loop folds some of them into `total`, from which the scalar gets `result`."""
         out, (scalar, fold, partials) = self.out, statement
         (count,), partial = partials.shape, f"{partials.slot.name}[k]"
-        folded = Printer(out, self.math_name).operation(fold, dtype, "total", partial)
+        folded = self.printer().operation(fold, dtype, "total", partial)
         with out.block():
             out.line(f"{value_type(dtype)} total = {identity(fold, dtype)};")
             out.line(
@@ -127,7 +130,7 @@ class Statements(abc.ABC):
             kind = memory_type(statement.first.dtype)
             self.out.line(f"{{ {kind} *old = {a}; {a} = {b}; {b} = old; }}")
         elif isinstance(statement, pg.Elementary):
-            printer = Printer(self.out, self.math_name)
+            printer = self.printer()
             value = statement.ok if isinstance(statement, pg.Check) else statement.value
             with contextlib.nullcontext() if value.is_named else printer.block():
                 self.out.line(self._finish(statement, printer, printer.value(value)))
@@ -140,12 +143,12 @@ class Statements(abc.ABC):
         return f"if ({self.leader}) {printer.element(statement.buffer, statement.index)} = {value};"
 
     def continues(self, loop: pg.Loop) -> str:
-        count, going = Printer(self.out, self.math_name).values([loop.count, loop.going])
+        count, going = self.printer().values([loop.count, loop.going])
         return f"{loop.counter.name} < {count}" + (f" && {going}" if going != "1" else "")
 
 
 class Resumable(Statements):
-    """The whole Program as the body of one function, which has a `State *state`."""
+    """A Program, or a part of one, as the body of one function, which has a `State *state`."""
 
     barrier_work: float  # in the units of `Kernel.work`
     team_size: str
@@ -153,10 +156,13 @@ class Resumable(Statements):
     other_pause = ""  # a reason to pause beside running out of fuel
     exit = "leave"  # the label to which a pause or a failure goes
 
-    def __init__(self, out: Source, program: pg.Program, math_name: Math) -> None:
+    def __init__(
+        self, out: Source, program: pg.Program, math_name: Math, part: pg.Block | None = None
+    ) -> None:
         super().__init__(out, program, math_name)
-        self.kept = lasting_scalars(program.body)
-        self.pauses = {each: number for number, each in enumerate(pauses(program), 1)}
+        self.statements = program.body if part is None else part
+        self.kept = lasting_scalars(self.statements)
+        self.pauses = {each: number for number, each in enumerate(pauses(self.statements), 1)}
 
     @abc.abstractmethod
     def team_statement(self, statement: pg.Shared) -> None: ...
@@ -171,24 +177,30 @@ class Resumable(Statements):
     def on_resuming(self, pause: pg.Loop | pg.Call) -> str:
         return ""
 
+    def variable(self, buffer: Buffer) -> str:
+        is_kept = buffer.shape or buffer in self.kept
+        return f"{declaration(buffer)} = {f'state->{buffer.name}' if is_kept else 0};"
+
     def body(self) -> None:
         out, program = self.out, self.program
-        for buffer in *program.slots, *all_scalars(program.body):
-            is_kept = buffer.shape or buffer in self.kept
-            out.line(f"{declaration(buffer)} = {f'state->{buffer.name}' if is_kept else 0};")
+        for buffer in *program.slots, *all_scalars(self.statements):
+            out.line(self.variable(buffer))
         out.line(f"i64 status = 0, resume = 0, fuel = {self.fuel};")
         for each, number in self.pauses.items():
             jump = f"{self.on_resuming(each)}goto resume{number};"
             out.line(f"if (state->resume == {number}) {{ {jump} }}")
         out.line()
-        self.block(program.body)
+        self.block(self.statements)
         out.line()
         out.line("leave:")
         self.leave()
         with out.block(f"if ({self.leader})"):
-            rotating = (slot.name for slot in sorted(program.memory.rotation))
-            for name in *WORDS, *rotating, *(scalar.name for scalar in self.kept):
-                out.line(f"state->{name} = {name};")
+            self.save()
+
+    def save(self) -> None:
+        rotating = (slot.name for slot in sorted(self.program.memory.rotation))
+        for name in *WORDS, *rotating, *(scalar.name for scalar in self.kept):
+            self.out.line(f"state->{name} = {name};")
 
     def block(self, statements: pg.Block) -> None:
         out = self.out
@@ -196,7 +208,7 @@ class Resumable(Statements):
             if isinstance(statement, pg.Loop):
                 self.loop(statement)
             elif isinstance(statement, pg.If):
-                with out.block(f"if ({Printer(out, self.math_name).value(statement.condition)})"):
+                with out.block(f"if ({self.printer().value(statement.condition)})"):
                     self.block(statement.then)
                 with out.block("else"):
                     self.block(statement.otherwise)
@@ -235,7 +247,7 @@ class Resumable(Statements):
 
     def _strip(self, loop: pg.Loop) -> str:
         """Prints a run of iterations with no pause between them, and gives their number."""
-        counter, printer = loop.counter.name, Printer(self.out, self.math_name)
+        counter, printer = loop.counter.name, self.printer()
         count, going = printer.values([loop.count, loop.going])
         self.out.line(f"const i64 first = {counter};")
         last = f"{count} - first > {SHORT_LOOP} ? first + {SHORT_LOOP} : {count}"

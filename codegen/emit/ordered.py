@@ -20,9 +20,7 @@ def print_row(printer: Printer, sweep: Ordered, independent: str = "") -> None:
     dtype = write.buffer.dtype
     if sweep.is_running:
         assert sweep.fold
-        is_sum = sweep.fold == "add" and dtype.kind == "f"  # whose first term keeps its sign
-        start = -0.0 if is_sum else prim.identity(sweep.fold, dtype)
-        out.line(f"{value_type(dtype)} total = {literal(start, dtype)};")
+        out.line(f"{value_type(dtype)} total = {literal(prim.neutral(sweep.fold, dtype), dtype)};")
     with contextlib.ExitStack() as loops:
         is_tested = sweep.inside is ex.TRUE
         for axis in range(len(sweep.box)):

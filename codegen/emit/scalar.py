@@ -266,10 +266,10 @@ class Printer:
         if _gains_from_its_constant(expr):
             operands[1] = literal(expr.inputs[1].value, expr.inputs[1].dtype)
         if expr.op == "cast":
-            return self._cast(operands[0], expr.inputs[0].dtype, expr.dtype)
+            return self.cast(operands[0], expr.inputs[0].dtype, expr.dtype)
         return self.operation(expr.op, expr.inputs[-1].dtype, *operands)
 
-    def _cast(self, value: str, source: DType, target: DType) -> str:
+    def cast(self, value: str, source: DType, target: DType) -> str:
         if target == BOOL:
             return f"{value} != 0"
         if source.kind == "f" and target.kind != "f":

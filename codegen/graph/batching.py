@@ -150,7 +150,7 @@ RULES: dict[str, Callable[[Any, Nodes, Flags, int], Node | None]] = {
     "slice": _slice,
     "concat": lambda node, *rest: prim.concat(all_stacked(*rest), node.axis + 1),
     "reduce": lambda node, xs, *_: prim.reduce(node.fold, xs[0], _shifted(node.axes)),
-    "cumulate": lambda node, xs, *_: prim.cumulate(node.fold, xs[0], node.axis + 1),
+    "cumulate": lambda node, xs, *_: prim.cumulate(node.fold, xs[0], node.axis + 1, node.span),
     "dot": _dot,
     "dynamic_slice": _dynamic_slice,
     "gather": _gather,

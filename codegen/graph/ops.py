@@ -225,6 +225,18 @@ class Scatter(_Unary):
     def _has_shape(self, source: Shape) -> bool:
         return self.shape == source and self.values.type == _picked(self, self.axes, self.indices)
 
+    @property
+    def has_rows_apart(self) -> bool:
+        """Whether one of its indices counts their first axis, along which no writes then meet."""
+
+        def counts(index: Node) -> bool:
+            while index.op in ("broadcast", "reshape") and index.inputs[0].shape[:1] == first:
+                index = index.inputs[0]
+            return index.op == "iota"
+
+        first = self.indices[0].shape[:1]
+        return any(map(counts, self.indices))
+
 
 class Concat(Node):
     op, is_linear = "concat", True
@@ -250,6 +262,7 @@ class Cumulate(_Unary):
     op = "cumulate"
     fold: str
     axis: int
+    span: int | None
 
 
 class Segments(_Unary):

@@ -238,9 +238,12 @@ def reduce(op: str, x: Node, axes: Sequence[int]) -> Node:
     return ops.Reduce((x,), _typed(other_axes(x.shape, axes), x.dtype), op, tuple(sorted(axes)))
 
 
-def cumulate(op: str, x: Node, axis: int) -> Node:
-    """Each element folded with those before it along `axis`."""
-    return x if x.shape[axis] < 2 else ops.Cumulate((x,), x.types, op, axis)
+def cumulate(op: str, x: Node, axis: int, span: int | None = None) -> Node:
+    """Each element folded with those before it along `axis`.
+
+    Only the optimiser gives a `span`, at each multiple of which the fold starts again.
+    """
+    return x if x.shape[axis] < 2 else ops.Cumulate((x,), x.types, op, axis, span)
 
 
 def fold_segments(op: str, values: Node, offsets: Node) -> Node:
@@ -260,6 +263,11 @@ def identity(op: str, dtype: DType) -> Any:
     if dtype.kind == "f":
         return dtype.type(np.inf if op == "minimum" else -np.inf)
     return dtype.type(np.iinfo(dtype).max if op == "minimum" else np.iinfo(dtype).min)
+
+
+def neutral(op: str, dtype: DType) -> Any:
+    """The identity that even leaves a zero its sign."""
+    return -identity(op, dtype) if op == "add" and dtype.kind in "fc" else identity(op, dtype)
 
 
 def dot(a: Node, b: Node) -> Node:

@@ -54,12 +54,21 @@ class Routine(abc.ABC):
     uses_blas: ClassVar[bool] = False  # and so threads that must not meet ours
     # It takes any bits without harm or delay, so a GPU may run it for an iteration not needed.
     is_harmless: ClassVar[bool] = False
+    # It only hands its arrays to a link between ranks, so a GPU may capture it.
+    is_bare_message: ClassVar[bool] = False
     # Those that `inline`, `batched` and `as_standard` read, if not all. They key a stored plan.
     shaping_fields: ClassVar[tuple[str, ...] | None] = None
 
     @abc.abstractmethod
     def run(self, xp: Any, *arrays: Any) -> Sequence[Any]:
         """`xp` is NumPy or CuPy. The arrays must be neither changed nor kept."""
+
+    def fill(self, xp: Any, operands: Sequence[Any], places: Sequence[Any]) -> None:
+        """Writes its results into `places`."""
+        with np.errstate(all="ignore"):
+            values = self.run(xp, *operands)
+        for place, value in zip(places, values, strict=True):
+            place[...] = value
 
     def inline(self, operands: Sequence[Node], must: bool) -> Sequence[Node] | None:
         """The same results from primitives, where that is faster.
@@ -99,10 +108,7 @@ class Invocation(NamedTuple):
     def run(self, xp: Any, arrays: Sequence[Any]) -> None:
         """`arrays` are the operands, then the places for the results."""
         count = len(self.operands)
-        with np.errstate(all="ignore"):
-            values = self.routine.run(xp, *arrays[:count])
-        for place, value in zip(arrays[count:], values, strict=True):
-            place[...] = value
+        self.routine.fill(xp, arrays[:count], arrays[count:])
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,17 @@
 """Running folds in terms of other primitives."""
 
+import math
+
 from codegen.graph import primitives as prim
 from codegen.graph.node import INDEX, Graph, Node
+
+WARP = 32  # threads that share a row whose steps are neighbours in memory
+ENOUGH_THREADS = 1 << 17  # to fill a large GPU
 
 
 def _identities(op: str, x: Node, axis: int, length: int) -> Node:
     shape = (*x.shape[:axis], length, *x.shape[axis + 1 :])
-    return prim.full(shape, prim.identity(op, x.dtype), x.dtype)
+    return prim.full(shape, prim.neutral(op, x.dtype), x.dtype)
 
 
 def by_doubling(op: str, x: Node, axis: int) -> Node:
@@ -19,19 +24,25 @@ def by_doubling(op: str, x: Node, axis: int) -> Node:
     return x
 
 
-def by_blocks(op: str, x: Node, axis: int, block: int) -> Node:
-    """Blocks are folded apart, and then each takes in the total of those before it."""
-    length = x.shape[axis]
-    if length <= block:
+def by_spans(op: str, x: Node, axis: int, longest_run: int) -> Node:
+    """For many threads, in three passes: the totals of spans, their running fold, and then each
+    span's own, which starts from that. It reads `x` twice and writes once.
+    """
+    length, before, after = x.shape[axis], x.shape[:axis], x.shape[axis + 1 :]
+    lanes = WARP if math.prod(after) < WARP else 1
+    wanted = ENOUGH_THREADS // max(x.size // length * lanes, 1)
+    span = max(1 << (length // max(wanted, 1)).bit_length() >> 1, longest_run * lanes // 8)
+    if (count := -(-length // span)) < 4:
         return prim.cumulate(op, x, axis)
-    padded = prim.concat([x, _identities(op, x, axis, -length % block)], axis)
-    shape = (*x.shape[:axis], padded.shape[axis] // block, block, *x.shape[axis + 1 :])
-    own = prim.cumulate(op, prim.reshape(padded, shape), axis + 1)
-    totals = prim.slice_axis(prim.slice_axis(own, axis + 1, slice(-1, None)), axis, slice(-1))
-    running = by_blocks(op, totals, axis, block)
-    before = prim.concat([_identities(op, totals, axis, 1), running], axis)
-    whole = prim.elementwise(op, prim.broadcast(before, shape), own)
-    return prim.slice_axis(prim.reshape(whole, padded.shape), axis, slice(length))
+    whole = prim.slice_axis(x, axis, slice((count - 1) * span))
+    totals = prim.reduce(op, prim.reshape(whole, (*before, count - 1, span, *after)), [axis + 1])
+    starts = prim.concat([_identities(op, x, axis, 1), prim.cumulate(op, totals, axis)], axis)
+    starts = prim.reshape(starts, (*before, count, 1, *after))
+    seeds = prim.concat([starts, _identities(op, starts, axis + 1, span - 1)], axis + 1)
+    seeds = prim.slice_axis(
+        prim.reshape(seeds, (*before, count * span, *after)), axis, slice(length)
+    )
+    return prim.cumulate(op, prim.elementwise(op, seeds, x), axis, span)
 
 
 def by_rows(op: str, x: Node, axis: int) -> Node:

@@ -14,7 +14,7 @@ from codegen.schedule.hazards import check_hazards
 from codegen.schedule.layout import new_stored
 from codegen.schedule.lower import Context, lower
 from codegen.schedule.members import MemberCompiler, Orders
-from codegen.schedule.memory import plan_memory
+from codegen.schedule.memory import plan_memory, with_fixed_calls
 from codegen.schedule.partition import partition
 from codegen.schedule.program import Assign, Block, Program, Put
 from codegen.schedule.sharing import with_lone_loops
@@ -50,6 +50,7 @@ def scheduled(graph: Graph, target: Target, options: Options, orders: Orders = (
         *body,
         *(Put(cell, (ix.ZERO,), ex.load(value)) for value, cell in outward if not value.shape),
     )
+    block = with_fixed_calls(block, buffers) if target.queues_ahead else block
     block = with_lone_loops(block, target.barrier_work)
     team = target.choose_team(block)
     block = partition(block, target, team, buffers)

@@ -32,6 +32,7 @@ MAX_ATOMS = 24  # in one element's index
 MAX_CHOICES = 8  # thin updates in a row that are made by choosing between old and new values
 
 REREAD = 64  # times, after which rearranging an array has paid for itself
+WIDE_RESULT = 1 << 13  # elements of a reduction, each of which may then have threads of its own
 LONG_SCATTER = 1024  # elements, from which its costly operands get a sweep of their own
 
 _clock = itertools.count()
@@ -152,7 +153,7 @@ class Analysis:
             self._tall_product(node)
         elif isinstance(node, ops.Cumulate):
             out.stored[node] = new_stored(node, self._buffers)
-            out.domains[node] = self._read_in_order(node.source, [node.axis], self._lengths(node))
+            out.domains[node] = self._cumulate(node)
         elif node.op == "segments":
             self._segments(node)
         elif node in self._required or self._should_store(node) or self._should_split(node):
@@ -198,8 +199,14 @@ class Analysis:
             else None
         )
 
-    def _domain(self, node: Node, order: Sequence[int], lengths: Lengths = WHOLE) -> Domain:
+    def _domain(
+        self, node: Node, order: Sequence[int], lengths: Lengths = WHOLE, inner: Sequence[int] = ()
+    ) -> Domain:
+        """None of the `inner` axes is to count the rows."""
         order = layout.rows_first(node.shape, order, self._target)
+        if order and order[0] in inner:
+            row = max((k for k in order if k not in inner), key=node.shape.__getitem__)
+            order.sort(key=lambda k: k != row)
         if tuple(node.shape[k] for k in order) in self._choices.by_columns:
             order = order[::-1]
         own = {at: lengths[k] for at, k in enumerate(order) if k in lengths and self._has_limits}
@@ -207,8 +214,10 @@ class Analysis:
         index = tuple(axes.get(k, ix.ZERO) for k in range(len(node.shape)))
         return Domain(node, tuple(node.shape[k] for k in order), index, own)
 
-    def _read(self, node: Node, order: Sequence[int], lengths: Lengths = WHOLE) -> Domain:
-        domain = self._domain(node, order, lengths)
+    def _read(
+        self, node: Node, order: Sequence[int], lengths: Lengths = WHOLE, inner: Sequence[int] = ()
+    ) -> Domain:
+        domain = self._domain(node, order, lengths, inner)
         self._wanted[node][domain, domain.index] = 1
         return domain
 
@@ -226,11 +235,24 @@ class Analysis:
         self._wanted[node][domain, domain.index] = 1
         return domain
 
+    def _cumulate(self, node: ops.Cumulate) -> Domain:
+        """Each span is a row. The last may reach beyond the array."""
+        if not (span := node.span):
+            return self._read_in_order(node.source, [node.axis], self._lengths(node))
+        counts = [-(-n // span) if k == node.axis else n for k, n in enumerate(node.shape)]
+        box = math.prod(counts), span
+        index = list(ix.unravel(ix.axis(0, box[0]), counts))
+        index[node.axis] = ix.total([(index[node.axis], span), (ix.axis(1, span), 1)])
+        domain = Domain(node.source, box, tuple(index))
+        self._wanted[node.source][domain, domain.index] = 1
+        return domain
+
     def _scatter(self, node: ops.Scatter) -> None:
         values, indices = node.values, node.indices
         rank = len(indices[0].shape)
         lengths = limits.filled_beyond(indices[0], -1) if self._has_limits else {}
-        meeting = range(0 if node.is_unique and not lengths else rank)
+        apart = self._target.has_thread_per_element and node.has_rows_apart
+        meeting = range(apart, 0 if node.is_unique and not lengths else rank)
         along_row = range(rank, rank if self._target.has_thread_per_element else len(values.shape))
         domain = self._out.domains[node] = self._read_in_order(
             values, [*meeting, *along_row], lengths
@@ -298,7 +320,10 @@ class Analysis:
         axes = [k for k in range(len(source.shape)) if k not in folded]
         lengths = {k: n for k, n in lengths.items() if k in folded}
         lengths |= {axes[k]: n for k, n in self._lengths(node).items()}
-        self._out.domains[node] = self._read(source, order, lengths)
+        # Partial results would be too few to keep many threads busy, and too large.
+        is_wide = node.size >= max(WIDE_RESULT, 8 * source.size // node.size)
+        inner = folded if is_wide and self._target.has_thread_per_element else ()
+        self._out.domains[node] = self._read(source, order, lengths, inner)
 
     def _offsets(self, node: Node) -> list[Index]:
         def start(at: Node, last: int, is_inside: bool) -> Index:

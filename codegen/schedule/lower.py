@@ -233,7 +233,7 @@ class _Lowering:
             limits=self._limits(domain),
             fold=node.fold,
             is_running=True,
-            inside=ex.TRUE,
+            inside=ex.is_below(domain.index[node.axis], node.shape[node.axis]),
         )
         self._steps.append((pg.Kernel((sweep,), (node.origin,), "each element needs the last"),))
 
@@ -341,7 +341,7 @@ class _Lowering:
             nbytes = target.workspace_bytes(node.invocation)
             workspace = (buffers.new((nbytes,), np.dtype(np.uint8)),) if nbytes else ()
             call = pg.Call(node.invocation, given, made, (node.origin,), nbytes is None, workspace)
-            if self._context.in_loop and target.queues_ahead and call.is_harmless:
+            if self._context.in_loop and target.queues_ahead and call.may_be_queued:
                 self._fixed.update(made)  # it may still be made after the loop has ended
             self._steps.append((call, *passed))
         self._results[node] = [*tokens, *map(self._from_memory, results[first:], arrays[first:])]

@@ -1,11 +1,14 @@
 """Plans a program's memory: one arena, in which dead buffers give their place to later ones."""
 
 import itertools
+from dataclasses import replace
 
 from codegen.alignment import PAGE, round_up, stagger
 from codegen.options import Options
+from codegen.schedule import expr as ex
+from codegen.schedule import index as ix
 from codegen.schedule import program as pg
-from codegen.schedule.buffer import Arrays, Buffer
+from codegen.schedule.buffer import Arrays, Buffer, Buffers
 
 SMALL = 65536  # bytes; sharing so little would cost more in barriers than it saves
 
@@ -18,6 +21,39 @@ def rotations(block: pg.Block) -> dict[Buffer, frozenset[Buffer]]:
             joined = frozenset().union(*(groups.get(b.slot, [b.slot]) for b in statement))
             groups |= dict.fromkeys(joined, joined)
     return groups
+
+
+def with_fixed_calls(block: pg.Block, buffers: Buffers) -> pg.Block:
+    """A captured call keeps its addresses, so it works on copies of arrays that change places."""
+    rotating = rotations(block)
+
+    def copy(target: Buffer, source: Buffer, call: pg.Call) -> pg.Statement:
+        if source.size == 1:
+            return pg.Put(target, (ix.ZERO,), ex.load(source, (ix.ZERO,)))
+        index = tuple(ix.axis(k, n) for k, n in enumerate(source.shape))
+        sweep = pg.Sweep(source.shape, (pg.Write(target, index, ex.load(source, index)),))
+        why = f"at {call.origins[0].short}, as a library needs an address that stays the same"
+        return pg.Kernel((sweep,), call.origins, copies=(why,))
+
+    def visit(statements: pg.Block) -> pg.Block:
+        done: list[pg.Statement] = []
+        for each in statements:
+            if isinstance(each, pg.Call) and each.may_be_queued:
+                own = {
+                    b: buffers.new(b.shape, b.dtype)
+                    for b in each.arrays
+                    if b.slot in rotating and b.size
+                }
+                operands = tuple(own.get(b, b) for b in each.operands)
+                results = tuple(own.get(b, b) for b in each.results)
+                done += (copy(own[b], b, each) for b in own if b in each.operands)
+                done.append(replace(each, operands=operands, results=results))
+                done += (copy(b, own[b], each) for b in own if b in each.results)
+            else:
+                done.append(pg.map_blocks(each, visit))
+        return tuple(done)
+
+    return visit(block)
 
 
 def _lifetimes(block: pg.Block) -> dict[Buffer, range]:

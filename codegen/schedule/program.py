@@ -232,6 +232,11 @@ class Call:
         return self.what.routine.is_harmless
 
     @property
+    def may_be_queued(self) -> bool:
+        """Ahead of the test that says whether it is needed, and so at addresses that are fixed."""
+        return self.is_harmless or self.what.routine.is_bare_message
+
+    @property
     def work(self) -> float:
         return self.what.routine.work(self.what.operands)
 
@@ -369,8 +374,12 @@ class Program:
         return {each: f"{self.prefix}k{number}" for number, each in enumerate(found)}
 
     @property
+    def calls(self) -> list[Call]:
+        return [each for each in self.passes if isinstance(each, Call)]
+
+    @property
     def native_calls(self) -> list[Call]:
-        return [each for each in self.passes if isinstance(each, Call) and not each.is_on_host]
+        return [each for each in self.calls if not each.is_on_host]
 
     @threads.lazy
     def failures(self) -> list[Failure]:

@@ -36,7 +36,7 @@ def _fori_loop(start: int, stop: int, body: Callable[[int, Any], Any], state: An
 
 
 EAGER = SimpleNamespace(
-    **vars(np),
+    **vars(np) | {"fft": np.fft},
     while_loop=_while_loop,
     fori_loop=_fori_loop,
     cond=lambda which, then, otherwise, x: then(x) if which else otherwise(x),
@@ -87,12 +87,26 @@ def _nested_control(xp: Any, x: Any) -> tuple[Any, ...]:
     return (xp.fori_loop(0, 5, outer, x),)
 
 
+def _ordered(xp: Any, x: Any) -> tuple[Any, ...]:
+    return xp.cumsum(x), xp.bincount(x, x * 0.5, 9), xp.argsort(x, stable=True)
+
+
+def _libraries(xp: Any, a: Any) -> tuple[Any, ...]:
+    def iterate(state: Any) -> Any:
+        smooth = xp.fft.irfft2(xp.fft.rfft2(state[0]) / xp.arange(1, 54), a.shape)
+        return xp.sort(smooth @ a, axis=1) / xp.sum(a[0]), state[1] + 1
+
+    return tuple(xp.while_loop(lambda s: s[1] < 3, iterate, (a, 0)))
+
+
 CASES = (
     Case("exact arithmetic", _arithmetic, ((10_004,), (10_004,)), "float32", 0),
     Case("functions", _functions, ((1001,),), "float32", 1e-6),
     Case("reductions", _reductions, ((301, 260),), "int32", 0),
     Case("transposes and indexing", _movement, ((67, 131), (131, 67)), "int64", 0),
     Case("matrix products", _products, ((130, 140), (140, 150)), "float32", 1e-5),
+    Case("scans, scatters and sorts", _ordered, ((9001,),), "int64", 0),
+    Case("libraries in a loop", _libraries, ((104, 104),), "float64", 1e-12, has_loop=True),
     Case("conjugate gradients", _conjugate_gradients, ((6002,),), "float64", 1e-9, has_loop=True),
     Case("nested loops and branches", _nested_control, ((6001,),), "int64", 0, has_loop=True),
 )

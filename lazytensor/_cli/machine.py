@@ -11,7 +11,7 @@ import numpy as np
 import lazytensor as lt
 from codegen.backends import cache, registry
 from codegen.backends.cpu.machine import thread_limit
-from codegen.backends.cuda import nvrtc
+from codegen.backends.cuda import cupy_device, nvrtc
 from codegen.backends.toolchain import find_compiler
 from codegen.errors import BackendUnavailableError
 from codegen.options import BACKENDS
@@ -22,7 +22,8 @@ def describe_backend(backend: str) -> str:
     if backend == "cpu":
         return f"{shlex.join(find_compiler().command)}, up to {thread_limit()} threads"
     if backend == "cuda":
-        gpu, (major, minor) = registry.open_device(backend).properties, nvrtc.version()
+        device = cupy_device.open_device()
+        gpu, (major, minor) = device.properties, nvrtc.version(device.driver)
         return (
             f"GPU {gpu.ordinal}, {gpu.name}, sm_{gpu.architecture}, "
             f"{gpu.multiprocessors} multiprocessors, NVRTC {major}.{minor}"

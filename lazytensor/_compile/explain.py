@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from codegen.backends.executable import Plan
+from codegen.backends.executable import Modelled, Plan
 from codegen.graph.origin import Origin
 from codegen.graph.sharding.messages import Message
 from lazytensor._compile.traced import Traced
@@ -114,6 +114,15 @@ class Explanation:
         """The generated code, as one translation unit."""
         return self._plan.source
 
+    def modelled(self) -> Model:
+        """What a model expects of each CUDA kernel on an A100 and an H100. It needs only NVRTC."""
+        if not (kernels := tuple(self._plan.model())):
+            raise ValueError(
+                "Only kernels that run on a GPU are modelled, and this plan has none.\n"
+                "Use backend='cuda', or 'cuda-sim' where there is no GPU."
+            )
+        return Model(kernels)
+
     def to_networkx(self) -> Any:
         """A `networkx.DiGraph` of the kernels and the arrays between them, marked by `kind`."""
         import networkx
@@ -161,6 +170,36 @@ class Explanation:
             return "\n".join([*lines, "What lies around them is compiled apart, where that pays."])
         outline = (f"  {line}" for line in self._plan.outline)
         return "\n".join([self._headline(), *outline, *self._plan.notes, *self._message_lines()])
+
+    __repr__ = __str__
+
+
+@dataclass(frozen=True, repr=False)
+class Model:
+    """Estimates from the plan, the machine code and published figures. None is measured.
+
+    Each of `kernels` has a `name`, its expected `runs`, `blocks`, `registers`, `spilled_bytes`,
+    `occupancy`, `barriers`, `sectors_per_request`, their `efficiency`, its `traffic` in bytes, and
+    its `seconds` by device. A library call has no blocks.
+    """
+
+    kernels: tuple[Modelled, ...]
+
+    def seconds(self, device: str) -> float:
+        """For a whole call, on "A100" or "H100"."""
+        return sum(each.runs * each.seconds[device] for each in self.kernels)
+
+    def __str__(self) -> str:
+        titles = "kernel runs blocks registers spills occupancy barriers sectors used MB"
+        rows = [(*titles.split(), *(f"{device} µs" for device in self.kernels[0].seconds))]
+        for x in self.kernels:
+            counts = map(str, (round(x.runs), x.blocks, x.registers, x.spilled_bytes))
+            block = f"{x.occupancy:.0%}", str(x.barriers)
+            memory = f"{x.sectors_per_request:.1f}", f"{x.efficiency:.0%}", f"{x.traffic / 1e6:.1f}"
+            times = (f"{1e6 * seconds:.1f}" for seconds in x.seconds.values())
+            rows.append((x.name, *counts, *block, *memory, *times))
+        lines = ("".join(f"{cell:>10}" for cell in row) for row in rows)
+        return "\n".join(["Modelled, not measured:", *lines])
 
     __repr__ = __str__
 

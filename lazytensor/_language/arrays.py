@@ -179,22 +179,15 @@ def run_routine(
     return results
 
 
-class _Copy(Routine):
-    name = "copy"
-
-    def run(self, xp: Any, *arrays: Any) -> Sequence[Any]:
-        return arrays
-
-
 def overwrite(target: Any, source: Any) -> None:
     """Both are dense and of one type, but may be in different places."""
     source = moved(source, place := place_of(target))
     if place is None:
         target[...] = source
         return
-    device, types = device_at(place), (Type(target.shape, target.dtype),)
+    device = device_at(place)
     with device.activate():
-        device.call(Invocation(_Copy(), types, types), [*map(device.address, (source, target))])
+        device.copy(device.address(target), device.address(source), target.nbytes)
 
 
 def current_place(backend: str) -> Place:

@@ -31,6 +31,7 @@ from lazytensor.linalg._matrices import (
     provided,
 )
 
+_LARGEST_STACK = 1 << 26  # elements, well below where cuSOLVER's 32-bit workspace size overflows
 _DEPENDENT = (
     "The first min(m, n) columns are not independent, so their QR factors have no derivative.\n"
     "lt.linalg.pinv and lt.linalg.lstsq take such matrices."
@@ -207,7 +208,13 @@ class Eigh(_Spectral):
         return bool(xp.isfinite(xp.tril(a) if self.lower else xp.triu(a)).all())
 
     def by_namespace(self, xp: Any, a: Any) -> Sequence[Any]:
-        side = "L" if self.lower else "U"
+        n, side = a.shape[-1], "L" if self.lower else "U"
+        most = max(_LARGEST_STACK // max(n, 32) ** 2, 1)
+        if xp is not np and a.size > most * n * n:
+            flat = a.reshape(-1, n, n)
+            parts = [self.by_namespace(xp, flat[k : k + most]) for k in range(0, len(flat), most)]
+            joined = map(xp.concatenate, zip(*parts, strict=True))
+            return [x.reshape(*a.shape[:-2], *x.shape[1:]) for x in joined]
         if self.gives_vectors:
             return list(xp.linalg.eigh(a, UPLO=side))
         return [xp.linalg.eigvalsh(a, UPLO=side)]
@@ -248,8 +255,9 @@ class Eig(_Spectral):
         return bool(xp.isfinite(a).all())
 
     def by_namespace(self, xp: Any, a: Any) -> Sequence[Any]:
-        results = xp.linalg.eig(a) if self.gives_vectors else [xp.linalg.eigvals(a)]
-        return [x.astype(np.result_type(a.dtype, "c8"), copy=False) for x in results]
+        a = a if xp is np else xp.asnumpy(a)  # CuPy would also miss a failure within a stack
+        results = np.linalg.eig(a) if self.gives_vectors else [np.linalg.eigvals(a)]
+        return [xp.asarray(x, np.result_type(a.dtype, "c8")) for x in results]
 
     def tangents(self, a: Tensor, results: Tensors, da: Tensor) -> Tensors:
         values, vectors = results if self.gives_vectors else Eig(True)(a)

@@ -68,10 +68,15 @@ def factor_lu(xp: Any, a: Any) -> Sequence[Any]:
         else:
             with warnings.catch_warnings(action="ignore"):  # of a singular matrix
                 lu, pivots = device_linalg().lu_factor(a, check_finite=False)
+            # Some versions of cuSOLVER divide by a zero pivot, and leave NaN in its place.
+            if xp.isnan(lu.diagonal()).any() and xp.isfinite(a).all():
+                return _factor_together(xp, a)
         return lu.T, pivots.astype(np.int32, copy=False)
 
-    if not _go_together(xp, a):
-        return one_by_one(xp, single, a)
+    return _factor_together(xp, a) if _go_together(xp, a) else one_by_one(xp, single, a)
+
+
+def _factor_together(xp: Any, a: Any) -> Sequence[Any]:
     lu = _flat_copy(a)
     pivots = xp.empty(lu.shape[:2], np.int32)
     for j in range(a.shape[-1]):

@@ -10,6 +10,7 @@ import lazytensor as lt
 from benchmarks.starts import chambolle
 from codegen.backends.cuda import nvrtc
 from codegen.emit import sizes
+from codegen.emit.sizes import with_table
 from tests.capture.length_cases import a_window_whose_radius_is_rounded
 from tests.helpers import assert_close, assert_same, uniform
 
@@ -89,7 +90,7 @@ def test_the_table_is_found_in_machine_code_for_a_gpu(compilations, monkeypatch)
     source = lt.jit(lambda x: x[1:] * 0.3, backend="cuda-sim").explain(uniform(5000)).source
     cubin, table = nvrtc.compile_cubin(source, 90, fastmath=False), bytes(range(24))
     assert cubin.read_bytes().count(sizes.MARK) == 1
-    patched = nvrtc.with_sizes(cubin, table).read_bytes()
+    patched = with_table(cubin.read_bytes(), table)
     assert patched.index(table) == cubin.read_bytes().index(sizes.MARK)
     assert len(patched) == cubin.stat().st_size and compilations() == 1
 

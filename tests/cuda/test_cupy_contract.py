@@ -5,21 +5,21 @@ signature. Only the results are made up.
 """
 
 import ast
-import ctypes
 import functools
 import gc
 import importlib.util
 import inspect
 import re
 import sys
+import weakref
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from codegen.backends.cuda import cupy_device, nvrtc
-from codegen.backends.device import Gemm, Properties
+from codegen.backends.cuda import cupy_device, libraries, nvrtc
+from codegen.backends.device import Properties
 from codegen.errors import BackendUnavailableError
 
 cupy = pytest.importorskip("cupy", reason="CuPy is not installed")
@@ -61,15 +61,12 @@ class Held:
         vars(self).update(_real=real, _results=results, _log=log, _values=values)
 
     def __getattr__(self, name):
-        if name == "cublas":
-            assert "'cublas'" in inspect.getsource(cupy.cuda.__getattr__)
-            return self._results["cublas"]()
         if name == "ndarray":
             return Array
         real = getattr(self._real, name)
         if name in self._values:
             return self._values[name]
-        if inspect.isclass(real) and issubclass(real, Exception):
+        if isinstance(real, int) or (inspect.isclass(real) and issubclass(real, Exception)):
             return real
         if inspect.isclass(self._real):
             return functools.partial(Held(real, self._results, self._log), self)
@@ -77,7 +74,11 @@ class Held:
 
     def __call__(self, *arguments, **keywords):
         name = self._real.__name__
-        bound = signature_of(self._real).bind(*arguments, **keywords).arguments
+        bound = (
+            (inspect.Signature() if name == "Module" else signature_of(self._real))
+            .bind(*arguments, **keywords)
+            .arguments
+        )
         self._log.append((name, {key: bound[key] for key in bound if key != "self"}))
         return self._results.get(name, lambda *_, **__: None)(*arguments, **keywords)
 
@@ -109,52 +110,22 @@ class Function:
         self.log.append(("Function", {"arguments": arguments, **keywords}))
 
 
-class Cublas:
-    """Column-major BLAS on host memory. CuPy's module cannot be imported without the real
-    library, so its signatures are read from its binary.
-    """
+class Module:
+    """`cupy.cuda.Module`, which unloads itself once none of its functions is left."""
 
-    CUBLAS_OP_N, CUBLAS_OP_T, CUBLAS_POINTER_MODE_HOST, CUBLAS_DEFAULT_MATH = 0, 1, 0, 0
+    def __init__(self, log):
+        self.log = log
 
-    def __init__(self):
-        self.modes = {"Pointer": 1, "Math": 3}  # the user's: device pointers and TF32
-        for name in dir(Cublas):
-            assert not name.startswith("CUBLAS") or name.encode() in self.binary()
+    def load(self, cubin):
+        with pytest.raises(RuntimeError, match=r"cudaError|CUDA_ERROR"):
+            cupy.cuda.Module().load(cubin)
+        self.log.append(("load", {"cubin": cubin}))
 
-    @staticmethod
-    def binary():
-        return binary("cupy_backends.cuda.libs.cublas")
-
-    def __getattr__(self, name):
-        signature = parse_signature(
-            re.search(rb"%b\(intptr_t handle[^)]*\)" % name.encode(), self.binary())[0].decode()
-        )
-
-        def call(*arguments):
-            given = SimpleNamespace(**signature.bind(*arguments).arguments)
-            if name.endswith("gemmStridedBatched"):
-                return self.multiply(np.dtype("fdFD"["sdcz".index(name[0])]), given)
-            if name.startswith("set"):
-                self.modes[name[3:-4]] = given.mode
-            return self.modes[name[3:-4]]
-
-        return call
-
-    def multiply(self, dtype, given):
-        def matrices(address, rows, columns, leading, stride, transposed=False):
-            if transposed:
-                return matrices(address, columns, rows, leading, stride).mT
-            assert leading >= rows
-            first = np.frombuffer((ctypes.c_char * dtype.itemsize).from_address(address), dtype)
-            strides = np.array([stride, 1, leading]) * dtype.itemsize
-            shape = given.batchCount, rows, columns
-            return np.lib.stride_tricks.as_strided(first, shape, strides)
-
-        assert self.modes == {"Pointer": 0, "Math": 0}
-        a = matrices(given.A, given.m, given.k, given.lda, given.strideA, given.transa)
-        b = matrices(given.B, given.k, given.n, given.ldb, given.strideB, given.transb)
-        c = matrices(given.C, given.m, given.n, given.ldc, given.strideC)
-        c[...] = matrices(given.alpha, 1, 1, 1, 0) * (a @ b) + matrices(given.beta, 1, 1, 1, 0) * c
+    def get_function(self, name):
+        assert hasattr(cupy.cuda.Module, "get_function")
+        function = Function(self.log)
+        function.module = self
+        return function
 
 
 class Nccl:
@@ -182,7 +153,7 @@ class Nccl:
 
 class Rig:
     def __init__(self):
-        self.log, self.blas = [], Cublas()
+        self.log = []
         self.results = {
             "getDeviceCount": lambda: 2,
             "getDevice": lambda: 1,
@@ -190,13 +161,13 @@ class Rig:
             "Device": lambda ordinal: self.held(cupy.cuda.Device),
             "empty": lambda shape, dtype: self.array(),
             "from_dlpack": lambda producer: producer.array,
-            "RawModule": lambda path: self.held(cupy.RawModule),
-            "get_function": lambda module, name: self.kernel(name),
+            "driverGetVersion": lambda: 12020,
+            "Module": lambda: Module(self.log),
+            "Event": lambda **_: self.held(cupy.cuda.Event, done=False),
             "occupancyMaxActiveBlocksPerMultiprocessor": lambda *_: 3,
             "Stream": lambda **_: self.held(cupy.cuda.Stream),
             "get_current_stream": lambda: self.stream(),
             "end_capture": lambda stream: self.held(cupy.cuda.Graph),
-            "cublas": lambda: self.blas,
         }
 
     def held(self, real, **values):
@@ -204,12 +175,9 @@ class Rig:
 
     def stream(self):
         null = cupy.cuda.Stream.null
-        return SimpleNamespace(ptr=null.ptr + 9, synchronize=self.held(null.synchronize))
-
-    def kernel(self, name):
-        real = cupy.RawKernel(SOURCE, name)
-        assert hasattr(cupy.RawKernel, "kernel")
-        return SimpleNamespace(name=real.name, kernel=Function(self.log))
+        methods = {name: self.held(getattr(null, name)) for name in ("synchronize", "is_capturing")}
+        assert hasattr(type(null), "done")
+        return SimpleNamespace(ptr=null.ptr + 9, done=True, **methods)
 
     def array(self, address=512, contiguous=True, ordinal=1):
         return Array(
@@ -274,14 +242,14 @@ def test_every_dotted_name_in_the_source_exists():
     texts = {ast.unparse(node) for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
     paths = [m[1] for text in texts if (m := re.fullmatch(r"(?:self\._)?cupy\.([\w.]+)", text))]
     assert "cuda.runtime.getDeviceCount" in paths
-    for path in set(paths) - {"cuda.cublas"}:
+    for path in set(paths):
         assert functools.reduce(getattr, path.split("."), cupy) is not None
 
 
 def test_device_is_the_current_one_and_is_cached(rig, device):
     assert device is cupy_device.open_device(1)
     assert device is not cupy_device.open_device(0)
-    assert device.properties == Properties("Stand-in", device.ordinal, 86, 10, True)
+    assert device.properties == Properties("Stand-in", device.ordinal, 86, 10, True, False)
     with device.activate():
         assert rig.log[-2:] == [("Device", {"device": 1}), ("__enter__", {})]
     with pytest.raises(BackendUnavailableError, match="no GPU 2"):
@@ -323,13 +291,32 @@ def test_adopt_refuses_arrays_that_are_elsewhere(rig, device):
             device.adopt(host)
 
 
-@pytest.mark.parametrize("pinned", [False, True])
-def test_upload_waits_only_for_a_pinned_source(rig, device, pinned):
-    rig.results["is_memory_pinned"] = lambda address: pinned
-    device.upload(rig.array(), np.zeros(3, np.float32))
-    calls = rig.take_calls()
-    assert calls[0] == "set"
-    assert ("synchronize" in calls) == pinned
+@pytest.mark.parametrize("size", [3, 100_000])
+def test_an_upload_may_be_read_late(rig, device, size):
+    source, pending, arrived = np.zeros(size, np.float32), [], []
+    rig.results["set"] = lambda array, host: pending.append(weakref.ref(host))
+    rig.results["synchronize"] = lambda: arrived.append(pending.pop()().copy())
+    device.upload(rig.array(), source)
+    assert bool(arrived) == (size > 3)  # a small one is not waited for
+    source += 1
+    device.upload(rig.array(), np.zeros(1, np.float32))
+    assert not (arrived or [pending[0]()])[0].any()
+
+
+def test_work_aside_has_a_stream_of_its_own_and_is_waited_for(rig, device):
+    with device.aside():
+        device.copy(16, 32, 8)
+    assert rig.log[0] == ("Stream", {"non_blocking": True})
+    (copy,) = (given for name, given in rig.log if name == "memcpyAsync")
+    assert list(copy.values()) == [16, 32, 8, cupy.cuda.runtime.memcpyDeviceToDevice, 9]
+    assert rig.take_calls()[-2:] == ["synchronize", "__exit__"]
+    assert not device.is_busy()
+
+
+def test_transfers_are_refused_in_a_capture(rig, device):
+    rig.results["is_capturing"] = lambda: True
+    with pytest.raises(RuntimeError, match="cannot come to the host during stream capture"):
+        device.download(rig.array())
 
 
 def test_download_fills_a_new_host_array(rig, device):
@@ -340,7 +327,7 @@ def test_download_fills_a_new_host_array(rig, device):
 @pytest.mark.parametrize("cooperative", [False, True])
 def test_kernel_is_loaded_from_our_cubin_and_launched(rig, device, cooperative):
     (kernel,) = device.load(SOURCE, ["fill"], fastmath=False)
-    assert rig.log[0][1] == {"path": str(nvrtc.compile_cubin(SOURCE, 86, fastmath=False))}
+    assert rig.log[1][1] == {"cubin": nvrtc.compile_cubin(SOURCE, 86, fastmath=False).read_bytes()}
     assert device.resident_blocks(kernel, 256) == 30
     assert list(rig.log[-1][1].values()) == [77, 256, 0]
     arguments = np.uintp(0), np.int32(1), np.int64(2)
@@ -349,8 +336,14 @@ def test_kernel_is_loaded_from_our_cubin_and_launched(rig, device, cooperative):
         "arguments": ((30,), (256,), arguments),
         "enable_cooperative_groups": cooperative,
     }
-    with pytest.raises(ValueError, match="fill cannot run as"):
+    with pytest.raises(ValueError, match="cannot run as"):
         device.launch(kernel, 31 if cooperative else 0, 256, [], cooperative=cooperative)
+
+
+def test_a_module_goes_with_its_kernels(rig, device):
+    module = weakref.ref(device.load(SOURCE, ["fill"], fastmath=False)[0].module)
+    gc.collect()
+    assert module() is None
 
 
 def test_capture_uses_a_private_stream_and_replay_the_current_one(rig, device):
@@ -366,38 +359,6 @@ def test_failed_capture_is_ended_and_keeps_its_own_error(rig, device):
     with pytest.raises(ZeroDivisionError):
         device.capture(lambda: 1 / 0)
     assert rig.take_calls()[-2:] == ["end_capture", "__exit__"]
-
-
-@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
-@pytest.mark.parametrize("transpose_a", [False, True])
-@pytest.mark.parametrize("transpose_b", [False, True])
-def test_gemm_is_row_major_and_restores_the_handle(rig, device, dtype, transpose_a, transpose_b):
-    unit = 1 + 2j if "complex" in dtype else 1
-    a = (np.arange(24).reshape(2, 3, 4) * unit).astype(dtype)
-    b = (np.arange(40).reshape(2, 4, 5) - unit).astype(dtype)
-    c = np.ones((2, 3, 5), dtype)
-    stored = a.mT.copy() if transpose_a else a, b.mT.copy() if transpose_b else b, c
-    product = Gemm(c.dtype, 2, 3, 5, 4, transpose_a, transpose_b)
-    device.gemm(product, *(array.ctypes.data for array in stored))
-    np.testing.assert_array_equal(c, a @ b)
-    assert rig.blas.modes == {"Pointer": 1, "Math": 3}
-
-
-def test_gemm_handles_what_cublas_cannot(rig, device):
-    def gemm(m, k, dtype="float32"):
-        device.gemm(Gemm(np.dtype(dtype), 2, m, 5, k, False, False), 16, 32, 48)
-
-    gemm(0, 4)
-    assert not rig.log
-    gemm(3, 0)
-    assert rig.log[-1] == ("memsetAsync", {"ptr": 48, "value": 0, "size": 120, "stream": 9})
-    with pytest.raises(ValueError, match="sizes up to 2,147,483,647"):
-        gemm(2**31, 4)
-    with pytest.raises(TypeError, match="not int32"):
-        gemm(3, 4, "int32")
-    rig.fail("cublas", ImportError())
-    with pytest.raises(BackendUnavailableError, match=r"need cuBLAS.*pip install"):
-        gemm(3, 4)
 
 
 def connect(rig, device, monkeypatch, other=(True, "another GPU")):
@@ -470,12 +431,28 @@ def test_missing_driver_says_what_to_check():
 
 
 def test_missing_nvrtc_says_what_to_install(rig, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cuda.pathfinder", None)
+    monkeypatch.setattr(libraries, "load", libraries.load.__wrapped__)
+    with pytest.raises(BackendUnavailableError, match=r"NVRTC.*pip install"):
+        cupy_device.open_device()
+
+
+def test_an_old_cupy_is_named_as_the_cause(monkeypatch):
+    monkeypatch.setattr(cupy, "__version__", "13.6.0")
+    with pytest.raises(BackendUnavailableError, match=r"CuPy 14 or later, but this is 13\.6"):
+        cupy_device.open_device()
+
+
+def test_nvrtc_is_the_one_that_the_driver_can_run(rig, monkeypatch):
     from cuda import pathfinder
 
-    def find_nothing(name):
-        raise pathfinder.DynamicLibNotFoundError(name)
-
-    monkeypatch.setattr(pathfinder, "load_nvidia_dynamic_lib", find_nothing)
-    nvrtc._library.cache_clear()
-    with pytest.raises(BackendUnavailableError, match=r"NVRTC.*pip install"):
+    if not any(libraries._wheel_files("nvrtc", 12)):
+        pytest.skip("NVRTC 12 is not installed from a wheel")
+    newest = SimpleNamespace(abs_path="libnvrtc.so.99")
+    monkeypatch.setattr(pathfinder, "load_nvidia_dynamic_lib", lambda name: newest)
+    monkeypatch.setattr(libraries, "load", libraries.load.__wrapped__)
+    assert nvrtc.version(cupy_device.open_device().driver)[0] == 12
+    cupy_device._device.cache_clear()
+    monkeypatch.setattr(nvrtc, "version", lambda driver: (13, 0))
+    with pytest.raises(BackendUnavailableError, match=r"NVRTC 13\.0.*for CUDA 12.*cuda12"):
         cupy_device.open_device()

@@ -111,3 +111,19 @@ def test_jax_arrays_go_in_and_out_without_a_copy(monkeypatch):
     back = jax.numpy.from_dlpack(result)
     assert back.unsafe_buffer_pointer() == result.data.ptr
     assert_same(np.asarray(back), np.arange(5000, dtype=np.float32) * 2 + 1)
+
+
+@pytest.mark.parametrize("mode", ["Relaxed", "Global"])
+def test_a_call_joins_the_callers_own_capture(mode):
+    def solve(xp, x):
+        return xp.while_loop(lambda x: xp.sum(x) < 1e7, lambda x: xp.sort(x) + x, x)
+
+    start = 1 + abs(integers(3000))
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        x = cupy.zeros(3000)
+        stream.begin_capture(getattr(cupy.cuda.runtime, f"streamCaptureMode{mode}"))
+        result = lt.jit(lambda x: solve(lt, x))(x)
+        graph = stream.end_capture()
+        x.set(start)
+        graph.launch()
+        assert_same(result.get(), solve(EAGER, start))

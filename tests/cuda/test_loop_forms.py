@@ -1,6 +1,8 @@
 """The three forms of loop give NumPy's answers, and one another's bits."""
 
 import functools
+import re
+import time
 from types import SimpleNamespace
 
 import numpy as np
@@ -127,6 +129,17 @@ def products_around_a_loop(xp, x, a, n):
     return xp.cond(n > 1, lambda b: b @ a, lambda b: b + 1, b)
 
 
+@program
+def sorts_in_a_nest(xp, x, a, n):
+    def outer(i, x):
+        x = xp.cond(
+            i % 2 == 0, lambda y: xp.sort(mix(xp, y)), lambda y: y[xp.argsort(-y, stable=True)], x
+        )
+        return xp.fori_loop(0, 2, lambda j, y: xp.roll(xp.sort(y + j), 3), x)
+
+    return xp.fori_loop(0, n % 5, outer, x)
+
+
 def in_each_form(monkeypatch, function, backend):
     for form in LOOP_FORMS:
         monkeypatch.setenv("LAZYTENSOR_CUDA_LOOP", form)
@@ -224,12 +237,54 @@ def test_the_forms_agree_on_every_workload(name, stress, gpu, simulator, monkeyp
 def test_the_cost_model_follows_the_length_of_the_kernels(name, choice):
     problem = load(name)
     plan = problem.jit("cuda-sim").explain(problem.state, problem.data)
-    assert f"It runs as {choice}, because" in str(plan)
+    assert f" runs as {choice}, because" in str(plan)
+
+
+def test_each_loop_has_its_own_form(simulator):
+    def epochs(xp, x, n):
+        def epoch(_, x):
+            return xp.fori_loop(0, 50, lambda _, y: mix(xp, y), xp.sort(x))
+
+        return xp.fori_loop(0, n, epoch, x)
+
+    x, run = integers(1101), lt.jit(lambda x, n: epochs(lt, x, n), backend="cuda-sim")
+    assert_same(run(x, 3), epochs(NUMPY, x, 3))
+    forms = re.findall(r"runs as (.*), because", str(run.explain(x, 3)))
+    assert forms == ["a conditional graph node", "one persistent kernel on one block"]
+
+
+def test_a_short_loop_is_a_graph_too(simulator):
+    run = lt.jit(lambda x: lt.fori_loop(0, 8, lambda _, x: lt.sort(-x), x), backend="cuda-sim")
+    run(x := integers(300))
+    simulator.counters.reset()
+    assert_same(run(x), np.sort(x))
+    assert simulator.counters.graph_launches == 1 and simulator.counters.launches <= 3
+
+
+@pytest.mark.parametrize("stress", ["0", "1"])
+def test_ctrl_c_ends_a_conditional_graph(stress, simulator, monkeypatch):
+    monkeypatch.setenv("LAZYTENSOR_STRESS", stress)
+
+    def nest(xp, x, n):
+        return xp.fori_loop(
+            0, n, lambda _, x: xp.fori_loop(0, 2, lambda _, y: mix(xp, y), xp.sort(x)), x
+        )
+
+    def interrupt(seconds):
+        raise KeyboardInterrupt
+
+    x, run = integers(300), lt.jit(lambda x, n: nest(lt, x, n), backend="cuda-sim")
+    run(x, 1)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(time, "sleep", interrupt)
+        run(x, 10**15)
+    assert not simulator.is_busy()
+    assert_same(run(x, 3), nest(NUMPY, x, 3))
 
 
 def test_the_setting_forces_a_form(form):
     problem = load("heat", "small")
     plan = str(problem.jit("cuda-sim").explain(problem.state, problem.data))
-    note = next(line for line in plan.splitlines() if line.startswith("It runs as"))
+    note = next(line for line in plan.splitlines() if " runs as " in line)
     assert form in note
     assert note.endswith("because LAZYTENSOR_CUDA_LOOP says so.")

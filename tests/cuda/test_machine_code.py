@@ -6,8 +6,12 @@ import numpy as np
 import pytest
 
 import lazytensor as lt
-from benchmarks import workloads
-from benchmarks.problems import REFERENCE, load
+from benchmarks import training, workloads
+from benchmarks.peers import trainers
+from benchmarks.problems import NAMES, REFERENCE, load
+from codegen.backends.cuda import capturing, nvrtc
+from codegen.backends.cuda.routines import sorting
+from codegen.errors import BackendUnavailableError
 from tests.cuda.disassembly import machine_code
 
 ARCHITECTURES = 75, 80, 90
@@ -73,6 +77,99 @@ def test_workload_kernels(name, form, architecture, monkeypatch):
         check_fences(source, kernels["lt_run"])
     else:  # blocks exchange data only from one launch to the next
         assert not any(code.count(r"ATOM|RED\b") for code in kernels.values())
+
+
+def check_filling(plan):
+    """Every kernel that is long enough for it to matter has coalesced accesses and a full grid."""
+    kernels = [each for each in plan.modelled().kernels if each.blocks and each.runs > 1]
+    assert kernels
+    for each in kernels:
+        assert each.efficiency >= 0.9 or each.traffic < 1 << 22, f"{each.name} is not coalesced"
+        is_large = each.traffic >= 1 << 22 or each.seconds["H100"] > 5e-6
+        assert each.blocks >= 132 or not is_large, f"{each.name} leaves multiprocessors idle"
+
+
+def check_no_spills(plan, architecture):
+    for name, code in machine_code(plan.source, architecture).items():
+        assert not code.count(r"LDL|STL"), f"{name} spills"
+
+
+@pytest.mark.parametrize("architecture", [pytest.param(80, marks=pytest.mark.full), 90])
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.full] * (x not in ("nmf", "wave"))) for x in NAMES]
+)
+def test_every_workload_fills_the_device_without_spills(name, architecture):
+    problem = load(name)
+    plan = problem.jit("cuda-sim").explain(problem.state, problem.data)
+    check_no_spills(plan, architecture)
+    check_filling(plan)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("architecture", [80, 90])
+@pytest.mark.parametrize("name", ["full-batch", "minibatch", "wide"])
+def test_training_does_not_spill(name, architecture):
+    arguments = trainers.fit_arguments(training.load(name, is_full=True), "cuda-sim")
+    check_no_spills(lt.solvers.explain(lt.optim.fit, **arguments), architecture)
+
+
+def add_into(bins):
+    return lambda index, values: lt.zeros(bins, values.dtype).at[index].add(values)
+
+
+@pytest.mark.parametrize(
+    ("function", "types", "ideal"),
+    [
+        (lt.cumsum, [((2**24 + 5,), "f4")], 8 * 2**24),
+        (lambda x: lt.cumsum(x, 0), [((4096, 4096), "f4")], 8 * 2**24),
+        (add_into(16), [((4_000_000,), "i8"), ((4_000_000,), "f4")], 48e6),
+        (add_into(16), [((4_000_000,), "i4"), ((4_000_000,), "f4")], 32e6),
+        (add_into(256), [((4_000_000,), "i8"), ((4_000_000,), "f4")], 48e6),
+    ],
+    ids=["cumsum", "columns", "16 bins", "narrow indices", "256 bins"],
+)
+def test_scans_and_scatters_move_little_more_than_they_must(function, types, ideal):
+    inputs = [lt.tensor(f"x{k}", *type) for k, type in enumerate(types)]
+    model = lt.function(inputs, function(*inputs), backend="cuda-sim").explain().modelled()
+    assert sum(each.traffic for each in model.kernels) <= 1.6 * ideal
+    assert all(each.blocks >= 132 for each in model.kernels if each.traffic > ideal / 10)
+    assert not any(each.spilled_bytes for each in model.kernels)
+    assert str(model).startswith("Modelled, not measured")
+
+
+def test_the_model_sees_a_strided_read():
+    def modelled(step):
+        x = lt.tensor("x", (1 << 24,), "f4")
+        plan = lt.function([x], x[::step].sum(), backend="cuda-sim").explain()
+        return plan.modelled().kernels[0]
+
+    whole, strided = modelled(1), modelled(16)
+    assert (whole.sectors_per_request, whole.efficiency) == (16, 1)
+    assert (strided.sectors_per_request, strided.efficiency) == (32, 1 / 8)
+    assert whole.seconds["H100"] < whole.seconds["A100"] > 4 * 2**24 / 2.04e12  # its peak
+    with pytest.raises(ValueError, match="Only kernels that run on a GPU"):
+        lt.jit(lambda x: x + 1, backend="numpy").explain(np.ones(3)).modelled()
+
+
+@pytest.mark.parametrize("architecture", [60, 90])
+def test_each_fixed_kernel_compiles_for_old_and_new_devices(architecture):
+    def nest(x, index):
+        x = lt.fori_loop(0, index[0], lambda _, x: lt.cumsum(x).at[index].add(1.0), x)
+        return lt.fori_loop(0, index[1], lambda _, x: lt.sort(-x), x)
+
+    if architecture not in nvrtc_architectures():
+        pytest.skip("this NVRTC is too new for it")
+    own = lt.jit(nest, backend="cuda-sim").explain(np.ones(50_000), np.ones(900, int)).source
+    assert all(name in own for name in ("lt_barrier(&", "lt_decide(s", "lt_scan(v", "lt_scatter(a"))
+    for source in own, capturing.SOURCE, sorting.source(np.dtype("f8"), gives_order=True):
+        assert nvrtc.compile_cubin(source, architecture, fastmath=False).stat().st_size
+
+
+def nvrtc_architectures():
+    try:
+        return nvrtc.architectures()
+    except BackendUnavailableError as error:
+        pytest.skip(str(error))
 
 
 def test_the_checks_see_a_missing_fence_and_double_precision():

@@ -58,7 +58,7 @@ def test_cache_is_keyed_by_source_architecture_and_fastmath():
 
 
 def test_unknown_minor_architecture_gets_the_nearest_compatible_code(monkeypatch):
-    monkeypatch.setattr(nvrtc, "architectures", lambda: [75, 80, 86, 90])
+    monkeypatch.setattr(nvrtc, "architectures", lambda _: [75, 80, 86, 90])
     assert nvrtc.compile_cubin(SOURCE, 89, fastmath=False) == nvrtc.compile_cubin(
         SOURCE, 86, fastmath=False
     )

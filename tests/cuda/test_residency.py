@@ -1,5 +1,7 @@
 """A solve stays on the device: what crosses between it and the host, by the simulator's counts."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,8 @@ import lazytensor as lt
 from benchmarks import workloads
 from benchmarks.problems import REFERENCE, load
 from codegen.backends import registry, running
+from codegen.backends.cuda import target
+from lazytensor.solvers import _driver
 from tests.helpers import assert_same, integers
 
 SOLVES = {
@@ -41,15 +45,13 @@ def address(array, backend):
 def test_a_thousand_iterations_stay_on_the_device(name, form, simulator, monkeypatch):
     step, make = SOLVES[name]
     (state, data), solve, counters = make(), solver(step), simulator.counters
-    pauses = []
-    monkeypatch.setattr(running.Pace, "learn", lambda self, began: pauses.append(began))
+    monkeypatch.setattr(running, "SLICE_SECONDS", 1e6)  # as the simulator is so slow
     solve(state, data, 2)  # the device's own tests run here
     counters.reset()
     solve(state, data, 2)
     allocations = counters.allocations
 
     counters.reset()
-    pauses.clear()
     x, count = solve(state, data, 1000)
     assert count == 1000
     inputs = [each for each in (*state, *data) if each.ndim]
@@ -59,7 +61,9 @@ def test_a_thousand_iterations_stay_on_the_device(name, form, simulator, monkeyp
     waits = counters.synchronisations - 2  # the two results are downloaded
     assert 0 < counters.downloaded_bytes - x.nbytes <= STATE_BYTES * waits
     if form == "persistent":
-        assert waits == counters.launches == len(pauses) + 1 == 1
+        assert waits == counters.launches == 1
+    elif form == "conditional":
+        assert waits == counters.graph_launches == 1 and counters.launches < 10
     else:
         assert waits <= 1000 / 32
     if form == "graph":
@@ -67,27 +71,71 @@ def test_a_thousand_iterations_stay_on_the_device(name, form, simulator, monkeyp
         assert counters.launches < 10
 
 
-def test_a_wavelet_reconstruction_reads_only_its_state_as_it_iterates(simulator, monkeypatch):
-    monkeypatch.setattr(running.Pace, "learn", lambda self, began: None)
-    shape, counters = (16, 16), simulator.counters
+def reconstruction(iterations, side):
+    shape = 16, side
+    mask, samples = lt.to_device((integers(shape) > 4, integers(shape, "c8", seed=1)), "cuda-sim")
+    scan = lt.linop.Diagonal(mask) @ lt.linop.FFT(shape, centered=True)
+    terms = (
+        lt.loss.LeastSquares(scan, samples),
+        lt.prox.L1(0.1) @ lt.linop.Wavelet(shape, "haar", 1),
+    )
+    return lt.solvers.fista(*terms, samples, step=0.01, tol=0, max_iter=iterations).iterations
 
-    @lt.jit
-    def reconstruct(mask, samples):
-        scan = lt.linop.Diagonal(mask) @ lt.linop.FFT(shape, centered=True)
-        terms = (
-            lt.loss.LeastSquares(scan, samples),
-            lt.prox.L1(0.1) @ lt.linop.Wavelet(shape, "haar", 1),
-        )
-        return lt.solvers.fista(*terms, lt.zeros_like(samples), tol=0, max_iter=200).iterations
 
-    data = lt.to_device((integers(shape) > 4, integers(shape, "c8", seed=1)), "cuda-sim")
-    reconstruct(*data)
-    counters.reset()
-    iterations = reconstruct(*data)
-    assert counters.library_calls >= 400
-    assert counters.uploads == 1 and counters.downloads <= 200 / 8
-    assert counters.downloaded_bytes <= 2 * STATE_BYTES * counters.downloads
-    assert lt.to_host(iterations) == 200
+@lt.compile(backend="cuda-sim", strict=True)
+def factorise(v, w, h, iterations):
+    done = 0
+    for _ in range(iterations):
+        h *= (w.T @ v) / (w.T @ w @ h + 1e-9)
+        w *= (v @ h.T) / (w @ (h @ h.T) + 1e-9)
+        done += 1
+    return done
+
+
+def factorisation(iterations, side):
+    v, w, h = (1 + abs(integers(shape, "f4")) for shape in [(24, side), (24, 8), (8, side)])
+    return factorise(v, w, h, iterations)
+
+
+def squared_error(weights, x, y):
+    return lt.mean((lt.tanh(x @ weights) - y) ** 2)
+
+
+def training(iterations, side):
+    x = integers((100, side), "f4") / 9
+    options = {"optimizer": lt.optim.Adam(1e-3), "batch_size": 2, "backend": "cuda-sim"}
+    data = x, np.tanh(x.sum(1))
+    fitted = lt.optim.fit(
+        squared_error, np.zeros(side, "f4"), data, epochs=iterations // 50, **options
+    )
+    return 50 * len(fitted.history["loss"])
+
+
+@pytest.mark.parametrize("solve", [reconstruction, factorisation, training])
+@pytest.mark.parametrize("has_nodes", [True, pytest.param(False, marks=pytest.mark.full)])
+def test_loops_with_library_calls_stay_on_the_device(solve, has_nodes, simulator, monkeypatch):
+    """Beyond a short solve, 900 more iterations cost the host nothing but a look for each slice."""
+    monkeypatch.setattr(
+        simulator, "properties", replace(simulator.properties, conditional=has_nodes)
+    )
+    # The simulator is so slow that real slices would hold only a few iterations.
+    monkeypatch.setattr(running, "SLICE_SECONDS", 1e6)
+    monkeypatch.setattr(_driver, "SLICE_SECONDS", 1e6)
+    monkeypatch.setattr(target, "LIBRARY_PRODUCT", 512)
+    monkeypatch.setattr(target, "SMALL_MATRIX_BYTES", 0)
+    counts = []
+    for iterations in 100, 100, 1000:
+        simulator.counters.reset()
+        assert solve(iterations, 16 if has_nodes else 8) == iterations  # each has its own plan
+        counts.append(replace(simulator.counters, kernels=simulator.counters.kernels.copy()))
+    _, short, long = counts
+    assert long.library_calls + long.kernels["lt_sort_tiles"] >= (20 if solve is training else 2000)
+    if has_nodes:
+        for name in "allocations", "launches", "graph_launches", "synchronisations", "uploads":
+            assert getattr(long, name) == getattr(short, name), name
+    else:
+        assert long.allocations == short.allocations
+        assert long.launches + long.graph_launches < 1000 / 4 and long.synchronisations < 1000 / 10
 
 
 def test_a_persistent_kernel_waits_once_for_each_slice(simulator, monkeypatch):
@@ -109,9 +157,11 @@ def test_explain_counts_the_kernels_that_run(name, simulator, monkeypatch):
     simulator.counters.reset()
     run(problem.state, problem.data)
     runs = simulator.counters.kernels
-    # The launches of one more iteration end the last, and do no work on arrays.
-    repeated = [kernel for kernel, count in runs.items() if count == problem.iterations + 1]
-    assert len(repeated) == run.explain(problem.state, problem.data).kernels_per_iteration
+    repeated = [kernel for kernel, count in runs.items() if count == problem.iterations]
+    assert (
+        sum("scalars" not in kernel for kernel in repeated)
+        == run.explain(problem.state, problem.data).kernels_per_iteration
+    )
     assert all(count == 1 for kernel, count in runs.items() if kernel not in repeated)
 
 

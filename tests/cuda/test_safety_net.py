@@ -1,6 +1,7 @@
 """A device that gets a feature wrong loses that feature, and a wrong kernel is caught."""
 
 import dataclasses
+import functools
 import re
 import sys
 
@@ -8,8 +9,9 @@ import numpy as np
 import pytest
 
 import lazytensor as lt
-from codegen.backends.cuda import cupy_device, nvrtc, runtime
+from codegen.backends.cuda import cupy_device, libraries, runtime
 from codegen.backends.cuda.sim import KernelFault
+from codegen.backends.device import Queued
 from codegen.errors import BackendUnavailableError
 from lazytensor._cli.known_answers import EAGER
 from tests.helpers import assert_same, compiled, integers
@@ -54,25 +56,53 @@ def break_feature(device, feature, raises, monkeypatch):
         monkeypatch.setattr(device, "launch", broken_launch)
     elif feature == "graph":
         monkeypatch.setattr(device, "capture", refuse if raises else broken_capture)
+    elif feature == "conditional":
+        once = functools.partial(type(device).conditional, device, repeats=False)
+        monkeypatch.setattr(device, "conditional", refuse if raises else lambda *x, **_: once(*x))
     else:
-        monkeypatch.setattr(device, "gemm", refuse if raises else lambda *_: None)
+        idle = Queued(0, lambda *_: None)
+        monkeypatch.setattr(device, feature, refuse if raises else lambda _: idle)
 
 
 @pytest.mark.parametrize(("raises", "complaint"), [(True, "not supported"), (False, "wrong")])
-@pytest.mark.parametrize("feature", ["persistent", "graph"])
-def test_a_broken_form_gives_way_to_launches(feature, raises, complaint, untested, monkeypatch):
+@pytest.mark.parametrize(
+    ("feature", "instead"),
+    [("persistent", "graphs"), ("conditional", "graphs"), ("graph", "plain launches")],
+)
+def test_a_broken_form_gives_way_to_the_next(
+    feature, instead, raises, complaint, untested, monkeypatch
+):
     monkeypatch.setenv("LAZYTENSOR_CUDA_LOOP", feature)
     break_feature(untested, feature, raises, monkeypatch)
     x, run = integers(1101), lt.jit(lambda x: loop(lt, x), backend="cuda-sim")
-    with pytest.warns(RuntimeWarning, match=f"the {feature} form.*{complaint}.*plain launches"):
+    with pytest.warns(RuntimeWarning, match=f"the {feature} form.*{complaint}.*{instead}"):
         assert_same(run(x), loop(EAGER, x))
-    assert f"plain launches, because the {feature} form failed" in str(run.explain(x))
+    assert f"{instead}, because" in str(run.explain(x))
+
+
+@pytest.mark.parametrize("raises", [True, False])
+def test_a_broken_transform_gives_way_to_cupys(raises, untested, monkeypatch):
+    break_feature(untested, "plan_fft", raises, monkeypatch)
+    x, run = integers((6, 10)), lt.jit(lambda x: lt.fft.irfft2(lt.fft.rfft2(x)), backend="cuda-sim")
+    with pytest.warns(RuntimeWarning, match="cuFFT in complex128.*CuPy's transforms"):
+        np.testing.assert_allclose(run(x), x, atol=1e-12)
+
+
+def test_a_graph_that_cannot_be_built_gives_way_before_anything_runs(simulator, monkeypatch):
+    def sorts(xp, x, n):
+        return xp.fori_loop(0, n, lambda _, x: xp.sort(x * 7 % 101)[::-1], x)
+
+    x = integers(300)
+    assert_same(compiled("cuda-sim", sorts, x, 3), sorts(EAGER, x, 3))
+    monkeypatch.setattr(simulator, "conditional", refuse)
+    with pytest.warns(RuntimeWarning, match="conditional form could not be built"):
+        assert_same(compiled("cuda-sim", sorts, x, 3), sorts(EAGER, x, 3))
 
 
 @pytest.mark.parametrize("raises", [True, False])
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 def test_a_broken_library_gives_way_to_generated_products(dtype, raises, untested, monkeypatch):
-    break_feature(untested, "gemm", raises, monkeypatch)
+    break_feature(untested, "plan_product", raises, monkeypatch)
     a = integers((104, 104), dtype) * (1 + 1j if dtype == "complex128" else 1)
     run = lt.jit(lambda a: a @ a, backend="cuda-sim")
     assert "library product" in str(run.explain(a))
@@ -178,7 +208,10 @@ def test_a_call_without_nvrtc_says_what_to_install(monkeypatch):
     monkeypatch.setattr(cuda.runtime, "getDeviceCount", lambda: 1)
     monkeypatch.setattr(cuda.runtime, "getDevice", lambda: 0)
     monkeypatch.setitem(sys.modules, "cuda.pathfinder", None)
-    monkeypatch.setattr(nvrtc, "_library", nvrtc._library.__wrapped__)
+    monkeypatch.setattr(cuda.runtime, "driverGetVersion", lambda: 12000)
+    facts = dict.fromkeys(["major", "minor", "multiProcessorCount", "cooperativeLaunch"], 1)
+    monkeypatch.setattr(cuda.runtime, "getDeviceProperties", lambda _: {"name": b""} | facts)
+    monkeypatch.setattr(libraries, "load", libraries.load.__wrapped__)
     monkeypatch.setattr(cupy_device, "_device", cupy_device._device.__wrapped__)
     with pytest.raises(BackendUnavailableError, match=r"NVRTC.*pip install"):
         call_on_cuda()

@@ -1,5 +1,6 @@
 """The simulator runs small hand-written kernels as a GPU would, and reports each kind of fault."""
 
+import functools
 import importlib.util
 import shutil
 import sys
@@ -15,6 +16,9 @@ from codegen.backends.cuda import nvrtc
 from codegen.backends.cuda.sim import Counters, KernelFault, SimDevice, open_device
 from codegen.backends.device import Gemm
 from codegen.errors import BackendUnavailableError, CompilerError
+from codegen.graph.node import Type
+from codegen.graph.routine import Invocation, Sort
+from codegen.graph.sharding.messages import Allreduce
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the simulator needs Linux")
 
@@ -418,17 +422,22 @@ def test_capture_runs_nothing_and_freezes_arguments(rig):
     replay()
     assert x.get() == 10
     del x
-    with pytest.raises(KernelFault, match="argument 0 has been freed"):
+    with pytest.raises(KernelFault, match="argument 0 is not within live device memory"):
         replay()
 
 
 def test_capture_refuses_transfers_and_library_calls(rig):
     device, x = rig.device, rig.put(np.zeros(1))
-    product, at = Gemm(x.dtype, 1, 1, 1, 1, False, False), device.address(x)
+    types, at = (Type(x.shape, x.dtype),), device.address(x)
+    sort = Invocation(Sort(gives_order=False), types, types)
     for work, error in [
         (x.get, RuntimeError),
         (lambda: device.upload(x, np.zeros(1)), RuntimeError),
-        (lambda: device.gemm(product, at, at, at), NotImplementedError),
+        (lambda: device.call(sort, [at, at]), NotImplementedError),
+        (lambda: device.empty((1,), x.dtype), RuntimeError),
+        (lambda: device.plan_product(Gemm(x.dtype, 1, 1, 1, 1, False, False)), RuntimeError),
+        (lambda: device.load(SOURCE, NAMES, fastmath=False), RuntimeError),
+        (device.is_busy, RuntimeError),
         (device.capture(lambda: None), RuntimeError),
     ]:
         with pytest.raises(error, match="during stream capture"):
@@ -446,11 +455,70 @@ def test_gemm_multiplies_device_memory(rig, transpose_a, transpose_b):
         rig.device.empty((2, 3, 5), a.dtype),
     ]
     addresses = [rig.device.address(array) for array in arrays]
-    rig.device.gemm(Gemm(a.dtype, 2, 3, 5, 4, transpose_a, transpose_b), *addresses)
+
+    def multiply(batch):
+        plan = rig.device.plan_product(Gemm(a.dtype, batch, 3, 5, 4, transpose_a, transpose_b))
+        scratch = rig.device.empty((plan.scratch_bytes,), np.dtype(np.uint8))
+        plan.queue(addresses, rig.device.address(scratch))
+
+    multiply(2)
     np.testing.assert_array_equal(arrays[2].get(), a @ b)
     assert rig.device.counters.library_calls == 1
     with pytest.raises(KernelFault, match="not within live device memory"):
-        rig.device.gemm(Gemm(a.dtype, 3, 3, 5, 4, transpose_a, transpose_b), *addresses)
+        multiply(3)
+
+
+DECIDE = """
+extern "C" __device__ void cudaGraphSetConditional(unsigned long long, unsigned);
+extern "C" __global__ void decide(const float *x, long long condition) {
+    cudaGraphSetConditional(condition, *x < 3);
+}
+extern "C" __global__ void narrow(float *x) { x[1] = (unsigned char)x[0]; }
+"""
+
+
+def test_conditional_nodes_keep_cudas_rules(rig):
+    device, x = rig.device, rig.put(np.zeros(1, np.float32))
+    (kernel,) = device.load(DECIDE, ["decide"], fastmath=False)
+
+    def decide(condition):
+        device.launch(kernel, 1, 1, [rig.pointer(x), np.int64(condition)])
+
+    def loop(opens=True, closes=True, nodes=1, inside=lambda: None):
+        condition = device.new_condition()
+
+        def body():
+            rig.add(x), inside(), closes and decide(condition)
+
+        opens and decide(condition)
+        for _ in range(nodes):
+            device.conditional(condition, body, repeats=True)
+
+    device.capture(loop)()
+    assert x.get() == 3
+    for missing in "opens", "closes":
+        device.upload(x, np.zeros(1, np.float32))
+        with pytest.raises(KernelFault, match="before a kernel set its condition"):
+            device.capture(functools.partial(loop, **{missing: False}))()
+            x.get()
+    message = Invocation(Allreduce(None), (), ())
+    for fault, complaint in [
+        ({"nodes": 0}, "no node uses"),
+        ({"nodes": 2}, "serves one node"),
+        ({"inside": lambda: device.call(message, [])}, "may not hold"),
+        ({"inside": x.get}, "during stream capture"),
+    ]:
+        with pytest.raises(RuntimeError, match=complaint):
+            device.capture(functools.partial(loop, **fault))
+    with pytest.raises(RuntimeError, match="needs a capture"):
+        loop()
+
+
+def test_a_cast_that_a_gpu_would_saturate_is_a_fault(rig):
+    (kernel,) = rig.device.load(DECIDE, ["narrow"], fastmath=False)
+    x = rig.put(np.float32([-1, 0]))
+    with pytest.raises(KernelFault, match="cannot hold it"):
+        rig.device.launch(kernel, 1, 1, [rig.pointer(x)])
 
 
 def test_host_threads_share_the_device(rig):

@@ -20,8 +20,8 @@ import scipy.linalg
 import scipy.sparse
 
 import lazytensor as lt
+from codegen.backends.cuda.routines.fourier import Transform
 from codegen.graph.routine import Sort
-from lazytensor._fourier import Fourier
 from lazytensor._ops.special_calls import SLOPES
 from lazytensor._sparse import SparseMatrix
 from lazytensor.linalg import _decompositions, _elimination
@@ -51,10 +51,15 @@ class Held:
         return self._model(*arguments, **keywords)
 
 
-def irfft(a, n, axis, norm):
-    """cuFFT promises nothing for a spectrum that is not Hermitian."""
-    assert not np.take(a, [0] if n % 2 else [0, n // 2], axis).imag.any()
-    return np.fft.irfft(a, n, axis, norm)
+def eigh(a, UPLO):
+    """cuSOLVER takes some thousand elements of workspace for each, and counts them in 32 bits."""
+    if a.size // a.shape[-1] ** 2 * 1024 > _decompositions._LARGEST_STACK:
+        raise RuntimeError("CUSOLVER_STATUS_INVALID_VALUE")
+    return np.linalg.eigh(a, UPLO)
+
+
+def eig(a):
+    raise RuntimeError("geev needs cuSOLVER 11.7, and reports only a stack's last failure")
 
 
 def cholesky(a):
@@ -69,7 +74,10 @@ def cholesky(a):
 
 def lu_factor(a, **options):
     assert a.ndim == 2
-    return scipy.linalg.lu_factor(a, **options)
+    lu, pivots = scipy.linalg.lu_factor(a, **options)
+    if len(zeros := np.flatnonzero(lu.diagonal() == 0)):  # as some versions of cuSOLVER do
+        lu[zeros[0] :, zeros[0] :] = np.nan
+    return lu, pivots
 
 
 def read(path):
@@ -93,9 +101,11 @@ def cupyx_linalg():
 def xp(monkeypatch):
     linalg = Held(cupyx_linalg(), scipy.linalg, lu_factor=lu_factor)
     monkeypatch.setitem(sys.modules, "cupyx.scipy.linalg", linalg)
-    stand_in = Held(cupy, np)
-    stand_in.fft = Held(cupy.fft, np.fft, irfft=irfft)
-    stand_in.linalg = Held(cupy.linalg, np.linalg, cholesky=cholesky)
+    stand_in = Held(cupy, np, asnumpy=np.array)
+    stand_in.fft = Held(cupy.fft, np.fft)
+    stand_in.linalg = Held(
+        cupy.linalg, np.linalg, cholesky=cholesky, eigh=eigh, eig=eig, eigvals=eig
+    )
     return stand_in
 
 
@@ -116,10 +126,9 @@ def calls(batch):
     yield _decompositions.Cholesky(), positive
     for mode in ("reduced", "complete", "r"):
         yield _decompositions.QR(mode), b
-    for kind in ("fft", "ifft", "rfft"):
-        yield Fourier(kind, (-1, -2), (3, 3), "ortho"), a.real
-    yield Fourier("irfft", (-1,), (5,), "forward"), a
-    yield Fourier("irfft", (-1, -2), (3, 4), "backward"), a
+    for is_inverse in False, True:
+        yield Transform(a.dtype, (3, 3), is_inverse, False), a
+        yield Transform(a.dtype, (3, 4), is_inverse, True), a if is_inverse else a.real
 
 
 @pytest.mark.parametrize("batch", [(), (2,), (4, 5)])
@@ -138,6 +147,12 @@ def test_failures_on_a_gpu_are_flags_for_each_matrix(xp):
     with warnings.catch_warnings(action="error"):
         factors, _ = _elimination.LU().run(xp, np.ones((3, 3)))
     assert factors[1, 1] == 0
+
+
+def test_a_stack_too_large_for_cusolver_is_taken_in_parts(xp, monkeypatch):
+    monkeypatch.setattr(_decompositions, "_LARGEST_STACK", 7 * 1024)
+    a, routine = definite((4, 5, 3, 3), "f8"), _decompositions.Eigh(True, True)
+    assert_close(list(routine.run(xp, a))[:2], list(np.linalg.eigh(a)))
 
 
 def test_cupy_raises_the_error_that_is_caught():

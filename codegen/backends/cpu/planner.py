@@ -30,7 +30,7 @@ class Planner:
             cells = (len(HEADER) + program.slots.index(each.slot) for each in call.arrays)
             return HostCall(program.passes[call], call.what, tuple(cells))
 
-        has_loop, pauses = any(traffic.outer_loops(program.body)), control.pauses(program)
+        has_loop, pauses = any(traffic.outer_loops(program.body)), control.pauses(program.body)
         return Launch(
             emit(program, self._options, profiling),
             program.team,

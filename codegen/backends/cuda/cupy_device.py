@@ -1,26 +1,40 @@
 """The device interface on a real GPU, through CuPy, which is imported only when one is opened."""
 
+import collections
 import contextlib
 import functools
 import math
 import warnings
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from codegen.backends.cuda import nvrtc
+from codegen import threads
+from codegen.backends.cuda import capturing, conditions, libraries, nvrtc, vendor
 from codegen.backends.cuda.nccl import NcclLink
-from codegen.backends.device import ALIGNMENT, INT_MAX, DeviceArray, Properties, Scalars, check_gemm
+from codegen.backends.device import (
+    ALIGNMENT,
+    INT_MAX,
+    DeviceArray,
+    FftLayout,
+    Properties,
+    Queued,
+    Scalars,
+    refuse_in_capture,
+)
 from codegen.backends.launcher import local_ranks
+from codegen.emit.sizes import with_table
 from codegen.errors import BackendUnavailableError
-from codegen.graph.routine import BLAS_PREFIX, Gemm, Invocation
+from codegen.graph.routine import Gemm, Invocation
 from codegen.graph.sharding.links import Link, on_device
 
 _DLPACK_CUDA = 2, 13  # kDLCUDA and kDLCUDAManaged
+FIRST_CUPY = 14
+LARGEST_STAGED = 1 << 16  # bytes of an upload that are copied, so that it need not be waited for
 
 
 def _let_go(stream: Any, memory: Any) -> None:
@@ -72,21 +86,37 @@ def _import_cupy() -> Any:
             "The CUDA back end needs CuPy, which could not be imported. Run `pip install "
             "'lazytensor[cuda12]'` (or cuda13, to match the driver), or use backend='cpu'."
         ) from error
+    if int(cupy.__version__.partition(".")[0]) < FIRST_CUPY:
+        raise BackendUnavailableError(
+            f"The CUDA back end needs CuPy {FIRST_CUPY} or later, but this is {cupy.__version__}. "
+            "Run `pip install 'lazytensor[cuda12]'` (or cuda13, to match the driver)."
+        )
     return cupy
 
 
 @functools.cache
 def _device(ordinal: int) -> "CupyDevice":
-    nvrtc.version()  # a device that nothing can be compiled for is not available
-    return CupyDevice(ordinal)
+    device = CupyDevice(ordinal)
+    major, minor = nvrtc.version(device.driver)  # nothing can run that cannot be compiled
+    if major > device.driver:
+        raise BackendUnavailableError(
+            f"NVRTC {major}.{minor} makes code that this driver, for CUDA {device.driver}, cannot "
+            f"load. Run `pip install 'lazytensor[cuda{device.driver}]'`, or update the driver."
+        )
+    return device
 
 
 class CupyDevice:
-    """Arrays are `cupy.ndarray`s and kernels are `cupy.RawKernel`s."""
+    """Arrays are `cupy.ndarray`s and kernels are `cupy.cuda.Function`s."""
 
     def __init__(self, ordinal: int) -> None:
         self.ordinal = ordinal
         self._cupy = _import_cupy()
+        version = self._cupy.cuda.runtime.driverGetVersion()
+        self.driver: int = version // 1000
+        self._conditions = conditions.open_driver(version)
+        self._staged: collections.deque[tuple[Any, NDArray[Any]]] = collections.deque()
+        self._staging = threads.Lock()
         found = self._cupy.cuda.runtime.getDeviceProperties(ordinal)
         self.properties = Properties(
             name=found["name"].decode(errors="replace"),
@@ -94,7 +124,11 @@ class CupyDevice:
             architecture=10 * found["major"] + found["minor"],
             multiprocessors=found["multiProcessorCount"],
             cooperative=bool(found["cooperativeLaunch"]),
+            conditional=self._conditions is not None,
         )
+
+    def _stream(self) -> int:
+        return int(self._cupy.cuda.get_current_stream().ptr)
 
     def activate(self) -> AbstractContextManager[object]:
         current: AbstractContextManager[object] = self._cupy.cuda.Device(self.ordinal)
@@ -124,6 +158,8 @@ class CupyDevice:
             # It knows nothing of our work, and may reuse the memory as soon as we let go of it.
             stream = self._cupy.cuda.get_current_stream()
             weakref.finalize(array, _let_go, stream, array.data).atexit = False
+            if self.is_capturing():
+                capturing.keep(array)
         if array.device.id != self.ordinal:
             raise ValueError(
                 f"An array is on GPU {array.device.id}, but this call runs on GPU {self.ordinal}. "
@@ -139,12 +175,42 @@ class CupyDevice:
         return int(array.data.ptr)
 
     def upload(self, target: Any, source: NDArray[Any]) -> None:
-        target.set(source)
-        # The driver has read pageable memory by now, but reads pinned memory when it gets to it.
-        if source.size and self._cupy.cuda.pinned_memory.is_memory_pinned(source.ctypes.data):
-            self._cupy.cuda.get_current_stream().synchronize()
+        """CUDA may read the host's memory at any time until the stream reaches the copy."""
+        refuse_in_capture(self, "A NumPy array cannot be uploaded")
+        stream = self._cupy.cuda.get_current_stream()
+        if source.nbytes > LARGEST_STAGED:
+            target.set(source)
+            stream.synchronize()
+            return
+        target.set(private := source.copy())
+        done = self._cupy.cuda.Event(disable_timing=True)
+        done.record(stream)
+        with self._staging:
+            while self._staged and self._staged[0][0].done:
+                self._staged.popleft()
+            self._staged.append((done, private))
+
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        runtime = self._cupy.cuda.runtime
+        runtime.memcpyAsync(target, source, nbytes, runtime.memcpyDeviceToDevice, self._stream())
+
+    def is_busy(self) -> bool:
+        return not self._cupy.cuda.get_current_stream().done
+
+    def is_capturing(self) -> bool:
+        """The default stream cannot be, and asking it would spoil another thread's capture."""
+        stream = self._cupy.cuda.get_current_stream()
+        return bool(stream.ptr and stream.is_capturing())
+
+    @contextlib.contextmanager
+    def aside(self) -> Iterator[None]:
+        relaxed = self._conditions.relaxed() if self._conditions else contextlib.nullcontext()
+        with relaxed, self._cupy.cuda.Stream(non_blocking=True) as stream:
+            yield
+            stream.synchronize()
 
     def download(self, source: Any) -> NDArray[Any]:
+        refuse_in_capture(self, "A result cannot come to the host")
         # Without `out`, CuPy on a machine with unified memory gives a view, and does not wait.
         host = np.empty(source.shape, source.dtype)
         source.get(out=host)
@@ -160,13 +226,16 @@ class CupyDevice:
         sizes: bytes = b"",
     ) -> list[Any]:
         architecture = self.properties.architecture
-        cubin = nvrtc.compile_cubin(source, architecture, fastmath=fastmath, counted=counted)
-        module = self._cupy.RawModule(path=str(nvrtc.with_sizes(cubin, sizes) if sizes else cubin))
+        cubin = nvrtc.compile_cubin(
+            source, architecture, fastmath=fastmath, counted=counted, driver=self.driver
+        ).read_bytes()
+        module = self._cupy.cuda.Module()  # CuPy would keep that of a RawModule for ever
+        module.load(with_table(cubin, sizes) if sizes else cubin)
         return [module.get_function(name) for name in names]
 
     def resident_blocks(self, kernel: Any, threads: int) -> int:
         occupancy = self._cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor
-        return int(occupancy(kernel.kernel.ptr, threads, 0)) * self.properties.multiprocessors
+        return int(occupancy(kernel.ptr, threads, 0)) * self.properties.multiprocessors
 
     def launch(
         self, kernel: Any, blocks: int, threads: int, args: Scalars, *, cooperative: bool = False
@@ -175,11 +244,10 @@ class CupyDevice:
         most = self.resident_blocks(kernel, threads) if cooperative else INT_MAX
         if not 1 <= blocks <= most or threads < 1:
             raise ValueError(
-                f"{kernel.name} cannot run as {blocks} blocks of {threads} threads: "
+                f"A kernel cannot run as {blocks} blocks of {threads} threads: "
                 f"it takes 1 to {most} blocks."
             )
-        # A RawKernel is cooperative or not for life; the function inside it chooses per launch.
-        kernel.kernel((blocks,), (threads,), tuple(args), enable_cooperative_groups=cooperative)
+        kernel((blocks,), (threads,), tuple(args), enable_cooperative_groups=cooperative)
 
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
         # The default stream cannot be captured, and using it would invalidate a blocking stream.
@@ -195,41 +263,25 @@ class CupyDevice:
         replay: Callable[[], None] = graph.launch  # on the stream that is current at each call
         return replay
 
-    def gemm(self, product: Gemm, a: int, b: int, c: int) -> None:
-        batch, m, n, k = product.batch, product.m, product.n, product.k
-        check_gemm(product)
-        if not batch * m * n:
-            return
-        if not k:
-            size, cuda = batch * m * n * product.dtype.itemsize, self._cupy.cuda
-            cuda.runtime.memsetAsync(c, 0, size, cuda.get_current_stream().ptr)
-            return
+    def new_condition(self) -> int:
+        assert self._conditions
+        return self._conditions.new(self._stream())
 
-        cublas = self._cublas()
-        multiply = getattr(cublas, BLAS_PREFIX[product.dtype.name] + "gemmStridedBatched")
-        one, zero = np.ones(1, product.dtype), np.zeros(1, product.dtype)
-        # The handle is shared with the user's own CuPy code, so its modes are put back.
-        handle = self._cupy.cuda.device.get_cublas_handle()
-        pointer_mode, math_mode = cublas.getPointerMode(handle), cublas.getMathMode(handle)
-        try:
-            cublas.setPointerMode(handle, cublas.CUBLAS_POINTER_MODE_HOST)
-            cublas.setMathMode(handle, cublas.CUBLAS_DEFAULT_MATH)  # no TF32
-            # cuBLAS is column-major, so it is asked for C' = B' A'. CuPy sets the current stream.
-            multiply(
-                handle,
-                cublas.CUBLAS_OP_T if product.transpose_b else cublas.CUBLAS_OP_N,
-                cublas.CUBLAS_OP_T if product.transpose_a else cublas.CUBLAS_OP_N,
-                *(n, m, k),
-                one.ctypes.data,
-                *(b, k if product.transpose_b else n, k * n),
-                *(a, m if product.transpose_a else k, m * k),
-                zero.ctypes.data,
-                *(c, n, m * n),
-                batch,
-            )
-        finally:
-            cublas.setPointerMode(handle, pointer_mode)
-            cublas.setMathMode(handle, math_mode)
+    def conditional(self, condition: int, work: Callable[[], None], *, repeats: bool) -> None:
+        assert self._conditions
+        outer = self._stream()
+        with self._cupy.cuda.Stream(non_blocking=True) as inner:
+            self._conditions.add(outer, condition, repeats, inner.ptr, work)
+
+    @threads.lazy
+    def _blas(self) -> vendor.Blas:
+        return vendor.Blas(libraries.load("cublas", self.driver), self._stream)
+
+    def plan_product(self, product: Gemm) -> Queued:
+        return self._blas.plan(product)
+
+    def plan_fft(self, layout: FftLayout) -> Queued:
+        return vendor.plan_fft(libraries.load("cufft", self.driver), layout, self._stream)
 
     def call(self, invocation: Invocation, addresses: Sequence[int]) -> None:
         cupy, arrays = self._cupy, []
@@ -241,12 +293,3 @@ class CupyDevice:
 
     def connect(self, comm: Any) -> Link:
         return NcclLink(self._cupy, _import_nccl(), self.ordinal, comm)
-
-    def _cublas(self) -> Any:
-        try:
-            return self._cupy.cuda.cublas
-        except ImportError as error:
-            raise BackendUnavailableError(
-                "Large matrix products need cuBLAS, which could not be loaded. Run `pip install "
-                "'lazytensor[cuda12]'` (or cuda13), or set CUDA_HOME to a CUDA toolkit."
-            ) from error

@@ -1,35 +1,39 @@
-"""The forms in which a device runs a Program's loops, and the cost model that chooses one."""
+"""The forms in which a device runs loops, and the cost model that chooses one for each."""
 
-import abc
-import time
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from codegen import threads
-from codegen.backends import running
-from codegen.backends.cuda import kernels, members, unit
-from codegen.backends.cuda.target import THREADS
-from codegen.backends.device import Device, DeviceArray, Properties
-from codegen.backends.records import Records
-from codegen.emit import control, interface
-from codegen.emit.text import Source
-from codegen.options import Options
+from codegen.backends.cuda.steps import Region, Resident, Step, all_steps
+from codegen.backends.cuda.target import ONE_BLOCK_BYTES
+from codegen.emit.control import lasting_scalars
+from codegen.options import LOOP_FORMS
 from codegen.schedule import traffic
-from codegen.schedule.program import Call, Kernel, Members, Program, loops_in, walk
+from codegen.schedule.program import (
+    Block,
+    Call,
+    Kernel,
+    Loop,
+    Members,
+    blocks,
+    kernels_in,
+    slot_accesses,
+    walk,
+)
 
-# The bytes that an average kernel moves. One multiprocessor gets through the first in the time of
-# a grid barrier, about 1.2 us. At the second a kernel outlasts a graph node's launch several times.
-ONE_BLOCK_BYTES = 1 << 16
+# The bytes at which an average kernel outlasts a graph node's launch several times.
 PERSISTENT_BYTES = 1 << 23
 BYTES_PER_WORK = 8  # that a multiprocessor could move in the time of one unit of `Kernel.work`
+SPARE_REGISTERS = 96
 
-FIRST_FUEL = 16_000_000  # some milliseconds
+BATCH = 32  # iterations in one replayed graph
+LONGEST_UNROLLED = 512  # launches of a short loop that is spelt out in the graph around it
 
-Cells = NDArray[np.int64]
-Start = Callable[[DeviceArray], Cells]  # uploads the first state into an array, and gives it
+_NAMES = {
+    "conditional": "a conditional graph node",
+    "graph": "captured graphs",
+    "launches": "plain launches",
+}
 
 
 class Choice(NamedTuple):
@@ -37,101 +41,154 @@ class Choice(NamedTuple):
     why: str
 
 
-def _mean_bytes(program: Program) -> float:
+def _bytes(each: Kernel | Call) -> float:
     """A kernel that computes much from little data counts as what it could move in that time."""
-    passes = list(traffic.weighted_passes(program.body))
-    total = sum(max(traffic.pass_bytes(k), k.work * BYTES_PER_WORK) * runs for k, runs in passes)
-    return total / max(sum(runs for _, runs in passes), 1)
+    return max(traffic.pass_bytes(each), each.work * BYTES_PER_WORK)
 
 
-def choose(program: Program, properties: Properties, forced: str | None) -> Choice:
-    if not (loops := loops_in(program.body)):
-        return Choice("launches", "there is no loop")
-    if any(isinstance(each, Call) for each in walk(loops)):
-        return Choice("launches", "a library can be neither called from a kernel nor captured")
-    has_calls = any(isinstance(each, Call) for each in program.passes)
-    is_small = _mean_bytes(program) <= PERSISTENT_BYTES
-    if has_calls and (forced == "persistent" or not forced):
-        return Choice("graph", "the program calls a library, which a kernel cannot")
-    if forced:
-        return Choice(forced, "LAZYTENSOR_CUDA_LOOP says so")
-    if _mean_bytes(program) > ONE_BLOCK_BYTES and not properties.cooperative:
-        return Choice("graph", "the device has no cooperative launch")
-    if any(isinstance(each, Members) for each in program.passes):
-        return Choice("persistent", "its members need no launches between their steps")
-    if is_small:
-        return Choice("persistent", "its kernels are so short that launching them would dominate")
-    return Choice("graph", "its kernels are long enough to gain from launches of their own")
+def mean_bytes(block: Block) -> float:
+    passes = list(traffic.weighted_passes(block))
+    return sum(_bytes(k) * runs for k, runs in passes) / max(sum(runs for _, runs in passes), 1)
 
 
-class Form(abc.ABC):
-    """Runs a Program whose arrays are in place."""
+def is_crowded(block: Block) -> bool:
+    """Whether one kernel's pointers and scalars would take the registers that its loops need."""
+    arrays = sum(bool(each.shape) for each in set.union(*slot_accesses(block)))
+    return 2 * arrays + len(lasting_scalars(block)) > SPARE_REGISTERS
 
-    code: unit.Code
-    cells: int  # of the state
-    names: list[str]
-    description: str
-    syncs_per_iteration: float
 
-    def __init__(self, program: Program, options: Options, device: Device, counted: bool) -> None:
-        self.program, self.options, self.device, self._counted = program, options, device, counted
+def is_message(step: object) -> bool:
+    return isinstance(step, Call) and step.what.routine.is_bare_message
 
-    @threads.lazy
-    def kernels(self) -> dict[str, Any]:
-        (source, sizes), fastmath = self.code, self.options.fastmath
-        loaded = self.device.load(
-            source, self.names, sizes=sizes, fastmath=fastmath, counted=self._counted
+
+def messages(steps: Sequence[Step]) -> list[Call]:
+    return [step for step in all_steps(steps) if isinstance(step, Call) and is_message(step)]
+
+
+@dataclass(frozen=True)
+class Forms:
+    forced: str | None
+    lacking: frozenset[str]  # "cooperative", and the forms that the device lacks or gets wrong
+    stress: bool = False
+
+    def has(self, form: str) -> bool:
+        """A form that is forced rules out those before it."""
+        is_allowed = LOOP_FORMS.index(form) >= LOOP_FORMS.index(self.forced or form)
+        needs = {form, "graph"} if form == "conditional" else {form}
+        return is_allowed and self.lacking.isdisjoint(needs)
+
+    def team(self, block: Block) -> int | None:
+        """The most blocks for these statements as one persistent kernel, if they are to be one."""
+        statements, loops = list(walk(block)), list(traffic.outer_loops(block))
+        if not loops or not self.has("persistent") or any(isinstance(x, Call) for x in statements):
+            return None
+        moved, has_grid = mean_bytes(block), "cooperative" not in self.lacking
+        is_tiny = moved <= ONE_BLOCK_BYTES and not (self.stress and has_grid)
+        most = max((each.chunks for each in kernels_in(block)), default=1)
+        size = most if has_grid and not is_tiny else 1
+        if self.forced:
+            return size
+        if len(block) > 1:  # each loop must suit this team, and so must what lies between them
+            inside = set(kernels_in(loops))
+            room = 16 * (ONE_BLOCK_BYTES if is_tiny else PERSISTENT_BYTES)
+            if any(_bytes(each) > room for each in kernels_in(block) if each not in inside):
+                return None
+            teams = [self.team((loop,)) for loop in loops]
+            costliest = max(loops, key=lambda loop: traffic.total_work((loop,)))
+            if not all(teams) or (teams[loops.index(costliest)] == 1 < size and not self.stress):
+                return None
+        has_members = any(isinstance(each, Members) for each in statements)
+        # A grid's barrier costs as much as a graph's launch, so it is not worth any occupancy.
+        if is_crowded(block) and not has_members and (size > 1 or len(block) > 1):
+            return None
+        return (
+            size if is_tiny or (has_grid and (has_members or moved <= PERSISTENT_BYTES)) else None
         )
-        return dict(zip(self.names, loaded, strict=True))
 
-    def new_state(self) -> DeviceArray:
-        """With room behind it for scalar arguments, so that one upload brings them all."""
-        cells = self.cells + self.cells % 2 + 2 * len(self.program.arguments)
-        return self.device.empty((cells,), np.dtype(np.int64))
+    def unrolled_launches(self, step: Step) -> int | None:
+        """How many it takes to queue it all, if that is known and needs nothing of Python."""
+        if isinstance(step, Region):
+            each, count = self._total(step.body), step.count
+            is_short = each and count is not None and count * each <= LONGEST_UNROLLED
+            return (
+                (count or 0) * (each or 0) + 1
+                if is_short and self.forced != "conditional"
+                else None
+            )
+        is_python = isinstance(step, Call) and step.is_on_host
+        return None if is_python or isinstance(step, Resident) else 1
 
-    @abc.abstractmethod
-    def run(self, start: Start, must_read: bool) -> Cells:
-        """Gives the last state that the host saw, which is the final one if it `must_read`."""
+    def _total(self, body: Sequence[Step]) -> int | None:
+        counts = [self.unrolled_launches(step) for step in body]
+        return None if None in counts else sum(filter(None, counts))
 
+    def waits(self, body: Sequence[Step]) -> int:
+        """The least number of times that the host must read the state to get through `body`."""
+        return sum(
+            not step.is_harmless if isinstance(step, Call) else not self.unrolled_launches(step)
+            for step in body
+        )
 
-def _as_one_kernel(program: Program, options: Options) -> tuple[unit.Code, int]:
-    """The source of `lt_run(State *, i64 fuel)`, and the cells of its state."""
-    out = Source(options.largest_fixed)
-    main = unit.WholeProgram(out, program, kernels.math_name)
-    fields = [*map(control.declaration, (*program.slots, *main.kept)), "u32 arrivals"]
-    cells = control.declare_state(out, fields)
-    members.print_kernels(out, program, options)
-    with out.block(f"{unit.ENTRY} lt_run(State *state, i64 given_fuel)"):
-        unit.declare_scratch(out, program.passes)
-        main.body()
-    return unit.finished(out), cells
+    def syncs(self, steps: Sequence[Step], iteration: Block) -> float:
+        """The host's waits in one `iteration`: a loop's body, or else the whole program."""
+        for step in all_steps(steps):
+            if isinstance(step, Region) and iteration in blocks(step.statement):
+                form, waits = self.choose(step).form, self.waits(step.body)
+                if form == "launches" and waits:
+                    return waits + 1
+                return 0 if form == "conditional" or step.count is not None else 1 / BATCH
+        return self.waits([step for step in steps if isinstance(step, Call)])
 
+    def choose(self, region: Region) -> Choice:
+        """For one outside any graph. Inside one, each is spelt out or a conditional node."""
+        calls = (x for x in all_steps(region.body) if isinstance(x, Call) and x.is_on_host)
+        if python := next((call for call in calls if not is_message(call)), None):
+            return Choice("launches", f"Python must call {python.what.routine.name}")
+        is_loop = isinstance(region.statement, Loop)
+        is_straight = is_loop and self._total([x for x in region.body if not is_message(x)])
+        if is_straight and region.count is not None and self.forced != "conditional":
+            best = Choice("graph", "its length is known, and it is not for one kernel")
+        elif not messages(region.body):
+            best = Choice("conditional", "the device then decides when it ends")
+        elif is_straight:
+            best = Choice("graph", "NCCL can be captured, but not in a conditional node")
+        else:
+            return Choice("launches", "it has messages, and a loop or branch inside")
+        if self.has(best.form):
+            return best
+        why = f"the device lacks the {best.form} form, or failed its test"
+        return Choice("graph" if is_straight and self.has("graph") else "launches", why)
 
-class Persistent(Form):
-    syncs_per_iteration = 0.0
+    def used(self, steps: Sequence[Step]) -> set[str]:
+        every = list(all_steps(steps))
+        found = {"graph" for step in every if isinstance(step, Region) and self.has("graph")}
+        found |= {"conditional"} if self.has_conditions(steps) else set()
+        return found | {"persistent" for step in every if isinstance(step, Resident)}
 
-    def __init__(
-        self, program: Program, options: Options, device: Device, records: Records, counted: bool
-    ) -> None:
-        super().__init__(program, options, device, counted)
-        self.code, self.cells = records.get("persistent", lambda: _as_one_kernel(program, options))
-        self.names = ["lt_run"]
-        is_tiny = _mean_bytes(program) <= ONE_BLOCK_BYTES and not options.stress
-        chunks = (each.chunks for each in program.passes if isinstance(each, Kernel))
-        self._most = 1 if is_tiny or not device.properties.cooperative else max(chunks, default=1)
-        team = "one block" if self._most == 1 else "a cooperative grid"
-        self.description = f"one persistent kernel on {team}"
-        self._pace = running.Pace(0 if options.stress else FIRST_FUEL)
+    def has_conditions(self, steps: Sequence[Step]) -> bool:
+        """Whether kernels can set those of nodes, as any loop needs in the caller's capture."""
+        return self.has("conditional") and any(isinstance(step, Region) for step in steps)
 
-    def run(self, start: Start, must_read: bool) -> Cells:
-        device, kernel = self.device, self.kernels["lt_run"]
-        start(state := self.new_state())
-        blocks = min(self._most, device.resident_blocks(kernel, THREADS))
-        while True:
-            began = time.perf_counter()
-            arguments = np.uintp(device.address(state)), np.int64(self._pace.fuel)
-            device.launch(kernel, blocks, THREADS, arguments, cooperative=blocks > 1)
-            cells = device.download(state)
-            if not cells[interface.RESUME]:
-                return cells
-            self._pace.learn(began)
+    def notes(self, steps: Sequence[Step], outer: str = "") -> Iterator[str]:
+        """A sentence for each loop that has a form of its own."""
+        for step in steps:
+            if isinstance(step, Resident):
+                team = "one block" if step.most_blocks == 1 else "a cooperative grid"
+                how, why = f"one persistent kernel on {team}", "launches would outlast its kernels"
+                first = step.block[0]
+                loop = first if isinstance(first, Loop) and step.name != "lt_run" else None
+            elif isinstance(step, Region):
+                form, why = self.choose(step)
+                if outer in ("graph", "conditional"):
+                    form = "graph" if self.unrolled_launches(step) else "conditional"
+                    why = "it is part of the graph around it"
+                how = _NAMES[form]
+                loop = step.statement if isinstance(step.statement, Loop) else None
+            else:
+                continue
+            why = "LAZYTENSOR_CUDA_LOOP says so" if self.forced and self.forced in how else why
+            if loop or isinstance(step, Resident):
+                subject = f"The loop at {loop.origin.short}" if loop else "It"
+                yield f"{subject} runs as {how}, because {why}."
+            if isinstance(step, Region):
+                yield from self.notes(step.body, form)

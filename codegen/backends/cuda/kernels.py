@@ -5,10 +5,11 @@ import functools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from codegen.backends.cuda import ordered
 from codegen.backends.cuda.mapping import MAX_PACKED_COST, choose_mapping, pack_of
 from codegen.backends.cuda.target import THREADS
 from codegen.backends.device import ALIGNMENT
-from codegen.emit import control, ordered, outline
+from codegen.emit import control, outline
 from codegen.emit.interface import value_type
 from codegen.emit.scalar import Printer, fill, literal, memory_type, scratch_offsets
 from codegen.emit.text import Source
@@ -30,6 +31,16 @@ _Access = tuple[Buffer, Index | int, str]  # a pack's start or a lone store's nu
 
 def math_name(name: str, dtype: DType) -> str:
     return name + "f" * (dtype.itemsize == 4)
+
+
+class DevicePrinter(Printer):
+    def cast(self, value: str, source: DType, target: DType) -> str:
+        """A GPU saturates a float that an integer cannot hold, where NumPy's cast wraps."""
+        if source.kind == "f" and target.kind in "iu":
+            is_wide = target.itemsize == 8 or target == "uint32"
+            through = "unsigned" if target == "uint64" else "wide" if is_wide else "narrow"
+            return f"({value_type(target)})lt_as_{through}({value})"
+        return super().cast(value, source, target)
 
 
 def fold_call(fold: str, dtype: DType, value: str, count: int = THREADS, stride: int = 1) -> str:
@@ -84,11 +95,9 @@ def function(out: Source, kernel: Kernel, name: str) -> Iterator[None]:
 def print_chunks(out: Source, kernel: Kernel, vectorise: bool, is_alone: bool) -> None:
     """A block that `is_alone` takes them all."""
     rank, team = ("0", "1") if is_alone else ("blockIdx.x", "gridDim.x")
-    printer = Printer(out, math_name, kernel)
+    printer = DevicePrinter(out, math_name, kernel)
     if kernel.ordered:
-        span = f"i0 = (i64){rank} * {THREADS} + thread; i0 < {out.size(kernel.rows)}"
-        with printer.block(f"for (i64 {span}; i0 += (i64){team} * {THREADS})"):
-            ordered.print_row(printer, kernel.ordered)
+        ordered.print_rows(printer, kernel.ordered, rank, team)
         return
     sweeps = [_SweepPrinter(printer, kernel, sweep, vectorise) for sweep in kernel.sweeps]
     (chunk_rows, block_rows), rows = kernel.partition, kernel.rows

@@ -7,7 +7,6 @@ from codegen.backends.cuda import kernels, unit
 from codegen.backends.cuda.target import THREADS
 from codegen.emit import control, members
 from codegen.emit.interface import value_type
-from codegen.emit.scalar import Printer
 from codegen.emit.text import Source
 from codegen.graph.node import INDEX
 from codegen.options import Options
@@ -76,7 +75,11 @@ class _ThreadPrinter:
     """A thread that runs out of fuel saves what is live, and takes it up in the next round."""
 
     def __init__(self, out: Source, kernel: pg.Members) -> None:
-        self._out, self._kernel, self._printer = out, kernel, Printer(out, kernels.math_name)
+        self._out, self._kernel, self._printer = (
+            out,
+            kernel,
+            kernels.DevicePrinter(out, kernels.math_name),
+        )
         self._stride = out.size(kernel.workers * THREADS)
         self._failures = pg.failures_in(kernel.statements)
         own, live = (kernel.member, kernel.slot), live_at_pauses(kernel.statements).items()

@@ -8,6 +8,8 @@ from codegen.graph.sharding.links import Fold, Parcels
 
 
 class NcclLink:
+    is_on_stream = True
+
     def __init__(self, cupy: Any, nccl: Any, ordinal: int, comm: Any) -> None:
         """The ranks of the mpi4py communicator meet over it, and all fail if one must."""
         gpu = socket.gethostname(), cupy.cuda.Device(ordinal).pci_bus_id
@@ -22,9 +24,12 @@ class NcclLink:
                 "Some ranks share a GPU, which NCCL does not allow. Start one rank for each GPU, "
                 "and upload data with lt.to_device, which takes the rank's own."
             )
-        self._cupy, self._nccl = cupy, nccl
+        self._cupy, self._nccl, self._ranks = cupy, nccl, comm
         name = comm.bcast(None if comm.rank else nccl.get_unique_id())
         self._comm = nccl.NcclCommunicator(comm.size, name, comm.rank)
+
+    def is_unanimous(self, value: object) -> bool:
+        return all(each == value for each in self._ranks.allgather(value))
 
     @property
     def _stream(self) -> int:

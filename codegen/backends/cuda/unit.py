@@ -43,6 +43,9 @@ def finished(out: Source) -> Code:
 class CudaStatements(control.Statements):
     leader = "blockIdx.x == 0 && threadIdx.x == 0"
 
+    def printer(self) -> scalar.Printer:
+        return kernels.DevicePrinter(self.out, self.math_name)
+
     def scalar_statement(self, statement: Statement) -> None:
         touched = {buffer.slot for each in accesses(statement) for buffer in each}
         kernels.assume_global(self.out, sorted(touched))

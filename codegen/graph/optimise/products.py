@@ -31,9 +31,14 @@ def product(a: Node, b: Node, machine: Thresholds) -> Node:
     n = b.shape[-1]
     if min(m, n, k) < 2 or a.dtype.kind not in "fc" or max(m, n, k) >= 2**31:
         return _summed(a, b)
-    if a.dtype.kind == "f" and not batch and (tiled := _tiled(a, b, machine)):
+    is_stacked = machine.stacked_product and m * n * k >= machine.stacked_product
+    is_large = m * n * k * (math.prod(batch) if is_stacked else 1) >= machine.library_product
+    smallest = m * n * k // max(m, n, k)
+    is_dense = is_large and machine.library_matrix and smallest >= machine.library_matrix
+    is_dense = is_dense and min(m, n, k) > SHORT_REDUCTION
+    if a.dtype.kind == "f" and not batch and not is_dense and (tiled := _tiled(a, b, machine)):
         return tiled
-    if k <= SHORT_REDUCTION or m * n * k < machine.library_product:
+    if k <= SHORT_REDUCTION or not is_large:
         return _summed(a, b)
     flips = list(map(_is_transposed, (a, b)))
     stored = [x.inputs[0] if flip else x for x, flip in zip((a, b), flips, strict=True)]

@@ -7,13 +7,12 @@ from collections.abc import Iterator, Sequence
 
 from codegen.graph import ops, scans
 from codegen.graph import primitives as prim
-from codegen.graph.node import INDEX, Graph, Node, Type
+from codegen.graph.node import INDEX, Graph, Node
+from codegen.graph.optimise import scatters
 from codegen.graph.optimise.reals import Real, apply, where
 from codegen.graph.resolve import replaced
 from codegen.graph.routine import Sort
 
-BLOCK = 32  # elements of a long running fold that one thread takes
-ENOUGH_THREADS = 1 << 14
 SHORT_SORT = 8  # elements, for which comparing all pairs beats a call
 NETWORK = 27  # and for which a fixed sequence of exchanges does, if only the values are wanted
 WIDE_ROW = 64  # elements that fill a few vectors
@@ -28,9 +27,7 @@ def arrange(graph: Graph, longest_run: int | None) -> Graph:
         if isinstance(node, ops.Cumulate):
             return [_cumulate(node.source, node.fold, node.axis, longest_run=longest_run)]
         if isinstance(node, ops.Scatter) and longest_run and not node.is_unique:
-            count = node.indices[0].size
-            if count > longest_run and node.values.size // count < ENOUGH_THREADS:
-                return [_sorted_scatter(node)]
+            return [new] if (new := scatters.spread(node, longest_run)) else None
         return None
 
     return replaced(graph, ("call", "cumulate", "scatter"), replacement)
@@ -92,44 +89,10 @@ def _sorted_by_counting(x: Node, gives_order: bool) -> Node:
 
 
 def _cumulate(x: Node, op: str, axis: int, *, longest_run: int | None) -> Node:
-    length = x.shape[axis]
     if op == "multiply" and x.dtype.kind == "c":  # whose parts cannot be folded apart
         return scans.by_rows(op, x, axis)
     if longest_run is None and math.prod(x.shape[axis + 1 :]) >= WIDE_ROW:
         return scans.by_rows(op, x, axis)
-    if longest_run and length > longest_run and x.size // length < ENOUGH_THREADS:
-        return scans.by_blocks(op, x, axis, min(BLOCK, longest_run))
+    if longest_run and x.size:
+        return scans.by_spans(op, x, axis, longest_run)
     return prim.cumulate(op, x, axis)
-
-
-def _sorted_scatter(node: ops.Scatter) -> Node:
-    """Sorting brings together the writes that meet, and the last of each run stands for all.
-
-    It needs no atomics, so sums repeat. Indices that a loop does not change are sorted outside it.
-    """
-    (x, values, *given), axes, fold = node.inputs, node.axes, node.fold
-    count = given[0].size
-    indices = [prim.reshape(prim.cast(index, INDEX), (count,)) for index in given]
-    keys = Real(prim.full((count,), 0, INDEX))
-    for index, axis in zip(map(Real, indices), axes, strict=True):
-        is_inside = (index >= 0) & (index < x.shape[axis]) & (keys >= 0)
-        keys = where(is_inside, keys * x.shape[axis] + index, -1)
-    (order,) = prim.call(Sort(gives_order=True), [keys.node], [Type((count,), INDEX)])
-    keys = Real(prim.gather(keys.node, [0], [order]))
-    indices = [prim.gather(index, [0], [order]) for index in indices]
-    values = prim.reshape(values, (count, *prim.other_axes(x.shape, axes)))
-    values = prim.gather(values, [0], [order])
-
-    def shifted(part: slice, at_end: bool) -> Real:
-        pieces = [prim.full((1,), -2, INDEX), prim.slice_axis(keys.node, 0, part)]
-        return Real(prim.concat(pieces[::-1] if at_end else pieces, 0))
-
-    if fold:  # segment j is its whole run if j is the last of that, and otherwise empty
-        is_first = ~keys.equals(shifted(slice(-1), at_end=False))
-        firsts = where(is_first, Real(prim.iota(count)), 0).node
-        starts = scans.by_blocks("maximum", firsts, 0, BLOCK)
-        offsets = prim.concat([starts, prim.full((1,), count, INDEX)], 0)
-        values = prim.fold_segments(fold, values, offsets)
-    is_last = apply("not_equal", keys, shifted(slice(1, None), at_end=True))
-    indices[0] = where(is_last, Real(indices[0]), -1).node
-    return prim.scatter(x, axes, indices, values, fold, is_unique=True)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 @dataclass(frozen=True, kw_only=True)
 class Thresholds:
     library_product: int  # multiplications from which BLAS beats a plain sum
+    stacked_product: int | None = None  # and from which each of a stack counts towards that
+    library_matrix: int | None = None  # elements from which no matrix is small, if BLAS is worth it
     # Tiles beat BLAS if the matrix that all rows share, or the one that they sum to, is this small,
     shared_matrix_bytes: int = 0
     summed_matrix_bytes: int = 0

@@ -17,6 +17,11 @@ Parcels = Sequence[tuple[int, Any]]  # a rank and a vector; those for one rank k
 class Link(Protocol):
     """Arrays are contiguous vectors of NumPy or CuPy. They are bytes, except in `allreduce`."""
 
+    is_on_stream: bool  # its calls are queued on a device, which can capture them
+
+    def is_unanimous(self, value: object) -> bool:
+        """Whether all the ranks gave the same."""
+
     def allreduce(self, source: Any, target: Any, fold: Fold) -> None:
         """Of floats or 64-bit integers. Every rank gets the same bits."""
 

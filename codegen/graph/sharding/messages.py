@@ -17,27 +17,33 @@ from codegen.graph.sharding.links import Collective, Transport, as_bytes
 
 
 @dataclass(frozen=True)
-class _Allreduce(Collective):
+class Allreduce(Collective):
     name = "allreduce"
+    is_bare_message = True
 
     def run(self, xp: Any, *arrays: Any) -> Sequence[Any]:
-        own = arrays[0].ravel()
-        total = xp.empty_like(own)
-        self.link.allreduce(own, total, "sum")
-        return [total]
+        self.fill(xp, arrays, total := [xp.empty(arrays[0].size, arrays[0].dtype)])
+        return total
+
+    def fill(self, xp: Any, operands: Sequence[Any], places: Sequence[Any]) -> None:
+        self.link.allreduce(operands[0].ravel(), places[0].ravel(), "sum")
 
 
 @dataclass(frozen=True)
 class _Exchange(Collective):
     name = "exchange"
+    is_bare_message = True
     targets: tuple[int, ...]
     expected: tuple[tuple[int, Type], ...]
 
     def run(self, xp: Any, *arrays: Any) -> Sequence[Any]:
-        received = [(rank, xp.empty(*type)) for rank, type in self.expected]
-        sent = [(rank, as_bytes(x)) for rank, x in zip(self.targets, arrays, strict=True)]
-        self.link.exchange(sent, [(rank, as_bytes(x)) for rank, x in received])
-        return [x for _, x in received]
+        self.fill(xp, arrays, received := [xp.empty(*type) for _, type in self.expected])
+        return received
+
+    def fill(self, xp: Any, operands: Sequence[Any], places: Sequence[Any]) -> None:
+        sent = [(rank, as_bytes(x)) for rank, x in zip(self.targets, operands, strict=True)]
+        received = [(rank, as_bytes(x)) for (rank, _), x in zip(self.expected, places, strict=True)]
+        self.link.exchange(sent, received)
 
 
 class Message(NamedTuple):
@@ -133,7 +139,7 @@ class Mailbox:
         sums: dict[DType, Iterator[Node]] = {}
         for dtype, group in _grouped(keys, map(prim.cast, parts, keys)).items():
             packed = _packed(group)
-            token, total = prim.effect(_Allreduce(self.transport), token, [packed], [packed.type])
+            token, total = prim.effect(Allreduce(self.transport), token, [packed], [packed.type])
             sums[dtype] = _unpacked(total, group)
             self.messages.append(Message("allreduce", packed.type.nbytes, origin))
         found = (prim.cast(next(sums[k]), x.dtype) for x, k in zip(parts, keys, strict=True))

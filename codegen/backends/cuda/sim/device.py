@@ -4,11 +4,11 @@ refuses what a GPU would refuse or get silently wrong.
 
 import contextlib
 import functools
+import itertools
 import math
 import threading
-import weakref
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
@@ -17,10 +17,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from codegen import options, threads
+from codegen.backends.cuda.sim import libraries
+from codegen.backends.cuda.sim.graphs import Recording
 from codegen.backends.cuda.sim.kernel import Grid, Kernel, KernelFault, load
 from codegen.backends.cuda.sim.link import SimLink
-from codegen.backends.cuda.sim.memory import Allocation, Memory
-from codegen.backends.device import INT_MAX, DeviceArray, Gemm, Properties, Scalars, check_gemm
+from codegen.backends.cuda.sim.memory import POISON, Allocation, Memory
+from codegen.backends.device import (
+    INT_MAX,
+    DeviceArray,
+    FftLayout,
+    Gemm,
+    Properties,
+    Queued,
+    Scalars,
+    refuse_in_capture,
+)
 from codegen.errors import BackendUnavailableError
 from codegen.graph.node import DType, Shape, Type
 from codegen.graph.routine import Invocation
@@ -28,11 +39,13 @@ from codegen.graph.sharding.links import Link, on_device
 
 _DLPACK_EXTENSION = 12  # kDLExtDev
 _BLOCKS_PER_MULTIPROCESSOR = 2
+_NODES_PER_QUERY = 256
+_SCRATCH = Type((256,), np.dtype(np.uint8))
 
 
 @dataclass
 class Counters:
-    launches: int = 0  # made one by one: neither recorded nor replayed
+    launches: int = 0  # of kernels and libraries, one by one: neither recorded nor replayed
     graph_launches: int = 0
     uploads: int = 0
     downloads: int = 0
@@ -60,7 +73,7 @@ class SimArray:
 
     def copy(self) -> "SimArray":
         copied = self._device.empty(self.shape, self.dtype)
-        copied._allocation.bytes[:] = self._allocation.bytes
+        self._device.copy(copied._allocation.address, self._allocation.address, self.nbytes)
         return copied
 
     def reshape(self, shape: int | tuple[int, ...]) -> "SimArray":
@@ -94,18 +107,11 @@ def _uploaded(values: NDArray[Any]) -> SimArray:
     return array
 
 
-@dataclass(frozen=True)
-class _Launch:
-    kernel: Kernel
-    grid: Grid
-    # By argument. Weak, because a CUDA graph does not keep its buffers alive.
-    buffers: dict[int, weakref.ref[Allocation]]
+class _Stream(threading.local):
+    """Like CuPy's current stream, it belongs to one host thread."""
 
-
-class _Capture(threading.local):
-    """Like CuPy's current stream, a capture belongs to one host thread."""
-
-    launches: list[_Launch] | None = None
+    recording: Recording | None = None
+    pending: Iterator[None] | None = None  # the rest of a graph that has conditional nodes
 
 
 # The scheduler's state and the signal handlers belong to the process, not to one device.
@@ -115,7 +121,9 @@ _lock = threads.Lock()
 class SimDevice:
     """Runs each piece of work at once. Tests may change the public attributes."""
 
-    properties = Properties("simulator", 0, architecture=80, multiprocessors=2, cooperative=True)
+    properties = Properties(
+        "simulator", 0, architecture=80, multiprocessors=2, cooperative=True, conditional=True
+    )
 
     def __init__(self) -> None:
         order = options.choice("SIM_ORDER", ("forward", "reverse"))
@@ -127,7 +135,7 @@ class SimDevice:
         self.nccl_calls: Counter[str] = Counter()
         self.counters = Counters()
         self._memory = Memory()
-        self._capture = _Capture()
+        self._stream = _Stream()
 
     @property
     def used_bytes(self) -> int:
@@ -138,6 +146,7 @@ class SimDevice:
         return contextlib.nullcontext()
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> SimArray:
+        self._refuse_in_capture("An allocation")
         dtype = np.dtype(dtype)
         size = math.prod(shape) * dtype.itemsize
         with _lock:
@@ -162,7 +171,8 @@ class SimDevice:
         return self.adopt(array)._allocation.address
 
     def upload(self, target: DeviceArray, source: NDArray[Any]) -> None:
-        self._refuse_in_capture("An upload")
+        refuse_in_capture(self, "A NumPy array cannot be uploaded")
+        self._wait()
         if not isinstance(source, np.ndarray) or source.dtype != target.dtype:
             raise TypeError(f"An upload to {target} needs a NumPy array of that dtype.")
         if source.shape != target.shape:
@@ -173,7 +183,8 @@ class SimDevice:
             self.counters.uploaded_bytes += source.nbytes
 
     def download(self, source: DeviceArray) -> NDArray[Any]:
-        self._refuse_in_capture("A download")
+        refuse_in_capture(self, "A result cannot come to the host")
+        self._wait()
         with _lock:
             host = self._contents(source).copy()
             self.counters.downloads += 1
@@ -191,6 +202,7 @@ class SimDevice:
         sizes: bytes = b"",
     ) -> list[Any]:
         """`fastmath` permits fused multiply-adds, and the simulator never makes them."""
+        self._refuse_in_capture("Loading a module")
         with _lock:
             return load(source, names, sizes, counted=counted, portable=self.portable)
 
@@ -209,65 +221,125 @@ class SimDevice:
                 f"it takes 1 to {most} blocks of 1 to {kernel.max_threads}."
             )
         grid = Grid(blocks, threads, cooperative, kernel.pack(args))
+        pointers = {k: x.item() for k, x in enumerate(args) if x.dtype == np.uintp and x}
         with _lock:
-            buffers = {
-                index: weakref.ref(self._find(argument.item(), 0, kernel.name, index))
-                for index, argument in enumerate(args)
-                if argument.dtype == np.uintp and argument
-            }
-            launch = _Launch(kernel, grid, buffers)
-            if self._capture.launches is not None:
-                self._capture.launches.append(launch)
-            else:
-                self.counters.launches += 1
-                self._run(launch)
+            self.counters.launches += not self.is_capturing()
+            for index, address in pointers.items():
+                self._find(address, 0, kernel.name, index)
+        self._queue(functools.partial(self._run, kernel, grid, pointers))
+
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        def run() -> None:
+            type = Type((nbytes,), np.dtype(np.uint8))
+            with _lock:
+                self._view(target, type, "copy", 0)[:] = self._view(source, type, "copy", 1)
+
+        self._queue(run)
+
+    def _queue(self, work: Callable[[], None]) -> None:
+        if recording := self._stream.recording:
+            recording.nodes.append(work)
+        else:
+            self._wait()
+            work()
+
+    def _wait(self) -> None:
+        while self.is_busy():
+            pass
+
+    def is_busy(self) -> bool:
+        """A graph with conditional nodes makes its way only as the host waits for it."""
+        self._refuse_in_capture("A query")
+        pending, self._stream.pending = self._stream.pending, None
+        if pending and len([*itertools.islice(pending, _NODES_PER_QUERY)]) == _NODES_PER_QUERY:
+            self._stream.pending = pending
+        return bool(self._stream.pending)
+
+    def is_capturing(self) -> bool:
+        return self._stream.recording is not None
+
+    @contextlib.contextmanager
+    def _on_stream(self, recording: Recording | None) -> Iterator[None]:
+        stream = self._stream
+        outer, stream.recording, stream.pending = (
+            (stream.recording, stream.pending),
+            recording,
+            None,
+        )
+        try:
+            yield
+        finally:
+            stream.recording, stream.pending = outer
+
+    def aside(self) -> AbstractContextManager[object]:
+        return self._on_stream(None)
 
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
         self._refuse_in_capture("Another capture")
-        launches: list[_Launch] = []
-        self._capture.launches = launches
-        try:
+        with self._on_stream(graph := Recording()):
             work()
-        finally:
-            self._capture.launches = None
+        graph.instantiate()
 
         def replay() -> None:
             self._refuse_in_capture("A replay")
+            self._wait()
             with _lock:
                 self.counters.graph_launches += 1
-                for launch in launches:
-                    self._run(launch)
+            self._stream.pending = graph.start()
+            if not graph.conditions:
+                self._wait()
 
         return replay
 
-    def gemm(self, product: Gemm, a: int, b: int, c: int) -> None:
-        self._refuse_in_capture("A cuBLAS call", NotImplementedError)
-        dtype, batch, m, n, k = product.dtype, product.batch, product.m, product.n, product.k
-        check_gemm(product)
+    def _recording(self) -> Recording:
+        if not (self.properties.conditional and self._stream.recording):
+            raise RuntimeError("A conditional node needs a capture, and a driver that has them.")
+        return self._stream.recording
 
-        def matrices(index: int, rows: int, columns: int, transposed: bool) -> NDArray[Any]:
-            if transposed:
-                return matrices(index, columns, rows, False).swapaxes(1, 2)
-            return self._view((a, b, c)[index], Type((batch, rows, columns), dtype), "gemm", index)
+    def new_condition(self) -> int:
+        return self._recording().new_condition()
 
-        with _lock, np.errstate(all="ignore"):
-            left = matrices(0, m, k, product.transpose_a)
-            right = matrices(1, k, n, product.transpose_b)
-            result = matrices(2, m, n, False)
-            if np.may_share_memory(result, left) or np.may_share_memory(result, right):
-                raise KernelFault("gemm: the result overlaps an operand.")
-            np.matmul(left, right, out=result)
+    def conditional(self, condition: int, work: Callable[[], None], *, repeats: bool) -> None:
+        with self._on_stream(self._recording().add_body(condition, repeats)):
+            work()
+
+    def plan_product(self, product: Gemm) -> Queued:
+        return self._planned("gemm", *libraries.product(product))
+
+    def plan_fft(self, layout: FftLayout) -> Queued:
+        return self._planned("fft", *libraries.transform(layout))
+
+    def _planned(self, name: str, types: Sequence[Type], function: Callable[..., None]) -> Queued:
+        self._refuse_in_capture("Planning")
+
+        def run(addresses: Sequence[int], scratch: int) -> None:
+            self._views((scratch,), [_SCRATCH], f"{name}'s scratch")[0].fill(POISON)
+            with np.errstate(all="ignore"):
+                function(*self._views(addresses, types, name))
             self.counters.library_calls += 1
+
+        def queue(addresses: Sequence[int], scratch: int) -> None:
+            self.counters.launches += not self.is_capturing()
+            self._queue(functools.partial(run, tuple(addresses), scratch))
+
+        return Queued(_SCRATCH.nbytes, queue)
 
     def call(self, invocation: Invocation, addresses: Sequence[int]) -> None:
         """NumPy stands for the device's library, and works on its memory where it lies."""
-        name = invocation.routine.name
-        self._refuse_in_capture(f"A library's {name}", NotImplementedError)
-        with _lock:
-            places = enumerate(zip(addresses, invocation.types, strict=True))
-            arrays = [self._view(address, type, name, k) for k, (address, type) in places]
+        routine, recording = invocation.routine, self._stream.recording
+        if not routine.is_bare_message:
+            self._refuse_in_capture(f"A library's {routine.name}", NotImplementedError)
+        elif recording and recording.parent:
+            raise RuntimeError("NCCL records host nodes, which a conditional node may not hold.")
+
+        def run() -> None:
             self.counters.library_calls += 1
-        on_device(invocation, self).run(np, arrays)
+            on_device(invocation, self).run(
+                np, self._views(addresses, invocation.types, routine.name)
+            )
+
+        self.counters.launches += not recording
+        self._queue(run)
 
     def connect(self, comm: Any) -> Link:
         if not all(comm.allgather(self.has_nccl)):
@@ -283,20 +355,24 @@ class SimDevice:
         span = allocation.bytes[address - allocation.address :][: type.nbytes]
         return span.view(type.dtype).reshape(type.shape)
 
-    def _run(self, launch: _Launch) -> None:
-        name = launch.kernel.name
-        buffers: dict[int, Allocation] = {}
-        for index, reference in launch.buffers.items():
-            if (allocation := reference()) is None:
-                raise KernelFault(f"{name}: argument {index} has been freed.")
-            buffers[index] = allocation
-        self.counters.kernels[name] += 1
-        try:
-            launch.kernel.run(launch.grid, self.reverse, self.time_limit)
-        finally:  # so that a later kernel is not blamed
-            overrun = [index for index, buffer in buffers.items() if buffer.take_overrun()]
+    def _views(self, addresses: Sequence[int], types: Sequence[Type], user: str) -> list[Any]:
+        with _lock:
+            places = enumerate(zip(addresses, types, strict=True))
+            return [self._view(address, type, user, k) for k, (address, type) in places]
+
+    def _run(self, kernel: Kernel, grid: Grid, pointers: dict[int, int]) -> None:
+        """A graph does not keep its buffers alive."""
+        with _lock:
+            buffers = {k: self._find(address, 0, kernel.name, k) for k, address in pointers.items()}
+            self.counters.kernels[kernel.name] += 1
+            try:
+                kernel.run(grid, self.reverse, self.time_limit)
+            finally:  # so that a later kernel is not blamed
+                overrun = [index for index, buffer in buffers.items() if buffer.take_overrun()]
         if overrun:
-            raise KernelFault(f"{name}: out-of-bounds write just past argument {overrun[0]}.")
+            raise KernelFault(
+                f"{kernel.name}: out-of-bounds write just past argument {overrun[0]}."
+            )
 
     def _find(self, address: int, size: int, user: str, index: int) -> Allocation:
         if (allocation := self._memory.find(address, size)) is None:
@@ -307,7 +383,7 @@ class SimDevice:
         return self.adopt(array)._allocation.bytes.view(array.dtype).reshape(array.shape)
 
     def _refuse_in_capture(self, what: str, error: type[Exception] = RuntimeError) -> None:
-        if self._capture.launches is not None:
+        if self.is_capturing():
             raise error(f"{what} is not allowed during stream capture.")
 
 

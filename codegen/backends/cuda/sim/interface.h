@@ -8,6 +8,8 @@ struct Index {
 
 using Cell = unsigned long long;  // holds one argument, or one shuffled value
 
+constexpr unsigned MATCH = 32;  // in place of a shuffle's lane: asks which lanes sent the same
+
 // The scheduler's one instance, through which a kernel sees itself and waits for other threads.
 struct Machine {
     Index thread, block, threads, blocks;

@@ -35,6 +35,7 @@ _PROGRAM_FLAGS = (
     # The compiler would keep what a restricted pointer reads across another thread's writes.
     "-D__restrict__=",
     "-fsanitize=alignment,bounds,signed-integer-overflow,integer-divide-by-zero,shift-exponent",
+    "-fsanitize=float-cast-overflow",  # which a GPU saturates, and the host does not
     "-fno-sanitize-recover=all",
     "-lm",
     "-lc",

@@ -10,8 +10,13 @@ _NCCL_TYPES = {"int8", "uint8", "int32", "uint32", "int64", "uint64", "float32",
 
 
 class SimLink:
+    is_on_stream = True
+
     def __init__(self, comm: Any, calls: Counter[str]) -> None:
         self._host, self._calls = HostLink(comm), calls
+
+    def is_unanimous(self, value: object) -> bool:
+        return self._host.is_unanimous(value)
 
     def _admit(self, call: str, *vectors: Any) -> None:
         for vector in vectors:

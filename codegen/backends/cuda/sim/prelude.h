@@ -1,6 +1,7 @@
 // The part of CUDA C++ that generated kernels use, for a host compiler. Every program is built
 // with it, so it includes nothing.
 
+#define __CUDA_ARCH__ 800
 #define __global__
 #define __device__
 #define __constant__ __attribute__((visibility("default")))  // or its contents would be folded
@@ -81,6 +82,7 @@ SIM_CHECK(sub_overflow, "signed overflow")
 SIM_CHECK(mul_overflow, "signed overflow")
 SIM_CHECK(negate_overflow, "signed overflow")
 SIM_CHECK(divrem_overflow, "division by zero or signed overflow")
+SIM_CHECK(float_cast_overflow, "a float is cast to an integer that cannot hold it")
 SIM_CHECK(shift_out_of_bounds, "shift count out of range")
 
 SIM_INLINE void __syncthreads(SIM_LINE) { sim::machine->barrier(line); }
@@ -102,6 +104,22 @@ template <class T>
 static T __shfl_xor_sync(unsigned mask, T value, int flip, int width = 32, SIM_LINE) {
     unsigned own = sim::lane(), other = own ^ (flip & 31);
     return sim::shuffle(mask, value, other / width > own / width ? own : other, line);
+}
+
+template <class T> static unsigned __match_any_sync(unsigned mask, T value, SIM_LINE) {
+    return sim::machine->shuffle(mask, sim::bits<sim::Cell>(value), sim::MATCH, line);
+}
+static inline bool __any_sync(unsigned mask, bool holds, SIM_LINE) {
+    return __match_any_sync(mask, holds, line) != mask || holds;
+}
+SIM_INLINE int __ffs(unsigned bits) { return __builtin_ffs(bits); }
+
+// A handle is the address of the condition.
+extern "C" void cudaGraphSetConditional(unsigned long long handle, unsigned value) {
+    *(unsigned*)handle = value != 0;
+}
+extern "C" void __assertfail(const char* text, const char*, unsigned, const char*, decltype(sizeof 0)) {
+    sim::machine->fail(text, 0);
 }
 
 static inline unsigned atomicAdd(unsigned* address, unsigned value) {

@@ -101,9 +101,15 @@ static bool exchange(Fiber* block, unsigned first, unsigned lanes) {
         }
         for (unsigned rest = group; met && rest; rest &= rest - 1) {
             const unsigned i = __builtin_ctz(rest);
-            if (!(group >> warp[i].from & 1))
+            if (warp[i].from == sim::MATCH) {
+                warp[i].received = 0;
+                for (unsigned k = 0; k < lanes; k++)
+                    warp[i].received |= Cell(group >> k & (warp[k].sent == warp[i].sent)) << k;
+            } else if (group >> warp[i].from & 1) {
+                warp[i].received = warp[warp[i].from].sent;
+            } else {
                 blame(block, first + i, "divergent shuffle: the lane it reads is inactive");
-            warp[i].received = warp[warp[i].from].sent;
+            }
             warp[i].state = READY;
         }
         any |= met;
@@ -242,7 +248,7 @@ SIM_API const char* sim_launch(void (*kernel)(const Cell*), const Cell* argument
     free(parked);
     if (!found.what) return nullptr;
 
-    static char message[256];
+    static char message[640];
     const int length = snprintf(message, sizeof message, "%s, in block %u, thread %u", found.what,
                                 machine.block.x, machine.thread.x);
     if (found.line) snprintf(message + length, sizeof message - length, ", line %d", found.line);
