@@ -20,6 +20,7 @@ TOPICS = [
     "loops",
     "library_calls",
     "starts",
+    "scipy_calls",
     "plain",
     "inverse",
     "ode",

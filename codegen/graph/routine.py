@@ -43,6 +43,12 @@ class Algebra(NamedTuple):
     flags: tuple[bool, ...] = ()
 
 
+class SpecialFunction(NamedTuple):
+    """A ufunc of `scipy.special`, of up to three real operands of one type."""
+
+    name: str
+
+
 class Routine(abc.ABC):
     """Equal routines compute the same, so a subclass is usually a frozen dataclass.
 
@@ -81,7 +87,7 @@ class Routine(abc.ABC):
         """The results for a stack, if there is a better way than repeating shared operands."""
         return None
 
-    def as_standard(self) -> FourierTransform | Algebra | Sort | Gemm | None:
+    def as_standard(self) -> FourierTransform | Algebra | SpecialFunction | Sort | Gemm | None:
         """What it computes, for a back end that can call that without Python."""
         return None
 

@@ -15,7 +15,8 @@ import numpy as np
 
 import lazytensor as lt
 from codegen.graph import primitives as prim
-from lazytensor._capture import applying, builtin, effects, numbers, objects
+from lazytensor import _scipy
+from lazytensor._capture import applying, builtin, effects, numbers, objects, scipy_calls
 from lazytensor._capture.forms import Either, Later
 from lazytensor._capture.logs import Log
 from lazytensor._capture.run import Run, leaves_of, mapped
@@ -281,6 +282,15 @@ def call(
         result = _with_recipe(run, _ours(run, function, args, kwargs), function, args, kwargs)
         is_method = isinstance(owner, Tensor) or function is Tensor.__getitem__
         return run.folded(result, owner, tuple(args), dict(kwargs)) if is_method else result
+    if package == "scipy" and _scipy.is_design(function):
+        return run.folded(_on_values(run, function, args, kwargs))
+    tensors = (x for x in leaves_of((args, kwargs)) if isinstance(x, Tensor | Ragged))
+    is_constant = run.is_pure and all(
+        isinstance(x, Tensor) and promotion.is_known(x) for x in tensors
+    )
+    if package == "scipy" and not is_constant and (ours := _scipy.counterpart(function)):
+        args, kwargs = mapped(lambda x: _passed(run, x, True), (tuple(args), dict(kwargs)))
+        return scipy_calls.call(run, function, ours, args, kwargs)
     if not _is_pure(function, package):
         return run.folded(_unknown(run, function, args, kwargs))
     if isinstance(owner, str) and builtin.is_deferred(*args, *kwargs.values()):

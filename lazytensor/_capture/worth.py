@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.node import Graph, Node
-from lazytensor._ops.special_calls import Special
 
 CALL = 12  # of a compiled program, or from one back into Python
 SCALAR = 0.05
@@ -26,14 +24,9 @@ def is_worth_a_call(nodes: Sequence[Node]) -> bool:
     return _work(nodes) > CALL
 
 
-def _is_slow_pause(node: Node) -> bool:
-    is_special = isinstance(node, ops.Call) and isinstance(node.routine, Special)
-    return node.op == "effect" or (is_special and not node.inputs[0].shape)
-
-
 def is_mostly_python(count: Node, body: Graph) -> bool:
-    """Of a loop, whose every draw, print and special function of a number leaves the program."""
+    """Of a loop, whose every draw and print leaves the program."""
     if count.op == "const" and prim.constant_value(count) <= FEW:
         return False
     nodes = list(body.nodes())
-    return CALL * sum(map(_is_slow_pause, nodes)) > _work(nodes)
+    return CALL * sum(node.op == "effect" for node in nodes) > _work(nodes)

@@ -26,7 +26,7 @@ _STATIC = (
 _TABLE = "To index a list or a NumPy array, write lt.asarray(array)[i]."
 _ASSIGN = "To assign into an array, make it with lt.zeros or lt.asarray."
 _LAZY = (
-    "Use the lt function of the same name, such as lt.array([a, b]), or .astype for a cast. "
+    "Build arrays with lt.array([a, b]), and cast with .astype. "
     f"{_ASSIGN} {_TABLE} lt.callback calls any other function when the values are there. If this "
     "is a size, name the argument in lt.jit(..., static=...)."
 )

@@ -24,7 +24,7 @@ from lazytensor._ops.elementwise import (
     where,
 )
 from lazytensor._ops.shapes import broadcast_arrays
-from lazytensor._ops.special_calls import SLOPES, special_function
+from lazytensor._ops.special_calls import PARTIALS, SLOPES, special_function
 
 
 def _peak(x: Tensor, axis: Any) -> Tensor:
@@ -129,5 +129,5 @@ SCIPY_UFUNCS: dict[str, Callable[..., Tensor]] = {
     "xlogy": _times(log, 1),
     "xlog1py": _times(log1p, 0),
     **{each.__name__: each for each in (cbrt, exp2, expm1, log1p)},
-    **{name: special_function(name) for name in SLOPES},
+    **{name: special_function(name) for name in (*SLOPES, *PARTIALS)},
 }

@@ -1,4 +1,7 @@
-"""Discrete Fourier transforms, under the names of `numpy.fft`. Single precision stays single."""
+"""Fourier transforms under the names of `numpy.fft`, and SciPy's cosine and sine transforms.
+
+Single precision stays single.
+"""
 
 from lazytensor.fft._functions import (
     fft,
@@ -20,14 +23,23 @@ from lazytensor.fft._functions import (
     rfftfreq,
     rfftn,
 )
+from lazytensor.fft._trigonometric import dct, dctn, dst, dstn, idct, idctn, idst, idstn
 
 __all__ = [
+    "dct",
+    "dctn",
+    "dst",
+    "dstn",
     "fft",
     "fft2",
     "fftfreq",
     "fftn",
     "fftshift",
     "hfft",
+    "idct",
+    "idctn",
+    "idst",
+    "idstn",
     "ifft",
     "ifft2",
     "ifftn",

@@ -4,6 +4,7 @@ from numpy.linalg import LinAlgError
 
 from lazytensor._ops.products import matmul, tensordot, vecdot
 from lazytensor._ops.shapes import matrix_transpose
+from lazytensor.linalg._exponential import expm
 from lazytensor.linalg._norms import cond, matrix_norm, norm, vector_norm
 from lazytensor.linalg._products import cross, diagonal, multi_dot, outer, trace
 from lazytensor.linalg._spectra import (
@@ -47,6 +48,7 @@ __all__ = [
     "eigh",
     "eigvals",
     "eigvalsh",
+    "expm",
     "inv",
     "lstsq",
     "lu_factor",

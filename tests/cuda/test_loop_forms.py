@@ -1,4 +1,4 @@
-"""The three forms of loop give NumPy's answers, and one another's bits."""
+"""The forms of loop give NumPy's answers, and one another's bits."""
 
 import functools
 import re

@@ -116,7 +116,7 @@ def a_function_that_only_scipy_has(x):
     return scipy.linalg.expm(x[:, None] * x)  # here
 
 
-@mistake(TypeError, "(?s)by `logsumexp`.*lt function of the same name")
+@mistake(TypeError, "(?s)by `logsumexp`.*lt.callback calls")
 def a_function_from_scipy(x):
     return scipy.special.logsumexp(x)  # here
 

@@ -22,7 +22,7 @@ import scipy.sparse
 import lazytensor as lt
 from codegen.backends.cuda.routines.fourier import Transform
 from codegen.graph.routine import Sort
-from lazytensor._ops.special_calls import SLOPES
+from lazytensor._ops.special_calls import PARTIALS, SLOPES
 from lazytensor._sparse import SparseMatrix
 from lazytensor.linalg import _decompositions, _elimination
 from tests.helpers import assert_close
@@ -163,7 +163,8 @@ def test_cupy_has_every_special_function_in_both_precisions():
     special = importlib.import_module("cupyx.scipy.special")
     for name in SLOPES:
         assert {"f->f", "d->d"} <= set(getattr(special, name).types), name
-    assert {"ff->f", "dd->d"} <= set(special.zeta.types)
+    for name, slopes in (PARTIALS | {"zeta": [None] * 2}).items():
+        assert {f"{k * len(slopes)}->{k}" for k in "fd"} <= set(getattr(special, name).types), name
 
 
 def test_cupy_sorts_stably():

@@ -1,10 +1,10 @@
-"""The routines that a program calls without leaving native code: transforms, sorts, products and
-factorisations. Any other makes it pause for Python.
+"""The routines that a program calls without leaving native code: transforms, sorts, products,
+factorisations and special functions. Any other makes it pause for Python.
 """
 
-from codegen.backends.cpu.routines import algebra, fourier, sorting
+from codegen.backends.cpu.routines import algebra, fourier, sorting, special
 from codegen.backends.cpu.routines.native import Native
-from codegen.graph.routine import Algebra, FourierTransform, Gemm, Invocation, Sort
+from codegen.graph.routine import Algebra, FourierTransform, Gemm, Invocation, Sort, SpecialFunction
 
 
 def planned(invocation: Invocation, team: int) -> Native | None:
@@ -18,6 +18,8 @@ def planned(invocation: Invocation, team: int) -> Native | None:
             return sorting.planned(sort, invocation, team)
         case Gemm() as product:
             return algebra.product(product, invocation, team)
+        case SpecialFunction() as function:
+            return special.planned(function, invocation, team)
         case Algebra() as what:
             return algebra.planned(what, invocation, team)
     return None

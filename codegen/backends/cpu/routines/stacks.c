@@ -313,3 +313,17 @@ void lt_order(const Stack *s, const Item *x) {
     else if (s->kind == 'f') order_by(s, x, 4, 'f');
     else order_by(s, x, s->bytes, s->kind);
 }
+
+// A function of k doubles, for each of the m elements.
+void lt_special(const Stack *s, const Item *x) {
+    for (i64 i = x->first_row; i < x->first_row + x->rows; i++) {
+        f64 v[3], y;
+        for (int k = 0; k < s->k; k++)
+            v[k] = s->bytes == 4 ? ((f32 *)x->arrays[k])[i] : ((f64 *)x->arrays[k])[i];
+        if (s->k == 1) y = ((f64(*)(f64, int))s->functions[0])(v[0], 0);
+        else if (s->k == 2) y = ((f64(*)(f64, f64, int))s->functions[0])(v[0], v[1], 0);
+        else y = ((f64(*)(f64, f64, f64, int))s->functions[0])(v[0], v[1], v[2], 0);
+        if (s->bytes == 4) ((f32 *)x->arrays[s->k])[i] = y;
+        else ((f64 *)x->arrays[s->k])[i] = y;
+    }
+}
