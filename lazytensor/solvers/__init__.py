@@ -4,13 +4,16 @@ from lazytensor.solvers._admm import admm
 from lazytensor.solvers._cg import cg
 from lazytensor.solvers._cgls import cgls
 from lazytensor.solvers._coordinate_descent import coordinate_descent
+from lazytensor.solvers._curve_fit import curve_fit
 from lazytensor.solvers._douglas_rachford import douglas_rachford
 from lazytensor.solvers._driver import explain
+from lazytensor.solvers._find_root import find_root
 from lazytensor.solvers._fista import fista
 from lazytensor.solvers._forward_backward import forward_backward
 from lazytensor.solvers._generalized_forward_backward import generalized_forward_backward
 from lazytensor.solvers._iterate import iterate
 from lazytensor.solvers._lbfgs import lbfgs
+from lazytensor.solvers._least_squares import Fit, least_squares
 from lazytensor.solvers._lsqr import lsqr
 from lazytensor.solvers._metrics import nrmse, psnr, ssim
 from lazytensor.solvers._minimize import minimize
@@ -18,22 +21,27 @@ from lazytensor.solvers._pogm import pogm
 from lazytensor.solvers._power_iteration import power_iteration
 from lazytensor.solvers._primal_dual import primal_dual
 from lazytensor.solvers._result import ConvergenceError, ConvergenceWarning, Result
+from lazytensor.solvers._root import root
 
 __all__ = [
     "ConvergenceError",
     "ConvergenceWarning",
+    "Fit",
     "Result",
     "admm",
     "cg",
     "cgls",
     "coordinate_descent",
+    "curve_fit",
     "douglas_rachford",
     "explain",
+    "find_root",
     "fista",
     "forward_backward",
     "generalized_forward_backward",
     "iterate",
     "lbfgs",
+    "least_squares",
     "lsqr",
     "minimize",
     "nrmse",
@@ -41,5 +49,6 @@ __all__ = [
     "power_iteration",
     "primal_dual",
     "psnr",
+    "root",
     "ssim",
 ]

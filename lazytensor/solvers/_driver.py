@@ -24,7 +24,7 @@ from lazytensor._language import arrays, nests, scope
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_tensor
 from lazytensor._language.split import Split
-from lazytensor._language.status import new_alarm
+from lazytensor._language.status import alarmed, new_alarm
 from lazytensor._language.tensor import Tensor
 from lazytensor._transforms.closures import as_constant
 from lazytensor.solvers import _implicit, _loop, _report
@@ -97,15 +97,18 @@ def _run_traced(method: Method, x0: Any, settings: Settings, has_budget: bool) -
         return _loop.advance(method, first, count, tol, room, True, reviews=not is_unrolled)
 
     alarm = new_alarm(ConvergenceError, _report.unread_failure(method))
-    state, x, status, history = solve() if is_unrolled else as_constant(solve)
+    state, x, status, history, findings = solve() if is_unrolled else as_constant(solve)
     if not is_unrolled:
         start = _loop.as_carried(first).carry
         outcome = _implicit.Outcome(lt.astype(tol, "float64"), status == CONVERGED, start, alarm)
         x = method.differentiable(_loop.as_carried(state).carry, outcome)
-        carry, history = _implicit.without_derivative((state.carry, history), x, outcome)
+        others = state.carry, history, findings
+        carry, history, findings = _implicit.without_derivative(others, x, outcome)
         state = dataclasses.replace(state, carry=carry)
     is_sound = (status == CONVERGED) | ((status == MAX_ITER) & (has_budget | (tol == 0)))
-    return Result(x, Status(status), state.iterations, history, state)._guarded(is_sound, alarm)
+    findings = alarmed(findings, is_sound, alarm)
+    result = method.result(x, Status(status), state.iterations, history, state, **findings)
+    return result._guarded(is_sound, alarm)
 
 
 def _lazy(leaf: Any) -> Any:
@@ -137,7 +140,8 @@ class _Run:
         if backend in registry.DEVICE_BACKENDS:
             method, x0, state = lt.to_device((method, x0, state), backend)
         self._method, self._settings, self._tol = method, settings, float(settings.tol)
-        if state and (self._tol or isinstance(method, Minimiser)):
+        remembers = isinstance(method, Minimiser) or type(method).refreshed is not Method.refreshed
+        if state and (self._tol or remembers):
             state = _compiled(_loop.resumed, settings.backend)(method, state, self._tol)
         elif not state and any(isinstance(leaf, Split) for leaf in given):
             state = _compiled(_loop.begin_split, settings.backend)(method, x0, 0)
@@ -258,12 +262,14 @@ class _Run:
 
     def _result(self, status: int, copied: bool) -> Result:
         reached = self._reached
-        x, state = self._delivered((reached.last.x, reached.last.state), copied)
+        last = reached.last
+        x, state, findings = self._delivered((last.x, last.state, last.findings), copied)
         history = {name: values.copy() for name, values in self._recorded().items()}
         state = dataclasses.replace(
             state, history=dict(history), method=type(self._method).__name__
         )
-        return Result(x, Status(status), reached.iterations, history, state)
+        kind = self._method.result
+        return kind(x, Status(status), reached.iterations, history, state, **findings)
 
 
 def _number(scalar: Any) -> Any:

@@ -22,7 +22,7 @@ from lazytensor._transforms.activity import chosen, spread
 from lazytensor._transforms.closures import Closure, as_constant, with_rule
 from lazytensor._vectors import real_like
 from lazytensor.linop._base import applied
-from lazytensor.solvers import _scaling
+from lazytensor.solvers import _scaling, _triangles
 from lazytensor.solvers._linear import Linear, Vector, mapped, minres, series
 from lazytensor.solvers._objective import Objective
 
@@ -135,6 +135,27 @@ class Optimality:
         precondition = self.preconditioner or (lambda r: mapped(lt.multiply, steps, r))
         z, left = minres(system, precondition, P(b if is_transposed else kept(b)), tol)
         return mapped(lt.add, b, kept(P(z)) if is_transposed else P(z)), left
+
+
+@dataclass(frozen=True)
+class Zero:
+    """As many equations of like sizes as there are unknowns, few enough for a dense Jacobian."""
+
+    function: Closure  # of a vector
+
+    def equations(self, x: Tensor) -> Any:
+        return self.function(x)
+
+    def image(self, x: Vector) -> Vector:
+        return ((x[0] - self.equations(x[0])).astype(x[0].dtype),)
+
+    def solve(self, x: Vector, b: Vector, is_transposed: bool, tol: Any) -> tuple[Vector, Tensor]:
+        matrix = lt.jacobian(lambda x: self.equations(x))(x[0])
+        v, left = _triangles.solve(matrix.astype(float), b[0].astype(float), is_transposed)
+        return (v.astype(x[0].dtype),), left
+
+    def solution(self, x: Tensor, outcome: Outcome) -> Tensor:
+        return solution(self, (x.reshape(-1),), outcome)[0].reshape(x.shape)
 
 
 @dataclass(frozen=True)
@@ -279,7 +300,10 @@ def of_iteration(step: Callable[[Any], Any], carry: Any, first: Any, outcome: Ou
 
 
 def _refused(operands: tuple[Vector, Outcome], _: Vector, cts: Vector) -> tuple[Any, Any]:
-    message = f"A solver's state and history have no derivative.\nUse result.x. {_UNROLL}"
+    message = (
+        "A solver's state and history have no derivative, nor have a fit's cost and covariance.\n"
+        f"Use result.x. {_UNROLL}"
+    )
     failure = Failure(TypeError, message, operands[1].alarm.origin)
     poison = lt.stack([lt.sum(each.real).astype(float) for each in cts]).sum() * math.nan
     checked = Tensor(prim.check(poison._node, _is_zero(cts)._node, failure))

@@ -1,4 +1,4 @@
-"""Limited-memory BFGS, for smooth objectives."""
+"""Limited-memory BFGS, for smooth objectives, within bounds if there are any."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from lazytensor._language.tensor import Tensor
 from lazytensor._vectors import inner, norm, quotient, ratio, real_like, squared_norm
 from lazytensor.prox._term import Term, as_term
 from lazytensor.solvers import _problem
+from lazytensor.solvers._bounds import Bounds, from_pairs
 from lazytensor.solvers._driver import run
 from lazytensor.solvers._method import Minimiser
 from lazytensor.solvers._objective import Objective
@@ -49,7 +50,9 @@ class Lbfgs(Minimiser):
     name: ClassVar[str] = "lbfgs"
     growth: ClassVar[float] = lt.inf  # the line search lets the gradient grow, but not the cost
     is_fragile: ClassVar[bool] = True
-    advice: ClassVar[str] = "Check the data for NaN, and that f is finite at x0."
+    advice: ClassVar[str] = (
+        "Check the data for NaN, and that x0 is within any bounds and f finite there."
+    )
     fault_text: ClassVar[str] = (
         "no step along the gradient is acceptable.\n"
         "Start nearer to the solution, and check that f is smooth and bounded below. For a term "
@@ -59,44 +62,70 @@ class Lbfgs(Minimiser):
     f: Term
     real: bool
     memory: int = field(metadata=STATIC)
+    bounds: Bounds | None = None
 
     def _at(self, x: Tensor) -> Point:
         return Point(x, *_problem.value_and_grad(self.f, x, self.real))
 
     def start(self, x0: Any) -> Iterate:
-        x, value, gradient = point = self._at(inexact(x0))
+        x = inexact(x0)
+        x = self.bounds.like(x).admitted(x) if self.bounds else x
+        x, value, gradient = point = self._at(x)
         ring, rho = lt.zeros((self.memory, *x.shape), x.dtype), lt.zeros(self.memory, value.dtype)
         gamma, scale = _problem.first_step(value, gradient, x), _problem.gradient_scale(self.f, x)
         count, no = lt.zeros((), int), lt.zeros((), bool)
         return Iterate(*point, ring, ring, rho, count, gamma, scale, real_like(lt.inf, x), no)
 
+    def _blocked(self, x: Tensor, move: Tensor, v: Tensor) -> Tensor:
+        """`v`, but zero where a bound keeps x from making the `move`."""
+        return lt.where(self.bounds.like(x).blocks(x, move), 0, v) if self.bounds else v
+
     def _direction(self, old: Iterate) -> Any:
-        """Nocedal and Wright (2006), algorithm 7.4."""
+        """Nocedal and Wright (2006), algorithm 7.4. With bounds it moves only the unknowns that
+        are free, as in Bertsekas (1982), by what the memory says of those.
+        """
+
+        def free(v: Tensor) -> Tensor:
+            return self._blocked(old.x, -old.gradient, v)
+
+        rho = old.rho
+        if self.bounds:
+            products = lt.sum((free(old.s) * old.y).reshape(self.memory, -1), axis=1)
+            rho = lt.where(products * rho > 1e-3, quotient(1, products), 0)
 
         def newest_first(k: Tensor, state: tuple[Any, ...]) -> tuple[Any, ...]:
             (q, alpha), i = state, (old.count - 1 - k) % self.memory
-            share = old.rho[i] * inner(old.s[i], q)
-            return q - share * old.y[i], alpha.at[i].set(share)
+            share = rho[i] * inner(old.s[i], q)
+            return q - share * free(old.y[i]), alpha.at[i].set(share)
 
         def oldest_first(k: Tensor, r: Tensor) -> Any:
             i = (old.count + k) % self.memory
-            return r + (alpha[i] - old.rho[i] * inner(old.y[i], r)) * old.s[i]
+            return r + (alpha[i] - rho[i] * inner(old.y[i], r)) * free(old.s[i])
 
-        q, alpha = lt.fori_loop(0, self.memory, newest_first, (-old.gradient, old.rho))
-        return lt.fori_loop(0, self.memory, oldest_first, old.gamma * q)
+        q, alpha = lt.fori_loop(0, self.memory, newest_first, (-free(old.gradient), rho))
+        d = lt.fori_loop(0, self.memory, oldest_first, old.gamma * q)
+        return self._blocked(old.x, d, d)
 
     def _search(self, here: Point, d: Tensor, scale: Any) -> tuple[Point, Any]:
-        """A point that meets the strong Wolfe conditions, with the decrease only up to rounding."""
+        """A point that meets the strong Wolfe conditions, with the decrease only up to rounding.
+
+        A path that bounds have bent may be lowest at a corner, so there it need not flatten.
+        """
         slope = inner(here.gradient, d)
         ceiling = here.value + _problem.rounding_of(here.value, scale, norm(here.x))
 
         def attempt(state: tuple[Any, ...]) -> tuple[Any, ...]:
             _, _, t, low, high, k = state
-            there = self._at(here.x + t * d)
-            now = inner(there.gradient, d)
-            is_near = (there.value <= ceiling + _DECREASE * t * slope) & (
-                now <= -_FLATTENING * slope
-            )
+            aim = here.x + t * d
+            there = self._at(lt.clip(aim, *self.bounds.like(aim)) if self.bounds else aim)
+            now = inner(there.gradient, self._blocked(there.x, d, d))
+            fall, is_flat = t * slope, now <= -_FLATTENING * slope
+            if self.bounds:
+                move = there.x - here.x
+                fall = inner(here.gradient, move)
+                is_bent = lt.any(there.x != aim) & (inner(there.gradient, move) < -fall)
+                is_flat = (is_flat | is_bent) & (fall <= 0)
+            is_near = (there.value <= ceiling + _DECREASE * fall) & is_flat
             is_short = is_near & (now < _FLATTENING * slope)
             low, high = lt.where(is_short, t, low), lt.where(is_near, high, t)
             following = lt.select([high == lt.inf, low == 0], [4 * t, t / 4], (low + high) / 2)
@@ -118,7 +147,7 @@ class Lbfgs(Minimiser):
         gamma = _problem.positive_or(quotient(inner(s, y), squared_norm(y)), old.gamma)
 
         scale = _problem.residual_scale(self.f, old.scale, norm(point.x), gamma)
-        residual = ratio(norm(point.gradient), scale)
+        residual = ratio(norm(self._blocked(point.x, -point.gradient, point.gradient)), scale)
         is_stuck = ~found & lt.all(old.rho == 0) & (residual > lt.finfo(s.dtype).eps ** 0.5)
         rings = old.s.at[i].set(s), old.y.at[i].set(y), rho
         return Iterate(*point, *rings, old.count + 1, gamma, old.scale, residual, is_stuck)
@@ -130,6 +159,8 @@ class Lbfgs(Minimiser):
         return new.is_stuck
 
     def objective(self, carry: Iterate) -> Objective:
+        if self.bounds:
+            return Objective(self.f, lt.prox.Box(*self.bounds), tau=carry.gamma, real=self.real)
         return Objective(self.f, real=self.real)
 
     def moved(self, carry: Iterate, x: Tensor, cost: Tensor) -> Iterate:
@@ -141,11 +172,24 @@ class Lbfgs(Minimiser):
 
 @public
 def lbfgs(
-    f: Any, x0: Any, *, memory: int = 10, real: bool = False, **options: Unpack[Options]
+    f: Any,
+    x0: Any,
+    *,
+    bounds: Any = None,
+    memory: int = 10,
+    real: bool = False,
+    **options: Unpack[Options],
 ) -> Result:
     """Minimises a smooth term or function, by limited-memory BFGS.
 
-    It remembers `memory` steps. `real` is as in `fista`, and `options` are those of `iterate`.
+    `bounds` is `(lower, upper)`, a list with a `(min, max)` for each unknown, SciPy's `Bounds` or a
+    `Box`. It remembers `memory` steps. `real` is as in `fista`, and `options` are those of
+    `iterate`.
     """
     check_count("memory", memory, least=1)
-    return run(Lbfgs(as_term(f, "f"), real, int(memory)), held(x0, "x0"), options)
+    x0 = held(x0, "x0")
+    if box := Bounds.of(from_pairs(bounds, tuple(x0.shape)), tuple(x0.shape)):
+        if x0.dtype.kind == "c":
+            raise TypeError("Bounds need a real x0, not a complex one.")
+        box.check(x0, "x0")
+    return run(Lbfgs(as_term(f, "f"), real, int(memory), box), x0, options)

@@ -34,6 +34,7 @@ class Slice(NamedTuple):
     x: Any
     status: Any
     history: dict[str, Any]
+    findings: dict[str, Any]
 
 
 def everywhere(test: Any, nest: Any) -> Any:
@@ -126,7 +127,13 @@ def _ended(method: Method, state: State, tol: Any, history: dict[str, Any]) -> S
         DIVERGED: fault != 0,
         CONVERGED: _watch.has_converged(method, state, tol),
     }
-    return Slice(state, x, lt.select([*cases.values()], [*cases], MAX_ITER), history)
+    otherwise = lt.where(_is_stuck(method, state, tol), STALLED, MAX_ITER)
+    status = lt.select([*cases.values()], [*cases], otherwise)
+    return Slice(state, x, status, history, method.findings(state.carry))
+
+
+def _is_stuck(method: Method, state: State, tol: Any) -> Any:
+    return method.is_stuck(state.carry) & (tol > 0)
 
 
 def glance(method: Minimiser, state: State, tol: Any) -> Slice:
@@ -148,6 +155,7 @@ def _costs(method: Method, state: State) -> dict[str, Tensor]:
 def resumed(method: Method, state: State, tol: Any) -> State:
     """`state`, if it belongs to this problem; or else a new start from its solution."""
     state = as_carried(state)
+    state = dataclasses.replace(state, carry=method.refreshed(state.carry))
     if isinstance(method, Minimiser):
         kept = method.invariants(state.carry)
         fresh = as_carried(begin(method, method.solution(state.carry)))
@@ -195,6 +203,7 @@ def advance(
     def goes_on(loop: tuple[State, Any]) -> Any:
         state, _ = loop
         pauses = _watch.has_converged(method, state, tol) | _watch.needs_review(method, state, tol)
+        pauses |= _is_stuck(method, state, tol)
         return (state.iterations - first < count) & (state.fault == 0) & ~pauses
 
     def recorded(

@@ -8,6 +8,7 @@ from lazytensor._language import nests
 from lazytensor._language.tensor import Tensor
 from lazytensor.solvers import _implicit
 from lazytensor.solvers._objective import Objective
+from lazytensor.solvers._result import Result
 
 
 class Method:
@@ -17,6 +18,8 @@ class Method:
     growth: ClassVar[float] = 1e8  # of the residual, beyond which the run has diverged
     advice: ClassVar[str] = "Check the data for NaN and infinities, and shorten any step."
     fault_text: ClassVar[str] = ""
+    stall_text: ClassVar[str] = ""
+    result: ClassVar[type[Result]] = Result  # or a subclass, with a field for each of `findings`
     confirms: ClassVar[bool] = False  # the residual is an estimate, for `confirmed` to check
 
     def start(self, x0: Any) -> Any:
@@ -34,12 +37,24 @@ class Method:
         """Whether the method knows that it has failed, for the reason in `fault_text`."""
         return False
 
+    def is_stuck(self, carry: Any) -> Any:
+        """Whether further steps are of no use. Unless it has converged, `stall_text` says why."""
+        return False
+
+    def refreshed(self, carry: Any) -> Any:
+        """An earlier run's carry, without what it remembers of a problem that has since changed."""
+        return carry
+
     def confirmed(self, carry: Any) -> Any:
         """A carry to go on from, whose `residual` is exact."""
         raise NotImplementedError
 
     def solution(self, carry: Any) -> Any:
         return carry.x
+
+    def findings(self, carry: Any) -> dict[str, Any]:
+        """What its `result` has besides x."""
+        return {}
 
     def extrapolates(self) -> bool:
         """Whether the residual is a step, which bounds the error only with its rate of fall."""
