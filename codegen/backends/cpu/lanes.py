@@ -13,6 +13,7 @@ from codegen.emit import members
 from codegen.emit.interface import value_type
 from codegen.emit.scalar import memory_type
 from codegen.emit.text import Source
+from codegen.schedule import expr as ex
 from codegen.schedule.buffer import Buffer
 from codegen.schedule.program import Assign, Block, Check, Members, Put, failures_in, slot_accesses
 
@@ -171,6 +172,7 @@ class LanePrinter:
         out, printer, declared = self._out, self._printer, set(_inputs(run))
         header = f"for (i32 lane = 0; lane < {LANES}; lane++)"
         header += f" if (v->{run.mask.name}[lane])" if run.mask else ""
+        self._widen_flags(run)
         out.line("#pragma GCC unroll 1" if run.kind is Kind.SCALAR else "#pragma omp simd")
         with printer.block(header):
             for each in sorted(declared):
@@ -191,6 +193,18 @@ class LanePrinter:
                 out.line(f"far[lane] = {' | '.join(tests)};")
             for each in filter(self._lasting.__contains__, made):
                 out.line(f"v->{each.name}[lane] = {each.name};")
+
+    def _widen_flags(self, run: Run) -> None:
+        """Reads the Booleans that all members share. A byte in the loop would keep it scalar."""
+        printer = self._printer
+        printer.widened = {}
+        if run.kind is Kind.SCALAR:
+            return
+        loads = ex.loads(each.value for each in run.statements if isinstance(each, Assign))
+        flags = {x: printer.fresh("flag") for x in loads if x.index and x.dtype.kind == "b"}
+        for load, name in flags.items():
+            self._out.line(f"const {self._mask_type} {name} = {printer.inline(load)};")
+        printer.widened = flags
 
     def _effect(self, statement: Put | Check) -> None:
         printer = self._printer

@@ -6,7 +6,7 @@ only if it is contiguous. Any other stays inside its buffer by clamping; its val
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 
 from codegen.backends.cpu import machine
@@ -91,6 +91,7 @@ def _long_conversion(cast: Expr) -> str | None:
 class CpuPrinter(Printer):
     is_in_lanes = False  # so that even what depends on no axis is vector code
     lane_axis: int | None = None  # of the vector loop that is open
+    widened: Mapping[Expr, str] = {}  # loads that were made before the loop over the lanes
 
     def function_body(self) -> AbstractContextManager[None]:
         return self.out.declaring("hidden_zero", "const i32 hidden_zero = lt_opaque(0);")
@@ -105,6 +106,8 @@ class CpuPrinter(Printer):
         return "({} ^ hidden_zero)" if (varies or self.is_in_lanes) and not is_scalar else "{}"
 
     def text(self, expr: Expr) -> str:
+        if expr in self.widened:
+            return f"(bool){self.widened[expr]}"
         if expr.op == "load" and any(ex.guards(expr)):
             return self._guarded_load(expr)
         if not (expr.axes or self.is_in_lanes):
