@@ -18,7 +18,7 @@ from lazytensor.solvers._options import Options
 from lazytensor.solvers._residuals import Loss
 from lazytensor.solvers._result import Result
 
-TOL, MAX_ITER = 1e-8, 2000
+TOL, MAX_ITER = 1e-7, 2000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,7 +104,7 @@ def least_squares(
     """Minimises half the sum of the squares of `fun(x, *args)`, by Levenberg and Marquardt's method.
 
     The Jacobian and the scaling are automatic. `options` are those of `iterate`, with a `tol` of
-    1e-8 and a `max_iter` of 2,000 by default.
+    1e-7 and a `max_iter` of 2,000 by default.
 
     Args:
         bounds: `(lower, upper)`, each a number or an array like `x0`; or SciPy's `Bounds`.

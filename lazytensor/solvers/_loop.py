@@ -193,6 +193,8 @@ def advance(
     """
     state = as_carried(state)
     first = state.iterations
+    # Finished lanes are refilled only in a member's outermost loop, so no idle one may enclose it.
+    reviews = reviews and isinstance(method, Minimiser)
     with scope.tracing():
         models = _observed(method, state.carry, state.carry)
     blank = {

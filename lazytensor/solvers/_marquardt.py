@@ -92,7 +92,7 @@ class Marquardt(Method):
     def _point(self, x: Tensor, r: Tensor, columns: Tensor) -> Point:
         weighted, columns = self.loss.squared(r, columns)
         model = Triangle.of(columns, -weighted, float(self._precision(x).eps))
-        is_finite = lt.isfinite(lt.sum(columns * columns)) & lt.all(lt.isfinite(x))
+        is_finite = lt.isfinite(lt.sum(model.squares)) & lt.all(lt.isfinite(x))
         return Point(x, lt.where(is_finite, self.loss.cost(r), lt.nan), model, lt.max(abs(r)))
 
     def _tried(self, old: Iterate, x: Tensor) -> tuple[Point, Point]:
@@ -117,14 +117,6 @@ class Marquardt(Method):
         same: Iterate = _chosen(is_same, carry, anew)
         return same
 
-    def _damped(self, model: Triangle, penalty: Tensor, s: Tensor, is_fixed: Tensor) -> Tensor:
-        """The step of the free unknowns, given that of the others."""
-        s = lt.where(is_fixed, s, 0)
-        columns = [lt.where(is_fixed[:, None], 0, model.R.T), lt.diag(lt.sqrt(penalty))]
-        b = [model.c - model.times(s), lt.zeros_like(s)]
-        free = Triangle.of(lt.concatenate(columns, axis=1), lt.concatenate(b)).solved()
-        return lt.where(is_fixed, s, free)
-
     def _proposed(self, old: Iterate, penalty: Tensor) -> tuple[Tensor, Tensor]:
         """The next x to try, and which unknowns a bound has cut short.
 
@@ -133,14 +125,17 @@ class Marquardt(Method):
         since other unknowns often lose their effect there.
         """
         here, s, no = old.point, lt.zeros_like(old.sizes), lt.zeros_like(old.is_cut)
+        damping, eps = lt.sqrt(penalty), epsilon(s)
         if (box := self._box(here.x)) is None:
-            return (here.x + self._damped(here.model, penalty, s, no)).astype(here.x.dtype), no
+            return (here.x + here.model.without(no, eps, damping).solved()).astype(here.x.dtype), no
         gaps = [side.astype(float) - here.x for side in box]
         low, high = (lt.where(old.is_cut, gap, _APPROACH * gap) for gap in gaps)
 
         def advanced(state: tuple[Any, ...]) -> tuple[Any, ...]:
             s, is_fixed, _ = state
-            aim = self._damped(here.model, penalty, s, is_fixed)
+            rest = here.model.c - here.model.times(lt.where(is_fixed, s, 0))
+            free = here.model._replace(c=rest).without(is_fixed, eps, damping).solved()
+            aim = lt.where(is_fixed, s, free)
             limit = lt.clip(aim, low, high)
             is_out = (aim < low) | (aim > high)
             shares = lt.where(is_out, quotient(limit - s, aim - s), 1)
