@@ -23,6 +23,7 @@ TOPICS = [
     "scipy_calls",
     "plain",
     "inverse",
+    "fits",
     "ode",
     "training",
     "distributed",
