@@ -90,11 +90,15 @@ def _power(base: Node, exponent: Node) -> Node:
     if known is not None:
         exact |= {1: lambda: base, 0: lambda: _like(base, 1)}
         return exact.get(known.item(), lambda: op("power", base, exponent))()
-    result = op("power", base, exponent)
-    if kind == "f" and not scalar.shape:
-        for value, build in exact.items():
-            result = op("where", op("equal", exponent, _like(base, value)), build(), result)
-    return result
+    if kind != "f" or scalar.shape:
+        return op("power", base, exponent)
+    # The rest of the exponent is then zero, which changes no bit but carries its derivative.
+    factor, taken = _like(base, 1), _like(base, 0)
+    for value, build in exact.items():
+        is_equal = op("equal", exponent, _like(base, value))
+        factor = op("where", is_equal, build(), factor)
+        taken = op("where", is_equal, _like(base, value), taken)
+    return op("multiply", factor, op("power", base, op("subtract", exponent, taken)))
 
 
 # The ufuncs that are written with other operations.

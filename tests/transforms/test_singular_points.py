@@ -14,6 +14,14 @@ GAPPY = np.where(GOOD, 2.0, np.nan)
 TABLE = np.where(GOOD[:, None], uniform((3, 3)), np.nan)
 
 
+@compiled_only_in_full
+@pytest.mark.parametrize("exponent", [2.0, 0.5, -1.0])
+def test_an_exponent_has_its_derivative_where_the_power_is_computed_exactly(backend, exponent):
+    x = np.array([0.3, 2.0])
+    slopes = lt.jit(lt.grad(lambda x, b: lt.sum(x**b), (0, 1)), backend=backend)(x, exponent)
+    assert_close(slopes, (exponent * x ** (exponent - 1), np.sum(x**exponent * np.log(x))))
+
+
 def twice(step, x):
     return lt.fori_loop(0, 2, lambda _, y: step(y), x)
 
