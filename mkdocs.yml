@@ -22,6 +22,7 @@ nav:
   - The libraries:
       - Linear operators: operators.md
       - Solvers: solvers.md
+      - Fits and roots: fitting.md
       - Differential equations: ode.md
       - Training: training.md
   - Running:

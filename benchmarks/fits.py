@@ -1,4 +1,4 @@
-"""Times bounded fits of many small curves beside a SciPy loop, and beside the same method in JAX."""
+"""Times bounded fits of many small curves, beside a SciPy loop and the same method in JAX."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -14,10 +14,10 @@ from benchmarks.topics import Setting
 TITLE = "Fits"
 ABOUT = (
     "Bounded fits of four parameters to each of 100,000 noisy curves of 16 points, in float64 and "
-    "with default tolerances. Times are per curve. SciPy's `curve_fit` is timed on a sample of 200. "
-    "On that sample, every contender must bring 98% of the costs within 1e-6 of what SciPy finds at "
-    "its tightest tolerances. JAX maps over batches of the size that suits it best, since one `vmap` "
-    "would wait for the slowest of all the curves."
+    "with default tolerances. Times are per curve, and SciPy's `curve_fit` is timed on a sample of "
+    "200. There, every contender must bring 98% of the costs within 1e-6 of what SciPy finds at "
+    "its tightest tolerances. JAX maps over batches of 16 or 128, whichever is faster, since one "
+    "`vmap` would wait for the slowest of all the curves."
 )
 
 JUDGED, CLOSE, SHARE = 200, 1e-6, 0.98
@@ -74,7 +74,9 @@ PEAKS = Curves(
 def _ours(curves: Curves, y: np.ndarray, setting: Setting) -> Runner:
     model, y = functools.partial(curves.model, np), setting.placed(y)
     options = {"bounds": curves.bounds, "backend": setting.backend}
-    return Runner(lambda: lt.solvers.curve_fit(model, curves.x, y, curves.p0, **options).x, lt.to_host)
+    return Runner(
+        lambda: lt.solvers.curve_fit(model, curves.x, y, curves.p0, **options).x, lt.to_host
+    )
 
 
 def _scipy(curves: Curves, y: np.ndarray, **options: float) -> Runner:

@@ -34,7 +34,12 @@ def fitter(model, xdata, p0, lower, upper, tol, max_iter):
     def point(x, y):
         r = model(jnp, xdata, *x) - y
         columns = jnp.stack(jax.jacfwd(lambda *p: model(jnp, xdata, *p), range(len(x)))(*x))
-        return x, jnp.sum(r * r) / 2, -jnp.sum(columns * r, 1), jnp.sum(columns * columns[:, None], 2)
+        return (
+            x,
+            jnp.sum(r * r) / 2,
+            -jnp.sum(columns * r, 1),
+            jnp.sum(columns * columns[:, None], 2),
+        )
 
     def proposed(x, descent, damped, was_cut):
         low, high = (jnp.where(was_cut, 1, 0.9) * (side - x) for side in (lower, upper))
@@ -46,7 +51,11 @@ def fitter(model, xdata, p0, lower, upper, tol, max_iter):
             limit = jnp.clip(aim, low, high)
             shares = jnp.where(limit != aim, (limit - s) / (aim - s), 1)
             stops = ((aim < low) | (aim > high)) & (shares <= shares.min())
-            return jnp.where(stops, limit, s + shares.min() * (aim - s)), is_fixed | stops, stops.any()
+            return (
+                jnp.where(stops, limit, s + shares.min() * (aim - s)),
+                is_fixed | stops,
+                stops.any(),
+            )
 
         first = jnp.zeros_like(x), blocked(x, descent), True
         s, is_cut, _ = jax.lax.while_loop(lambda state: state[2], advanced, first)
@@ -57,7 +66,7 @@ def fitter(model, xdata, p0, lower, upper, tol, max_iter):
             here, sizes, damping, boost, was_cut, _, count = state
             x, cost, descent, gram = here
             squares = jnp.diagonal(gram)
-            scales = 2 * cost / sizes**2 + 1e-3 * squares
+            scales = 2 * cost / sizes**2 + 1e-4 * squares
             trial, is_cut = proposed(x, descent, gram + jnp.diag(damping * scales), was_cut)
             there, s = point(trial, y), trial - x
             curvature = jnp.sum(s * gram * s[:, None])
@@ -79,7 +88,7 @@ def fitter(model, xdata, p0, lower, upper, tol, max_iter):
             sizes = jnp.maximum(sizes, abs(x))
             return here, sizes, damping, boost, is_cut & moves, is_open, count + 1
 
-        first = point(p0, y), abs(p0), 1.0, 2.0, jnp.zeros(len(p0), bool), True, 0
+        first = point(p0, y), abs(p0), 1e-2, 2.0, jnp.zeros(len(p0), bool), True, 0
         return jax.lax.while_loop(lambda s: s[-2] & (s[-1] < max_iter), step, first)[0][0]
 
     return fit

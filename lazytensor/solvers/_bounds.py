@@ -80,7 +80,7 @@ def _side(given: Any, missing: float, name: str, shape: tuple[int, ...]) -> Any:
 
 
 def from_pairs(given: Any, shape: tuple[int, ...]) -> Any:
-    """`(lower, upper)`, if `given` has a (min, max) for each unknown, as SciPy's `minimize` takes."""
+    """`(lower, upper)`, if `given` has a (min, max) for each unknown, as in SciPy's `minimize`."""
     is_sequence = isinstance(given, list | tuple | np.ndarray) and np.iterable(given)
     if not is_sequence or shape != (len(given),):
         return given

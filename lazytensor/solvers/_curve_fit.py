@@ -147,9 +147,10 @@ def _as_curves(ydata: Any, predicted: Shape) -> tuple[Any, Shape]:
 def _as_sigma(sigma: Any, y: Shape, curve: Shape) -> tuple[Any, bool]:
     """Deviations with at least the axes of one curve, or else a covariance matrix."""
     sigma = held(sigma, "sigma")
-    if sigma.shape[-2:] == (*curve, 1) and y[-2:] != sigma.shape[-2:]:
-        sigma = sigma[..., 0] if y[:-1] != sigma.shape[:-1] else sigma
     shape = tuple(sigma.shape)
+    is_vector = math.prod(curve) == max(curve)
+    if is_vector and shape in ((max(curve),), (max(curve), 1)) and shape != (*y[:-1], 1):
+        return sigma.reshape(curve), False
     if len(shape) <= len(y) and all(
         a in (1, b) for a, b in zip(shape[::-1], y[::-1], strict=False)
     ):

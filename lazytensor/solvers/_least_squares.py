@@ -101,7 +101,7 @@ def least_squares(
     f_scale: Any = 1.0,
     **options: Unpack[Options],
 ) -> Fit:
-    """Minimises half the sum of the squares of `fun(x, *args)`, by Levenberg and Marquardt's method.
+    """Minimises half the sum of the squares of `fun(x, *args)`, by Levenberg-Marquardt.
 
     The Jacobian and the scaling are automatic. `options` are those of `iterate`, with a `tol` of
     1e-7 and a `max_iter` of 2,000 by default.

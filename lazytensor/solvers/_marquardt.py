@@ -1,8 +1,8 @@
 """The method of Levenberg (1944) and Marquardt (1963), within bounds.
 
-x is near the solution if the undamped Gauss-Newton step is negligible twice over: beside the misfit,
-which no origin or unit changes (Bates and Watts, 1981), and beside each unknown, which on a plateau
-it is not. A short damped step, or a cost that has stopped falling, counts for nothing.
+x is near the solution if the undamped Gauss-Newton step is negligible twice over: beside the
+misfit, which no origin or unit changes (Bates and Watts, 1981), and beside each unknown, which on a
+plateau it is not. A short damped step, or a cost that has stopped falling, counts for nothing.
 """
 
 from __future__ import annotations
@@ -21,7 +21,9 @@ from lazytensor.solvers._method import Method
 from lazytensor.solvers._residuals import Loss, Residuals
 from lazytensor.solvers._triangles import Triangle
 
-_MARQUARDT = 1e-3  # the share of the columns' own squares in the damping
+_FIRST = 1e-2  # damping
+_MARQUARDT = 1e-4  # the share of the columns' own squares in the damping
+_STIFFEST = 1e12  # and its most, or an unknown that starts far too small would never move
 _COLLAPSE = 1e-4  # the most that one step may shrink a column's square by, beside the cost
 _APPROACH = 0.9  # of the way to a bound, which a first step towards it may go
 _PATIENCE = 16  # steps whose gains are lost in rounding, and that bring x no nearer
@@ -106,7 +108,7 @@ class Marquardt(Method):
         n, unknown, one = x.size, lt.full((), lt.inf), lt.ones(())
         point = Point(x, unknown, Triangle(lt.zeros((n, n)), lt.zeros(n)), unknown)
         sizes, no = lt.where(x == 0, 1, abs(x)).astype(float), lt.zeros(n, bool)
-        return Iterate(point, sizes, one, 2 * one, no, no, unknown, 0 * one, unknown)
+        return Iterate(point, sizes, _FIRST * one, 2 * one, no, no, unknown, 0 * one, unknown)
 
     def refreshed(self, carry: Iterate) -> Iterate:
         here = carry.point
@@ -158,8 +160,9 @@ class Marquardt(Method):
         onto a plateau (Transtrum and Sethna, 2012).
         """
         here, is_first = old.point, old.point.cost == lt.inf
-        scales = lt.where(is_first, 1, 2 * here.cost) / old.sizes**2
-        scales = lt.stop_gradient(scales + _MARQUARDT * here.model.squares)
+        before = here.model.squares
+        scales = lt.minimum(2 * here.cost / old.sizes**2, _STIFFEST * before)
+        scales = lt.stop_gradient(lt.where(is_first, 1, scales + _MARQUARDT * before))
         x, is_cut = self._proposed(old, old.damping * scales)
         there, kept = self._tried(old, x)
 
@@ -175,7 +178,7 @@ class Marquardt(Method):
 
         box = self._box(x)
         lands = lt.any((s != 0) & ((x == box.lower) | (x == box.upper))) if box else False
-        before, after = here.model.squares, there.model.squares
+        after = there.model.squares
         is_intact = lt.all(after * here.cost >= _COLLAPSE * before * there.cost) | lands
         succeeds = (rho > 1e-4) & is_intact
         moves = succeeds | is_first
@@ -213,7 +216,7 @@ class Marquardt(Method):
         underflows = here.peak < max(1e3 * float(precision.tiny), 1e-140)
         idle = lt.where(underflows, _PATIENCE, idle)
         # The function may be noisier than rounding alone would make it. Then x has the last word.
-        at_last = lt.where(here.misfit < 64 * noise, 0, self._error_as_residual(error))
+        at_last = lt.where(here.misfit < 8 * noise, 0, self._error_as_residual(error))
         residual = lt.select(
             [~lt.isfinite(here.cost), here.peak == 0, idle >= _PATIENCE],
             [lt.nan, 0, at_last],

@@ -82,7 +82,9 @@ def _unrolled(
     for j in range(len(vectors) - 1):
         own = vectors[j][: j + 1] if is_triangular else vectors[j]
         floor = share * total(row[j] * row[j] for row in rows) if rows else 0
-        diagonal, scale, loss = _pivot(inner(own, own), floor, None if damping is None else damping[j])
+        diagonal, scale, loss = _pivot(
+            inner(own, own), floor, None if damping is None else damping[j]
+        )
         rows.append([*[lt.zeros_like(scale)] * j, diagonal])
         for k in range(j + 1, len(vectors)):
             head, tail = vectors[k][: len(own)], vectors[k][len(own) :]
