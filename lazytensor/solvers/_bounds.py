@@ -84,7 +84,7 @@ def from_pairs(given: Any, shape: tuple[int, ...]) -> Any:
     is_sequence = isinstance(given, list | tuple | np.ndarray) and np.iterable(given)
     if not is_sequence or shape != (len(given),):
         return given
-    if not all(np.iterable(each) and len(each) == 2 for each in given):
+    if not all(np.shape(each) == (2,) for each in given):
         return given
     if shape == (2,):
         are_tuples = [isinstance(each, tuple) for each in given]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, ClassVar, Unpack, cast
 
 import numpy as np
@@ -13,11 +13,11 @@ import numpy as np
 import lazytensor as lt
 from lazytensor._arguments import gathered, held, one_of
 from lazytensor._capture import pure
-from lazytensor._language import nests
+from lazytensor._language import nests, scope
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import inexact
-from lazytensor._language.records import STATIC
 from lazytensor._language.tensor import Tensor
+from lazytensor._transforms.closures import Closure
 from lazytensor.solvers import _stacks
 from lazytensor.solvers._bounds import Bounds
 from lazytensor.solvers._least_squares import MAX_ITER, TOL, Fit, LeastSquares
@@ -33,17 +33,16 @@ _APART = 16  # parameters, up to which each column is derived by itself, with no
 class _Shared:
     model: Callable[..., Any]
     xdata: Any
+    whitener: Any  # the inverse of the Cholesky factor of a curve's covariance, if that is given
     loss: Loss
     absolute_sigma: bool
     omits_nan: bool
-    is_correlated: bool  # sigma is then a covariance matrix
-    shape: Shape = field(metadata=STATIC)  # of one curve
 
 
 def _predicted(model: Callable[..., Any], xdata: Any, params: list[Tensor]) -> Tensor:
     """Integers would overflow in powers, so xdata is given the parameters' precision."""
 
-    def converted(x: Any) -> Tensor:
+    def converted(x: Any) -> Any:
         x = lt.asarray(x)
         return x._detached() if x.dtype.kind in "bc" else x.astype(params[0].dtype)
 
@@ -56,7 +55,9 @@ def _predicted(model: Callable[..., Any], xdata: Any, params: list[Tensor]) -> T
 @lt.jit(backend="numpy", static=["count"])
 def _blank(model: Callable[..., Any], xdata: Any, count: int) -> Tensor:
     """An empty stack of the model's values. It is compiled only so as to be traced once."""
-    return lt.zeros((0, *_predicted(model, xdata, list(lt.ones(count))).shape))
+    with scope.tracing():
+        shape = _predicted(model, xdata, list(lt.tensor("p", (count,), float))).shape
+    return lt.zeros((0, *shape))
 
 
 @dataclass(frozen=True)
@@ -69,9 +70,8 @@ class _Misfit(Residuals):
         shared, y = self.shared, lt.asarray(self.y)
         predicted = _predicted(shared.model, shared.xdata, list(params))
         r = (predicted.reshape(y.shape) if predicted.size > 1 else predicted) - y
-        if shared.is_correlated:
-            lower = lt.linalg.cholesky(inexact(self.sigma))
-            r = lt.linalg.solve_triangular(lower, r, lower=True)
+        if shared.whitener is not None:
+            r = lt.asarray(shared.whitener).astype(r.dtype) @ r.reshape(-1)
         elif self.sigma is not None:
             sigma = lt.asarray(self.sigma).astype(r.real.dtype)
             r = r * lt.where(sigma > 0, 1 / sigma, lt.nan)
@@ -81,7 +81,7 @@ class _Misfit(Residuals):
         return self._of(*x)
 
     def derivatives(self, x: Tensor) -> Tensor:
-        if x.size > _APART:
+        if x.size > _APART or Closure.of(lambda x: self(x), x).graph.contains("loop"):
             return super().derivatives(x)
         return lt.stack([lt.jacobian(self._of, k)(*x) for k in range(x.size)])
 
@@ -102,12 +102,32 @@ def _posed(shared: _Shared, own: list[Any]) -> tuple[_CurveFit, Any]:
     return _CurveFit(misfit, shared.loss, box, tuple(p0.shape), shared.absolute_sigma), p0
 
 
-def _parameter_count(model: Callable[..., Any]) -> int:
-    parameters = inspect.signature(model).parameters.values()
-    count = sum(p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters) - 1
-    if count < 1 or any(p.kind == p.VAR_POSITIONAL for p in parameters):
+def _as_xdata(given: Any) -> Any:
+    """An array, or a tuple or dict of them. A data frame's columns become such a dict."""
+    xdata: Any
+    if isinstance(given, dict) or len(getattr(given, "columns", ())) > 1:
+        xdata = {name: held(given[name], "xdata") for name in getattr(given, "columns", given)}
+    elif isinstance(given, tuple) and any(map(np.ndim, given)):
+        xdata = tuple(held(each, "xdata") for each in given)
+    else:
+        xdata = held(given, "xdata")
+    for each in nests.leaves_of(xdata):
+        _require(each, np.isfinite, "xdata has NaN or infinities.\nLeave those points out.")
+    return xdata
+
+
+def _as_start(given: Any, model: Callable[..., Any]) -> tuple[Any, int]:
+    """p0 or None, and the number of parameters."""
+    p0 = None if given is None else unknowns(given, "p0")
+    if p0 is not None and p0.shape[1:] != (1,):
+        return p0, p0.shape[-1]
+    kinds = [each.kind for each in inspect.signature(model).parameters.values()]
+    count = sum(kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD for kind in kinds) - 1
+    if p0 is not None:  # a column, or a stack of starts for one parameter
+        return (p0, 1) if count == 1 else (p0[:, 0], len(p0))
+    if count < 1 or inspect.Parameter.VAR_POSITIONAL in kinds:
         raise ValueError("The model does not say how many parameters it has.\nGive p0.")
-    return count
+    return None, count
 
 
 def _default_start(count: int, box: Bounds | None) -> Any:
@@ -130,6 +150,8 @@ def _require(values: Any, test: Callable[[Any], Any], message: str) -> None:
 def _as_curves(ydata: Any, predicted: Shape) -> tuple[Any, Shape]:
     """ydata with the shape of one curve last, and that shape. Either may have come as a column."""
     given = tuple(ydata.shape)
+    if not given or not math.prod(predicted):
+        raise ValueError("A curve must have at least one point, in an array.")
     if math.prod(predicted) == 1:  # a constant
         predicted = next(((n,) for n in given[::-1] if n > 1), given[-1:])
     bare = tuple(n for n in predicted if n != 1)
@@ -144,19 +166,23 @@ def _as_curves(ydata: Any, predicted: Shape) -> tuple[Any, Shape]:
     )
 
 
-def _as_sigma(sigma: Any, y: Shape, curve: Shape) -> tuple[Any, bool]:
-    """Deviations with at least the axes of one curve, or else a covariance matrix."""
-    sigma = held(sigma, "sigma")
+def _as_sigma(given: Any, y: Shape, curve: Shape, omits_nan: bool) -> tuple[Any, Any]:
+    """Deviations with at least the axes of one curve, or else a matrix that whitens residuals."""
+    if given is None:
+        return None, None
+    sigma, n = held(given, "sigma"), math.prod(curve)
     shape = tuple(sigma.shape)
-    is_vector = math.prod(curve) == max(curve)
-    if is_vector and shape in ((max(curve),), (max(curve), 1)) and shape != (*y[:-1], 1):
-        return sigma.reshape(curve), False
-    if len(shape) <= len(y) and all(
-        a in (1, b) for a, b in zip(shape[::-1], y[::-1], strict=False)
-    ):
-        return sigma.reshape((1,) * (len(curve) - len(shape)) + shape), False
-    if len(curve) == 1 and shape == 2 * curve:
-        return sigma, True
+    if n == max(curve) and shape in ((n,), (n, 1)) and shape != (*y[:-1], 1):
+        return sigma.reshape(curve), None
+    pairs = zip(shape[::-1], y[::-1], strict=False)
+    if len(shape) <= len(y) and all(own in (1, wanted) for own, wanted in pairs):
+        return sigma.reshape((1,) * (len(curve) - len(shape)) + shape), None
+    if shape == (n, n):
+        if omits_nan:
+            raise ValueError('nan_policy="omit" needs sigma as deviations, not as a matrix.')
+        if isinstance(sigma, Tensor):
+            return None, lt.linalg.inv(lt.linalg.cholesky(sigma))
+        return None, np.linalg.inv(np.linalg.cholesky(gathered(sigma).astype(float)))
     raise ValueError(
         f"sigma has the shape {shape}, but ydata has {y}.\n"
         "Give deviations that broadcast to ydata, or the covariance matrix of one curve."
@@ -196,42 +222,25 @@ def curve_fit(
     if not callable(model):
         raise TypeError(f"model must be a function, not a {type(model).__name__}.")
     one_of([None, "raise", "omit"], nan_policy, "nan_policy")
-    is_nest = isinstance(xdata, dict) or (isinstance(xdata, tuple) and any(map(np.ndim, xdata)))
-    if isinstance(xdata, dict):
-        xdata = {name: held(x, "xdata") for name, x in xdata.items()}
-    else:
-        xdata = tuple(held(x, "xdata") for x in xdata) if is_nest else held(xdata, "xdata")
-    p0 = None if p0 is None else unknowns(p0, "p0")
-    count = _parameter_count(model) if p0 is None else p0.shape[-1]
+    xdata, (p0, count) = _as_xdata(xdata), _as_start(p0, model)
     ydata, curve = _as_curves(held(ydata, "ydata"), tuple(_blank(model, xdata, count).shape[1:]))
-    if not math.prod(curve) or not curve:
-        raise ValueError("ydata must hold at least one point.")
-    stack = tuple(ydata.shape[: -len(curve)])
-    sigma, is_correlated = (None, False) if sigma is None else _as_sigma(sigma, ydata.shape, curve)
+    stack, omits_nan = tuple(ydata.shape[: -len(curve)]), nan_policy == "omit"
     if p0 is not None and stack and p0.shape[:-1] not in ((), stack):
         raise ValueError(f"p0 must have the shape {(count,)} or {(*stack, count)}, not {p0.shape}.")
     box = Bounds.of(bounds, (*stack, count))
     p0 = _default_start(count, box) if p0 is None else p0
+    sigma, whitener = _as_sigma(sigma, ydata.shape, curve, omits_nan)
 
-    # What belongs to one curve of a stack may fail by itself.
-    for x in nests.leaves_of(xdata):
-        _require(x, np.isfinite, "xdata has NaN or infinities.\nLeave those points out.")
-    if nan_policy == "raise" or not (nan_policy or stack):
+    # What belongs to one curve of a stack is not checked here, as it may fail by itself.
+    if nan_policy == "raise" or not (omits_nan or stack):
         _require(ydata, np.isfinite, 'ydata has NaN or infinities.\nnan_policy="omit" skips NaN.')
-    if is_correlated and nan_policy == "omit":
-        raise ValueError('nan_policy="omit" needs sigma as deviations, not as a matrix.')
-    if sigma is not None and not is_correlated and len(sigma.shape) == len(curve):
-        is_needed = nan_policy != "omit"
-        _require(
-            sigma,
-            lambda x: (x > 0) | (np.isnan(x) & ~np.bool(is_needed)),
-            "sigma must be positive.",
-        )
+    if sigma is not None and len(sigma.shape) == len(curve):
+        _require(sigma, lambda x: (x > 0) | (np.isnan(x) & omits_nan), "sigma must be positive.")
     if box and all(len(x.shape) <= 1 for x in (p0, *box)):
         box.check(p0, "p0")
 
-    flags = bool(absolute_sigma), nan_policy == "omit", is_correlated
-    shared = _Shared(model, xdata, Loss.of(loss, f_scale), *flags, curve)
-    own = [ydata, sigma, p0, *(box or (None, None))]
-    ranks = [len(curve), len(curve) + is_correlated, 1, 1, 1]
+    shared = _Shared(
+        model, xdata, whitener, Loss.of(loss, f_scale), bool(absolute_sigma), omits_nan
+    )
+    own, ranks = [ydata, sigma, p0, *(box or (None, None))], [len(curve), len(curve), 1, 1, 1]
     return cast(Fit, _stacks.run("curve_fit", _posed, shared, own, ranks, options, (TOL, MAX_ITER)))

@@ -107,7 +107,7 @@ def _run_traced(method: Method, x0: Any, settings: Settings, has_budget: bool) -
         state = dataclasses.replace(state, carry=carry)
     is_sound = (status == CONVERGED) | ((status == MAX_ITER) & (has_budget | (tol == 0)))
     findings = alarmed(findings, is_sound, alarm)
-    result = method.result(x, Status(status), state.iterations, history, state, **findings)
+    result: Result = method.result(x, Status(status), state.iterations, history, state, **findings)
     return result._guarded(is_sound, alarm)
 
 
@@ -140,8 +140,7 @@ class _Run:
         if backend in registry.DEVICE_BACKENDS:
             method, x0, state = lt.to_device((method, x0, state), backend)
         self._method, self._settings, self._tol = method, settings, float(settings.tol)
-        remembers = isinstance(method, Minimiser) or type(method).refreshed is not Method.refreshed
-        if state and (self._tol or remembers):
+        if state and (self._tol or method.remembers or isinstance(method, Minimiser)):
             state = _compiled(_loop.resumed, settings.backend)(method, state, self._tol)
         elif not state and any(isinstance(leaf, Split) for leaf in given):
             state = _compiled(_loop.begin_split, settings.backend)(method, x0, 0)

@@ -6,8 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Unpack
 
-import numpy as np
-
 import lazytensor as lt
 from lazytensor._arguments import held
 from lazytensor._capture import pure
@@ -64,6 +62,7 @@ class Bracket(NamedTuple):
 class Chandrupatla(Method):
     name: ClassVar[str] = "find_root"
     growth: ClassVar[float] = lt.inf
+    remembers: ClassVar[bool] = True
     advice: ClassVar[str] = (
         "f must have opposite signs at the ends of a finite bracket, and no NaN within it."
     )
@@ -92,8 +91,10 @@ class Chandrupatla(Method):
         return first._replace(wide_jump=lt.where(first.width < 1e3 * first.eps, lt.inf, first.jump))
 
     def refreshed(self, carry: Bracket) -> Bracket:
+        first = self.start(None)
         is_same = (self._at(carry.a) == carry.fa) & (self._at(carry.b) == carry.fb)
-        same: Bracket = lt.cond(is_same, lambda: carry, lambda: self.start(None))
+        is_same &= (first.a <= carry.best) != (first.b <= carry.best)
+        same: Bracket = lt.cond(is_same, lambda: carry, lambda: first)
         return same
 
     def step(self, old: Bracket) -> Bracket:
@@ -151,7 +152,7 @@ def find_root(
     """
     if not callable(f):
         raise TypeError(f"f must be a function, not a {type(f).__name__}.")
-    if not np.iterable(init) or len(init) != 2:
+    if not hasattr(init, "__len__") or len(init) != 2:
         raise ValueError("init must be a bracket: a pair of ends, (a, b).")
     ends = [held(each, "An end of the bracket") for each in init]
     if any(each.dtype.kind == "c" for each in ends):

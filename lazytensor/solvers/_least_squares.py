@@ -69,7 +69,7 @@ class LeastSquares(Marquardt):
         is_pinned = lt.zeros(here.x.shape, bool)
         if box := self._box(here.x):
             is_pinned = box.lower == box.upper
-            model = model.without(is_pinned, float(self._precision(here.x).eps))
+            model = model.without(is_pinned, here.eps)
         inverse = model.solved(lt.eye(here.x.size))
         covariance, is_idle = inverse @ inverse.T, model.squares == 0
         is_unknown = is_idle | is_idle[:, None] | lt.any(model.is_dropped & ~is_idle)

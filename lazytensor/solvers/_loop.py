@@ -155,7 +155,10 @@ def _costs(method: Method, state: State) -> dict[str, Tensor]:
 def resumed(method: Method, state: State, tol: Any) -> State:
     """`state`, if it belongs to this problem; or else a new start from its solution."""
     state = as_carried(state)
-    state = dataclasses.replace(state, carry=method.refreshed(state.carry))
+    if method.remembers:
+        carry = method.refreshed(state.carry)
+        residual = _observed(method, carry, carry)["residual"].astype("float64")
+        return dataclasses.replace(state, carry=carry, residual=residual)
     if isinstance(method, Minimiser):
         kept = method.invariants(state.carry)
         fresh = as_carried(begin(method, method.solution(state.carry)))

@@ -10,6 +10,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
 import lazytensor as lt
 from lazytensor._language import nests, scope
 from lazytensor._language.promotion import inexact
@@ -36,6 +38,7 @@ class Point(NamedTuple):
     cost: Tensor
     model: Triangle  # whose solution is the Gauss-Newton step
     peak: Tensor  # the largest residual
+    precision: np.dtype[Any]  # of x or of the residuals, whichever is less
     weights: Tensor | None = None  # of the residuals, if the method chooses them
 
     @property
@@ -46,9 +49,14 @@ class Point(NamedTuple):
     def misfit(self) -> Tensor:
         return lt.sqrt(2 * self.cost)
 
-    def noise(self, eps: float) -> Any:
+    @property
+    def eps(self) -> float:
+        return float(np.finfo(self.precision).eps)
+
+    @property
+    def noise(self) -> Any:
         """How far rounding x and the residuals may move those."""
-        return eps * (inner(lt.sqrt(self.model.squares), abs(self.x)) + 4 * self.misfit)
+        return self.eps * (inner(lt.sqrt(self.model.squares), abs(self.x)) + 4 * self.misfit)
 
 
 class Iterate(NamedTuple):
@@ -71,6 +79,7 @@ def _chosen(test: Any, a: Any, b: Any) -> Any:
 @dataclass(frozen=True)
 class Marquardt(Method):
     growth: ClassVar[float] = lt.inf
+    remembers: ClassVar[bool] = True
 
     residuals: Residuals
     loss: Loss
@@ -82,42 +91,42 @@ class Marquardt(Method):
             return None
         return Bounds(*(each.reshape(-1) for each in self.bounds.like(x.reshape(self.shape))))
 
-    def _precision(self, x: Tensor) -> Any:
-        with scope.tracing():
-            return lt.finfo(max(x, self.residuals(x), key=epsilon).dtype)
-
     def _linearised(self, x: Tensor) -> tuple[Tensor, Tensor]:
         box = self._box(x)
         r, columns = self.residuals.linearised(x, box.upper if box else lt.inf)
         return r.astype(float), columns.astype(float)
 
-    def _point(self, x: Tensor, r: Tensor, columns: Tensor) -> Point:
+    def _point(self, old: Point, x: Tensor, r: Tensor, columns: Tensor) -> Point:
         weighted, columns = self.loss.squared(r, columns)
-        model = Triangle.of(columns, -weighted, float(self._precision(x).eps))
+        model = Triangle.of(columns, -weighted, old.eps)
         is_finite = lt.isfinite(lt.sum(model.squares)) & lt.all(lt.isfinite(x))
-        return Point(x, lt.where(is_finite, self.loss.cost(r), lt.nan), model, lt.max(abs(r)))
+        cost = lt.where(is_finite, self.loss.cost(r), lt.nan)
+        return Point(x, cost, model, lt.max(abs(r)), old.precision)
 
     def _tried(self, old: Iterate, x: Tensor) -> tuple[Point, Point]:
         """The point at x: to compare with the old one, and to go on from."""
-        point = self._point(x, *self._linearised(x))
+        point = self._point(old.point, x, *self._linearised(x))
         return point, point
 
     def start(self, x0: Any) -> Iterate:
         x = inexact(x0).reshape(-1)
         x = box.admitted(x) if (box := self._box(x)) else x
         n, unknown, one = x.size, lt.full((), lt.inf), lt.ones(())
-        point = Point(x, unknown, Triangle(lt.zeros((n, n)), lt.zeros(n)), unknown)
+        with scope.tracing():
+            precision = max(x, self.residuals(x), key=epsilon).dtype
+        point = Point(x, unknown, Triangle(lt.zeros((n, n)), lt.zeros(n)), unknown, precision)
         sizes, no = lt.where(x == 0, 1, abs(x)).astype(float), lt.zeros(n, bool)
         return Iterate(point, sizes, _FIRST * one, 2 * one, no, no, unknown, 0 * one, unknown)
 
     def refreshed(self, carry: Iterate) -> Iterate:
-        here = carry.point
-        anew = self.start(here.x)
-        now = self._tried(carry, anew.point.x)[0]
-        is_same = lt.isclose(now.cost, here.cost, 1e-12, 0)
+        here, first = carry.point, self.start(carry.point.x)
+        now = self._tried(carry, first.point.x)[0]
+        is_same = lt.isclose(now.cost, here.cost, 1e-12, 0) & lt.allclose(
+            now.descent, here.descent, 1e-6, 0
+        )
         is_same &= lt.allclose(now.model.squares, here.model.squares, 1e-12, 0)
-        same: Iterate = _chosen(is_same, carry, anew)
-        return same
+        found: Iterate = _chosen(is_same, self._judged(carry, False, False), self.step(first))
+        return found
 
     def _proposed(self, old: Iterate, penalty: Tensor) -> tuple[Tensor, Tensor]:
         """The next x to try, and which unknowns a bound has cut short.
@@ -169,7 +178,7 @@ class Marquardt(Method):
         s = x.astype(float) - here.x
         change = here.model.times(s)
         expected, gain = inner(change, here.model.c - change / 2), here.cost - there.cost
-        blur = 8 * here.misfit * here.noise(float(self._precision(x).eps))
+        blur = 8 * here.misfit * here.noise
         # A gain that is lost in the rounding of the cost still shows in the gradients.
         is_blurred = (expected <= blur) & (abs(gain) <= blur)
         gain_by_slopes = inner(s, here.descent + there.descent) / 2
@@ -200,12 +209,11 @@ class Marquardt(Method):
         return self._judged(new, moves & (is_first | ~is_blurred), ~(expected > blur))
 
     def _judged(self, new: Iterate, has_gained: Any, is_spent: Any) -> Iterate:
-        here, precision = new.point, self._precision(new.point.x)
-        eps, model, is_held = float(precision.eps), here.model, new.is_off
+        here = new.point
+        eps, noise, model, is_held = here.eps, here.noise, here.model, new.is_off
         if box := self._box(here.x):
             is_held = is_held | box.blocks(here.x, here.descent)
             model = model.without(is_held, eps)
-        noise = here.noise(eps)
         offset = ratio(lt.maximum(norm(model.c) - noise, 0), here.misfit)
         # An unknown that tends to zero is judged by the size that it has had.
         error = lt.max(lt.maximum(abs(model.solved()) - eps**0.75 * new.sizes, 0) / _size(here.x))
@@ -213,7 +221,7 @@ class Marquardt(Method):
 
         is_nearer = has_gained | (offset < 0.999 * new.record)
         idle = lt.where(is_nearer, 0, new.idle + is_spent)
-        underflows = here.peak < max(1e3 * float(precision.tiny), 1e-140)
+        underflows = here.peak < max(1e3 * float(np.finfo(here.precision).tiny), 1e-140)
         idle = lt.where(underflows, _PATIENCE, idle)
         # The function may be noisier than rounding alone would make it. Then x has the last word.
         at_last = lt.where(here.misfit < 8 * noise, 0, self._error_as_residual(error))
@@ -240,5 +248,5 @@ class Marquardt(Method):
         return lt.where(lt.isnan(carry.residual), lt.nan, carry.point.x).reshape(self.shape)
 
 
-def _size(x: Tensor) -> Tensor:
+def _size(x: Tensor) -> Any:
     return abs(x).astype(float) + lt.finfo(float).tiny

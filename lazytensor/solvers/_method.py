@@ -21,6 +21,7 @@ class Method:
     stall_text: ClassVar[str] = ""
     result: ClassVar[type[Result]] = Result  # or a subclass, with a field for each of `findings`
     confirms: ClassVar[bool] = False  # the residual is an estimate, for `confirmed` to check
+    remembers: ClassVar[bool] = False  # values of the problem, for `refreshed` to check
 
     def start(self, x0: Any) -> Any:
         """The first carry."""
@@ -42,8 +43,8 @@ class Method:
         return False
 
     def refreshed(self, carry: Any) -> Any:
-        """An earlier run's carry, without what it remembers of a problem that has since changed."""
-        return carry
+        """An earlier run's carry; or, if the problem has changed since, one that fits it."""
+        raise NotImplementedError
 
     def confirmed(self, carry: Any) -> Any:
         """A carry to go on from, whose `residual` is exact."""

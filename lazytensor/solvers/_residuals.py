@@ -81,11 +81,9 @@ class Residuals:
         """
         r = self(x)
         try:
-            with scope.tracing():
-                self.derivatives(x)
+            columns = self.derivatives(x)
         except NotImplementedError:
             return r, self._mended(lt.full((x.size, r.size), lt.nan, r.dtype), x, r, upper)
-        columns = self.derivatives(x)
         is_broken = ~lt.isfinite(lt.sum(columns)) & lt.isfinite(lt.sum(r))
         return r, lt.cond(is_broken, lambda: self._mended(columns, x, r, upper), lambda: columns)
 

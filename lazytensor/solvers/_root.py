@@ -40,11 +40,11 @@ class Root(Marquardt):
         r, columns = self._linearised(x)
 
         def weighted(weights: Any) -> Point:
-            point = self._point(x, weights * r, weights * columns)
+            point = self._point(old.point, x, weights * r, weights * columns)
             return point._replace(peak=lt.max(abs(r)), weights=weights)
 
         sizes = lt.stop_gradient(abs(r) + lt.sum(abs(columns) * old.sizes[:, None], axis=0))
-        weights = old.point.weights
+        weights: Any = old.point.weights
         is_apt = (weights * sizes > 1 / _DRIFT) & (weights * sizes < _DRIFT)
         is_apt |= (sizes < 1e-140) & (weights > 0)
         fresh = lt.where(is_apt, weights, 1 / lt.where(sizes < 1e-140, 1, sizes))

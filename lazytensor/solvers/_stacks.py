@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 import lazytensor as lt
-from lazytensor._language import arrays, nests, scope
+from lazytensor._arguments import gathered
+from lazytensor._language import nests, scope
 from lazytensor._language.errors import warn
 from lazytensor._language.tensor import Tensor
 from lazytensor.solvers import _driver
@@ -79,8 +80,9 @@ def run(
     if is_explained:
         return compiled.explain(*arguments)  # type: ignore[no-any-return]
     result: Result = compiled(*arguments)
-    _warn_of_failures(name, arrays.host_array(result.status.code), settings.get("tol") == 0)
-    return type(result)(**vars(result) | {"_is_sound": True})  # as it has warned
+    _warn_of_failures(name, gathered(result.status.code), settings.get("tol") == 0)
+    fields: dict[str, Any] = {**vars(result), "_is_sound": True}  # so that x does not warn again
+    return type(result)(**fields)
 
 
 def _warn_of_failures(name: str, codes: Any, is_counted: bool) -> None:

@@ -170,6 +170,21 @@ def test_data_may_come_in_any_form(t, y, sigma):
     assert_found(curve_fit(decay, t, y, sigma=sigma), scipys()[0])
 
 
+def test_a_model_may_name_a_frames_columns_and_refuse_other_parameters():
+    class Frame:
+        columns = "time", "dose"
+
+        def __getitem__(self, name):
+            return {"time": T, "dose": np.full(12, 2)}[name]
+
+    def model(frame, height, rate, floor):
+        if rate < 1.1:
+            raise ValueError("too slow")
+        return decay(frame["time"], height * frame["dose"], rate, floor)
+
+    assert_found(curve_fit(model, Frame(), Y, [[1.5], [1.3], [0.5]]), scipys()[0] / [2, 1, 1])
+
+
 def test_units_and_origins_change_nothing():
     x = scipys()[0]
     for height, time in (1e-25, 1e9), (1e20, 1e-12):
@@ -298,6 +313,8 @@ def test_a_state_continues_the_same_problem_and_restarts_another():
     rest = curve_fit(decay, T, Y, state=half.state)
     assert_same((rest.x, rest.iterations), (whole.x, whole.iterations))
     assert_found(curve_fit(decay, T, 2 * Y, state=whole.state), whole.x * [2, 1, 2])
+    cramped = curve_fit(decay, T, Y, bounds=(0, [9, 9, whole.x[2] - 1e-4]))
+    assert_found(curve_fit(decay, T, Y, state=cramped.state), whole.x)
 
 
 @compiled_only_in_full
