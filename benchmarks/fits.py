@@ -16,12 +16,12 @@ ABOUT = (
     "Bounded fits of four parameters to each of 100,000 noisy curves of 16 points, in float64 and "
     "with default tolerances. Times are per curve, and SciPy's `curve_fit` is timed on a sample of "
     "200. There, every contender must bring 98% of the costs within 1e-6 of what SciPy finds at "
-    "its tightest tolerances. JAX maps over batches of 16 or 128, whichever is faster, since one "
-    "`vmap` would wait for the slowest of all the curves."
+    "its tightest tolerances. JAX takes 25,600 of the curves in batches of 16 or 128, whichever is "
+    "faster, since one `vmap` would wait for the slowest of all the curves."
 )
 
 JUDGED, CLOSE, SHARE = 200, 1e-6, 0.98
-BATCHES = 16, 128
+BATCHES, MAPPED = (16, 128), 25_600
 
 
 def diffusion(xp, b, signal, fraction, fast, slow):
@@ -114,9 +114,10 @@ def compare(curves: Curves, setting: Setting) -> Comparison:
         ("SciPy loop", "", len(sample)): functools.partial(_scipy, curves, sample),
     }
     on_gpu = setting.backend == "cuda"
+    part = y if on_gpu else y[:MAPPED]
     for batch in ((2**12, len(y)) if on_gpu else BATCHES) * setting.is_full:
-        build = functools.partial(_jax, curves, y, batch, "gpu" if on_gpu else "cpu")
-        entrants["JAX", f"batches of {batch}", len(y)] = build
+        build = functools.partial(_jax, curves, part, batch, "gpu" if on_gpu else "cpu")
+        entrants["JAX", f"batches of {batch}", len(part)] = build
     runners = {}
     for (name, form, count), build in entrants.items():
         try:
