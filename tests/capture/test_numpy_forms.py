@@ -222,13 +222,13 @@ def test_math_fails_or_grows_as_in_python(function):
     assert repr(results[0]) == repr(results[1])
 
 
-def test_a_loop_of_special_functions_of_numbers_is_left_to_python():
+def test_a_loop_of_special_functions_of_numbers_compiles():
     def total(n):
         result = 0.0
         for k in range(n):
             result += math.erf(k / n)
         return result
 
-    with pytest.warns(RuntimeWarning, match="special functions"):
-        assert lt.compile(total, backend="numpy")(100) == total(100)
-    assert same(strictly(total)(100), total(100))
+    compiled = lt.compile(total, backend="cpu")
+    assert same(compiled(100), total(100))
+    assert not compiled.explain(100).breaks
