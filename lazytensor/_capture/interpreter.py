@@ -41,7 +41,7 @@ class Interpreter(Run):
     def check_worth(self, count: Node, body: Graph) -> None:
         if self.seeks_speed and worth.is_mostly_python(count, body):
             raise Unsupported(
-                "a loop does little but draw, print or call special functions, "
+                "a loop does little but draw or print, "
                 "at which Python is faster"
             )
 
