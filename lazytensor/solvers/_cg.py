@@ -59,8 +59,10 @@ class _Energy(Term):
 @dataclass(frozen=True)
 class ConjugateGradients(Krylov):
     name: ClassVar[str] = "cg"
-    advice: ClassVar[str] = "Check A and b for NaN. If A is not Hermitian, use lsqr."
-    fault_text: ClassVar[str] = "A is not positive definite.\nUse lsqr, which takes any operator."
+    advice: ClassVar[str] = "Check A and b for NaN. If A is not Hermitian, use gmres."
+    fault_text: ClassVar[str] = (
+        "A is not positive definite.\nUse minres, or gmres for any square A."
+    )
     is_fragile: ClassVar[bool] = True
 
     M: LinearOperator | None
@@ -110,10 +112,5 @@ def cg(A: Any, b: Any, x0: Any = None, *, M: Any = None, **options: Unpack[Optio
     The preconditioner `M` approximates the inverse of A, as in SciPy. `tol` is 1e-5 by default, and
     the other `options` are those of `iterate`.
     """
-    A, b, x0 = Krylov.arguments(A, b, x0)
-    M = None if M is None else lt.linop.aslinearoperator(M)
-    if A.shape[0] != A.shape[1]:
-        raise ValueError(f"cg needs a square operator, not {A!r}.\nFor least squares, use lsqr.")
-    if M is not None and M.shape != A.shape:
-        raise ValueError(f"The preconditioner {M!r} does not fit {A!r}.")
+    A, b, x0, M = Krylov.square_arguments("cg", A, b, x0, M)
     return run(ConjugateGradients(A, b, M), x0, options, TOLERANCE)

@@ -49,6 +49,18 @@ class Krylov(Minimiser):
                 )
         return A, b, x0
 
+    @staticmethod
+    def square_arguments(name: str, A: Any, b: Any, x0: Any, M: Any) -> tuple[Any, ...]:
+        A, b, x0 = Krylov.arguments(A, b, x0)
+        M = None if M is None else lt.linop.aslinearoperator(M)
+        if A.shape[0] != A.shape[1]:
+            raise ValueError(
+                f"{name} needs a square operator, not {A!r}.\nFor least squares, use lsqr."
+            )
+        if M is not None and M.shape != A.shape:
+            raise ValueError(f"The preconditioner {M!r} does not fit {A!r}.")
+        return A, b, x0, M
+
     def start(self, x0: Any) -> Any:
         b = inexact(self.b)
         dtype = lt.result_type(b, 1j if self.A.dtype.kind == "c" else 1.0)

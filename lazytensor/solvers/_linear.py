@@ -3,6 +3,8 @@
 Each gives a solution and its relative residual, for the caller to judge.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -46,8 +48,8 @@ def series(step: Linear, b: Vector, tol: Any) -> tuple[Vector, Tensor]:
     return v, left(term)
 
 
-class _Lanczos(NamedTuple):
-    """Each pair is the last value and the one before it."""
+class Lanczos(NamedTuple):
+    """The state of MINRES. Each pair is the last value and the one before it."""
 
     x: Vector
     r: tuple[Vector, Vector]
@@ -56,23 +58,24 @@ class _Lanczos(NamedTuple):
     w: tuple[Vector, Vector]
     cosine: tuple[Any, Any]
     sine: tuple[Any, Any]
+    pivot: Any
     left: Any
-    count: Any
 
+    @classmethod
+    def first(cls, x: Vector, r: Vector, M: Linear) -> Lanczos:
+        left, none = root(abs(_dot(r, M(r)))), mapped(lt.zeros_like, r)
+        zero, one = lt.zeros_like(left), lt.ones_like(left)
+        pairs = (left, zero), (none, none), (one, one), (zero, zero)
+        return cls(x, (r, none), M(r), *pairs, zero, left)
 
-def minres(A: Linear, M: Linear, b: Vector, tol: Any) -> tuple[Vector, Tensor]:
-    """Av = b for a symmetric A and a definite preconditioner M: Paige and Saunders (1975).
-
-    It restarts from the true residual, which its recurrence leaves behind.
-    """
-
-    def step(old: _Lanczos) -> _Lanczos:
-        (beta, before), (c, c0), (s, s0) = old.beta, old.cosine, old.sine
-        v = _combined((quotient(1, beta), old.z))
+    def step(self, A: Linear, M: Linear) -> Lanczos:
+        """For a symmetric A and a definite preconditioner M: Paige and Saunders (1975)."""
+        (beta, before), (c, c0), (s, s0) = self.beta, self.cosine, self.sine
+        v = _combined((quotient(1, beta), self.z))
         q = A(v)
         alpha = _dot(v, q)
         r = _combined(
-            (1, q), (-quotient(alpha, beta), old.r[0]), (-quotient(beta, before), old.r[1])
+            (1, q), (-quotient(alpha, beta), self.r[0]), (-quotient(beta, before), self.r[1])
         )
         z = M(r)
         after = root(abs(_dot(r, z)))
@@ -82,27 +85,29 @@ def minres(A: Linear, M: Linear, b: Vector, tol: Any) -> tuple[Vector, Tensor]:
         pivot = lt.hypot(diagonal, after)
         cosine, sine, scale = quotient(diagonal, pivot), quotient(after, pivot), quotient(1, pivot)
         near, far = s * alpha + c0 * c * above, s0 * above
-        w = _combined((scale, v), (-scale * near, old.w[0]), (-scale * far, old.w[1]))
-        x = _combined((1, old.x), (cosine * old.left, w))
-        pairs = (after, beta), (w, old.w[0]), (cosine, c), (sine, s)
-        return _Lanczos(x, (r, old.r[0]), z, *pairs, -sine * old.left, old.count + 1)
+        w = _combined((scale, v), (-scale * near, self.w[0]), (-scale * far, self.w[1]))
+        x = _combined((1, self.x), (cosine * self.left, w))
+        pairs = (after, beta), (w, self.w[0]), (cosine, c), (sine, s)
+        return Lanczos(x, (r, self.r[0]), z, *pairs, pivot, -sine * self.left)
 
-    size, none = root(abs(_dot(b, M(b)))), mapped(lt.zeros_like, b)
-    zero, one = lt.zeros_like(size), lt.ones_like(size)
 
-    def goes_on(state: _Lanczos) -> Any:
-        return (abs(state.left) > tol * size) & (state.count < _MOST_STEPS)
+def minres(A: Linear, M: Linear, b: Vector, tol: Any) -> tuple[Vector, Tensor]:
+    """Av = b. It restarts from the true residual, which its recurrence leaves behind."""
+    size = root(abs(_dot(b, M(b))))
 
     def restarted(state: tuple[Any, ...]) -> tuple[Any, ...]:
-        x, r, left, count, restarts = state
-        pairs = (left, zero), (none, none), (one, one), (zero, zero)
-        last = lt.while_loop(goes_on, step, _Lanczos(x, (r, none), M(r), *pairs, left, count))
+        x, r, _, count, restarts = state
+        last, count = lt.while_loop(
+            lambda pair: (abs(pair[0].left) > tol * size) & (pair[1] < _MOST_STEPS),
+            lambda pair: (pair[0].step(A, M), pair[1] + 1),
+            (Lanczos.first(x, r, M), count),
+        )
         r = mapped(lt.subtract, b, A(last.x))
-        return last.x, r, root(abs(_dot(r, M(r)))), last.count, restarts + 1
+        return last.x, r, root(abs(_dot(r, M(r)))), count, restarts + 1
 
     x, _, left, *_ = lt.while_loop(
         lambda state: (state[2] > 10 * tol * size) & (state[-1] < _MOST_RESTARTS),
         restarted,
-        (none, b, size, 0, 0),
+        (mapped(lt.zeros_like, b), b, size, 0, 0),
     )
     return x, quotient(left, size)

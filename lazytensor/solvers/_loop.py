@@ -96,7 +96,8 @@ def _next(method: Method, state: State) -> tuple[State, dict[str, Tensor]]:
         is_sound &= everywhere(lt.isfinite, (new, seen.get("cost")))
         new = lt.cond(is_sound, lambda: new, lambda: old)
     grew = residual > method.growth * lt.maximum(state.reference, 1)
-    fault = lt.select([~is_sound, method.fault(new), grew], [NOT_FINITE, OWN_FAULT, GREW], 0)
+    own = NO_PROGRESS if method.stall_text else OWN_FAULT
+    fault = lt.select([~is_sound, method.fault(new), grew], [NOT_FINITE, own, GREW], 0)
     reference = lt.where(lt.isfinite(state.reference), state.reference, residual)
     watch = state.watch
     if method.extrapolates():

@@ -17,6 +17,7 @@ class Method:
     growth: ClassVar[float] = 1e8  # of the residual, beyond which the run has diverged
     advice: ClassVar[str] = "Check the data for NaN and infinities, and shorten any step."
     fault_text: ClassVar[str] = ""
+    stall_text: ClassVar[str] = ""  # if it has one, its own fault is a stall and no divergence
     confirms: ClassVar[bool] = False  # the residual is an estimate, for `confirmed` to check
 
     def start(self, x0: Any) -> Any:

@@ -47,6 +47,9 @@ def warn_of_divergence(method: Method, fault: int, iterations: int) -> None:
 
 
 def warn_of_stall(method: Method, iterations: int, error: float) -> None:
+    if reason := method.stall_text:
+        warn(f"{method.name} stalled at iteration {iterations}: {reason}", ConvergenceWarning)
+        return
     share = f"about {error:.1g} of itself" if error < 1 else "any amount"
     warn(
         f"{method.name} stalled at iteration {iterations}: x may be off by {share}, and no longer "
