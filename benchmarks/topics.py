@@ -22,6 +22,7 @@ TOPICS = [
     "starts",
     "plain",
     "inverse",
+    "sparse_systems",
     "ode",
     "training",
     "distributed",

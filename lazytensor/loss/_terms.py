@@ -5,53 +5,43 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 import lazytensor as lt
-from lazytensor._arguments import non_negative, required, single, without_column_axis
+from lazytensor._arguments import (
+    check_count,
+    gathered,
+    held,
+    non_negative,
+    one_of,
+    required,
+    single,
+    without_column_axis,
+)
 from lazytensor._capture import pure
 from lazytensor._language.errors import public
+from lazytensor._language.promotion import inexact
 from lazytensor._language.records import nest
 from lazytensor._language.tensor import Tensor
-from lazytensor._vectors import matched, products, real_like, squared_norm
-from lazytensor.linop._following import Following, followed, rechecked
+from lazytensor._vectors import inner, products, quotient, real_like
+from lazytensor.linop._base import LinearOperator, applied
+from lazytensor.linop._following import followed, rechecked
+from lazytensor.loss._regression import Centred, Misfit, Profiled
 from lazytensor.prox._algebra import Composed
 from lazytensor.prox._parameters import fitted, require_real, weights
-from lazytensor.prox._shrinkage import clipped
+from lazytensor.prox._shrinkage import clipped, indicator
 from lazytensor.prox._term import Term
 
 
-@nest
-class _Misfit(Following, Term):
-    """How far a prediction is from `data`."""
-
-    data: Any
-
-    def __init__(self, data: Any, **parameters: Any) -> None:
-        self._hold(data=data, **parameters)
-
-    def _has(self, trait: str) -> bool:
-        return trait in ("smooth", "lipschitz", "convex", "prox", "elementwise")
-
-    def _data(self, z: Tensor) -> Tensor:
-        data = matched(self.data, z)
-        if data.shape not in (z.shape, (z.size,), (z.size, 1)):
-            raise ValueError(f"{self!r} has data of shape {data.shape}, but x gives {z.shape}.")
-        return data.reshape(z.shape)
-
-    def _value(self, x: Tensor) -> Any:
-        return self._value_and_grad(x)[0]
-
-    def _lipschitz(self) -> Any:
-        return 1.0
-
-    def __repr__(self) -> str:
-        return type(self).__name__.removeprefix("_")
+def _sample_weight(values: Any) -> Any:
+    return None if values is None else weights(values, "A sample's weight")
 
 
 @nest
-class _Loss(Composed):
-    _term: _Misfit
+class Loss(Composed):
+    _term: Misfit | Profiled
 
-    def _compare(self, A: Any, misfit: _Misfit) -> None:
+    def _compare(self, A: Any, misfit: Misfit, intercept: bool = False) -> None:
         operator = None if A is None else lt.linop.aslinearoperator(A)
         if operator is not None:
             data = without_column_axis(misfit.data, operator.output_shape)
@@ -62,41 +52,88 @@ class _Loss(Composed):
                     f"{operator.output_shape}.\n"
                     "For several columns of data, use lt.linop.Matrix(A, columns)."
                 )
-        self._define(_term=misfit, _operator=operator)
+        self._compose(operator, misfit, intercept)
+
+    def _compose(self, A: LinearOperator | None, misfit: Misfit, intercept: bool) -> None:
+        if not one_of([False, True], intercept, "intercept"):
+            self._define(_term=misfit, _operator=A)
+        elif A is None:
+            raise ValueError(f"{self!r} needs an A to have an intercept.")
+        else:
+            self._define(_term=Profiled(misfit), _operator=Centred(A))
+
+    @property
+    def _has_intercept(self) -> bool:
+        return isinstance(self._term, Profiled)
+
+    @property
+    def _misfit(self) -> Misfit:
+        return self._term.misfit if isinstance(self._term, Profiled) else self._term
+
+    @property
+    def _uncentred(self) -> LinearOperator | None:
+        return self._operator.A if isinstance(self._operator, Centred) else self._operator
+
+    @public
+    def intercept(self, x: Any) -> Any:
+        """The intercept that goes with `x`: a number, or one for each column of Ax."""
+        if not self._has_intercept:
+            raise ValueError(f"This {self!r} has no intercept.\nMake it with intercept=True.")
+        found = _intercept(self, held(x, "x"))
+        return found[()] if isinstance(found, np.ndarray) else found
 
     def __repr__(self) -> str:
         return type(self).__name__
 
 
+@lt.jit
+def _intercept(loss: Loss, x: Tensor) -> Any:
+    z = applied(loss._uncentred, inexact(x), loss)
+    mean = lt.mean(z, axis=0)
+    return loss._misfit._intercept(z - mean) - mean
+
+
 @nest
-class _LeastSquares(_Misfit):
+class _LeastSquares(Misfit):
     def _has(self, trait: str) -> bool:
         return trait == "quadratic" or super()._has(trait)
 
     def _value_and_grad(self, x: Tensor) -> tuple[Any, Any]:
         residual = x - self._data(x)
-        return squared_norm(residual) / 2, residual
+        gradient = self._weighted(residual, x)
+        return inner(gradient, residual) / 2, gradient
 
     def _hessian_product(self, v: Tensor) -> Any:
-        return v
+        return self._weighted(v, v)
+
+    def _intercept(self, z: Tensor) -> Any:
+        return self._mean(self._data(z) - z)
 
     def _prox(self, v: Tensor, tau: Any) -> Any:
+        tau = self._weighted(tau, v)
         return (v + tau * self._data(v)) * (1 / (1 + tau))
 
     def _conjugate_prox(self, v: Tensor, sigma: Any) -> Any:
-        return (v - sigma * self._data(v)) * (1 / (1 + sigma))
+        weight = self._weighted(1, v)
+        return (v - sigma * self._data(v)) * (weight / (weight + sigma))
 
     def _conjugate_value(self, y: Tensor) -> Any:
-        return lt.sum(products(y, y / 2 + self._data(y)))
+        if self.sample_weight is None:
+            return lt.sum(products(y, y / 2 + self._data(y)))
+        weight = self._weighted(1, y)
+        finite = lt.sum(products(y, quotient(y, 2 * weight) + self._data(y)))
+        return finite + indicator((weight > 0) | (y == 0), y)
 
 
 @nest
-class LeastSquares(_Loss):
+class LeastSquares(Loss):
     """|Ax - b|^2 / 2. It also has a prox where `A` is diagonal."""
 
     @public
-    def __init__(self, A: Any, b: Any) -> None:
-        self._compare(A, _LeastSquares(followed(b, "b")))
+    def __init__(
+        self, A: Any, b: Any, *, sample_weight: Any = None, intercept: bool = False
+    ) -> None:
+        self._compare(A, _LeastSquares(followed(b, "b"), _sample_weight(sample_weight)), intercept)
 
     def _has(self, trait: str) -> bool:
         is_diagonal = isinstance(self._operator, lt.linop.Diagonal)
@@ -111,41 +148,62 @@ class LeastSquares(_Loss):
 
 
 @nest
-class _Huber(_Misfit):
+class _Huber(Misfit):
     delta: Any
 
-    def _value_and_grad(self, x: Tensor) -> tuple[Any, Any]:
-        residual = x - self._data(x)
-        gradient = clipped(residual, fitted(self.delta, x, "Huber's delta"))
-        return lt.sum(products(gradient, residual - gradient / 2)), gradient
+    def _each(self, z: Tensor) -> tuple[Any, Any]:
+        residual = z - self._data(z)
+        gradient = clipped(residual, fitted(self.delta, z, "Huber's delta"))
+        return products(gradient, residual - gradient / 2), gradient
+
+    def _curvature(self, z: Tensor) -> Tensor:
+        require_real(z, "Huber with an intercept")
+        is_inside = abs(z - self._data(z)) <= fitted(self.delta, z, "Huber's delta")
+        return lt.sum(self._weighted(is_inside.astype(z.dtype), z), axis=0)
+
+    def _guess(self, z: Tensor) -> tuple[Any, Any]:
+        mean = self._mean(residual := self._data(z) - z)
+        return mean, lt.max(abs(residual - mean))
 
     def _prox(self, v: Tensor, tau: Any) -> Any:
-        delta = fitted(self.delta, v, "Huber's delta")
+        delta, tau = fitted(self.delta, v, "Huber's delta"), self._weighted(tau, v)
         return v - tau * clipped((v - self._data(v)) / (1 + tau), delta)
 
 
 @nest
-class Huber(_Loss):
+class Huber(Loss):
     """For each r of Ax - b: r^2 / 2 up to |r| = delta, and delta (|r| - delta / 2) beyond."""
 
     @public
-    def __init__(self, A: Any, b: Any, delta: Any = 1.0) -> None:
+    def __init__(
+        self,
+        A: Any,
+        b: Any,
+        delta: Any = 1.0,
+        *,
+        sample_weight: Any = None,
+        intercept: bool = False,
+    ) -> None:
         delta = rechecked(partial(non_negative, name="Huber's delta", strict=True), delta)
-        self._compare(A, _Huber(followed(b, "b"), delta=delta))
+        misfit = _Huber(followed(b, "b"), _sample_weight(sample_weight), delta=delta)
+        self._compare(A, misfit, intercept)
 
 
 @nest
-class _Logistic(_Misfit):
+class _Logistic(Misfit):
     def _has(self, trait: str) -> bool:
         return trait != "prox" and super()._has(trait)
 
-    def _value_and_grad(self, x: Tensor) -> tuple[Any, Any]:
-        require_real(x, self)
-        sign = lt.where(self._data(x) > 0, real_like(1, x), -1)
-        return lt.sum(lt.logaddexp(0, -sign * x)), -sign * lt.sigmoid(-sign * x)
+    def _each(self, z: Tensor) -> tuple[Any, Any]:
+        require_real(z, self)
+        sign = lt.where(self._data(z) > 0, real_like(1, z), -1)
+        return lt.logaddexp(0, -sign * z), -sign * lt.sigmoid(-sign * z)
+
+    def _curvature(self, z: Tensor) -> Tensor:
+        return lt.sum(self._weighted(lt.sigmoid(z) * lt.sigmoid(-z), z), axis=0)
 
     def _lipschitz(self) -> Any:
-        return 0.25
+        return 0.25 * super()._lipschitz()
 
 
 def _labels(labels: Any) -> Any:
@@ -153,16 +211,93 @@ def _labels(labels: Any) -> Any:
 
 
 @nest
-class Logistic(_Loss):
+class Logistic(Loss):
     """sum(log(1 + exp(-y Ax))), where y is 1 for the label 1, and -1 for the labels 0 and -1."""
 
     @public
-    def __init__(self, A: Any, labels: Any) -> None:
-        self._compare(A, _Logistic(rechecked(_labels, labels)))
+    def __init__(
+        self, A: Any, labels: Any, *, sample_weight: Any = None, intercept: bool = False
+    ) -> None:
+        misfit = _Logistic(rechecked(_labels, labels), _sample_weight(sample_weight))
+        self._compare(A, misfit, intercept)
 
 
 @nest
-class _Poisson(_Misfit):
+class _Multinomial(Misfit):
+    def _has(self, trait: str) -> bool:
+        return trait in ("smooth", "lipschitz", "convex")
+
+    def _each(self, z: Tensor) -> tuple[Any, Any]:
+        require_real(z, self)
+        is_label = lt.asarray(self.data).reshape(-1, 1) == lt.arange(z.shape[1])
+        logs = _log_chances(z)
+        return lt.where(is_label, -logs, 0), lt.where(is_label, lt.expm1(logs), lt.exp(logs))
+
+    def _curvature(self, z: Tensor) -> Tensor:
+        weighted = self._weighted(chances := lt.exp(_log_chances(z)), z)
+        hessian = lt.diag(lt.sum(weighted, axis=0)) - weighted.T @ chances
+        # To add one number to every class changes nothing, so no step is to do that.
+        pinned: Tensor = hessian + lt.stop_gradient(lt.trace(hessian)) / hessian.size
+        return pinned
+
+    def _lipschitz(self) -> Any:
+        return 0.5 * super()._lipschitz()
+
+
+def _log_chances(z: Tensor) -> Any:
+    z = z - lt.stop_gradient(lt.max(z, axis=1, keepdims=True))
+    return z - lt.log(lt.sum(lt.exp(z), axis=1, keepdims=True))
+
+
+def _classes(labels: Any, count: Any) -> Any:
+    demand = f"must be a whole number from 0 to {count - 1}"
+    return required(labels, "A label", lambda y: (y >= 0) & (y < count) & (y % 1 == 0), demand)
+
+
+@nest
+class Multinomial(Loss):
+    """-sum(log(softmax(Ax)[i, labels[i]])), for an x with a column for each class.
+
+    Labels count from 0. `classes` is their number, by default one more than the largest.
+    """
+
+    @public
+    def __init__(
+        self,
+        A: Any,
+        labels: Any,
+        classes: int | None = None,
+        *,
+        sample_weight: Any = None,
+        intercept: bool = False,
+    ) -> None:
+        given = held(labels, "labels")
+        if classes is None:
+            if isinstance(given, Tensor):
+                raise TypeError(
+                    "Traced labels do not say how many classes there are.\nGive classes=."
+                )
+            classes = int(gathered(non_negative(given, "A label")).max()) + 1
+        check_count("classes", classes, least=2)
+        if A is not None and not isinstance(A, LinearOperator):
+            A = lt.linop.Matrix(A, classes)
+        rows = len(given) if A is None else A.output_shape[0]
+        if tuple(given.shape) not in ((rows,), (rows, 1)):
+            raise ValueError(
+                f"labels has shape {tuple(given.shape)}, but must hold one class for each of "
+                f"{rows} rows.\nFor one-hot rows, pass labels.argmax(axis=1)."
+            )
+        if A is not None and A.output_shape != (rows, classes):
+            raise ValueError(
+                f"{A!r} must give a column for each of {classes} classes.\n"
+                "Use lt.linop.Matrix(A, classes)."
+            )
+        checked = rechecked(partial(_classes, count=classes), labels)
+        self._compose(A, _Multinomial(checked, _sample_weight(sample_weight)), intercept)
+
+
+@nest
+class _Poisson(Misfit):
     background: Any
 
     def _has(self, trait: str) -> bool:
@@ -172,20 +307,24 @@ class _Poisson(_Misfit):
         require_real(z, self)
         return fitted(self.background, z, "Poisson's background")
 
-    def _value_and_grad(self, x: Tensor) -> tuple[Any, Any]:
-        mean, counts = x + self._background(x), self._data(x)
+    def _each(self, z: Tensor) -> tuple[Any, Any]:
+        mean, counts = z + self._background(z), self._data(z)
+        if self.sample_weight is not None:  # a sample that does not count sets no bound
+            mean = lt.where(self._weighted(1, z) > 0, mean, 1)
         is_inside = (mean > 0) | ((mean == 0) & (counts == 0))
         excess = counts / lt.where(mean > 0, mean, 1)
         values = mean - counts + counts * lt.log(lt.where(counts > 0, excess, 1))
-        return lt.sum(lt.where(is_inside | lt.isnan(mean), values, math.inf)), 1 - excess
+        return lt.where(is_inside | lt.isnan(mean), values, math.inf), 1 - excess
 
     def _typical_gradient(self, zero: Tensor) -> Any:
-        return lt.ones_like(zero)  # at zero it is infinite, or set by the background
+        # At zero it is infinite, or set by the background.
+        return self._weighted(lt.ones_like(zero), zero)
 
     def _lipschitz(self) -> Any:
         return 0.0
 
     def _prox(self, v: Tensor, tau: Any) -> Any:
+        tau = self._weighted(tau, v)
         half, counts = (v + self._background(v) - tau) / 2, self._data(v)
         # In a unit of each element's own, or the squares could leave single precision.
         unit = lt.maximum(lt.maximum(abs(half), counts), lt.maximum(tau, lt.finfo(v.dtype).tiny))
@@ -193,20 +332,24 @@ class _Poisson(_Misfit):
         half, product = half * scale, (tau * scale) * (counts * scale)
         # The positive root of m^2 - 2 half m = product, in the form that does not cancel.
         larger = abs(half) + lt.sqrt(half * half + product)
-        return lt.where(half < 0, product / larger, larger) / scale - self._background(v)
+        x = lt.where(half < 0, product / larger, larger) / scale - self._background(v)
+        return x if self.sample_weight is None else lt.where(self._weighted(1, v) > 0, x, v)
 
 
 @nest
-class Poisson(_Loss):
+class Poisson(Loss):
     """sum(m - counts + counts log(counts / m)) for the mean m = Ax + background.
 
     That is the negative log-likelihood, less its least value. It is infinite where m is negative.
     """
 
     @public
-    def __init__(self, A: Any, counts: Any, background: Any = 0.0) -> None:
+    def __init__(
+        self, A: Any, counts: Any, background: Any = 0.0, *, sample_weight: Any = None
+    ) -> None:
         background = weights(background, "Poisson's background")
-        self._compare(A, _Poisson(weights(counts, "A count"), background=background))
+        counts, sample_weight = weights(counts, "A count"), _sample_weight(sample_weight)
+        self._compare(A, _Poisson(counts, sample_weight, background=background))
 
 
 @nest

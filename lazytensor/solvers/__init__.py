@@ -19,6 +19,7 @@ from lazytensor.solvers._lsqr import lsqr
 from lazytensor.solvers._metrics import nrmse, psnr, ssim
 from lazytensor.solvers._minimize import minimize
 from lazytensor.solvers._minres import minres
+from lazytensor.solvers._path import Path, path
 from lazytensor.solvers._pogm import pogm
 from lazytensor.solvers._power_iteration import power_iteration
 from lazytensor.solvers._preconditioners import jacobi, polynomial
@@ -28,6 +29,7 @@ from lazytensor.solvers._result import ConvergenceError, ConvergenceWarning, Res
 __all__ = [
     "ConvergenceError",
     "ConvergenceWarning",
+    "Path",
     "Result",
     "admm",
     "bicgstab",
@@ -51,6 +53,7 @@ __all__ = [
     "minimize",
     "minres",
     "nrmse",
+    "path",
     "pogm",
     "polynomial",
     "power_iteration",

@@ -18,6 +18,7 @@ from lazytensor._vectors import epsilon, norm, quotient, real_like
 from lazytensor.linop._arithmetic import times
 from lazytensor.linop._base import LinearOperator, applied
 from lazytensor.linop._foreign import Wrapped
+from lazytensor.linop._packing import packed
 from lazytensor.solvers import _factors
 from lazytensor.solvers._lanczos import MERITS, ThickRestart
 from lazytensor.solvers._minres import minres
@@ -205,6 +206,7 @@ def eigsh(
         matrix = _factors.on_host(operator, "eigsh with sigma")
         matrix = matrix - shift * (sparse.eye_array(matrix.shape[0]) if mass is None else mass)
         inverse = _factors.unchecked_inverse(matrix, f"sigma is an eigenvalue.\n{_SHIFT}")
+    operator = packed(operator)
     if mass is not None:
         root, forth = _factors.cholesky(mass, "eigsh's M")
         operator, back = forth @ operator @ forth.H, forth.H
@@ -237,7 +239,7 @@ def svds(
     settings = _settings(operator, k, end, v0, ncv, maxiter, tol)
     sides = [operator, operator.H]
     if is_foreign(A):  # both products are then sums along rows
-        sides = [lt.linop.Matrix(each.tocsr()) for each in (A, A.T.conj())]
+        sides = [packed(lt.linop.Matrix(each.tocsr())) for each in (A, A.T.conj())]
     is_wide = operator.shape[0] < operator.shape[1]
     u, s, vh = _compiled(_triplets, backend)(*sides[:: -1 if is_wide else 1], *settings)
     u, vh = (vh.conj().T, u.conj().T) if is_wide else (u, vh)

@@ -16,6 +16,7 @@ from lazytensor._vectors import epsilon, norm, quotient, real_like, total
 from lazytensor.linop._base import LinearOperator, applied, applied_back
 from lazytensor.linop._foreign import Wrapped
 from lazytensor.linop._functions import Function
+from lazytensor.loss._regression import Misfit, Profiled
 from lazytensor.prox._algebra import Composed, Scaled, Sum, summands
 from lazytensor.prox._term import Term
 from lazytensor.solvers import _problem
@@ -182,6 +183,8 @@ def rows(term: Term, v: Tensor) -> Iterator[Tensor]:
             yield from rows(part._term, part._forward(v))
         elif isinstance(part, lt.prox.Ridge):
             yield part._weight(v) ** 0.5 * abs(v)
+        elif isinstance(part, Misfit | Profiled):
+            yield part._rows(v)
         elif not _is_zero(part):
             yield abs(v)
 

@@ -13,6 +13,7 @@ from lazytensor._language.records import STATIC, nest
 from lazytensor._language.tensor import Tensor
 from lazytensor.linop._arithmetic import times
 from lazytensor.linop._base import LinearOperator
+from lazytensor.linop._packing import packed
 from lazytensor.solvers._system import mapped_by
 
 _MARGIN = 1.1  # beyond the interval the polynomial may be negative
@@ -87,4 +88,4 @@ def polynomial(A: Any, degree: int = 4) -> LinearOperator:
         scaling = 1 / _diagonal(operator)
         half = lt.linop.Diagonal(abs(scaling) ** 0.5)
         balanced = half @ operator @ half
-    return Chebyshev(operator, scaling / (_MARGIN * balanced.norm_bound()), int(degree))
+    return Chebyshev(packed(operator), scaling / (_MARGIN * balanced.norm_bound()), int(degree))

@@ -16,6 +16,7 @@ from lazytensor._transforms.closures import Closure, as_constant
 from lazytensor._vectors import epsilon, matched, norm, quotient, ratio, real_like
 from lazytensor.linop._arithmetic import times
 from lazytensor.linop._base import LinearOperator, applied, applied_back
+from lazytensor.linop._packing import Packed, packed
 from lazytensor.solvers import _implicit, _loop
 from lazytensor.solvers._driver import run
 from lazytensor.solvers._krylov import TOLERANCE, Krylov
@@ -69,7 +70,9 @@ def if_hermitian(value: Tensor, A: LinearOperator, model: Tensor, message: str) 
 
 def _row_weights(A: LinearOperator, x: Tensor) -> Tensor:
     """One over each row's size. Rows of like sizes share one weight, which changes no step."""
-    if isinstance(A, lt.linop.Matrix):
+    if isinstance(A, Packed):
+        sizes = lt.sum(abs(matched(A.entries, x)), axis=0)
+    elif isinstance(A, lt.linop.Matrix):
         a = A._like(x)
         moduli = a.with_data(abs(a.data)) if is_sparse(a) else abs(a)
         sizes = lt.matmul(moduli, lt.ones(A.input_shape, x.real.dtype)).reshape(x.shape)
@@ -120,7 +123,8 @@ class System(Method):
     def solve(cls, A: Any, b: Any, x0: Any, M: Any, options: Options, *own: Any) -> Result:
         A, b, x0, M = Krylov.square_arguments(cls.name, A, b, x0, M)
         tol = options.get("tol", TOLERANCE)
-        return run(cls(A, b, M, isinstance(tol, Tensor) or tol != 0, *own), x0, options, TOLERANCE)
+        method = cls(packed(A), b, M and packed(M), isinstance(tol, Tensor) or tol != 0, *own)
+        return run(method, x0, options, TOLERANCE)
 
     def start(self, x0: Any) -> Any:
         b = inexact(self.b)

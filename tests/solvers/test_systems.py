@@ -175,7 +175,8 @@ def test_derivatives_are_those_of_the_solution(solver):
 def test_a_run_goes_on_bit_for_bit(solver):
     a = matrix_for(solver)
     first = solver(a, LOAD, tol=0, max_iter=5)
-    assert np.array_equal(solver(a, LOAD, state=first.state).x, (whole := solver(a, LOAD)).x)
+    whole = solver(a, LOAD)
+    assert np.array_equal(solver(a, LOAD, state=first.state).x, whole.x)
     assert_solves(solver(a, LOAD**2, state=whole.state), a, LOAD**2, 1e-5)
 
 
