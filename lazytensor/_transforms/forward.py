@@ -64,7 +64,10 @@ def _custom(node: ops.Custom, tangents: Maybe) -> Maybe:
     """The user's rule is linear in the cotangents, and its transpose is the one needed here."""
     kinds = [Kind.FIXED] * (len(node.inputs) + len(node.types)) + [Kind.LINEAR] * len(node.types)
     rule = prim.backward_rule(node.backward, [bool(t) for t in tangents])
-    if not {*judge(rule, kinds)} <= {Kind.LINEAR, Kind.ZERO}:
+    verdicts = {
+        kind for kind, tangent in zip(judge(rule, kinds), tangents, strict=False) if tangent
+    }
+    if not verdicts <= {Kind.LINEAR, Kind.ZERO}:
         raise NotImplementedError(
             f"Forward mode cannot use the custom_vjp at {node.origin.short}, whose backward rule "
             "is not plainly linear in its cotangent.\nUse lt.grad or lt.vjp."

@@ -273,3 +273,13 @@ def test_computed_values_may_be_constants_or_the_point_of_a_gradient():
     lt.evaluate(y, backend="numpy")
     gradients = lt.grad(lt.sum(y * w), w), lt.grad(lt.sum(y * y), y)
     assert_close(lt.evaluate(gradients, backend="numpy"), [2 * np.arange(3.0), 4 * np.arange(3.0)])
+
+
+def test_forward_mode_uses_a_custom_rule_beside_an_array_of_booleans():
+    masked = lt.custom_vjp(lambda mask, x: lt.where(mask, x, 0))
+    masked.defvjp(lambda mask, x: (masked(mask, x), mask), lambda mask, ct: (None, 2 * mask * ct))
+
+    def slope(mask, x):
+        return lt.jvp(lambda x: masked(mask, x), (x,), (x,))[1]
+
+    assert lt.jit(slope, backend="numpy")(np.array([True, False]), np.ones(2)).tolist() == [2, 0]
