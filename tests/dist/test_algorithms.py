@@ -29,6 +29,7 @@ QUICK = [
 ]
 THOROUGH = [
     solvers.solves_rarer_ones,
+    solvers.solves_general_systems,
     operators.pass_the_dot_test,
     operators.serve_the_solvers,
     operators.hold_any_operator,

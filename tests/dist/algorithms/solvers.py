@@ -86,6 +86,18 @@ def solves_a_stencil():
     close(sparse.kronsum(line, line) @ whole(result.x).ravel(), IMAGE.ravel())
 
 
+def solves_general_systems():
+    """On a stencil, without gathering, and on a matrix that is split by rows."""
+    square = MATRIX @ MATRIX.T - np.eye(17)
+    for solver in lt.solvers.gmres, lt.solvers.bicgstab, lt.solvers.minres:
+        _, A, b = stencil_cg(uneven)
+        result = solver(A, b, tol=1e-13)
+        assert result.status == "converged" and isinstance(result.x, lt.dist.DistributedArray)
+        close(whole(A @ result.x), IMAGE)
+        assert "gather" not in [each.kind for each in lt.solvers.explain(solver, A, b).messages]
+        close(solver(uneven(square), uneven(DATA), tol=1e-12).x, np.linalg.solve(square, DATA))
+
+
 def solves_the_rest():
     for problem in complex_cgls, lasso, denoising:
         matches(problem)
