@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 import lazytensor as lt
+from codegen.graph import primitives as prim
+from lazytensor._language.promotion import as_node
 from lazytensor._language.tensor import Tensor
 from lazytensor._sparse import SparseMatrix, is_foreign, is_sparse
 from lazytensor._vectors import matched, products, quotient, squared_norm
@@ -91,16 +93,22 @@ class Sparse:
     def _along(self, j: Tensor, function: Any, start: Any) -> Any:
         """Folds `function(carry, row, entry)` over column j."""
         a = self.columns
-        return lt.fori_loop(
-            a.indptr[j], a.indptr[j + 1], lambda k, c: function(c, a.indices[k], a.data[k]), start
-        )
+
+        def step(k: Tensor, carry: Any) -> Any:
+            return function(carry, _element(a.indices, k), _element(a.data, k))
+
+        return lt.fori_loop(_element(a.indptr, j), _element(a.indptr, j + 1), step, start)
 
     def pull(self, j: Tensor, r: Any) -> Any:
         start = lt.zeros((), r[0].dtype) if self.means is None else self.means[j].conj() * r[1]
-        return self._along(j, lambda total, i, entry: total + entry.conj() * r[0][i], start)
+        return self._along(j, lambda sum, i, entry: sum + entry.conj() * _element(r[0], i), start)
 
     def moved(self, r: Any, j: Tensor, step: Any) -> Any:
-        vector = self._along(j, lambda v, i, entry: v.at[i].add(-step * entry), r[0])
+        def lowered(v: Tensor, i: Tensor, entry: Tensor) -> Tensor:
+            change = (-step * entry).astype(v.dtype)
+            return Tensor(prim.scatter(v._node, (0,), [i._node], change._node, "add"))
+
+        vector = self._along(j, lowered, r[0])
         return vector, None if self.means is None else r[1] + step * self.means[j]
 
     def blank(self, dtype: Any) -> Any:
@@ -108,6 +116,11 @@ class Sparse:
 
 
 Columns = Dense | Sparse
+
+
+def _element(x: Any, at: Tensor) -> Tensor:
+    """As in a sparse product, the index is neither wrapped nor checked, which would cost double."""
+    return Tensor(prim.gather(as_node(x), (0,), [at._node]))
 
 
 def matrix_of(f: Any) -> Any:

@@ -26,6 +26,7 @@ from lazytensor.solvers._result import ConvergenceError
 from lazytensor.solvers._scaling import noise
 from lazytensor.solvers._system import Traced, if_hermitian, length, mapped_by, peak
 
+_ROOM = 2**15  # elements of a basis so small that a longer one costs little
 _SHIFT = "Move sigma a little away from that eigenvalue."
 
 
@@ -157,7 +158,7 @@ def _settings(
     # Only a matrix says what precision it is meant for.
     dtype = A.dtype if isinstance(A, Wrapped) else np.result_type(A.dtype, float)
     dtype = np.result_type(A.matrix.dtype, 1.0) if isinstance(A, lt.linop.Matrix) else dtype
-    size = max(2 * k + 8, 24) if ncv is None else max(ncv, k + 3)
+    size = max(2 * k + 8, 24, min(64, _ROOM // n)) if ncv is None else max(ncv, k + 3)
     plan = int(k), int(size), which, dtype.name
     return v0, single(tol, "tol"), int(maxiter or 10 * n), plan
 

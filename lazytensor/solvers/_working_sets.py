@@ -39,6 +39,8 @@ class _Sweeps(NamedTuple):
     r: Any
     past: Any  # of both
     violation: Any  # the largest that the last sweep met, relative to l1
+    left: Any  # what the next would meet, at the rate so far
+    goal: Any
     count: Any
 
 
@@ -107,7 +109,11 @@ class WorkingSets(Method):
             x, r, violation = lt.fori_loop(0, count, update, (last.x, last.r, real_like(0, l1)))
             (rows, structure), slot = tensors_of(last.past), last.count % _MEMORY
             rows = [a.at[slot].set(row) for a, row in zip(rows, tensors_of((x, r))[0], strict=True)]
-            now = _Sweeps(x, r, nests.unflatten(structure, iter(rows)), violation, last.count + 1)
+            left = violation * lt.where(violation < last.violation, violation / last.violation, 1)
+            past = nests.unflatten(structure, iter(rows))
+            is_short = (last.count == 0) & (old.residual < math.inf)  # of the gap that is wanted
+            goal = lt.where(is_short, violation * self.tol / old.residual / 2, last.goal)
+            now = _Sweeps(x, r, past, violation, left, goal, last.count + 1)
             x, r = lt.cond(
                 slot == _MEMORY - 1, lambda: self._extrapolated(now)[:2], lambda: now[:2]
             )
@@ -117,9 +123,9 @@ class WorkingSets(Method):
         goal = self.tol * lt.minimum(ratio(old.cost, lt.sum(l1 * abs(old.x))), self.tol**-0.5)
         past = nests.map_leaves(lambda a: lt.zeros((_MEMORY, *a.shape), a.dtype), (old.x, old.r))
         last = lt.while_loop(
-            lambda now: (now.violation > goal) & (now.count < _MOST_SWEEPS),
+            lambda now: (now.left > now.goal) & (now.count < _MOST_SWEEPS),
             sweep,
-            _Sweeps(old.x, old.r, past, math.inf, 0),
+            _Sweeps(old.x, old.r, past, 0.0, math.inf, goal, 0),
         )
         return self._measured(last.x)
 

@@ -1,5 +1,7 @@
 """`eigsh` and `svds` agree with dense decompositions, or raise."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import scipy.linalg
@@ -17,6 +19,8 @@ N = 40
 SQUARE = uniform((N, N)) + 1j * uniform((N, N), seed=1)
 HERMITIAN = SQUARE + SQUARE.conj().T
 CHAIN = sparse.diags_array([-1.0, 2, -1], offsets=[-1, 0, 1], shape=(N, N)).tocsr()
+# With its default room, a matrix of this size would be decomposed whole.
+eigsh, svds = partial(solvers.eigsh, ncv=24), partial(solvers.svds, ncv=24)
 
 
 def assert_pairs(found, a, expected, mass=None, share=1e-11):
@@ -30,23 +34,23 @@ def assert_pairs(found, a, expected, mass=None, share=1e-11):
 def test_the_largest_pairs_of_a_complex_matrix(backend):
     w = np.linalg.eigvalsh(HERMITIAN)
     expected = np.sort(w[np.argsort(abs(w))[-4:]])
-    assert_pairs(solvers.eigsh(HERMITIAN, 4, backend=backend), HERMITIAN, expected)
+    assert_pairs(eigsh(HERMITIAN, 4, backend=backend), HERMITIAN, expected)
 
 
 @pytest.mark.parametrize("which", ["SM", "LA", "SA", "BE"])
 def test_each_choice_is_scipys(which):
     a = HERMITIAN.real
     expected, _ = linalg.eigsh(a, 3, which=which, v0=uniform(N), maxiter=10_000)
-    assert_pairs(solvers.eigsh(a, 3, which=which), a, np.sort(expected))
+    assert_pairs(eigsh(a, 3, which=which), a, np.sort(expected))
 
 
 def test_every_copy_of_a_repeated_eigenvalue_is_found():
     for values in np.r_[np.linspace(0, 1, N - 4), 3, 3, 3, 3], np.arange(N) // 38, np.zeros(N):
         a = np.diag(values * 1.0)
         for tol in 0, 1e-7:
-            found = solvers.eigsh(a, 5, tol=tol)
+            found = eigsh(a, 5, tol=tol)
             assert_pairs(found, a, np.diag(a)[-5:], share=max(10 * tol, 1e-11))
-    w = solvers.eigsh(CHAIN, 1, v0=np.ones(N), tol=1e-6, return_eigenvectors=False)
+    w = eigsh(CHAIN, 1, v0=np.ones(N), tol=1e-6, return_eigenvectors=False)
     assert_close(w, np.linalg.eigvalsh(CHAIN.toarray())[-1:], double=1e-6)
 
 
@@ -54,29 +58,29 @@ def test_a_shift_and_a_mass_matrix():
     mass = sparse.diags_array([1.0, 4, 1], offsets=[-1, 0, 1], shape=(N, N))
     w = scipy.linalg.eigvalsh(CHAIN.toarray(), mass.toarray())
     nearest = np.sort(w[np.argsort(abs(w - 0.3))[:3]])
-    assert_pairs(solvers.eigsh(CHAIN, 3, mass, sigma=0.3), CHAIN, nearest, mass)
-    assert_pairs(solvers.eigsh(CHAIN, 2, mass), CHAIN, w[-2:], mass)
+    assert_pairs(eigsh(CHAIN, 3, mass, sigma=0.3), CHAIN, nearest, mass)
+    assert_pairs(eigsh(CHAIN, 2, mass), CHAIN, w[-2:], mass)
 
 
 def test_data_as_it_comes():
     w = np.linalg.eigvalsh(CHAIN.toarray())[-2:]
-    assert_pairs(solvers.eigsh(CHAIN.astype(int).todia(), 2), CHAIN, w)
-    assert_close(solvers.eigsh((1e-25 * CHAIN).astype("f"), 2)[0], (1e-25 * w).astype("f"))
-    assert_pairs(solvers.eigsh(linalg.aslinearoperator(CHAIN), 2), CHAIN, w)
+    assert_pairs(eigsh(CHAIN.astype(int).todia(), 2), CHAIN, w)
+    assert_close(eigsh((1e-25 * CHAIN).astype("f"), 2)[0], (1e-25 * w).astype("f"))
+    assert_pairs(eigsh(linalg.aslinearoperator(CHAIN), 2), CHAIN, w)
     assert_close(solvers.eigsh([[2, 1], [1, 2]], 1)[0], np.array([3.0]))
 
 
 def test_failures_raise():
     with pytest.raises(solvers.ConvergenceError, match="did not converge"):
-        solvers.eigsh(CHAIN, 2, ncv=6, maxiter=2)
+        eigsh(CHAIN, 2, ncv=6, maxiter=2)
     with pytest.raises(ValueError, match="Hermitian"):
-        solvers.eigsh(SQUARE, 2)
+        eigsh(SQUARE, 2)
     with pytest.raises(ValueError, match="NaN"):
-        solvers.eigsh(CHAIN * np.nan, 2)
+        eigsh(CHAIN * np.nan, 2)
     with pytest.raises(np.linalg.LinAlgError, match="sigma is an eigenvalue"):
-        solvers.eigsh(np.diag(np.arange(N)), 2, sigma=3)
+        eigsh(np.diag(np.arange(N)), 2, sigma=3)
     with pytest.raises(np.linalg.LinAlgError, match="positive definite"):
-        solvers.eigsh(CHAIN, 2, CHAIN - sparse.eye_array(N))
+        eigsh(CHAIN, 2, CHAIN - sparse.eye_array(N))
     with pytest.raises(ValueError, match="only 40"):
         solvers.svds(SQUARE, 41)
 
@@ -85,7 +89,7 @@ def test_failures_raise():
 @pytest.mark.parametrize("is_wide", [False, pytest.param(True, marks=pytest.mark.full)])
 def test_singular_triplets_rise_as_scipys_do(is_wide, backend):
     a = SQUARE[:30] if is_wide else SQUARE[:, :30]
-    u, s, vh = solvers.svds(sparse.csr_array(a), 3, backend=backend)
+    u, s, vh = svds(sparse.csr_array(a), 3, backend=backend)
     left, values, right = np.linalg.svd(a)
     assert_close(s, values[2::-1])
     assert_close((u * s) @ vh, (left[:, :3] * values[:3]) @ right[:3], double=1e-11)
@@ -111,7 +115,7 @@ def test_vmap_and_derivatives_of_values_and_vectors():
         u, s, vh = lt.linalg.svd(a, full_matrices=False)
         return u[:, :2], s[:2], vh[:2]
 
-    pair = loss(lambda a: solvers.eigsh(a, 2, which="LA")), loss(lt.linalg.eigh)
+    pair = loss(lambda a: eigsh(a, 2, which="LA")), loss(lt.linalg.eigh)
     assert_close(*(lt.vmap(lt.grad(each))(uniform((2, N))) for each in pair), double=1e-6)
-    pair = energy(lambda a: solvers.svds(a, 2)), energy(leading)
+    pair = energy(lambda a: svds(a, 2)), energy(leading)
     assert_close(*(lt.grad(each)(SQUARE.real[:30]) for each in pair), double=1e-6)

@@ -7,6 +7,7 @@ from scipy.sparse import linalg
 
 import lazytensor as lt
 from lazytensor import solvers
+from lazytensor.linop import _packing
 from lazytensor.solvers import ConvergenceError, ConvergenceWarning
 from tests.conftest import compiled_only_in_full
 from tests.helpers import assert_close, uniform
@@ -227,3 +228,15 @@ def test_a_direct_solve_has_derivatives_by_the_entries(backend):
 
     expected = slopes(lambda a, b: lt.linalg.solve(a.toarray(), b))
     assert_close(slopes(solvers.spsolve), expected, double=1e-9)
+
+
+@compiled_only_in_full
+@pytest.mark.parametrize("is_shuffled", [False, True])
+def test_large_sparse_matrices_are_repacked_without_change(is_shuffled, backend):
+    a, b = (grid(0.4, 30) + (2 + 1j) * sparse.eye_array(900)).tocsc(), uniform(900)
+    order = np.argsort(b) if is_shuffled else np.arange(900)
+    a = a[order][:, order]
+    kind = _packing.PaddedRows if is_shuffled else _packing.Diagonals
+    assert isinstance(packed := _packing.packed(lt.linop.Matrix(a)), kind)
+    assert_close((packed @ b, packed.H @ b), (a @ b, a.T.conj() @ b))
+    assert_solves(solvers.bicgstab(a, b, tol=1e-10, backend=backend), a, b, 1e-10)
