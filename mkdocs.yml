@@ -22,6 +22,7 @@ nav:
   - The libraries:
       - Linear operators: operators.md
       - Solvers: solvers.md
+      - Linear systems: systems.md
       - Differential equations: ode.md
       - Training: training.md
   - Running:

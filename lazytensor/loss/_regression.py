@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import lazytensor as lt
 from lazytensor._language.records import nest
 from lazytensor._language.tensor import Tensor
+from lazytensor._sparse import is_sparse
 from lazytensor._transforms.closures import as_constant, with_rule
 from lazytensor._vectors import epsilon, matched, norm, quotient, real_like
 from lazytensor.linop._base import LinearOperator
@@ -178,16 +179,37 @@ class Centred(LinearOperator):
     """A, less its columns' means. An intercept makes up for those, and they would shorten steps."""
 
     A: LinearOperator
+    samples: Misfit  # for their weights
 
-    def __init__(self, A: LinearOperator) -> None:
-        self._define(A.input_shape, A.output_shape, A=A)
+    def __init__(self, A: LinearOperator, misfit: Misfit) -> None:
+        samples = Misfit(None, misfit._held("sample_weight"))
+        self._define(A.input_shape, A.output_shape, A=A, samples=samples)
+
+    def varies(self) -> Any:
+        """Which columns are not constant. Centred, the others would be rounding and not zero."""
+        if not isinstance(self.A, lt.linop.Matrix):
+            return True
+        a, ones = self.A.matrix, lt.ones(self.output_shape)
+        counts = (self.samples._weighted(ones, ones) > 0).reshape(len(ones), -1).any(axis=1)
+        if not is_sparse(a):
+            a = lt.asarray(a)
+            varies = lt.any((a != a[lt.argmax(counts)]) & counts[:, None], axis=0)
+        else:
+            first = lt.matmul(lt.arange(len(ones)) == lt.argmax(counts), a)
+            is_same = a.data == first[Tensor(a._coordinates()[1])]
+            same = a.with_data(is_same.astype(int)).T @ counts.astype(int)
+            varies = (first == 0) | (same < counts.sum())
+        return varies.reshape(-1, *[1] * (ones.ndim - 1))
 
     def _forward(self, x: Tensor) -> Tensor:
-        z = self.A._forward(x)
-        return z - lt.mean(z, axis=0)
+        z = self.A._forward(lt.where(self.varies(), x, 0))
+        centred: Tensor = z - self.samples._mean(z)
+        return centred
 
     def _adjoint(self, y: Tensor) -> Tensor:
-        return self.A._adjoint(y - lt.mean(y, axis=0))
+        weights = self.samples._weighted(lt.ones_like(y.real), y)
+        y = y - weights * quotient(lt.sum(y, axis=0), lt.sum(weights, axis=0))
+        return lt.where(self.varies(), self.A._adjoint(y), 0)
 
     @property
     def _is_complex(self) -> bool:

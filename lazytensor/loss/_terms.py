@@ -60,7 +60,7 @@ class Loss(Composed):
         elif A is None:
             raise ValueError(f"{self!r} needs an A to have an intercept.")
         else:
-            self._define(_term=Profiled(misfit), _operator=Centred(A))
+            self._define(_term=Profiled(misfit), _operator=Centred(A, misfit))
 
     @property
     def _has_intercept(self) -> bool:

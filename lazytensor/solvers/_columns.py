@@ -12,8 +12,9 @@ from codegen.graph import primitives as prim
 from lazytensor._language.promotion import as_node
 from lazytensor._language.tensor import Tensor
 from lazytensor._sparse import SparseMatrix, is_foreign, is_sparse
-from lazytensor._vectors import matched, products, quotient, squared_norm
+from lazytensor._vectors import matched, norm, products, quotient
 from lazytensor.loss import LeastSquares
+from lazytensor.loss._regression import Centred
 
 
 @dataclass(frozen=True)
@@ -144,7 +145,7 @@ def columns_of(f: LeastSquares) -> Columns:
         rows = np.ascontiguousarray(matrix.T) if is_on_host else _transposed(matrix)
         columns = Dense(rows, misfit.data)
     if misfit.sample_weight is not None or f._has_intercept:
-        columns = _standardised(columns, misfit, f._has_intercept)
+        columns = _standardised(columns, misfit, f._operator if f._has_intercept else None)
     return columns
 
 
@@ -164,14 +165,19 @@ def _by_rows(matrix: SparseMatrix) -> SparseMatrix:
 
 
 @lt.jit
-def _standardised(given: Columns, misfit: Any, is_centred: bool) -> Columns:
+def _standardised(given: Columns, misfit: Any, centred: Centred | None) -> Columns:
     model = lt.zeros((), lt.result_type(given.columns.dtype, given.b.dtype, 1.0))
     given = given.like(model)
     a, b = given.columns, given.b
     roots = misfit._weighted(lt.ones_like(b.real), b) ** 0.5
-    unit = roots * quotient(1, squared_norm(roots) ** 0.5)
-    b = roots * (b - misfit._mean(b) if is_centred else b)
+    unit = roots * quotient(1, norm(roots))
+    b = roots * (b - misfit._mean(b) if centred else b)
     if isinstance(given, Dense):
-        return Dense(roots * (a - (a @ unit**2)[:, None] if is_centred else a), b)
+        if centred:
+            a = lt.where(centred.varies()[:, None], a - (a @ unit**2)[:, None], 0)
+        return Dense(roots * a, b)
     a = a.with_data(a.data * roots[a.indices])
-    return Sparse(a, b, a @ unit, unit) if is_centred else Sparse(a, b)
+    if not centred:
+        return Sparse(a, b)
+    a = a.with_data(lt.where(centred.varies()[Tensor(a._coordinates()[0])], a.data, 0))
+    return Sparse(a, b, a @ unit, unit)

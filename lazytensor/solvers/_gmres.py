@@ -24,7 +24,7 @@ _ROOM = 2**17  # elements of a basis that stays in cache, so that a longer one c
 class Iterate(NamedTuple):
     x: Tensor  # at the last restart
     v: Tensor  # the next vector of the basis
-    basis: Tensor
+    basis: Any
     rotation: Tensor  # takes the Hessenberg matrix to `triangle`
     triangle: Tensor  # column by column
     count: Any

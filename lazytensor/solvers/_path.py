@@ -91,8 +91,8 @@ def _by_working_sets(
             lt.where((guess * x.conj()).real > 0, guess, 0),
             pulls + reach * (pulls - pulls_before),
         )
-        penalties = (lt.broadcast_to(weight * each, x.shape) for each in (l1, l2))
-        result = run(WorkingSets(f, columns, curvatures, *penalties, tol), guess, options)
+        sparse, smooth = (lt.broadcast_to(weight * each, x.shape) for each in (l1, l2))
+        result = run(WorkingSets(f, columns, curvatures, sparse, smooth, tol), guess, options)
         new = lt.stop_gradient((result.x, result.state.carry.pulls, weight))
         return (new, carry[0]), _entry(f, result, result.x.astype(dtype))
 
@@ -109,8 +109,8 @@ def _whole(f: Term, g: Term, columns: Any, weights: Tensor, x0: Any, tol: Any, m
     else:
         entries = _by_working_sets(f, _norms(g), columns, falling, x, {"tol": 1e-6, **options})
     back = lt.argsort(order)
-    x, intercept, codes, iterations = (None if each is None else each[back] for each in entries)
-    return Path(weights, x, intercept, Status(codes), iterations)
+    found, intercept, codes, iterations = (None if each is None else each[back] for each in entries)
+    return Path(weights, found, intercept, Status(codes), iterations)
 
 
 def _grid(f: Term, l1: Any, x0: Any, count: int) -> Any:

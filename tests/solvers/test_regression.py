@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import optimize, sparse
+from scipy import optimize, sparse, special
 
 import lazytensor as lt
 from lazytensor import loss, prox, solvers
@@ -61,11 +61,23 @@ def test_the_intercept_is_the_best_one_however_far_x_is(scale):
 
 
 @compiled_only_in_full
-def test_multinomial_regression_is_scikit_learns(backend):
+def test_the_multinomial_loss_is_that_of_its_best_intercept(backend):
+    def measures(f, x):
+        return f(x), f.grad(x), f.intercept(x)
+
+    x, f = uniform((COLUMNS, 3)), loss.Multinomial(TABLE, CLASSES, intercept=True)
+    value, gradient, intercept = lt.jit(measures, backend=backend)(f, x)
+    logs = special.log_softmax(TABLE @ x + intercept, axis=1)
+    excess = np.exp(logs) - np.eye(3)[CLASSES]
+    assert_close((value, gradient), (-logs[np.arange(ROWS), CLASSES].sum(), TABLE.T @ excess))
+    assert abs(excess.sum(axis=0)).max() < 1e-12
+
+
+def test_multinomial_regression_is_scikit_learns():
     model = models.LogisticRegression(C=2, tol=1e-12, solver="newton-cg")
     model.fit(TABLE, CLASSES, WEIGHTS)
     f = loss.Multinomial(sparse.csr_array(TABLE), CLASSES, **BOTH)
-    result = solvers.minimize(f + prox.Ridge(0.5), np.zeros((COLUMNS, 3)), backend=backend)
+    result = solvers.minimize(f + prox.Ridge(0.5), np.zeros((COLUMNS, 3)))
     assert result.status == "converged"
     assert_close((result.x, f.intercept(result.x)), (model.coef_.T, model.intercept_), double=1e-6)
 
@@ -83,6 +95,22 @@ def test_a_penalty_leaves_the_intercept_alone(solver, form):
     result = solver(f, prox.L1(5.0), ZERO)
     assert result.status == "converged"
     assert_close((result.x, f.intercept(result.x)), (model.coef_, model.intercept_), double=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("solver", "form"),
+    [
+        (solvers.coordinate_descent, sparse.csc_array),
+        pytest.param(solvers.coordinate_descent, np.asarray, marks=pytest.mark.full),
+        pytest.param(solvers.fista, sparse.csr_array, marks=pytest.mark.full),
+    ],
+)
+def test_a_column_that_the_intercept_repeats_gets_nothing(solver, form):
+    table = np.c_[TABLE, np.full(ROWS, 0.1), np.where(WEIGHTS > 0, 0.3, 1), WEIGHTS == 0]
+    f, model = loss.LeastSquares(form(table), TARGET, **BOTH), models.LinearRegression()
+    result = solver(f, None, np.zeros(COLUMNS + 3))
+    assert result.status == "converged"
+    assert_close(result.x, np.r_[model.fit(TABLE, TARGET, WEIGHTS).coef_, 0, 0, 0], double=1e-7)
 
 
 @compiled_only_in_full

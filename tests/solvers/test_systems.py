@@ -237,6 +237,7 @@ def test_large_sparse_matrices_are_repacked_without_change(is_shuffled, backend)
     order = np.argsort(b) if is_shuffled else np.arange(900)
     a = a[order][:, order]
     kind = _packing.PaddedRows if is_shuffled else _packing.Diagonals
-    assert isinstance(packed := _packing.packed(lt.linop.Matrix(a)), kind)
+    packed = _packing.packed(lt.linop.Matrix(a))
+    assert isinstance(packed, kind)
     assert_close((packed @ b, packed.H @ b), (a @ b, a.T.conj() @ b))
     assert_solves(solvers.bicgstab(a, b, tol=1e-10, backend=backend), a, b, 1e-10)
