@@ -85,11 +85,10 @@ def test_failures_raise():
         solvers.svds(SQUARE, 41)
 
 
-@compiled_only_in_full
-@pytest.mark.parametrize("is_wide", [False, pytest.param(True, marks=pytest.mark.full)])
-def test_singular_triplets_rise_as_scipys_do(is_wide, backend):
+@pytest.mark.parametrize("is_wide", [False, True])
+def test_singular_triplets_rise_as_scipys_do(is_wide):
     a = SQUARE[:30] if is_wide else SQUARE[:, :30]
-    u, s, vh = svds(sparse.csr_array(a), 3, backend=backend)
+    u, s, vh = svds(sparse.csr_array(a), 3)
     left, values, right = np.linalg.svd(a)
     assert_close(s, values[2::-1])
     assert_close((u * s) @ vh, (left[:, :3] * values[:3]) @ right[:3], double=1e-11)

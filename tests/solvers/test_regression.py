@@ -6,7 +6,7 @@ from scipy import optimize, sparse, special
 
 import lazytensor as lt
 from lazytensor import loss, prox, solvers
-from tests.conftest import compiled_only_in_full
+from tests.conftest import BACKENDS, compiled_only_in_full
 from tests.helpers import assert_close, uniform
 
 models = pytest.importorskip("sklearn.linear_model")
@@ -123,9 +123,12 @@ def test_sparse_sweeps_are_the_dense_ones(options, backend):
     assert_close(lt.jit(sweeps, backend=backend)(sparse.csr_array(TABLE)), sweeps(TABLE))
 
 
-@compiled_only_in_full
 @pytest.mark.parametrize(
-    "form", [sparse.csr_array, pytest.param(np.asarray, marks=pytest.mark.full)]
+    ("form", "backend"),
+    [
+        (np.asarray, "numpy"),
+        *(pytest.param(sparse.csr_array, name, marks=pytest.mark.full) for name in BACKENDS),
+    ],
 )
 def test_a_path_is_the_elastic_net_at_each_weight(form, backend):
     f, weights = loss.LeastSquares(form(TABLE), TARGET, **BOTH), [3, 500, 0.1, 20]

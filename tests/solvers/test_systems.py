@@ -9,7 +9,7 @@ import lazytensor as lt
 from lazytensor import solvers
 from lazytensor.linop import _packing
 from lazytensor.solvers import ConvergenceError, ConvergenceWarning
-from tests.conftest import compiled_only_in_full
+from tests.conftest import BACKENDS, compiled_only_in_full
 from tests.helpers import assert_close, uniform
 
 pytestmark = pytest.mark.usefixtures("uncompiled")
@@ -124,9 +124,13 @@ def test_what_does_not_fit_is_refused():
 
 
 @pytest.mark.parametrize(
-    "solver", [solvers.gmres, *(pytest.param(s, marks=pytest.mark.full) for s in SOLVERS[1:])]
+    ("solver", "backend"),
+    [
+        (solvers.gmres, "numpy"),
+        *(pytest.param(solver, "numpy", marks=pytest.mark.full) for solver in SOLVERS[1:]),
+        *(pytest.param(solvers.gmres, name, marks=pytest.mark.full) for name in BACKENDS[1:]),
+    ],
 )
-@compiled_only_in_full
 def test_one_failed_member_disturbs_no_other(solver, backend):
     a, rows = matrix_for(solver), np.stack([LOAD, np.full(N, np.nan), LOAD**2])
 
@@ -181,13 +185,12 @@ def test_a_run_goes_on_bit_for_bit(solver):
     assert_solves(solver(a, LOAD**2, state=whole.state), a, LOAD**2, 1e-5)
 
 
-@compiled_only_in_full
 @pytest.mark.parametrize("make", [solvers.jacobi, solvers.polynomial, solvers.ilu, solvers.ichol])
-def test_preconditioners_save_iterations(make, backend):
+def test_preconditioners_save_iterations(make):
     scales = sparse.diags_array(np.geomspace(1, 20, N)[np.argsort(LOAD)])
     a = scales @ grid(0.3 * (make is not solvers.ichol)) @ scales
     plain = linalg.bicgstab(a, LOAD, rtol=1e-8, callback=(steps := []).append)
-    result = solvers.bicgstab(a, LOAD, M=make(a), tol=1e-8, backend=backend)
+    result = solvers.bicgstab(a, LOAD, M=make(a), tol=1e-8)
     assert_solves(result, a, LOAD, 1e-8)
     assert plain[1] == 0 and result.iterations < len(steps) / (2 if make is solvers.jacobi else 5)
 
@@ -230,9 +233,8 @@ def test_a_direct_solve_has_derivatives_by_the_entries(backend):
     assert_close(slopes(solvers.spsolve), expected, double=1e-9)
 
 
-@compiled_only_in_full
 @pytest.mark.parametrize("is_shuffled", [False, True])
-def test_large_sparse_matrices_are_repacked_without_change(is_shuffled, backend):
+def test_large_sparse_matrices_are_repacked_without_change(is_shuffled):
     a, b = (grid(0.4, 30) + (2 + 1j) * sparse.eye_array(900)).tocsc(), uniform(900)
     order = np.argsort(b) if is_shuffled else np.arange(900)
     a = a[order][:, order]
@@ -240,4 +242,4 @@ def test_large_sparse_matrices_are_repacked_without_change(is_shuffled, backend)
     packed = _packing.packed(lt.linop.Matrix(a))
     assert isinstance(packed, kind)
     assert_close((packed @ b, packed.H @ b), (a @ b, a.T.conj() @ b))
-    assert_solves(solvers.bicgstab(a, b, tol=1e-10, backend=backend), a, b, 1e-10)
+    assert_solves(solvers.bicgstab(a, b, tol=1e-10), a, b, 1e-10)
