@@ -23,6 +23,7 @@ nav:
       - Linear operators: operators.md
       - Solvers: solvers.md
       - Fits and roots: fitting.md
+      - Linear systems: systems.md
       - Differential equations: ode.md
       - Training: training.md
   - Running:

@@ -24,6 +24,7 @@ TOPICS = [
     "plain",
     "inverse",
     "fits",
+    "sparse_systems",
     "ode",
     "training",
     "distributed",
