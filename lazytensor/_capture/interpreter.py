@@ -40,10 +40,7 @@ class Interpreter(Run):
 
     def check_worth(self, count: Node, body: Graph) -> None:
         if self.seeks_speed and worth.is_mostly_python(count, body):
-            raise Unsupported(
-                "a loop does little but draw or print, "
-                "at which Python is faster"
-            )
+            raise Unsupported("a loop does little but draw or print, at which Python is faster")
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:

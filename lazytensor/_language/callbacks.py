@@ -81,7 +81,7 @@ def callback(
     """
     if not callable(function):
         raise TypeError(f"lt.callback takes a function, not a {type(function).__name__}.")
-    if (trace := scope.current()) and trace.writer and not trace.writer.is_pure:
+    if not pure and (trace := scope.current()) and trace.writer and not trace.writer.is_pure:
         raise TypeError("a callback cannot be part of a function that Python may have to run again")
     leaves: list[Any] = []
     models: list[Any] = []

@@ -18,7 +18,7 @@ class Method:
     growth: ClassVar[float] = 1e8  # of the residual, beyond which the run has diverged
     advice: ClassVar[str] = "Check the data for NaN and infinities, and shorten any step."
     fault_text: ClassVar[str] = ""
-    stall_text: ClassVar[str] = ""
+    stall_text: ClassVar[str] = ""  # why it is stuck; with this, its own fault is a stall too
     result: ClassVar[type[Result]] = Result  # or a subclass, with a field for each of `findings`
     confirms: ClassVar[bool] = False  # the residual is an estimate, for `confirmed` to check
     remembers: ClassVar[bool] = False  # values of the problem, for `refreshed` to check

@@ -47,9 +47,6 @@ def warn_of_divergence(method: Method, fault: int, iterations: int) -> None:
 
 
 def warn_of_stall(method: Method, iterations: int, error: float) -> None:
-    if reason := method.stall_text:
-        warn(f"{method.name} stalled at iteration {iterations}: {reason}", ConvergenceWarning)
-        return
     share = f"about {error:.1g} of itself" if error < 1 else "any amount"
     reason = method.stall_text or (
         f"x may be off by {share}, and no longer improves.\nIf x is on a plateau, start nearer to "

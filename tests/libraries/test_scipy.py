@@ -4,7 +4,8 @@ import itertools
 
 import numpy as np
 import pytest
-from scipy import fft, fftpack, linalg, ndimage, signal, special
+from scipy import fft, fftpack, linalg, ndimage, signal, sparse, special
+from scipy.sparse import linalg as spla
 
 import lazytensor as lt
 from tests.conftest import BACKENDS
@@ -325,3 +326,44 @@ def test_what_has_no_counterpart_stays_in_python_and_says_why():
         lt.NotCompiledError, match="`qr` of SciPy cannot be compiled with `pivoting`"
     ):
         lt.compile(pivoted, strict=True)(A)
+
+
+def diffusion(drift=0.0):
+    line = sparse.diags_array([-1 - drift, 2.5, -1 + drift], offsets=[-1, 0, 1], shape=(41, 41))
+    return line.tocsr()
+
+
+@pytest.mark.parametrize("name", ["cg", "minres", "bicgstab", "gmres"])
+def test_implicit_steps_by_an_iterative_solver(name):
+    solver = getattr(spla, name)
+
+    def steps(matrix, u):
+        for _ in range(3):
+            u, info = solver(matrix, u, rtol=1e-14 if name == "minres" else 1e-13)
+        return u, info
+
+    check(steps, diffusion(0.3 * (name in ("bicgstab", "gmres"))), LINE)
+
+
+@pytest.mark.parametrize("name", ["cg", "gmres"])
+def test_a_solver_that_is_cut_short_gives_scipys_iterate(name):
+    solver = getattr(spla, name)
+    check(lambda matrix, b: solver(matrix, b, maxiter=1, rtol=1e-12), diffusion(), LINE)
+
+
+@pytest.mark.parametrize("options", [{"iter_lim": 3}, {"damp": 0.5, "atol": 1e-2}, {"conlim": 4}])
+def test_lsqr_stops_where_scipys_does_with_its_estimates(options):
+    check(lambda a, b: spla.lsqr(a, b, **options), IMAGE.T, LINE[:12])
+
+
+def test_direct_solves_and_eigenpairs():
+    def spectra(matrix, b):
+        (w, v), (u, s, _) = spla.eigsh(matrix, 3), spla.svds(matrix, 2)
+        return spla.spsolve(matrix, b), w, unsigned(v), s, unsigned(u)
+
+    check(spectra, diffusion() + sparse.diags_array(np.arange(41.0)).tocsr(), LINE)
+
+
+def test_a_singular_sparse_system_gives_scipys_warning_and_nan():
+    with pytest.warns(spla.MatrixRankWarning):
+        check(lambda matrix, b: spla.spsolve(matrix, b), diffusion() * 0, LINE)
