@@ -4,6 +4,7 @@ from numpy.linalg import LinAlgError
 
 from lazytensor._ops.products import matmul, tensordot, vecdot
 from lazytensor._ops.shapes import matrix_transpose
+from lazytensor.linalg._banded import solve_banded
 from lazytensor.linalg._norms import cond, matrix_norm, norm, vector_norm
 from lazytensor.linalg._products import cross, diagonal, multi_dot, outer, trace
 from lazytensor.linalg._spectra import (
@@ -63,6 +64,7 @@ __all__ = [
     "qr",
     "slogdet",
     "solve",
+    "solve_banded",
     "solve_triangular",
     "svd",
     "svdvals",

@@ -24,13 +24,13 @@ from lazytensor._transforms.activity import (
 from lazytensor._transforms.reverse import pull_back_graph
 from lazytensor.ode._course import Place, Scheme
 from lazytensor.ode._integration import State
-from lazytensor.ode._methods import Point
 from lazytensor.ode._model import closed
 from lazytensor.ode._problem import TIME, Member
 from lazytensor.ode._relay import Relay
 from lazytensor.ode._replay import MOST_STEPS, SHORTEST_PAGE, Page, Pilot, replayed, replaying
 from lazytensor.ode._rows import blank_rows, row, with_row, zipped
 from lazytensor.ode._timetable import Leg
+from lazytensor.ode._trials import Point
 
 ALL = 2**31 - 1  # samples
 BITS = (MOST_STEPS // SHORTEST_PAGE).bit_length()  # of a page's number
@@ -60,7 +60,7 @@ def cotangents_of(
     end = closed(lambda member, place: replaying(scheme, member).results(place), member, place)
     step = closed(
         lambda member, place, size: replayed(replaying(scheme, member), place, size),
-        *(member, place, lt.zeros((), TIME)),
+        *(member, place, lt.zeros(2, TIME)),
     )
 
     is_active = _active(begin, step, wanted)

@@ -17,11 +17,11 @@ from lazytensor._capture import pure
 from lazytensor._language import arrays, nests, promotion
 from lazytensor._language.errors import warn
 from lazytensor._language.split import Split
+from lazytensor.ode import _mass
 from lazytensor.ode._events import Event
-from lazytensor.ode._methods import METHODS
 from lazytensor.ode._problem import Limits, Member, Rhs, Settings
+from lazytensor.ode._selection import METHODS
 
-MOST_STATES_TO_SWITCH = 1024  # a Jacobian is dense, and its factors cost the cube of this
 DEFAULT_MAX_EVENTS = 16
 DEPTH = 1e-6  # the default atol, in units of rtol times the state's peak
 
@@ -211,6 +211,7 @@ def settings(
     limits: Limits,
     events: Event | Sequence[Event] | None,
     max_events: int | None,
+    mass: Any,
 ) -> Settings:
     if not callable(rhs):
         raise TypeError(f"rhs must be a function rhs(t, y, p), not a {type(rhs).__name__}.")
@@ -218,8 +219,6 @@ def settings(
     state = _shape(y0)[is_mapped:]
     if 0 in state:
         raise ValueError(f"The state has the shape {state}, and so nothing to solve for.")
-    if method == "auto" and (limits.dt is not None or np.prod(state) > MOST_STATES_TO_SWITCH):
-        method = "tsit5"
     if limits.rtol is None:
         raise TypeError("rtol must be a number, not None.\nFor fixed steps, give dt.")
     atol = _tolerance("atol", 0 if limits.atol is None else limits.atol, state)
@@ -238,7 +237,8 @@ def settings(
     elif limits.first_step is not None or limits.max_step is not None:
         raise ValueError("dt fixes every step, so first_step and max_step cannot be given too.")
     listed = _events(events)
-    return Settings(_opened(rhs), method, limits, listed, _rows(max_events, listed))
+    rows = _rows(max_events, listed)
+    return Settings(_opened(rhs), method, limits, listed, rows, _mass.checked(mass, state))
 
 
 def _warn_if_unreachable(rtol: Any, y0: Any) -> None:

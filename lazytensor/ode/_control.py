@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import lazytensor as lt
 from lazytensor import Tensor
-from lazytensor.ode._methods import Field, Point, Trial, least_scale, like_state, squared
 from lazytensor.ode._problem import TIME, Limits
 from lazytensor.ode._solution import NON_FINITE, RUNNING, STEP_UNDERFLOW, UNSTABLE
 from lazytensor.ode._stiffness import Rates
+from lazytensor.ode._trials import Field, Point, Trial, least_scale, like_state, squared
 
 # With the commoner 0.9, Tsit5 takes steps too long for its estimate, and more work for equal error.
 SAFETY = 0.8
@@ -41,12 +41,22 @@ class Pace(NamedTuple):
 class Adaptive:
     """Gustafsson's PI control (1991) of the root-mean-square error."""
 
-    def __init__(self, limits: Limits, y0: Tensor, span: Tensor, error_power: int) -> None:
+    def __init__(
+        self,
+        limits: Limits,
+        y0: Tensor,
+        span: Tensor,
+        error_power: int,
+        is_constrained: Tensor | None,
+    ) -> None:
         self._limits, self._error_power = limits, error_power
         self._eps = float(lt.finfo(limits.rtol.dtype).eps)
         self._rtol = lt.maximum(limits.rtol, self._eps)
         self._least = lt.maximum(limits.atol, least_scale(y0))
         is_empty = y0 == 0 if y0.size >= FEWEST_IN_A_FIELD else False
+        self._is_constrained = is_constrained
+        if is_constrained is not None:  # as such a state is a difference of others
+            is_empty = is_constrained & (y0 == 0) | is_empty
         self._range = like_state(lt.where(is_empty, RANGE_IN_A_FIELD, RANGE), y0)
         self._max_step = lt.minimum(abs(span) / FEWEST_STEPS, 1e307)  # finite, so it can shrink
         if limits.max_step is not None:
@@ -145,6 +155,8 @@ class Adaptive:
             noise = ROUNDING * h * abs(f(t + delay, y + nudge * y) - slope)
             # A stiff state damps its noise, however long the step.
             most = ROUNDING * self._eps * lt.max(abs(y)) + like_state(abs(delay), y) * abs(slope)
+            if self._is_constrained is not None:  # it has the others' noise, however short the step
+                noise = lt.where(self._is_constrained, most, noise)
             new = self._in_range(lt.fmax(atol, lt.minimum(noise, most)))
             return pace._replace(atol=new, age=lt.zeros_like(pace.age))
 

@@ -11,23 +11,25 @@ import lazytensor as lt
 from codegen.graph.node import Graph
 from lazytensor import Tensor
 from lazytensor.ode import _events, _model
+from lazytensor.ode._constraints import Constraints
 from lazytensor.ode._control import STRETCH, Attempt
 from lazytensor.ode._events import Log, Trigger
 from lazytensor.ode._landmarks import landmarks
-from lazytensor.ode._methods import METHODS, Arc, Field, Point, like_state
 from lazytensor.ode._model import Model
 from lazytensor.ode._modes import Crossing, Follower, Modes
 from lazytensor.ode._problem import Member
+from lazytensor.ode._selection import Method, Plan
 from lazytensor.ode._solution import EVENT, NON_FINITE, RUNNING, SUCCESS
 from lazytensor.ode._switches import Switches
 from lazytensor.ode._timetable import Leg, Samples, Timetable
+from lazytensor.ode._trials import Arc, Field, Point, like_state
 
 
 class Scheme(NamedTuple):
     """What is part of the program."""
 
     model: Model
-    method: str
+    plan: Plan
     triggers: tuple[Trigger, ...]
     max_events: int
 
@@ -78,9 +80,10 @@ class Course:
         serves_derivative: bool = False,
         is_differentiated: bool = False,
     ) -> None:
-        self.scheme, self.member, self.method = scheme, member, METHODS[scheme.method]
+        self.scheme, self.member = scheme, member
         self.serves_derivative, self._is_differentiated = serves_derivative, is_differentiated
         self.switches = Switches(scheme.model.rhs, serves_derivative)
+        self.method = Method.of(scheme.plan, member.p, any(self.switches.may_slide))
         t0, t1 = member.t_span
         self.direction = lt.where(t1 < t0, -1, lt.ones_like(t0))
         self._t_eval, self._stops = (
@@ -113,6 +116,18 @@ class Course:
         )
         return self._field(leg, modes, operands)(t, y)
 
+    def _consistent(
+        self, leg: Leg | None, modes: Modes | None, t: Tensor, y: Tensor
+    ) -> tuple[Tensor, Tensor | None]:
+        """The state on the constraints, which may have jumped, and a status for starting at `y`."""
+        if not (system := self.method.system).constraints:
+            return y, None
+        held = None
+        if self._is_differentiated:
+            *field, when = lt.stop_gradient((leg, modes, self.member.p, t))
+            held = Constraints(system, self._field(*field), when)
+        return Constraints(system, self._field(leg, modes), t).met(y, held)
+
     def target(self, place: Place) -> Tensor:
         target: Tensor = place.leg.target if place.leg else self.member.t_span[1]
         return target
@@ -121,6 +136,9 @@ class Course:
         (t0, t1), y0, zero = self.member.t_span, self.member.y0, lt.zeros((), "int32")
         leg = Leg.after(self._stops, zero, t0, t1) if self._stops else None
         modes = self.follower().begin(lt.nextafter(t0, t1), y0)
+        found, verdict = self._consistent(leg, modes, t0, y0)
+        if verdict is not None:
+            y0 = lt.where(lt.isnan(found), y0, found)
         slope = self._first_slope(leg, modes, t0, y0)
         has_slope = lt.all(lt.isfinite(slope))
 
@@ -131,6 +149,8 @@ class Course:
         table = self._t_eval
         is_sound = lt.all(lt.isfinite(y0)) & lt.isfinite(t0) & ~lt.isnan(t1)
         status = lt.where(t0 == t1, SUCCESS, lt.where(has_slope, zero + RUNNING, NON_FINITE))
+        if verdict is not None:
+            status = lt.where(has_slope & (verdict != RUNNING), verdict, status)
         return Place(
             _caught_up(Point(t0, y0, slope), t1, has_slope),
             lt.where(is_sound, status, NON_FINITE),
@@ -151,11 +171,11 @@ class Course:
         logs = tuple(blank._replace(found=log.found) for log in place.logs)
         return place._replace(samples=samples, logs=logs)
 
-    def step(self, place: Place, reach: Tensor, is_stiff: Tensor) -> Step:
+    def step(self, place: Place, reach: Tensor, gear: Tensor) -> Step:
         start, target = place.point, self.target(place)
         lands = abs(target - start.t) <= STRETCH * abs(reach)
         h = lt.where(lands, target - start.t, reach)
-        trial = self.method.attempt(self.field(place), start, h, is_stiff)
+        trial = self.method.attempt(self.field(place), start, h, gear)
         end = Point(lt.where(lands, target, start.t + h), trial.y, trial.slope)
         return Step(Attempt(start, h, trial), Arc(start, end, trial.bulge), lands)
 
@@ -190,6 +210,7 @@ class Course:
             at = follower.moving(modes, arc, theta) if self._is_differentiated else theta
             t, y = arc.time(at), arc.state(at)
             new = lt.stop_gradient(follower.crossed(modes, t, y))
+            y, _ = self._consistent(place.leg, new, t, y)
             point = Point(t, y, self._first_slope(place.leg, new, t, y))
             return _caught_up(point, self.target(place), lt.all(lt.isfinite(point.slope))), new
 
@@ -239,13 +260,20 @@ class Course:
         if not ((stops := self._stops) and (leg := place.leg)):
             return place
         t, y, slope = place.point
+        may_jump = self.method.system.constraints is not None
 
-        def restart() -> tuple[Leg, Tensor]:
+        def restart() -> tuple[Leg, Tensor | None, Tensor]:
             following = Leg.after(stops, leg.passed, t, self.member.t_span[1])
-            return following, self._first_slope(following, place.modes, t, y)
+            x, _ = self._consistent(following, place.modes, t, y)
+            return (
+                following,
+                x if may_jump else None,
+                self._first_slope(following, place.modes, t, x),
+            )
 
-        new = lt.cond(landed & (place.status == RUNNING), restart, lambda: (leg, slope))
-        return place._replace(leg=new[0], point=Point(t, y, new[1]))
+        kept = leg, y if may_jump else None, slope
+        new = lt.cond(landed & (place.status == RUNNING), restart, lambda: kept)
+        return place._replace(leg=new[0], point=Point(t, new[1] if may_jump else y, new[2]))
 
     def results(self, place: Place) -> Results:
         logs = [lt.stack(column) for column in zip(*place.logs, strict=True)]

@@ -14,7 +14,7 @@ from lazytensor._language import nests
 from lazytensor._language.library import Partials, Tensors
 from lazytensor._transforms.activity import as_partials, from_partials, spread
 from lazytensor._transforms.forward import push_forward
-from lazytensor.ode import _model
+from lazytensor.ode import _mass, _model, _selection
 from lazytensor.ode._adjoint import cotangents_of
 from lazytensor.ode._course import Course, Results, Scheme
 from lazytensor.ode._events import Trigger
@@ -27,9 +27,14 @@ from lazytensor.ode._solution import Solution
 
 def solved(settings: Settings, given: Member) -> Solution:
     member = given.typed()
-    model, operands = _model.traced(settings.rhs, settings.events, member.y0, member.p)
+    form = _mass.normal_form(settings.mass) if settings.mass else None
+    rhs = form.applied(settings.rhs) if form else settings.rhs
+    model, operands = _model.traced(rhs, settings.events, member.y0, member.p)
+    is_fixed = settings.limits.dt is not None
+    plan, tables = _selection.planned(settings.method, model, operands, form, is_fixed)
+    model, operands = model.widened(tables), [*operands, *tables]
     triggers = tuple(Trigger(each.direction, each.terminal) for each in settings.events)
-    scheme = Scheme(model, settings.method, triggers, settings.max_events)
+    scheme = Scheme(model, plan, triggers, settings.max_events)
     member, limits = member._replace(p=operands), lt.stop_gradient(settings.limits.typed(member.y0))
     solution = Integration(Course(scheme, lt.stop_gradient(member)), limits, None).run()
 

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import lazytensor as lt
 from lazytensor import Tensor
 from lazytensor._language.records import STATIC
-from lazytensor.ode._methods import Arc
 from lazytensor.ode._roots import (
     Piece,
     changes_sign,
@@ -17,6 +16,7 @@ from lazytensor.ode._roots import (
     root,
     with_derivative,
 )
+from lazytensor.ode._trials import Arc
 
 MOST_IN_A_STEP = 2**31  # reverse mode needs a bound
 

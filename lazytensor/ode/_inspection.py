@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import lazytensor as lt
 from lazytensor import Tensor
-from lazytensor.ode._methods import Arc, Field, like_state
+from lazytensor.ode._mass import Matrix
 from lazytensor.ode._roots import Piece, changes_sign, next_crossing, root
+from lazytensor.ode._trials import Arc, Field, like_state
 
 ASIDE = 2.0**-30  # of a step, from a zero at which there may be 0 / 0
 WELL_ASIDE = 2.0**-12  # from one at which there is
@@ -27,10 +28,11 @@ class _Round(NamedTuple):
     is_missed: Tensor
 
 
-def defects(f: Field, arc: Arc, theta: Tensor) -> Tensor:
+def defects(f: Field, mass: Matrix | None, arc: Arc, theta: Tensor) -> Tensor:
     """How far the slope of `arc` is from what `f` asks for there, times the step."""
     y, rise = lt.jvp(arc.state, (theta,), (lt.ones(()),))
-    found: Tensor = like_state(arc.end.t - arc.start.t, y) * f(arc.time(theta), y) - rise
+    wanted = like_state(arc.end.t - arc.start.t, y) * f(arc.time(theta), y)
+    found: Tensor = wanted - (mass.times(rise) if mass else rise)
     # Rounding beside a 0 / 0 gives infinities too, but there the slope does not turn round.
     is_pole = lt.isinf(found) & changes_sign(arc.start.slope.real, arc.end.slope.real)
     return lt.where(lt.isfinite(found) | is_pole, found, 0)

@@ -17,11 +17,11 @@ from lazytensor.ode._inspection import (
     misses_a_feature,
     pole_weights,
 )
-from lazytensor.ode._methods import Field
 from lazytensor.ode._problem import Limits
 from lazytensor.ode._sensitivity import Probed, Probes, Sensitivity
 from lazytensor.ode._solution import EVENT, MAX_STEPS, RUNNING, Solution, Status
-from lazytensor.ode._stiffness import Rates, Regime
+from lazytensor.ode._stiffness import Gearbox, Rates, Regime, Shifts
+from lazytensor.ode._trials import Field, generic
 
 MISSED = 1e4  # the error of a step that has passed over a feature
 
@@ -32,7 +32,7 @@ class State(NamedTuple):
     steps: Tensor
     attempts: Tensor
     stiff_steps: Tensor
-    regime: Regime | None
+    regime: Regime | Shifts | None
     probes: Probes | None
 
     @property
@@ -40,8 +40,8 @@ class State(NamedTuple):
         return self.place.status == RUNNING
 
     @property
-    def is_stiff(self) -> Tensor:
-        return self.regime.is_stiff if self.regime else lt.zeros((), bool)
+    def gear(self) -> Tensor:
+        return self.regime.gear if self.regime else lt.zeros((), bool)
 
 
 class Integration:
@@ -50,8 +50,11 @@ class Integration:
     def __init__(self, course: Course, limits: Limits, sensitivity: Sensitivity | None) -> None:
         self._course, self._limits, self._sensitivity = course, limits, sensitivity
         (t0, t1), y0 = course.member.t_span, course.member.y0
+        method, constraints = course.method, course.method.system.constraints
+        is_constrained = constraints.times(generic(y0)) != 0 if constraints else None
+        self._gearbox = Gearbox(method.costs) if method.costs and len(method.names) > 1 else None
         self._control: Any = (
-            Adaptive(limits, y0, t1 - t0, course.method.error_power)
+            Adaptive(limits, y0, t1 - t0, method.error_power, is_constrained)
             if limits.dt is None
             else Fixed(course.direction * limits.dt, t0)
         )
@@ -66,7 +69,7 @@ class Integration:
             status=Status(status),
             steps=last.steps,
             rejected=last.attempts - last.steps,
-            stiff_steps=last.stiff_steps if self._course.method.explicit else last.steps,
+            stiff_steps=last.steps if self._course.method.starts_stiff else last.stiff_steps,
             event_counts=lt.stack([log.found for log in logs]) if logs else None,
         )
 
@@ -74,13 +77,14 @@ class Integration:
         course, zero = self._course, lt.zeros((), "int32")
         place = course.begin()
         span = course.target(place) - place.point.t
+        regime = Regime(lt.zeros((), bool), zero) if len(course.method.names) > 1 else None
         return State(
             place,
             pace=self._control.begin(course.field(place), place.point, span),
             steps=zero,
             attempts=zero,
             stiff_steps=zero,
-            regime=Regime(lt.zeros((), bool), zero) if course.method.switches else None,
+            regime=self._gearbox.begin() if self._gearbox else regime,
             probes=self._sensitivity.begin() if self._sensitivity else None,
         )
 
@@ -92,20 +96,25 @@ class Integration:
     def advance(self, state: State) -> State:
         course, control = self._course, self._control
         reach = self.reach(state)
-        step = course.step(state.place, reach, state.is_stiff)
+        step = course.step(state.place, reach, state.gear)
         error, probed = control.error(state.pace, step.attempt), None
         if self._sensitivity and state.probes:
-            probed = self._sensitivity.stepped(state.probes, state.place, step, state.is_stiff)
+            probed = self._sensitivity.stepped(state.probes, state.place, step, state.gear)
             error = lt.maximum(error, probed.error)
         crossing = course.crossing(state.place, step.arc, error <= 1)
-        regime = state.regime and state.regime.after(self._rates(state, step, probed))
+        regime = state.regime
+        if isinstance(regime, Regime):
+            regime = regime.after(self._rates(state, step, probed))
+        elif regime and self._gearbox:
+            rates = self._rates(state, step, probed)
+            regime = self._gearbox.after(regime, rates, step.attempt.h, error)
         if self._limits.dt is None and course.switches.landmarks:
             until = lt.where(error <= 1, crossing.theta if crossing else 1.0, 0)
             misses = self._misses(state, step, probed, until)
             error = lt.where(misses, MISSED, error)
             if regime and course.switches.has_landmarks_on_the_state:
                 # Explicit steps would chatter about a barrier that is thinner than the tolerance.
-                regime = Regime(regime.is_stiff | misses, lt.where(misses, 0, regime.dissent))
+                regime = regime.urged(misses)
 
         accepted = error <= 1
         place = course.taken(state.place, step, crossing, accepted)
@@ -127,7 +136,7 @@ class Integration:
             pace,
             steps=state.steps + accepted,
             attempts=attempts,
-            stiff_steps=state.stiff_steps + (accepted & state.is_stiff),
+            stiff_steps=state.stiff_steps + (accepted & (state.gear > 0)),
             regime=regime,
             probes=probed.taken(crossing, accepted, place) if probed else None,
         )
@@ -138,7 +147,7 @@ class Integration:
         if not probed:
             return own
         fastest, rate = probed.rates()
-        fastest = lt.where(state.is_stiff, 0, fastest)  # a stiff method has seen the whole Jacobian
+        fastest = lt.where(state.gear > 0, 0, fastest)  # a stiff method has seen the whole Jacobian
         return Rates(lt.fmax(own.fastest, fastest), lt.fmax(own.own, rate))
 
     def _misses(self, state: State, step: Step, probed: Probed | None, until: Tensor) -> Tensor:
@@ -148,7 +157,7 @@ class Integration:
         f, modes = course.field(state.place), state.place.modes
 
         def is_gross(theta: Tensor) -> Tensor:
-            own = lt.max(abs(defects(f, step.arc, theta)) * weights)
+            own = lt.max(abs(defects(f, course.method.system.mass, step.arc, theta)) * weights)
             return (lt.fmax(own, probed.defect(theta)) if probed else own) > GROSS
 
         def is_missed(level: Field, zero: Tensor) -> Tensor:

@@ -29,6 +29,15 @@ class Model:
     rhs: Graph
     events: tuple[Graph, ...]
 
+    def widened(self, operands: Sequence[Tensor]) -> "Model":
+        """With further operands, which it does not read."""
+        added = prim.fresh([x._node for x in operands])
+        rhs, *events = (
+            Graph.closing([*graph.params, *added], graph.outputs)
+            for graph in (self.rhs, *self.events)
+        )
+        return Model(rhs, tuple(events))
+
     def without_effects(self) -> "Model":
         def silent(graph: Graph) -> Graph:
             return finished(graph.params, replayable(graph).outputs[:1])
@@ -47,7 +56,7 @@ def traced(rhs: Rhs, events: Sequence[Event], y0: Tensor, p: Any) -> tuple[Model
             value = checked(pure.call(fn, Tensor(t).copy(), Tensor(y).copy(), p), y0)._node
         return inner, params, [value, *inner.effects]
 
-    parts = [part(rhs, _slope), *(part(event.fn, _level) for event in events)]
+    parts = [part(rhs, slope_of), *(part(event.fn, _level) for event in events)]
     (first, *others), operands = scope.close_together(parts)
     return Model(first, tuple(others)), list(map(Tensor, operands))
 
@@ -79,7 +88,7 @@ def joined(nodes: Sequence[Node]) -> Tensor:
     return lt.concat([Tensor(node).astype(np.float64).ravel() for node in nodes])
 
 
-def _slope(value: Any, y: Tensor) -> Tensor:
+def slope_of(value: Any, y: Tensor) -> Tensor:
     if value is None:
         raise TypeError("The right-hand side returned None.\nIt must return dy/dt.")
     slope = lt.asarray(value)

@@ -12,9 +12,9 @@ import numpy as np
 import lazytensor as lt
 from codegen.graph.node import Node
 from lazytensor import Tensor
-from lazytensor.ode._methods import Arc, Field, like_state
 from lazytensor.ode._roots import Piece, next_crossing, root, with_derivative
 from lazytensor.ode._switches import At, Switches
+from lazytensor.ode._trials import Arc, Field, like_state
 
 TINY = 1e-290  # a margin that is zero, but has a sign
 INSTANT = 1e-9  # of a step

@@ -57,6 +57,7 @@ class Settings:
     limits: Limits
     events: tuple[Event, ...]
     max_events: int = field(metadata=STATIC)
+    mass: tuple[Any, ...] | None = field(metadata=STATIC)  # its compressed rows
 
 
 def _cast(values: tuple[Any, ...], dtype: Any) -> tuple[Any, ...]:

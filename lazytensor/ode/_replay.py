@@ -27,7 +27,7 @@ SPARE_STEPS = 8  # times max_steps, as derivatives may need more steps than the 
 
 class Page(NamedTuple):
     length: Tensor
-    sizes: Tensor  # of the steps, negated where they are stiff
+    sizes: Tensor  # of the steps, each with its gear
     starts: Place  # a row for each, which spares reverse mode a pass forwards
 
 
@@ -68,14 +68,14 @@ class Pilot:
         def advance(carry: tuple[State, Page]) -> tuple[State, Page]:
             state, page = carry
             size, k = abs(self._integration.reach(state)), page.length & (count - 1)
-            noted = with_row(page[1:], k, (lt.where(state.is_stiff, -size, size), state.place))
+            noted = with_row(page[1:], k, (lt.stack([size, state.gear]), state.place))
             state = self._integration.advance(state)
             return state, Page(state.steps - first.steps, *noted)
 
         def goes_on(carry: tuple[State, Page]) -> Tensor:
             return carry[0].is_running & (carry[1].length < count)
 
-        blank = Page(lt.zeros((), "int32"), *blank_rows(count, (lt.zeros((), TIME), first.place)))
+        blank = Page(lt.zeros((), "int32"), *blank_rows(count, (lt.zeros(2, TIME), first.place)))
         flown: tuple[State, Page] = lt.while_loop(goes_on, advance, (first, blank))
         return flown
 
@@ -102,7 +102,7 @@ def replaying(scheme: Scheme, member: Member) -> Course:
 
 def replayed(course: Course, place: Place, size: Tensor) -> Place:
     """After one step of a page."""
-    step = course.step(place, course.direction * abs(size), size < 0)
+    step = course.step(place, course.direction * size[0], size[1])
     accepted = lt.ones((), bool)
     return course.taken(place, step, course.crossing(place, step.arc, accepted), accepted)
 

@@ -14,9 +14,9 @@ from lazytensor._transforms.activity import chosen
 from lazytensor.ode._control import least_step
 from lazytensor.ode._course import Course, Place, Step
 from lazytensor.ode._inspection import defects
-from lazytensor.ode._methods import Arc, Point, Trial, least_scale, like_state, squared
 from lazytensor.ode._modes import Crossing
 from lazytensor.ode._stiffness import Rates
+from lazytensor.ode._trials import Arc, Point, Trial, least_scale, like_state, squared
 
 SLACK = 4  # times rtol, so that a probe which moves like the state seldom decides a step
 DEPTH = 1e-12  # of its peak, below which a probe's error counts for nothing
@@ -65,16 +65,14 @@ class Sensitivity:
 
         return lt.vmap(along)(tangents, self._changes)
 
-    def stepped(self, probes: Probes, place: Place, step: Step, is_stiff: Tensor) -> "Probed":
+    def stepped(self, probes: Probes, place: Place, step: Step, gear: Tensor) -> "Probed":
         (t, y, slope), h, course = place.point, step.attempt.h, self.course
 
         def sloped(y: Tensor, operands: Sequence[Tensor]) -> Tensor:
             return course.field(place, operands)(t, y)
 
         def tried(start: tuple[Tensor, Tensor], operands: Sequence[Tensor]) -> Trial:
-            return course.method.attempt(
-                course.field(place, operands), Point(t, *start), h, is_stiff
-            )
+            return course.method.attempt(course.field(place, operands), Point(t, *start), h, gear)
 
         is_known = lt.all(lt.isfinite(probes.slope))
         slopes = lt.cond(is_known, lambda: probes.slope, lambda: self.tangents(sloped, y, probes.y))
@@ -129,7 +127,8 @@ class Probed:
 
     def defect(self, theta: Tensor) -> Tensor:
         field = functools.partial(self._owner.course.field, self._place)
-        found = self._along_arc(lambda arc, operands: defects(field(operands), arc, theta))
+        mass = self._owner.course.method.system.mass
+        found = self._along_arc(lambda arc, operands: defects(field(operands), mass, arc, theta))
         return lt.max(_where_it_exists(abs(found) * self._weights))
 
     def taken(self, crossing: Crossing | None, accepted: Tensor, reached: Place) -> Probes:

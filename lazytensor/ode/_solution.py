@@ -5,14 +5,23 @@ from typing import Any
 
 from lazytensor._language.status import NamedCode
 
-SUCCESS, EVENT, MAX_STEPS, STEP_UNDERFLOW, NON_FINITE, UNSTABLE = range(6)
+SUCCESS, EVENT, MAX_STEPS, STEP_UNDERFLOW, NON_FINITE, UNSTABLE, INCONSISTENT, HIGH_INDEX = range(8)
 RUNNING = -1
 
 
 class Status(NamedCode):
     """Why a solve ended: a code for each member, which prints and compares as its name."""
 
-    names = "success", "event", "max_steps", "step_underflow", "non_finite", "unstable"
+    names = (
+        "success",
+        "event",
+        "max_steps",
+        "step_underflow",
+        "non_finite",
+        "unstable",
+        "inconsistent",
+        "high_index",
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +33,8 @@ class Solution:
         t_end: The time at which it ended, also if it failed.
         y_last: The last sound state, at `t_end`, however the solve ended.
         success: Whether it reached the end of its span, or a terminal event.
-        status: "success", "event", "max_steps", "step_underflow", "non_finite" or "unstable".
+        status: "success", "event", "max_steps", "step_underflow", "non_finite", "unstable",
+            "inconsistent" or "high_index".
         steps: How many steps were accepted.
         rejected: How many were not.
         stiff_steps: How many of the accepted steps a stiff method took.

@@ -50,6 +50,7 @@ def solve(
     method: str = "auto",
     rtol: Any = 1e-6,
     atol: Any = None,
+    mass: Any = None,
     t_eval: Any = None,
     events: Event | Sequence[Event] | None = None,
     stops: Any = None,
@@ -68,10 +69,12 @@ def solve(
     Args:
         y0: An array of any shape. Its dtype sets the precision; times are always float64.
         p: Any nest of arrays and numbers.
-        method: "tsit5" or "dopri5" (explicit), "rodas5p" or "rosenbrock23" (stiff), or "auto",
-            which switches between Tsit5 and Rodas5P. With `dt` or above 1,024 states it is Tsit5.
+        method: "tsit5" or "dopri5" (explicit), "rodas5p" or "rosenbrock23" (stiff), "eserk5"
+            (stabilised, for diffusion), or "auto", which shifts between them. With `dt` it is Tsit5.
         rtol, atol: A step may err by atol + rtol |y|. Each is a number or one for each state.
             By default atol is 1e-6 rtol times the largest magnitude that the state has had.
+        mass: A constant matrix M, dense or sparse, or its diagonal, for M dy/dt = rhs. It may be
+            singular if the system has index 1. Then `y0` must meet the constraints.
         t_eval: Ordered times at which to interpolate `ys`. They do not change the steps.
         events: Conditions to locate, which may end the solve.
         stops: Times to land on and restart at, for jumps that `rhs` hides, as in a callback.
@@ -90,6 +93,7 @@ def solve(
         limits=Limits(rtol, atol, first_step, max_step, dt, max_steps),
         events=events,
         max_events=max_events,
+        mass=mass,
     )
 
 
@@ -104,6 +108,7 @@ def ensemble(
     method: str = "auto",
     rtol: Any = 1e-6,
     atol: Any = None,
+    mass: Any = None,
     t_eval: Any = None,
     events: Event | Sequence[Event] | None = None,
     stops: Any = None,
@@ -132,4 +137,5 @@ def ensemble(
         limits=Limits(rtol, atol, first_step, max_step, dt, max_steps),
         events=events,
         max_events=max_events,
+        mass=mass,
     )

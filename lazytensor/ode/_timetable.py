@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import lazytensor as lt
 from lazytensor import Tensor
-from lazytensor.ode._methods import Field
+from lazytensor.ode._trials import Field
 
 
 class Timetable:
