@@ -60,7 +60,7 @@ def _real(name: str, value: Any, holds: Callable[[Any], Any], demand: str) -> An
     return value if known is None or known.ndim else float(known)
 
 
-def _step(name: str, value: Any) -> Any:
+def step(name: str, value: Any) -> Any:
     value = _real(name, value, lambda x: x > 0, "positive, also for a solve backwards in time")
     if _shape(value):
         raise ValueError(f"{name} must be one number, not an array of shape {_shape(value)}.")
@@ -136,7 +136,7 @@ class _Method(NamedTuple):
         return pure.call(self.function, self.owner, *args)
 
 
-def _opened(fn: Any) -> Any:
+def opened(fn: Any) -> Any:
     """A method or a callable object, with its attributes as arguments so that a change is seen.
 
     Integers stay part of the program, as they are often sizes.
@@ -225,9 +225,9 @@ def settings(
     limits = Limits(
         _tolerance("rtol", limits.rtol, state),
         atol,
-        _step("first_step", limits.first_step),
-        _step("max_step", limits.max_step),
-        _step("dt", limits.dt),
+        step("first_step", limits.first_step),
+        step("max_step", limits.max_step),
+        step("dt", limits.dt),
         _count(limits.max_steps),
         # The default and a plain number share a program.
         DEPTH * (limits.atol is None) if isinstance(atol, float) else None,
@@ -238,7 +238,7 @@ def settings(
         raise ValueError("dt fixes every step, so first_step and max_step cannot be given too.")
     listed = _events(events)
     rows = _rows(max_events, listed)
-    return Settings(_opened(rhs), method, limits, listed, rows, _mass.checked(mass, state))
+    return Settings(opened(rhs), method, limits, listed, rows, _mass.checked(mass, state))
 
 
 def _warn_if_unreachable(rtol: Any, y0: Any) -> None:
@@ -265,7 +265,7 @@ def _events(events: Any) -> tuple[Event, ...]:
                 f"events must be Events, not a {type(event).__name__}.\n"
                 "Wrap a function as lt.ode.Event(fn, direction=0, terminal=True)."
             )
-    return tuple(dataclasses.replace(event, fn=_opened(event.fn)) for event in listed)
+    return tuple(dataclasses.replace(event, fn=opened(event.fn)) for event in listed)
 
 
 def _rows(max_events: int | None, events: tuple[Event, ...]) -> int:

@@ -1,8 +1,8 @@
 """Brings M y' = f into a normal form, on the host.
 
 Both sides are multiplied by a matrix that makes each small block of M the projector onto its row
-space. So a regular one vanishes, and the right-hand side is the true slope of whatever has one, plus
-the residual of the constraints. A large block, as from finite elements, only has its rows scaled.
+space. So a regular one vanishes, and the right-hand side is the true slope of whatever has one,
+plus the constraints' residual. A large block, as from finite elements, only has its rows scaled.
 """
 
 import functools

@@ -47,6 +47,13 @@ class Model:
 
 def traced(rhs: Rhs, events: Sequence[Event], y0: Tensor, p: Any) -> tuple[Model, list[Tensor]]:
     """The model, and its operands."""
+    return traced_together([(rhs, slope_of), *((event.fn, _level) for event in events)], y0, p)
+
+
+def traced_together(
+    functions: Sequence[tuple[Rhs, Callable[[Any, Tensor], Tensor]]], y0: Tensor, p: Any
+) -> tuple[Model, list[Tensor]]:
+    """Each function comes with what checks its value. Those after the first count as events."""
 
     def part(fn: Rhs, checked: Callable[[Any, Tensor], Tensor]) -> Any:
         with scope.tracing() as inner:
@@ -56,8 +63,7 @@ def traced(rhs: Rhs, events: Sequence[Event], y0: Tensor, p: Any) -> tuple[Model
             value = checked(pure.call(fn, Tensor(t).copy(), Tensor(y).copy(), p), y0)._node
         return inner, params, [value, *inner.effects]
 
-    parts = [part(rhs, slope_of), *(part(event.fn, _level) for event in events)]
-    (first, *others), operands = scope.close_together(parts)
+    (first, *others), operands = scope.close_together([part(*each) for each in functions])
     return Model(first, tuple(others)), list(map(Tensor, operands))
 
 

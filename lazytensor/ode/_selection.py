@@ -87,7 +87,7 @@ def _pattern(model: Model, operands: Sequence[Tensor], form: NormalForm | None) 
 
 @dataclass(frozen=True)
 class Method:
-    """With several kinds of step, each member shifts between them. Its *gear* says which it is in."""
+    """With several kinds of step, each member shifts between them. Its *gear* says which."""
 
     names: tuple[str, ...]
     steppers: Sequence[Stepper]

@@ -70,7 +70,7 @@ def solve(
         y0: An array of any shape. Its dtype sets the precision; times are always float64.
         p: Any nest of arrays and numbers.
         method: "tsit5" or "dopri5" (explicit), "rodas5p" or "rosenbrock23" (stiff), "eserk5"
-            (stabilised, for diffusion), or "auto", which shifts between them. With `dt` it is Tsit5.
+            (stabilised, for diffusion), or "auto", which shifts between them unless `dt` is given.
         rtol, atol: A step may err by atol + rtol |y|. Each is a number or one for each state.
             By default atol is 1e-6 rtol times the largest magnitude that the state has had.
         mass: A constant matrix M, dense or sparse, or its diagonal, for M dy/dt = rhs. It may be

@@ -2,7 +2,7 @@
 
 The graph is run once on *labels* in place of numbers. A state's label is its position plus one,
 and what depends on no state has 0. Moving elements moves their labels, and where several meet, a
-new label is made that links to theirs. Whatever is not understood links to everything that it reads.
+new label is made that links to theirs. Whatever is not understood links to all that it reads.
 """
 
 import contextlib
@@ -36,15 +36,18 @@ class _Value(NamedTuple):
 _UNKNOWN = _Value(None, None)
 
 
-def pattern_of(rhs: Graph, operands: Sequence[Node]) -> Any:
-    """A boolean CSR matrix that covers the Jacobian, or None if that would be too full to pay."""
+def pattern_of(rhs: Graph, operands: Sequence[Node], through_steps: bool = False) -> Any:
+    """A boolean CSR matrix that covers the Jacobian, or None if that would be too full to pay.
+
+    With `through_steps` it also covers what has no derivative, such as a comparison.
+    """
     state = rhs.params[1]
-    reader = _Reader(state.size)
+    reader = _Reader(state.size, through_steps)
     labels = np.arange(1, state.size + 1).reshape(state.shape)
     with contextlib.suppress(_TooDense), np.errstate(all="ignore"):
         given = [_UNKNOWN, _Value(labels, None), _UNKNOWN, *map(_fixed, operands)]
         slope = reader.run(rhs, given)[0]
-        return reader.resolved(_labels(slope, state).ravel())
+        return reader.resolved(_labels(slope, rhs.outputs[0]).ravel())
     return None
 
 
@@ -144,7 +147,8 @@ def _targets(node: ops.Scatter, indices: Sequence[Array]) -> tuple[Array, Array]
 
 
 class _Reader:
-    def __init__(self, states: int) -> None:
+    def __init__(self, states: int, through_steps: bool) -> None:
+        self._through_steps, self._kinds = through_steps, "fciub" if through_steps else "fc"
         self._states, self._count = states, states + 1
         self._links: list[tuple[Array, Array]] = []
         self._nodes = self._link_count = 0
@@ -190,10 +194,16 @@ class _Reader:
         if node.has_results:
             return self._results(node, inputs)
         if node.op in ("check", "stop_gradient"):
-            return inputs[0] if node.op == "check" else _Value(None, inputs[0].known)
+            return (
+                inputs[0]
+                if node.op == "check" or self._through_steps
+                else _Value(None, inputs[0].known)
+            )
         if all(x.labels is None for x in inputs):
             return _Value(None, _evaluated(node, [x.known for x in inputs]))
-        return _Value(self._spread(node, inputs), None) if node.dtype.kind in "fc" else _UNKNOWN
+        return (
+            _Value(self._spread(node, inputs), None) if node.dtype.kind in self._kinds else _UNKNOWN
+        )
 
     def _spread(self, node: Node, inputs: list[_Value]) -> Array:
         def labels(k: int) -> Array:
@@ -255,7 +265,14 @@ class _Reader:
                 return self.run(node.bodies[not inputs[0].known], inputs[1:])
             case ops.Cond():
                 pairs = zip(*(self.run(body, inputs[1:]) for body in node.bodies), strict=True)
-                return [_Value(self._union(a.labels, b.labels), None) for a, b in pairs]
+                test = inputs[0].labels
+                tests = (
+                    test if test is None else np.broadcast_to(test, x.shape) for x in node.types
+                )
+                return [
+                    _Value(self._union(a.labels, b.labels, x), None)
+                    for (a, b), x in zip(pairs, tests, strict=True)
+                ]
             case ops.Map(body=body, mapped=mapped, count=count):
                 stacked = prim.function(node.inputs, lambda xs: dissolve(body, xs, mapped, count))
                 return self.run(stacked, inputs)
@@ -267,7 +284,9 @@ class _Reader:
         if (label := self._everything(inputs)) is None:
             return [_UNKNOWN] * len(node.types)
         return [
-            _Value(np.broadcast_to(label, x.shape), None) if x.dtype.kind in "fc" else _UNKNOWN
+            _Value(np.broadcast_to(label, x.shape), None)
+            if x.dtype.kind in self._kinds
+            else _UNKNOWN
             for x in node.types
         ]
 
@@ -280,7 +299,10 @@ class _Reader:
 
         own = np.arange(self._states + 1)
         heads, tails = map(np.concatenate, zip((own, own), *self._links, strict=True))
-        links, reached = matrix(heads, tails, self._count), matrix(own[:-1], labels, len(labels))
+        links, reached = (
+            matrix(heads, tails, self._count),
+            matrix(np.arange(len(labels)), labels, len(labels)),
+        )
         degrees, work = np.diff(links.indptr), 0
         while np.any(reached.indices > self._states):
             work += (following := int(degrees[reached.indices].sum())) + self._count // 16

@@ -147,6 +147,18 @@ def normal(key: Any, shape: Any = (), dtype: Any = "float64") -> Tensor:
     return lt.sqrt(2 * energy) * lt.cos(angle)
 
 
+def counted_normals(key: Any, count: Tensor, shape: Shape, dtype: DType) -> tuple[Tensor, Tensor]:
+    """Two independent normal arrays for each 32-bit `count`, from one hash for each element.
+
+    That is a fifth of the work of `fold_in` and `normal`. The tails reach 6.7 standard deviations.
+    """
+    positions = lt.arange(math.prod(shape), dtype=np.uint32).reshape(shape)
+    words = _threefry(key, (lt.broadcast_to(count.astype(np.uint32), shape), positions))
+    first, second = (x.astype(np.int32).astype(dtype) * 2.0**-32 for x in words)
+    radius = lt.sqrt(-2 * lt.log(lt.where(first < 0, first + 1, first + 2.0**-33)))
+    return radius * lt.cos(2 * math.pi * second), radius * lt.sin(2 * math.pi * second)
+
+
 @public
 def exponential(key: Any, shape: Any = (), dtype: Any = "float64") -> Tensor:
     """Positive values with the density exp(-x)."""
