@@ -24,6 +24,15 @@ def van_der_pol(t, y, mu):
     return y[1], mu * (1 - y[0] * y[0]) * y[1] - y[0]
 
 
+def lotka_volterra(t, y, growth):
+    return growth * y[0] - y[0] * y[1], y[0] * y[1] - 3 * y[1]
+
+
+def kepler(t, y, mass):
+    pull = mass / (y[0] * y[0] + y[1] * y[1]) ** 1.5
+    return y[2], y[3], -pull * y[0], -pull * y[1]
+
+
 class Sweep(NamedTuple):
     """Its answer for a member is the last state, or with `gradient` the derivative of that
     state's sum by the parameter.
@@ -59,6 +68,15 @@ def lorenz_sweep(members: int, gradient: bool = False) -> Sweep:
     """As in Utkarsh et al., Comput. Methods Appl. Mech. Eng. 419 (2024)."""
     rho = np.linspace(0, 21, members)
     return Sweep(lorenz, 1.0, (1.0, 0.0, 0.0), rho, 1e-8, gradient=gradient)
+
+
+def lotka_volterra_sweep(members: int) -> Sweep:
+    return Sweep(lotka_volterra, 10.0, (1.0, 1.0), np.linspace(0.5, 2.5, members), 1e-6)
+
+
+def kepler_sweep(members: int) -> Sweep:
+    """From a circle to an eccentricity of a half."""
+    return Sweep(kepler, 6.0, (1.0, 0.0, 0.0, 1.0), np.linspace(1, 2, members), 1e-6)
 
 
 def robertson_sweep(members: int) -> Sweep:

@@ -23,6 +23,7 @@ TOPICS = [
     "plain",
     "inverse",
     "ode",
+    "stiff",
     "training",
     "distributed",
 ]

@@ -115,8 +115,9 @@ class Linearised(Jacobian):
             shifted = self._shift * lt.vmap(self._weighed)(identity).T
         else:
             shifted = lt.where(lt.eye(len(jacobian), dtype=bool), self._shift, 0)
-        factors = lt.linalg.lu_factor(shifted - jacobian)
-        return lambda b: lt.linalg.lu_solve(factors, b)
+        balanced = _balancing(self._system, (shifted - jacobian).T)
+        factors = lt.linalg.lu_factor(balanced((shifted - jacobian).T).T)
+        return lambda b: lt.linalg.lu_solve(factors, balanced(b))
 
     def solve(self, b: Tensor) -> Tensor:
         return self._unpacked(self._solve(_packed(b)))
@@ -141,19 +142,29 @@ class Linearised(Jacobian):
         return self.as_mode(lt.sqrt(lt.max(abs(v))))
 
 
+def _balancing(system: System, columns: Tensor) -> Operator:
+    """Scales the rows alike. A constraint's has any units, in which it might never be a pivot."""
+    if not system.constraints:
+        return lambda b: b
+    sizes = lt.stop_gradient(lt.max(abs(columns), 0))
+    return lambda b: b * lt.where(sizes > 0, 1 / sizes, 1)
+
+
 def _inverse(system: System, apply: Operator, like: Tensor) -> Operator:
     (kind, _, count, lower), layout = system.structure, system.layout
     if layout is None:
         return _krylov.inverse(apply, like)
     colours, sources, rows, columns = layout
     seeds = (lt.arange(count)[:, None] == colours).astype(like.dtype)
-    entries = lt.where(sources >= 0, _taken(lt.vmap(apply)(seeds).ravel(), sources), 0)
+    products = lt.vmap(apply)(seeds)
+    balanced = _balancing(system, products)
+    entries = lt.where(sources >= 0, _taken(balanced(products).ravel(), sources), 0)
     if kind == "sparse":
-        return lambda b: SparseSolve()(entries, rows, columns, b[:, None])[:, 0]
+        return lambda b: SparseSolve()(entries, rows, columns, balanced(b)[:, None])[:, 0]
     matrix = Banded(entries, lower, count - 1 - lower)
     if rows is None:
-        return matrix.solve
-    return lambda b: _taken(matrix.solve(_taken(b, rows)), columns)
+        return lambda b: matrix.solve(balanced(b))
+    return lambda b: _taken(matrix.solve(_taken(balanced(b), rows)), columns)
 
 
 def _taken(x: Tensor, positions: Tensor) -> Tensor:

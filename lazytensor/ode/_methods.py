@@ -5,13 +5,16 @@ and an interpolant. Nothing here knows of tolerances, events or ensembles.
 import functools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import lazytensor as lt
 from lazytensor import Tensor
+from lazytensor.ode._control import ROUNDING
 from lazytensor.ode._linear import Linearised, System
 from lazytensor.ode._tableaus import ExplicitTableau, RodasTableau
-from lazytensor.ode._trials import Arc, Field, Point, Trial, like_state
+from lazytensor.ode._trials import Arc, Field, Point, Trial, generic, like_state
+
+ARC_SLACK = 8  # tolerances. The control aims well below one, and errors of the arc do not add up.
 
 
 def _combined(weights: Sequence[float], stages: Sequence[Tensor]) -> Tensor:
@@ -48,12 +51,25 @@ def rodas(tableau: RodasTableau, system: System, f: Field, start: Point, step: T
     slope = f(t + step, end)
     error = linear.error(u[-1], h * (slope - start.slope))
     if system.constraints:
-        # The last stage meets the constraints in a step of any length, but the arc need not.
         arc = Arc(start, Point(t + step, end, slope), bulge)
-        for theta in lt.full((), 0.25), lt.full((), 0.75):
-            gap = linear.solve(system.constraints.times(f(arc.time(theta), arc.state(theta))))
-            error = lt.where(abs(gap) <= abs(error), error, gap)
+        error = _constrained_error(system.constraints.times, linear, f, arc, error)
     return Trial(end, slope, error, bulge, *linear.fastest_mode(u[-1]))
+
+
+def _constrained_error(
+    residual: Callable[[Tensor], Tensor], linear: Linearised, f: Field, arc: Arc, error: Tensor
+) -> Tensor:
+    """The last stage meets the constraints in a step of any length, but the arc need not.
+
+    Rounding in the other states passes through them, however short the step, and so is excused.
+    """
+    for theta in lt.full((), 0.25), lt.full((), 0.75):
+        gap = linear.solve(residual(f(arc.time(theta), arc.state(theta)))) * (1 / ARC_SLACK)
+        error = lt.where(abs(gap) <= abs(error), error, gap)
+    t, y, _ = arc.start
+    _, change = lt.jvp(f, (t, y), (t, generic(y) * y))
+    noise = ROUNDING * float(lt.finfo(y.dtype).eps) * abs(linear.solve(residual(change)))
+    return lt.where(abs(error) <= noise, 0, error)
 
 
 def rosenbrock23(system: System, f: Field, start: Point, step: Tensor) -> Trial:
