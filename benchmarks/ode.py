@@ -14,10 +14,10 @@ from benchmarks import markdown as md
 from benchmarks.harness import Comparison, best_times, require
 from benchmarks.ode_sweeps import (
     Sweep,
-    kepler_sweep,
     lorenz_sweep,
     lotka_volterra_sweep,
     robertson_sweep,
+    rossler_sweep,
     van_der_pol_sweep,
 )
 from benchmarks.peers import ode_solvers
@@ -102,10 +102,8 @@ def comparisons(setting: Setting) -> Iterator[Comparison]:
     )
     if not setting.is_full:
         return
-    for name, sweep in ("Lotka-Volterra", lotka_volterra_sweep), ("Kepler", kepler_sweep):
-        yield race(
-            name, sweep(2**15 if backend == "cuda" else 2**13), "tsit5", {diffrax("Tsit5"): 30}
-        )
+    yield race("Lotka-Volterra", lotka_volterra_sweep(2**15), "tsit5", {diffrax("Tsit5"): 30})
+    yield race("Rössler", rossler_sweep(2**15), "tsit5", {diffrax("Tsit5"): 30})
     members = 2**15 if backend == "cuda" else 2**11  # fewer would leave a GPU idle
     lsoda = Entrant("numbalsoda", ode_solvers.numbalsoda, "numbalsoda")
     yield race(

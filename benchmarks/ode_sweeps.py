@@ -28,6 +28,10 @@ def lotka_volterra(t, y, growth):
     return growth * y[0] - y[0] * y[1], y[0] * y[1] - 3 * y[1]
 
 
+def rossler(t, y, c):
+    return -y[1] - y[2], y[0] + 0.2 * y[1], 0.2 + y[2] * (y[0] - c)
+
+
 def kepler(t, y, mass):
     pull = mass / (y[0] * y[0] + y[1] * y[1]) ** 1.5
     return y[2], y[3], -pull * y[0], -pull * y[1]
@@ -72,6 +76,10 @@ def lorenz_sweep(members: int, gradient: bool = False) -> Sweep:
 
 def lotka_volterra_sweep(members: int) -> Sweep:
     return Sweep(lotka_volterra, 10.0, (1.0, 1.0), np.linspace(0.5, 2.5, members), 1e-6)
+
+
+def rossler_sweep(members: int) -> Sweep:
+    return Sweep(rossler, 15.0, (1.0, 1.0, 1.0), np.linspace(2, 6, members), 1e-6)
 
 
 def kepler_sweep(members: int) -> Sweep:

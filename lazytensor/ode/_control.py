@@ -1,5 +1,6 @@
 """Chooses the size of each step, and judges it. No derivative passes through these choices."""
 
+import math
 from typing import NamedTuple
 
 import lazytensor as lt
@@ -12,7 +13,7 @@ from lazytensor.ode._trials import Field, Point, Trial, least_scale, like_state,
 # With the commoner 0.9, Tsit5 takes steps too long for its estimate, and more work for equal error.
 SAFETY = 0.8
 MOST_SHRINKAGE, MOST_GROWTH = 0.2, 10.0
-LEAST_LOG_ERROR = -9.2  # that is remembered: log(1e-4)
+LEAST_LOG_ERROR = -26.55  # that is remembered: log2(1e-8), of the mean square
 STRETCH = 1.001  # a step grows by this much rather than leave a sliver before its target
 FEWEST_STEPS = 10  # in a span, unless max_step is given
 
@@ -36,6 +37,15 @@ class Pace(NamedTuple):
     log_error: Tensor  # of the last accepted one. Single precision spares a GPU's last register.
     atol: Tensor | None  # each state's own, unless an array was given
     age: Tensor  # of its floors, in attempts
+
+
+def _larger(a: Tensor, b: Tensor | float) -> Tensor:
+    """`b` if either is NaN, which takes half the operations of `maximum`."""
+    return lt.where(a > b, a, b)
+
+
+def _smaller(a: Tensor, b: Tensor | float) -> Tensor:
+    return lt.where(a < b, a, b)
 
 
 class Adaptive:
@@ -69,7 +79,7 @@ class Adaptive:
     def weights(self, pace: Pace, attempt: Attempt) -> Tensor:
         """One over the error that each state may have."""
         start, h, trial = attempt
-        size = lt.maximum(abs(start.y), abs(trial.y))
+        size = _larger(abs(start.y), abs(trial.y))
         if pace.atol is None:
             return 1 / (self._least + self._rtol * size)
         # A state that leaves zero like a root or a high power has one relative error in any step.
@@ -80,7 +90,7 @@ class Adaptive:
         return lt.maximum(lt.maximum(atol, self._least), self._range * lt.max(atol))
 
     def _limited(self, size: Tensor, t: Tensor) -> Tensor:
-        return lt.minimum(size, lt.maximum(self._max_step, ROUNDING * least_step(t)))
+        return _smaller(_larger(ROUNDING * least_step(t), self._max_step), size)
 
     def begin(self, f: Field, start: Point, span: Tensor) -> Pace:
         given = self._limits.first_step
@@ -126,15 +136,15 @@ class Adaptive:
         self, pace: Pace, attempt: Attempt, error: Tensor, end: Point, was_cut: Tensor
     ) -> Pace:
         accepted = error <= 1
-        log_error = 0.5 * lt.log(lt.maximum(error, lt.finfo(error.dtype).tiny))
-        exponent = lt.where(accepted, 0.4 * pace.log_error.astype(error.dtype), 0) - 0.7 * log_error
-        factor = SAFETY * lt.exp(exponent * (1 / self._error_power))
-        factor = lt.where(factor > MOST_SHRINKAGE, lt.minimum(factor, MOST_GROWTH), MOST_SHRINKAGE)
+        # Each step waits for this chain of operations, which is half as long in single precision.
+        log_error, gain = lt.log2(error.astype("float32")), 0.5 / self._error_power
+        recalled = math.log2(SAFETY) + lt.where(accepted, 0.4 * gain * pace.log_error, 0)
+        factor = lt.exp2(recalled - 0.7 * gain * log_error)
+        factor = _smaller(_larger(factor, MOST_SHRINKAGE), MOST_GROWTH)
         # A step that was cut short at a stop or a switch says little about the next.
-        size = lt.where(was_cut, pace.size, factor * lt.minimum(abs(attempt.h), pace.size))
-        memory = lt.maximum(log_error, LEAST_LOG_ERROR).astype(pace.log_error.dtype)
-        memory = lt.where(accepted, memory, pace.log_error)
-        atol = None if pace.atol is None else lt.maximum(pace.atol, self._own_atol(end.y))
+        size = lt.where(was_cut, pace.size, factor * _smaller(pace.size, abs(attempt.h)))
+        memory = lt.where(accepted, _larger(log_error, LEAST_LOG_ERROR), pace.log_error)
+        atol = None if pace.atol is None else _larger(pace.atol, self._own_atol(end.y))
         return Pace(
             self._limited(size, end.t), memory, atol, lt.where(accepted, pace.age + 1, NOISE_PERIOD)
         )
@@ -165,7 +175,7 @@ class Adaptive:
         return floored
 
     def status(self, pace: Pace, t: Tensor, error: Tensor) -> Tensor:
-        failure = lt.where(lt.isnan(error), NON_FINITE, STEP_UNDERFLOW)
+        failure = lt.where(lt.isnan(error), NON_FINITE, lt.full((), STEP_UNDERFLOW, "int32"))
         return lt.where(pace.size >= least_step(t), RUNNING, failure)
 
 
