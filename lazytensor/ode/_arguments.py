@@ -20,7 +20,7 @@ from lazytensor._language.split import Split
 from lazytensor.ode import _mass
 from lazytensor.ode._events import Event
 from lazytensor.ode._problem import Limits, Member, Rhs, Settings
-from lazytensor.ode._selection import METHODS
+from lazytensor.ode._selection import METHODS, reads_pattern
 
 DEFAULT_MAX_EVENTS = 16
 DEPTH = 1e-6  # the default atol, in units of rtol times the state's peak
@@ -204,8 +204,8 @@ def member_axes(given: Member, over: tuple[str, ...]) -> list[int | None]:
 
 def settings(
     rhs: Rhs,
-    y0: Any,
-    is_mapped: bool,
+    given: Member,
+    over: tuple[str, ...],
     *,
     method: str,
     limits: Limits,
@@ -216,7 +216,7 @@ def settings(
     if not callable(rhs):
         raise TypeError(f"rhs must be a function rhs(t, y, p), not a {type(rhs).__name__}.")
     one_of(METHODS, method, "method")
-    state = _shape(y0)[is_mapped:]
+    state = _shape(y0 := given.y0)["y0" in over :]
     if 0 in state:
         raise ValueError(f"The state has the shape {state}, and so nothing to solve for.")
     if limits.rtol is None:
@@ -238,7 +238,20 @@ def settings(
         raise ValueError("dt fixes every step, so first_step and max_step cannot be given too.")
     listed = _events(events)
     rows = _rows(max_events, listed)
-    return Settings(opened(rhs), method, limits, listed, rows, _mass.checked(mass, state))
+    is_read = "p" not in over and reads_pattern(method, int(np.prod(state)))
+    patterns = _patterns(given.p) if is_read else {}
+    return Settings(opened(rhs), method, limits, listed, rows, _mass.checked(mass, state), patterns)
+
+
+def _patterns(p: Any) -> dict[int, Any]:
+    """The indices of its sparse matrices, on which the Jacobian's pattern depends."""
+    leaves: list[Any] = []
+    paths = nests.leaf_paths(nests.flatten(p, leaves))
+    return {
+        k: leaf.copy()
+        for k, (path, leaf) in enumerate(zip(paths, leaves, strict=True))
+        if path.endswith((".indices", ".indptr")) and isinstance(leaf, np.ndarray)
+    }
 
 
 def _warn_if_unreachable(rtol: Any, y0: Any) -> None:

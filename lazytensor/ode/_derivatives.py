@@ -29,7 +29,9 @@ def solved(settings: Settings, given: Member) -> Solution:
     member = given.typed()
     form = _mass.normal_form(settings.mass) if settings.mass else None
     rhs = form.applied(settings.rhs) if form else settings.rhs
-    model, operands = _model.traced(rhs, settings.events, member.y0, member.p)
+    model, operands = _model.traced(
+        rhs, settings.events, member.y0, settings.with_patterns(member.p)
+    )
     is_fixed = settings.limits.dt is not None
     plan, tables = _selection.planned(settings.method, model, operands, form, is_fixed)
     model, operands = model.widened(tables), [*operands, *tables]

@@ -8,6 +8,7 @@ import numpy as np
 
 import lazytensor as lt
 from lazytensor import Tensor
+from lazytensor._language import nests
 from lazytensor._language.records import STATIC
 from lazytensor.ode._events import Event
 
@@ -58,6 +59,13 @@ class Settings:
     events: tuple[Event, ...]
     max_events: int = field(metadata=STATIC)
     mass: tuple[Any, ...] | None = field(metadata=STATIC)  # its compressed rows
+    patterns: dict[int, Any] = field(metadata=STATIC)  # leaves of `p` that are part of the program
+
+    def with_patterns(self, p: Any) -> Any:
+        leaves: list[Any] = []
+        structure = nests.flatten(p, leaves)
+        known = {k: lt.asarray(x) for k, x in self.patterns.items()}
+        return nests.unflatten(structure, (known.get(k, x) for k, x in enumerate(leaves)))
 
 
 def _cast(values: tuple[Any, ...], dtype: Any) -> tuple[Any, ...]:

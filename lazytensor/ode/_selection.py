@@ -52,7 +52,7 @@ def planned(
     elif name == "auto" and (is_fixed or (n > _structure.MOST_DENSE and not is_smooth)):
         name = "tsit5"
     structure, layout = Structure("dense", 0), None
-    if name in ("auto", *IMPLICIT) and n > MOST_IN_A_SMALL_SYSTEM and is_smooth:
+    if reads_pattern(name, n) and is_smooth:
         structure, layout = _structure.planned(_pattern(model, operands, form), n)
     names: tuple[str, ...] = (name,)
     if name == "auto":
@@ -63,6 +63,10 @@ def planned(
         (_chebyshev.table() if "eserk5" in names else None, layout, *matrices), tables
     )
     return Plan(names, structure, nest, len(tables)), list(map(lt.asarray, tables))
+
+
+def reads_pattern(name: str, states: int) -> bool:
+    return name in ("auto", *IMPLICIT) and states > MOST_IN_A_SMALL_SYSTEM
 
 
 def _reals(y: Tensor) -> int:

@@ -36,7 +36,7 @@ def _run(
     rhs: Rhs, given: Member, over: tuple[str, ...], backend: str | None, **options: Any
 ) -> Solution:
     given = _arguments.member(given, over)
-    settings = _arguments.settings(rhs, given.y0, "y0" in over, **options)
+    settings = _arguments.settings(rhs, given, over, **options)
     return _compiled(backend)(settings, given, over)
 
 

@@ -197,6 +197,18 @@ def test_fast_chemistry_on_a_grid_goes_implicit():
     assert found.steps < 500
 
 
+def test_a_sparse_matrix_among_the_parameters_shows_its_pattern(monkeypatch):
+    monkeypatch.setattr(_structure, "unstructured", None)  # so that falling back on it fails
+    matrix = sparse.diags_array([1e3, -2e3, 1e3], offsets=[-1, 0, 1], shape=(100, 100)).tocsr()
+
+    def rhs(t, y, p):
+        return p["A"] @ y
+
+    for a in matrix, matrix[::-1, ::-1] * 2, sparse.tril(matrix, format="csr"):
+        found = lt.ode.solve(rhs, (0, 0.001), np.ones(100), {"A": a}, method="rodas5p")
+        assert_allclose(found.y_end, expm(0.001 * a.toarray()).sum(1), rtol=1e-5)
+
+
 def test_a_complex_field():
     mode = np.exp(2j * np.pi * np.arange(100) / 100)
     found = lt.ode.solve(lambda t, y, p: (1e3 + 2e2j) * around(y), (0, 0.3), mode, method="rodas5p")

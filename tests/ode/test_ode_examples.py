@@ -37,6 +37,13 @@ def test_the_fit_recovers_the_rates(example):
     np.testing.assert_allclose(found, true, rtol=0.03)
 
 
+@pytest.mark.full
+def test_a_turing_pattern_grows(example):
+    printed = example("turing", "--side", "12", WIDTH=12.0, TIMES=np.array([5.0, 40.0]))
+    assert "288 states: success" in printed
+    assert float(re.search(r"ranges over (\S+)", printed)[1]) > 1
+
+
 def test_the_benchmark_times_each_solver_where_it_meets_the_target():
     sweep = ode_sweeps.lorenz_sweep(16)._replace(end=0.01)
     exact = sweep.exact()
