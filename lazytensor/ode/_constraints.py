@@ -16,7 +16,7 @@ LEAST_SIZE = 1e-9  # of a state that is all zeros
 
 class _Newton(NamedTuple):
     y: Tensor
-    count: Tensor
+    turns: Tensor
     is_regular: Tensor  # at the start
     is_done: Tensor
 
@@ -51,11 +51,11 @@ class Constraints:
 
             damping = lt.while_loop(overshoots, lambda x: x / 2, like_state(lt.ones(()), y))
             is_regular = linear.can_solve(self._part(generic(y)))
-            is_regular = lt.where(last.count == 0, is_regular, last.is_regular)
-            return _Newton(y + damping * step, last.count + 1, is_regular, is_done)
+            is_regular = lt.where(last.turns == 0, is_regular, last.is_regular)
+            return _Newton(y + damping * step, last.turns + 1, is_regular, is_done)
 
         def goes_on(last: _Newton) -> Tensor:
-            return ~last.is_done & lt.all(lt.isfinite(last.y)) & (last.count < MOST_ITERATIONS)
+            return ~last.is_done & lt.all(lt.isfinite(last.y)) & (last.turns < MOST_ITERATIONS)
 
         no = lt.zeros((), bool)
         last: _Newton = lt.while_loop(goes_on, improved, _Newton(first, lt.zeros((), int), no, no))

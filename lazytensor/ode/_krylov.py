@@ -27,7 +27,7 @@ class _Iterate(NamedTuple):
     residual: Tensor
     directions: Tensor
     images: Tensor  # of the directions, and orthonormal
-    count: Tensor
+    turns: Tensor
 
 
 def _orthomin(apply: Operator, b: Tensor) -> Tensor:
@@ -45,7 +45,7 @@ def _orthomin(apply: Operator, b: Tensor) -> Tensor:
             overlaps = last.images @ image
             direction = direction - overlaps @ last.directions
             image = image - overlaps @ last.images
-        length, k = lt.sqrt(image @ image), last.count % MEMORY
+        length, k = lt.sqrt(image @ image), last.turns % MEMORY
         direction, image = direction / length, image / length
         gain = image @ last.residual
         return _Iterate(
@@ -53,11 +53,11 @@ def _orthomin(apply: Operator, b: Tensor) -> Tensor:
             last.residual - gain * image,
             last.directions.at[k].set(direction),
             last.images.at[k].set(image),
-            last.count + 1,
+            last.turns + 1,
         )
 
     def goes_on(last: _Iterate) -> Tensor:
-        return (last.residual @ last.residual > goal) & (last.count < MOST_ITERATIONS)
+        return (last.residual @ last.residual > goal) & (last.turns < MOST_ITERATIONS)
 
     blank = lt.zeros((MEMORY, len(b)), b.dtype)
     first = _Iterate(lt.zeros_like(b), b, blank, blank, lt.zeros((), int))

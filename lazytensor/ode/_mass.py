@@ -47,7 +47,8 @@ class Matrix(NamedTuple):
         x = y.ravel()
         if self.columns is not None:
             return lt.sum(self.values * x[self.columns], 0).reshape(y.shape)
-        return (self.values * x if self.values.ndim == 1 else self.values @ x).reshape(y.shape)
+        product: Tensor = self.values * x if self.values.ndim == 1 else self.values @ x
+        return product.reshape(y.shape)
 
 
 class NormalForm(NamedTuple):

@@ -236,7 +236,6 @@ def sde(
         key = np.array(divmod(int(key) % 2**64, 2**32), np.uint32)
     elif isinstance(key, Tensor) and _is_at_hand(key):
         key = np.asarray(key)
-    functions = map(_arguments.opened, (drift, diffusion))
-    return _compiled(backend)(
-        _Settings(*functions, method, dt, key, *_members(members, over)), given, over
-    )
+    drift, diffusion = map(_arguments.opened, (drift, diffusion))
+    settings = _Settings(drift, diffusion, method, dt, key, *_members(members, over))
+    return _compiled(backend)(settings, given, over)

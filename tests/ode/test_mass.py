@@ -46,7 +46,7 @@ def robertson(t, y, p):
 
 
 FLOATING = np.array([[-1, 1], [1, -1]])
-# The Test Set for IVP Solvers (Mazzia and Magherini, University of Bari), with its published values.
+# The Test Set for IVP Solvers (Mazzia and Magherini, University of Bari), with its own values.
 # fmt: off
 BARI = {
     "chemakzo": (
