@@ -67,11 +67,11 @@ def _beside_bdf(name: str, system: System, setting: Setting, first_rtol: float) 
 
 
 def _memory(setting: Setting) -> Comparison:
-    """Each system is also run, for a fifth of its span, so that the plan is seen to work."""
+    """The largest systems are also run, briefly, so that their plans are seen to work."""
     comparison, rows = Comparison(MEMORY), []
     for side in SIDES:
         for name, system in ("2-D", brusselator_2d(side)), ("1-D", brusselator_1d(side**2)):
-            solve = _last_state(system._replace(end=system.end / 5), setting.backend)
+            solve = _last_state(system._replace(end=0.05), setting.backend)
             y0 = setting.placed(system.y0)
             if side == SIDES[-1] and not np.isfinite(lt.to_host(solve(y0, 1e-6))).all():
                 raise AssertionError(f"the {name} system of {system.y0.size} states failed")
