@@ -22,18 +22,10 @@ def _combined(weights: Sequence[float], stages: Sequence[Tensor]) -> Tensor:
     return functools.reduce(operator.add, terms)
 
 
-def _scaled_sum(h: Tensor, weights: Sequence[float], stages: Sequence[Tensor]) -> Tensor:
-    """The last weight joins `h`, so that the newest stage waits for one product fewer."""
-    *earlier, last = weights
-    if not earlier:
-        return (h * last) * stages[0]
-    return (h * last) * (_combined([x / last for x in earlier], stages[:-1]) + stages[-1])
-
-
 def runge_kutta(tableau: ExplicitTableau, f: Field, start: Point, step: Tensor) -> Trial:
     points, k, h = [start.y], [start.slope], like_state(step, start.y)
     for c, row in zip(tableau.c[1:], tableau.a, strict=True):
-        points.append(start.y + _scaled_sum(h, row, k))
+        points.append(start.y + h * _combined(row, k))
         k.append(f(start.t + c * step, points[-1]))
     bulge = tuple(
         h * _combined([-math.fsum(column) for column in zip(*tableau.dense[m:], strict=True)], k)
@@ -41,7 +33,7 @@ def runge_kutta(tableau: ExplicitTableau, f: Field, start: Point, step: Tensor) 
     )
     # The last two stages are at the same time, and differ mostly along the fastest mode.
     image, probe = k[-1] - k[-2], points[-1] - points[-2]
-    return Trial(points[-1], k[-1], _scaled_sum(h, tableau.error, k), bulge, image, probe)
+    return Trial(points[-1], k[-1], h * _combined(tableau.error, k), bulge, image, probe)
 
 
 def rodas(tableau: RodasTableau, system: System, f: Field, start: Point, step: Tensor) -> Trial:
