@@ -14,6 +14,7 @@ ASIDE = 2.0**-30  # of a step, from a zero at which there may be 0 / 0
 WELL_ASIDE = 2.0**-12  # from one at which there is
 GROSS = 300  # tolerances. An interpolant's slope is far less accurate than its value.
 DWARFS = 30
+LEAP = 8
 NEARBY = 2.0**-8  # of a step
 REFINEMENTS = 4
 
@@ -74,6 +75,17 @@ class Zero:
     def is_removable(self, f: Field) -> Tensor:
         """Whether `f` is 0 / 0 there, and so mere rounding close by."""
         return lt.any(lt.isnan(f(self._t, self._y))) & (abs(self._change) > 0)
+
+    def is_leapt(self) -> Tensor:
+        """Whether the step goes far beyond what its slopes explain, as after a stage on a pole."""
+        start, end, _ = self._arc
+        h, eps = like_state(end.t - start.t, start.y), float(lt.finfo(start.y.dtype).eps)
+        explained = abs(h * start.slope) + abs(h * end.slope) + eps * abs(start.y)
+        leaps = abs(end.y - start.y) > LEAP * explained
+        # Only states that take the level across zero count, not noise in others.
+        return changes_sign(
+            self._level(lt.where(leaps, start.y, end.y)), self._level(end.y)
+        ) & lt.any(leaps)
 
     def is_barred(self, f: Field) -> Tensor:
         """Whether the step runs on beyond it, although `f` does not advance just before it."""

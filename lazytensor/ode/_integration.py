@@ -166,6 +166,8 @@ class Integration:
             there = Zero(level, step.arc, zero)
             is_removable = there.is_removable(f)
             is_barred = there.is_barred(f) & ~is_removable
+            if not course.method.system.mass:  # with one, not every state has a slope
+                is_barred = is_barred | there.is_leapt()
             return is_barred | is_gross(zero + lt.where(is_removable, WELL_ASIDE, ASIDE))
 
         landmarks = course.follower().values(course.switches.landmarks, modes)
