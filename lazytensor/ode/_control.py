@@ -20,6 +20,7 @@ FEWEST_STEPS = 10  # in a span, unless max_step is given
 RANGE = 1e-18  # the least atol, as a fraction of another state's
 # Many states are a field, whose empty part fills with ever smaller values that are of no account.
 FEWEST_IN_A_FIELD, RANGE_IN_A_FIELD = 64, 1e-2
+NOISE_IN_A_FIELD = 2**14  # times that of one state
 NOISE_PERIOD = 16  # attempts
 ROUNDING = 16  # units in the last place, which no error control should chase
 
@@ -164,7 +165,10 @@ class Adaptive:
             delay = sign * ROUNDING * least_step(t)
             noise = ROUNDING * h * abs(f(t + delay, y + nudge * y) - slope)
             # A stiff state damps its noise, however long the step.
-            most = ROUNDING * self._eps * lt.max(abs(y)) + like_state(abs(delay), y) * abs(slope)
+            share = ROUNDING * self._eps
+            if y.size >= FEWEST_IN_A_FIELD:  # but at a node, it gathers that of all its neighbours
+                share = lt.clip(1e-3 * self._rtol, share, NOISE_IN_A_FIELD * share)
+            most = share * lt.max(abs(y)) + like_state(abs(delay), y) * abs(slope)
             if self._is_constrained is not None:  # it has the others' noise, however short the step
                 noise = lt.where(self._is_constrained, most, noise)
             new = self._in_range(lt.fmax(atol, lt.minimum(noise, most)))

@@ -51,7 +51,7 @@ def _may_hide_something(body: Graph) -> bool:
 
 def has_rate(graph: Graph, by: Sequence[bool]) -> bool:
     """Whether forward mode can differentiate it by these first parameters."""
-    if graph.contains("call", "custom"):
+    if graph.contains("call", "custom", "effect"):
         flags = itertools.chain(by, itertools.repeat(False))
         tangents = [
             x if flag else None for x, flag in zip(prim.fresh(graph.params), flags, strict=False)

@@ -209,6 +209,17 @@ def test_a_sparse_matrix_among_the_parameters_shows_its_pattern(monkeypatch):
         assert_allclose(found.y_end, expm(0.001 * a.toarray()).sum(1), rtol=1e-5)
 
 
+def test_rounding_at_the_nodes_of_a_field_does_not_shorten_its_steps():
+    mode = np.sin(2 * np.pi * np.arange(2000) / 2000)
+    found = lt.ode.solve(lambda t, y, p: 4e6 * around(y), (0, 0.1), mode, max_steps=200)
+    assert_allclose(found.y_end, np.exp(-16e5 * np.sin(np.pi / 2000) ** 2) * mode, atol=1e-7)
+
+
+def test_a_large_system_without_derivatives_stays_explicit():
+    found = lt.ode.solve(lambda t, y, p: lt.callback(np.negative, y, y), (0, 1), np.ones(2000))
+    assert_allclose(found.y_end, np.exp(-1), rtol=1e-6)
+
+
 def test_a_complex_field():
     mode = np.exp(2j * np.pi * np.arange(100) / 100)
     found = lt.ode.solve(lambda t, y, p: (1e3 + 2e2j) * around(y), (0, 0.3), mode, method="rodas5p")
