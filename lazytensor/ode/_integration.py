@@ -107,7 +107,7 @@ class Integration:
             regime = regime.after(self._rates(state, step, probed))
         elif regime and self._gearbox:
             rates = self._rates(state, step, probed)
-            regime = self._gearbox.after(regime, rates, step.attempt.h, error)
+            regime = self._gearbox.after(regime, rates, step.attempt.h)
         if self._limits.dt is None and course.switches.landmarks:
             until = lt.where(error <= 1, crossing.theta if crossing else 1.0, 0)
             misses = self._misses(state, step, probed, until)

@@ -18,7 +18,7 @@ SEPARATION = 60  # of the two rates
 NEGLIGIBLE = 0.05  # an h |λ| that limits no step, even at the tightest tolerance
 STEPS_TO_STIFF, STEPS_TO_EXPLICIT = 8, 4
 
-SETTLED = 1e-3  # a mean square error, above which the step has about stopped growing
+GROWTH = 1.02  # of the step, while which its gear may yet come to pay
 STEPS_TO_SHIFT = 4
 PATIENCE = 4  # times a gear's cost: the work that is done without it, before it is tried
 PATIENCE_IF_STABILISED = 32
@@ -74,6 +74,7 @@ class Shifts(NamedTuple):
     dissent: Tensor
     spent: Tensor  # in lower gears, since it was last used
     patience: Tensor
+    size: Tensor  # of the last step
     rival: Tensor  # the work for a unit of time that was measured before trying the top gear
 
     def urged(self, to_stiff: Tensor) -> "Shifts":
@@ -97,9 +98,9 @@ class Gearbox:
 
     def begin(self) -> Shifts:
         zero, patience = lt.zeros((), "int32"), self._least_patience
-        return Shifts(zero, zero, lt.zeros_like(patience), patience, lt.zeros(()))
+        return Shifts(zero, zero, lt.zeros_like(patience), patience, lt.zeros(()), lt.zeros(()))
 
-    def after(self, last: Shifts, rates: Rates, h: Tensor, error: Tensor) -> Shifts:
+    def after(self, last: Shifts, rates: Rates, h: Tensor) -> Shifts:
         gear, gears, top = last.gear, self._gears, len(self._gears)
         stiffness = lt.sqrt(lt.fmax(rates.fastest.astype("float64"), 0))
         stiffness = lt.where(gear > 0, stiffness, 0)  # an explicit step costs what it costs
@@ -108,9 +109,9 @@ class Gearbox:
         # A stabilised step may fall far short of its promise, as where modes oscillate.
         costs[1:-1] = [lt.maximum(cost, last.rival * abs(h)) for cost in costs[1:-1]]
         best = lt.argmin(lt.stack(costs)).astype("int32")
-        may_yet_pay = (best < gear) & (error < SETTLED)
-        dissent = lt.where(best == gear, 0, last.dissent + lt.where(may_yet_pay, 1, 4))
-        shifted = lt.where(dissent >= 4 * STEPS_TO_SHIFT, best, gear)
+        may_yet_pay = (best < gear) & (abs(h) > GROWTH * last.size)
+        dissent = lt.where(best == gear, 0, last.dissent + ~may_yet_pay)
+        shifted = lt.where(dissent >= STEPS_TO_SHIFT, best, gear)
 
         is_held_back = (gear > 0) | rates.look_stiff()
         spent = lt.where(gears > gear, last.spent + lt.where(is_held_back, work, 0), 0)
@@ -122,5 +123,5 @@ class Gearbox:
         )
         rival = lt.where(tried == top, work / abs(h), lt.where(new == top, 0.98 * last.rival, 0))
         return Shifts(
-            new, lt.where(new == gear, dissent, 0).astype("int32"), spent, patience, rival
+            new, lt.where(new == gear, dissent, 0).astype("int32"), spent, patience, abs(h), rival
         )
