@@ -8,7 +8,7 @@ from lazytensor import Tensor
 from lazytensor.ode._problem import TIME, Limits
 from lazytensor.ode._solution import NON_FINITE, RUNNING, STEP_UNDERFLOW, UNSTABLE
 from lazytensor.ode._stiffness import Rates
-from lazytensor.ode._trials import Field, Point, Trial, least_scale, like_state, squared
+from lazytensor.ode._trials import Field, Point, Trial, generic, least_scale, like_state, squared
 
 # With the commoner 0.9, Tsit5 takes steps too long for its estimate, and more work for equal error.
 SAFETY = 0.8
@@ -21,6 +21,7 @@ RANGE = 1e-18  # the least atol, as a fraction of another state's
 # Many states are a field, whose empty part fills with ever smaller values that are of no account.
 FEWEST_IN_A_FIELD, RANGE_IN_A_FIELD = 64, 1e-2
 NOISE_IN_A_FIELD = 2**14  # times that of one state
+INHERITED = 1e-3  # the part of rtol that a node takes over from its neighbours
 NOISE_PERIOD = 16  # attempts
 ROUNDING = 16  # units in the last place, which no error control should chase
 
@@ -172,11 +173,21 @@ class Adaptive:
             if self._is_constrained is not None:  # it has the others' noise, however short the step
                 noise = lt.where(self._is_constrained, most, noise)
             new = self._in_range(lt.fmax(atol, lt.minimum(noise, most)))
+            if y.size >= FEWEST_IN_A_FIELD:
+                new = lt.fmax(new, self._inherited(f, start, h, new))
             return pace._replace(atol=new, age=lt.zeros_like(pace.age))
 
         period = lt.where(self._limits.depth > 0, NOISE_PERIOD, 2**31 - 1).astype("int32")
         floored: Pace = lt.cond(pace.age >= period, raised, lambda: pace)
         return floored
+
+    def _inherited(self, f: Field, start: Point, h: Tensor, atol: Tensor) -> Tensor:
+        """An atol for the nodes of a field: what its neighbours' errors do to one in an instant."""
+        t, y, slope = start
+        errors = (INHERITED * self._rtol * abs(y) + atol) * generic(atol)
+        effects = abs(f(t, y + errors) - slope)
+        passed = effects * lt.minimum(h, lt.max(abs(errors)) / lt.max(effects)) / 4
+        return lt.where(passed > abs(y), passed, 0)
 
     def status(self, pace: Pace, t: Tensor, error: Tensor) -> Tensor:
         failure = lt.where(lt.isnan(error), NON_FINITE, lt.full((), STEP_UNDERFLOW, "int32"))

@@ -215,6 +215,14 @@ def test_rounding_at_the_nodes_of_a_field_does_not_shorten_its_steps():
     assert_allclose(found.y_end, np.exp(-16e5 * np.sin(np.pi / 2000) ** 2) * mode, atol=1e-7)
 
 
+@FULL
+def test_nor_does_that_where_nodal_lines_cross():
+    mode = np.outer(*[np.sin(2 * np.pi * np.arange(64) / 64)] * 2)
+    rhs = lambda t, y, p: 4e3 * (around(y, 0) + around(y, 1))  # noqa: E731
+    found = lt.ode.solve(rhs, (0, 0.1), mode, max_steps=600)  # Tsit5 needs 900
+    assert_allclose(found.y_end, np.exp(-3200 * np.sin(np.pi / 64) ** 2) * mode, atol=1e-9)
+
+
 def test_a_large_system_without_derivatives_stays_explicit():
     found = lt.ode.solve(lambda t, y, p: lt.callback(np.negative, y, y), (0, 1), np.ones(2000))
     assert_allclose(found.y_end, np.exp(-1), rtol=1e-6)
