@@ -166,7 +166,7 @@ class Adaptive:
             delay = sign * ROUNDING * least_step(t)
             noise = ROUNDING * h * abs(f(t + delay, y + nudge * y) - slope)
             # A stiff state damps its noise, however long the step.
-            share = ROUNDING * self._eps
+            share: Tensor | float = ROUNDING * self._eps
             if y.size >= FEWEST_IN_A_FIELD:  # but at a node, it gathers that of all its neighbours
                 share = lt.clip(1e-3 * self._rtol, share, NOISE_IN_A_FIELD * share)
             most = share * lt.max(abs(y)) + like_state(abs(delay), y) * abs(slope)
