@@ -26,6 +26,7 @@ TOPICS = [
     "fits",
     "sparse_systems",
     "ode",
+    "stiff",
     "training",
     "distributed",
 ]

@@ -17,11 +17,11 @@ from lazytensor._capture import pure
 from lazytensor._language import arrays, nests, promotion
 from lazytensor._language.errors import warn
 from lazytensor._language.split import Split
+from lazytensor.ode import _mass
 from lazytensor.ode._events import Event
-from lazytensor.ode._methods import METHODS
 from lazytensor.ode._problem import Limits, Member, Rhs, Settings
+from lazytensor.ode._selection import METHODS, reads_pattern
 
-MOST_STATES_TO_SWITCH = 1024  # a Jacobian is dense, and its factors cost the cube of this
 DEFAULT_MAX_EVENTS = 16
 DEPTH = 1e-6  # the default atol, in units of rtol times the state's peak
 
@@ -60,7 +60,7 @@ def _real(name: str, value: Any, holds: Callable[[Any], Any], demand: str) -> An
     return value if known is None or known.ndim else float(known)
 
 
-def _step(name: str, value: Any) -> Any:
+def step(name: str, value: Any) -> Any:
     value = _real(name, value, lambda x: x > 0, "positive, also for a solve backwards in time")
     if _shape(value):
         raise ValueError(f"{name} must be one number, not an array of shape {_shape(value)}.")
@@ -136,7 +136,7 @@ class _Method(NamedTuple):
         return pure.call(self.function, self.owner, *args)
 
 
-def _opened(fn: Any) -> Any:
+def opened(fn: Any) -> Any:
     """A method or a callable object, with its attributes as arguments so that a change is seen.
 
     Integers stay part of the program, as they are often sizes.
@@ -204,31 +204,30 @@ def member_axes(given: Member, over: tuple[str, ...]) -> list[int | None]:
 
 def settings(
     rhs: Rhs,
-    y0: Any,
-    is_mapped: bool,
+    given: Member,
+    over: tuple[str, ...],
     *,
     method: str,
     limits: Limits,
     events: Event | Sequence[Event] | None,
     max_events: int | None,
+    mass: Any,
 ) -> Settings:
     if not callable(rhs):
         raise TypeError(f"rhs must be a function rhs(t, y, p), not a {type(rhs).__name__}.")
     one_of(METHODS, method, "method")
-    state = _shape(y0)[is_mapped:]
+    state = _shape(y0 := given.y0)["y0" in over :]
     if 0 in state:
         raise ValueError(f"The state has the shape {state}, and so nothing to solve for.")
-    if method == "auto" and (limits.dt is not None or np.prod(state) > MOST_STATES_TO_SWITCH):
-        method = "tsit5"
     if limits.rtol is None:
         raise TypeError("rtol must be a number, not None.\nFor fixed steps, give dt.")
     atol = _tolerance("atol", 0 if limits.atol is None else limits.atol, state)
     limits = Limits(
         _tolerance("rtol", limits.rtol, state),
         atol,
-        _step("first_step", limits.first_step),
-        _step("max_step", limits.max_step),
-        _step("dt", limits.dt),
+        step("first_step", limits.first_step),
+        step("max_step", limits.max_step),
+        step("dt", limits.dt),
         _count(limits.max_steps),
         # The default and a plain number share a program.
         DEPTH * (limits.atol is None) if isinstance(atol, float) else None,
@@ -238,7 +237,21 @@ def settings(
     elif limits.first_step is not None or limits.max_step is not None:
         raise ValueError("dt fixes every step, so first_step and max_step cannot be given too.")
     listed = _events(events)
-    return Settings(_opened(rhs), method, limits, listed, _rows(max_events, listed))
+    rows = _rows(max_events, listed)
+    is_read = "p" not in over and reads_pattern(method, int(np.prod(state)))
+    patterns = _patterns(given.p) if is_read else {}
+    return Settings(opened(rhs), method, limits, listed, rows, _mass.checked(mass, state), patterns)
+
+
+def _patterns(p: Any) -> dict[int, Any]:
+    """The indices of its sparse matrices, on which the Jacobian's pattern depends."""
+    leaves: list[Any] = []
+    paths = nests.leaf_paths(nests.flatten(p, leaves))
+    return {
+        k: leaf.copy()
+        for k, (path, leaf) in enumerate(zip(paths, leaves, strict=True))
+        if path.endswith((".indices", ".indptr")) and isinstance(leaf, np.ndarray)
+    }
 
 
 def _warn_if_unreachable(rtol: Any, y0: Any) -> None:
@@ -265,7 +278,7 @@ def _events(events: Any) -> tuple[Event, ...]:
                 f"events must be Events, not a {type(event).__name__}.\n"
                 "Wrap a function as lt.ode.Event(fn, direction=0, terminal=True)."
             )
-    return tuple(dataclasses.replace(event, fn=_opened(event.fn)) for event in listed)
+    return tuple(dataclasses.replace(event, fn=opened(event.fn)) for event in listed)
 
 
 def _rows(max_events: int | None, events: tuple[Event, ...]) -> int:

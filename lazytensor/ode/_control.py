@@ -1,24 +1,27 @@
 """Chooses the size of each step, and judges it. No derivative passes through these choices."""
 
+import math
 from typing import NamedTuple
 
 import lazytensor as lt
 from lazytensor import Tensor
-from lazytensor.ode._methods import Field, Point, Trial, least_scale, like_state, squared
 from lazytensor.ode._problem import TIME, Limits
 from lazytensor.ode._solution import NON_FINITE, RUNNING, STEP_UNDERFLOW, UNSTABLE
 from lazytensor.ode._stiffness import Rates
+from lazytensor.ode._trials import Field, Point, Trial, generic, least_scale, like_state, squared
 
 # With the commoner 0.9, Tsit5 takes steps too long for its estimate, and more work for equal error.
 SAFETY = 0.8
 MOST_SHRINKAGE, MOST_GROWTH = 0.2, 10.0
-LEAST_LOG_ERROR = -9.2  # that is remembered: log(1e-4)
+LEAST_LOG_ERROR = -26.55  # that is remembered: log2(1e-8), of the mean square
 STRETCH = 1.001  # a step grows by this much rather than leave a sliver before its target
 FEWEST_STEPS = 10  # in a span, unless max_step is given
 
 RANGE = 1e-18  # the least atol, as a fraction of another state's
 # Many states are a field, whose empty part fills with ever smaller values that are of no account.
 FEWEST_IN_A_FIELD, RANGE_IN_A_FIELD = 64, 1e-2
+NOISE_IN_A_FIELD = 2**14  # times that of one state
+INHERITED = 1e-3  # the part of rtol that a node takes over from its neighbours
 NOISE_PERIOD = 16  # attempts
 ROUNDING = 16  # units in the last place, which no error control should chase
 
@@ -38,15 +41,34 @@ class Pace(NamedTuple):
     age: Tensor  # of its floors, in attempts
 
 
+def _larger(a: Tensor, b: Tensor | float) -> Tensor:
+    """`b` if either is NaN, which takes half the operations of `maximum`."""
+    return lt.where(a > b, a, b)
+
+
+def _smaller(a: Tensor, b: Tensor | float) -> Tensor:
+    return lt.where(a < b, a, b)
+
+
 class Adaptive:
     """Gustafsson's PI control (1991) of the root-mean-square error."""
 
-    def __init__(self, limits: Limits, y0: Tensor, span: Tensor, error_power: int) -> None:
+    def __init__(
+        self,
+        limits: Limits,
+        y0: Tensor,
+        span: Tensor,
+        error_power: int,
+        is_constrained: Tensor | None,
+    ) -> None:
         self._limits, self._error_power = limits, error_power
         self._eps = float(lt.finfo(limits.rtol.dtype).eps)
         self._rtol = lt.maximum(limits.rtol, self._eps)
         self._least = lt.maximum(limits.atol, least_scale(y0))
         is_empty = y0 == 0 if y0.size >= FEWEST_IN_A_FIELD else False
+        self._is_constrained = is_constrained
+        if is_constrained is not None:  # as such a state is a difference of others
+            is_empty = is_constrained & (y0 == 0) | is_empty
         self._range = like_state(lt.where(is_empty, RANGE_IN_A_FIELD, RANGE), y0)
         self._max_step = lt.minimum(abs(span) / FEWEST_STEPS, 1e307)  # finite, so it can shrink
         if limits.max_step is not None:
@@ -59,7 +81,7 @@ class Adaptive:
     def weights(self, pace: Pace, attempt: Attempt) -> Tensor:
         """One over the error that each state may have."""
         start, h, trial = attempt
-        size = lt.maximum(abs(start.y), abs(trial.y))
+        size = _larger(abs(start.y), abs(trial.y))
         if pace.atol is None:
             return 1 / (self._least + self._rtol * size)
         # A state that leaves zero like a root or a high power has one relative error in any step.
@@ -70,7 +92,7 @@ class Adaptive:
         return lt.maximum(lt.maximum(atol, self._least), self._range * lt.max(atol))
 
     def _limited(self, size: Tensor, t: Tensor) -> Tensor:
-        return lt.minimum(size, lt.maximum(self._max_step, ROUNDING * least_step(t)))
+        return _smaller(_larger(ROUNDING * least_step(t), self._max_step), size)
 
     def begin(self, f: Field, start: Point, span: Tensor) -> Pace:
         given = self._limits.first_step
@@ -116,15 +138,15 @@ class Adaptive:
         self, pace: Pace, attempt: Attempt, error: Tensor, end: Point, was_cut: Tensor
     ) -> Pace:
         accepted = error <= 1
-        log_error = 0.5 * lt.log(lt.maximum(error, lt.finfo(error.dtype).tiny))
-        exponent = lt.where(accepted, 0.4 * pace.log_error.astype(error.dtype), 0) - 0.7 * log_error
-        factor = SAFETY * lt.exp(exponent * (1 / self._error_power))
-        factor = lt.where(factor > MOST_SHRINKAGE, lt.minimum(factor, MOST_GROWTH), MOST_SHRINKAGE)
+        # Each step waits for this chain of operations, which is half as long in single precision.
+        log_error, gain = lt.log2(error.astype("float32")), 0.5 / self._error_power
+        recalled = math.log2(SAFETY) + lt.where(accepted, 0.4 * gain * pace.log_error, 0)
+        factor = lt.exp2(recalled - 0.7 * gain * log_error)
+        factor = _smaller(_larger(factor, MOST_SHRINKAGE), MOST_GROWTH)
         # A step that was cut short at a stop or a switch says little about the next.
-        size = lt.where(was_cut, pace.size, factor * lt.minimum(abs(attempt.h), pace.size))
-        memory = lt.maximum(log_error, LEAST_LOG_ERROR).astype(pace.log_error.dtype)
-        memory = lt.where(accepted, memory, pace.log_error)
-        atol = None if pace.atol is None else lt.maximum(pace.atol, self._own_atol(end.y))
+        size = lt.where(was_cut, pace.size, factor * _smaller(pace.size, abs(attempt.h)))
+        memory = lt.where(accepted, _larger(log_error, LEAST_LOG_ERROR), pace.log_error)
+        atol = None if pace.atol is None else _larger(pace.atol, self._own_atol(end.y))
         return Pace(
             self._limited(size, end.t), memory, atol, lt.where(accepted, pace.age + 1, NOISE_PERIOD)
         )
@@ -144,16 +166,31 @@ class Adaptive:
             delay = sign * ROUNDING * least_step(t)
             noise = ROUNDING * h * abs(f(t + delay, y + nudge * y) - slope)
             # A stiff state damps its noise, however long the step.
-            most = ROUNDING * self._eps * lt.max(abs(y)) + like_state(abs(delay), y) * abs(slope)
+            share: Tensor | float = ROUNDING * self._eps
+            if y.size >= FEWEST_IN_A_FIELD:  # but at a node, it gathers that of all its neighbours
+                share = lt.clip(1e-3 * self._rtol, share, NOISE_IN_A_FIELD * share)
+            most = share * lt.max(abs(y)) + like_state(abs(delay), y) * abs(slope)
+            if self._is_constrained is not None:  # it has the others' noise, however short the step
+                noise = lt.where(self._is_constrained, most, noise)
             new = self._in_range(lt.fmax(atol, lt.minimum(noise, most)))
+            if y.size >= FEWEST_IN_A_FIELD:
+                new = lt.fmax(new, self._inherited(f, start, h, new))
             return pace._replace(atol=new, age=lt.zeros_like(pace.age))
 
         period = lt.where(self._limits.depth > 0, NOISE_PERIOD, 2**31 - 1).astype("int32")
         floored: Pace = lt.cond(pace.age >= period, raised, lambda: pace)
         return floored
 
+    def _inherited(self, f: Field, start: Point, h: Tensor, atol: Tensor) -> Tensor:
+        """An atol for the nodes of a field: what its neighbours' errors do to one in an instant."""
+        t, y, slope = start
+        errors = (INHERITED * self._rtol * abs(y) + atol) * generic(atol)
+        effects = abs(f(t, y + errors) - slope)
+        passed = effects * lt.minimum(h, lt.max(abs(errors)) / lt.max(effects)) / 4
+        return lt.where(passed > abs(y), passed, 0)
+
     def status(self, pace: Pace, t: Tensor, error: Tensor) -> Tensor:
-        failure = lt.where(lt.isnan(error), NON_FINITE, STEP_UNDERFLOW)
+        failure = lt.where(lt.isnan(error), NON_FINITE, lt.full((), STEP_UNDERFLOW, "int32"))
         return lt.where(pace.size >= least_step(t), RUNNING, failure)
 
 

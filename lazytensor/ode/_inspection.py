@@ -6,13 +6,15 @@ from typing import NamedTuple
 
 import lazytensor as lt
 from lazytensor import Tensor
-from lazytensor.ode._methods import Arc, Field, like_state
+from lazytensor.ode._mass import Matrix
 from lazytensor.ode._roots import Piece, changes_sign, next_crossing, root
+from lazytensor.ode._trials import Arc, Field, like_state
 
 ASIDE = 2.0**-30  # of a step, from a zero at which there may be 0 / 0
 WELL_ASIDE = 2.0**-12  # from one at which there is
 GROSS = 300  # tolerances. An interpolant's slope is far less accurate than its value.
 DWARFS = 30
+LEAP = 8
 NEARBY = 2.0**-8  # of a step
 REFINEMENTS = 4
 
@@ -27,10 +29,11 @@ class _Round(NamedTuple):
     is_missed: Tensor
 
 
-def defects(f: Field, arc: Arc, theta: Tensor) -> Tensor:
+def defects(f: Field, mass: Matrix | None, arc: Arc, theta: Tensor) -> Tensor:
     """How far the slope of `arc` is from what `f` asks for there, times the step."""
     y, rise = lt.jvp(arc.state, (theta,), (lt.ones(()),))
-    found: Tensor = like_state(arc.end.t - arc.start.t, y) * f(arc.time(theta), y) - rise
+    wanted = like_state(arc.end.t - arc.start.t, y) * f(arc.time(theta), y)
+    found: Tensor = wanted - (mass.times(rise) if mass else rise)
     # Rounding beside a 0 / 0 gives infinities too, but there the slope does not turn round.
     is_pole = lt.isinf(found) & changes_sign(arc.start.slope.real, arc.end.slope.real)
     return lt.where(lt.isfinite(found) | is_pole, found, 0)
@@ -72,6 +75,17 @@ class Zero:
     def is_removable(self, f: Field) -> Tensor:
         """Whether `f` is 0 / 0 there, and so mere rounding close by."""
         return lt.any(lt.isnan(f(self._t, self._y))) & (abs(self._change) > 0)
+
+    def is_leapt(self) -> Tensor:
+        """Whether the step goes far beyond what its slopes explain, as after a stage on a pole."""
+        start, end, _ = self._arc
+        h, eps = like_state(end.t - start.t, start.y), float(lt.finfo(start.y.dtype).eps)
+        explained = abs(h * start.slope) + abs(h * end.slope) + eps * abs(start.y)
+        leaps = abs(end.y - start.y) > LEAP * explained
+        # Only states that take the level across zero count, not noise in others.
+        return changes_sign(
+            self._level(lt.where(leaps, start.y, end.y)), self._level(end.y)
+        ) & lt.any(leaps)
 
     def is_barred(self, f: Field) -> Tensor:
         """Whether the step runs on beyond it, although `f` does not advance just before it."""
