@@ -88,6 +88,9 @@ class Device(Hashable, Protocol):
 
     def copy(self, target: int, source: int, nbytes: int) -> None: ...
 
+    def signal(self, address: int) -> None:
+        """Sets a word to one at once, past the work that is queued or running."""
+
     def is_busy(self) -> bool: ...
 
     def is_capturing(self) -> bool: ...

@@ -311,6 +311,9 @@ def test_work_aside_has_a_stream_of_its_own_and_is_waited_for(rig, device):
     assert list(copy.values()) == [16, 32, 8, cupy.cuda.runtime.memcpyDeviceToDevice, 9]
     assert rig.take_calls()[-2:] == ["synchronize", "__exit__"]
     assert not device.is_busy()
+    device.signal(16)
+    assert {"Stream", "memcpyAsync", "synchronize"} <= (calls := set(rig.take_calls()))
+    assert "empty" not in calls
 
 
 def test_transfers_are_refused_in_a_capture(rig, device):

@@ -91,6 +91,20 @@ def test_scatters_match_numpy_and_sort_only_for_a_large_target(shape, count, is_
     assert ("library sort" in str(kernels(scattered, *arrays))) == is_sorted
 
 
+def test_scans_and_scatters_in_independent_iterations(gpu):
+    def each_row(index, out):
+        for i in range(len(index)):
+            out[i] = np.bincount(index[i], np.cumsum(index[i] * 1.0), 9)[:9]
+
+    def totals(index):
+        return lt.zeros(9).at[index].add(lt.cumsum(index * 1.0))
+
+    index, expected = abs(integers((40, 4100))) % 9, np.zeros((40, 9))
+    each_row(index, expected)
+    rows = lt.jit(lambda index: lt.scan(lambda _, row: (0, totals(row)), 0, index)[1], backend=gpu)
+    assert_same((rows(index), lt.jit(lt.vmap(totals), backend=gpu)(index)), (expected, expected))
+
+
 def test_a_scatters_sums_repeat(simulator, monkeypatch):
     rng, results = np.random.default_rng(0), []
     arrays = np.zeros(16), rng.integers(0, 16, 20_001), rng.normal(size=20_001)

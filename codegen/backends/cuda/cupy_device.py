@@ -194,6 +194,14 @@ class CupyDevice:
         runtime = self._cupy.cuda.runtime
         runtime.memcpyAsync(target, source, nbytes, runtime.memcpyDeviceToDevice, self._stream())
 
+    def signal(self, address: int) -> None:
+        """It allocates nothing, as that could wait for the very work that is to be stopped."""
+        runtime, one = self._cupy.cuda.runtime, np.ones(1, np.int64)
+        with self.aside():
+            runtime.memcpyAsync(
+                address, one.ctypes.data, 8, runtime.memcpyHostToDevice, self._stream()
+            )
+
     def is_busy(self) -> bool:
         return not self._cupy.cuda.get_current_stream().done
 

@@ -287,10 +287,7 @@ class Run:
                 if (waited := time.perf_counter() - began) > 0.01:  # a sleep takes 0.1 ms more
                     time.sleep(min(waited, 1) / 100)
         except BaseException:
-            with device.aside():
-                flag = device.empty((1,), np.dtype(np.int64))
-                device.upload(flag, np.ones(1, np.int64))
-                device.copy(int(self._stop), device.address(flag), 8)
+            device.signal(int(self._stop))
             self.read()
             raise
 

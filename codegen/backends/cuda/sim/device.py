@@ -236,6 +236,9 @@ class SimDevice:
 
         self._queue(run)
 
+    def signal(self, address: int) -> None:
+        self._views([address], [Type((1,), np.dtype(np.int64))], "signal")[0].fill(1)
+
     def _queue(self, work: Callable[[], None]) -> None:
         if recording := self._stream.recording:
             recording.nodes.append(work)
