@@ -94,13 +94,16 @@ def test_scatters_match_numpy_and_sort_only_for_a_large_target(shape, count, is_
 def test_scans_and_scatters_in_independent_iterations(gpu):
     def each_row(index, out):
         for i in range(len(index)):
-            out[i] = np.bincount(index[i], np.cumsum(index[i] * 1.0), 9)[:9]
+            out[i] = 0
+            np.add.at(out[i], index[i], np.cumsum(index[i] * 1.0))
 
     def totals(index):
         return lt.zeros(9).at[index].add(lt.cumsum(index * 1.0))
 
-    index, expected = abs(integers((40, 4100))) % 9, np.zeros((40, 9))
+    index, expected = abs(integers((12, 4100), "i8")) % 9, np.zeros((12, 9))
     each_row(index, expected)
+    lt.compile(each_row, backend=gpu, strict=True)(index, found := np.ones((12, 9)))
+    assert_same(found, expected)
     rows = lt.jit(lambda index: lt.scan(lambda _, row: (0, totals(row)), 0, index)[1], backend=gpu)
     assert_same((rows(index), lt.jit(lt.vmap(totals), backend=gpu)(index)), (expected, expected))
 
