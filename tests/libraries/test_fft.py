@@ -65,7 +65,8 @@ def test_frequencies_take_the_array_apis_dtype():
 
 
 def test_every_name_of_numpy_is_there():
-    assert set(lt.fft.__all__) == set(np.fft.__all__) - {"helper"}
+    scipys = {f"{i}{kind}{n}" for i in ("", "i") for kind in ("dct", "dst") for n in ("", "n")}
+    assert set(lt.fft.__all__) == set(np.fft.__all__) - {"helper"} | scipys
 
 
 @pytest.mark.parametrize(
