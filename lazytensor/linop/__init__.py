@@ -11,6 +11,7 @@ from lazytensor.linop._functions import from_function
 from lazytensor.linop._layout import Broadcast, Crop, Pad, Reshape, Restriction, Transpose
 from lazytensor.linop._matrices import Diagonal, Identity, Matrix
 from lazytensor.linop._nufft import NUFFT
+from lazytensor.linop._radon import Radon
 from lazytensor.linop._sense import SENSE
 from lazytensor.linop._stacks import BlockDiagonal, HStack, VStack
 from lazytensor.linop._starlets import Starlet
@@ -33,6 +34,7 @@ __all__ = [
     "LinearOperator",
     "Matrix",
     "Pad",
+    "Radon",
     "Reshape",
     "Restriction",
     "Starlet",
