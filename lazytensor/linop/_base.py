@@ -23,12 +23,12 @@ from lazytensor._language.promotion import as_tensor, inexact, is_array_like
 from lazytensor._language.records import STATIC, nest
 from lazytensor._language.tensor import Tensor
 from lazytensor.linop._following import Following
-from lazytensor.linop._power import largest_singular_value
+from lazytensor.linop._norms import recalled
+from lazytensor.linop._power import ROUGH, Accuracy, largest_singular_value
 
 Bound = Tensor | float | None  # None if there is no closed form
 
-# Power iteration approaches the norm from below, and this tolerance leaves it about 1% short.
-_ROUGH_TOLERANCE, _MARGIN = 1e-2, 1.02
+_MARGIN = 1.02  # as power iteration approaches the norm from below
 
 
 @nest
@@ -43,6 +43,7 @@ class LinearOperator(Following):
     output_shape: Shape = dataclasses.field(metadata=STATIC)
 
     __array_ufunc__ = None  # so that an array on the left defers
+    _estimate = None  # of the norm, on the copies that `with_norms` makes
 
     @public
     def __init__(self) -> None:
@@ -166,16 +167,23 @@ class LinearOperator(Following):
     def norm(self, *, tol: float = 1e-4, max_iter: int = 1000) -> Any:
         """The spectral norm: in closed form where one is known, and else by power iteration.
 
-        That stops when its relative error seems below `tol`. In a trace, the result is a tensor.
+        That stops when its relative error seems below `tol`, and its result is remembered for as
+        long as the operator acts alike. In a trace, the result is a tensor.
         """
         if not tol >= 0 or max_iter < 1:
             raise ValueError(f"norm needs tol >= 0 and max_iter >= 1, not {tol} and {max_iter}.")
-        return _number(_norm(self, float(tol), max_iter))
+        accuracy = Accuracy(float(tol), max_iter)
+        known = self._known(accuracy, is_bound=False)
+        return _number(_norm(self, *accuracy) if known is None else known)
 
     @public
     def norm_bound(self) -> Any:
         """A bound on the norm for step sizes: a closed form, or a quick estimate with a margin."""
-        return _number(_norm_bound(self))
+        known = self._known(ROUGH, is_bound=True)
+        return _number(_norm_bound(self) if known is None else _MARGIN * known)
+
+    def _known(self, accuracy: Accuracy, is_bound: bool) -> Any:
+        return recalled(self, accuracy, is_bound) if self._estimate is None else self._estimate
 
     @public
     def matvec(self, x: Any) -> Any:
@@ -226,7 +234,7 @@ def _norm(operator: LinearOperator, tol: float, max_iter: int) -> Bound:
 def _norm_bound(operator: LinearOperator) -> Tensor | float:
     if (bound := operator._bound()) is not None:
         return bound
-    return _MARGIN * largest_singular_value(operator, _ROUGH_TOLERANCE, 200)
+    return _MARGIN * largest_singular_value(operator, *ROUGH)
 
 
 def applied(operator: LinearOperator | None, x: Tensor, who: object) -> Tensor:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,11 +17,36 @@ _MOST_PER_FOLD = 15  # for each factor of e in the size, at which one that leads
 _State = tuple[Tensor, Tensor, Tensor, Tensor]
 
 
+class Accuracy(NamedTuple):
+    tol: Any
+    max_iter: Any
+
+
+FINE = Accuracy(1e-4, 1000)
+ROUGH = Accuracy(1e-2, 200)  # which leaves the estimate about 1% short
+
+
 def _normalised(x: Tensor) -> tuple[Tensor, Tensor]:
     # Squares of single-precision numbers overflow early, so they are summed in double.
     parts = (x.real, x.imag) if x.dtype.kind == "c" else (x,)
     length = lt.sqrt(sum(lt.sum(part.astype(float) ** 2) for part in parts))
     return x * (1 / lt.where(length > 0, length, 1)).astype(x.real.dtype), length
+
+
+def _noise(operator: lt.linop.LinearOperator) -> Tensor:
+    real = np.finfo(operator.dtype).dtype
+    return lt.random.uniform(lt.random.key(0), operator.input_shape, real, -1, 1)
+
+
+def _powered(operator: lt.linop.LinearOperator, v: Tensor) -> tuple[Tensor, Tensor]:
+    u, _ = _normalised(operator._forward(v))
+    return _normalised(operator._adjoint(u))
+
+
+def signature(operator: lt.linop.LinearOperator) -> tuple[Tensor, Tensor]:
+    """One iteration's vector and estimate, from a start in which no element is small."""
+    noise = _noise(operator)
+    return _powered(operator, lt.where(noise < 0, noise - 1, noise + 1).astype(operator.dtype))
 
 
 def largest_singular_value(operator: lt.linop.LinearOperator, tol: Any, max_iter: Any) -> Tensor:
@@ -32,8 +57,7 @@ def largest_singular_value(operator: lt.linop.LinearOperator, tol: Any, max_iter
 
     def step(state: _State) -> _State:
         v, estimate, _, k = state
-        u, _ = _normalised(fixed._forward(v))
-        v, better = _normalised(fixed._adjoint(u))
+        v, better = _powered(fixed, v)
         return v, better, better - estimate, k + 1
 
     def unsettled(state: _State) -> Any:
@@ -41,8 +65,7 @@ def largest_singular_value(operator: lt.linop.LinearOperator, tol: Any, max_iter
         _, estimate, change, k = state
         return (k < max_iter) & ((k < least) | (k * change > tol * estimate))
 
-    noise = lt.random.uniform(lt.random.key(0), operator.input_shape, real, -1, 1)
-    start = noise.astype(operator.dtype), lt.zeros(()), lt.zeros(()), 0
+    start = _noise(operator).astype(operator.dtype), lt.zeros(()), lt.zeros(()), 0
     v = lt.while_loop(unsettled, step, start)[0]
     # With the singular vector fixed, this also has the norm's derivative.
     return _normalised(operator._forward(v))[1].astype(real)

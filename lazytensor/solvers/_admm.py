@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Unpack
 
 import lazytensor as lt
@@ -13,6 +13,8 @@ from lazytensor._language.tensor import Tensor
 from lazytensor._vectors import inner, norm, quotient, ratio, real_like, root, squared_norm
 from lazytensor.linop._arithmetic import times
 from lazytensor.linop._base import LinearOperator, applied, applied_back
+from lazytensor.linop._norms import with_norms
+from lazytensor.linop._power import ROUGH
 from lazytensor.prox._term import Term, as_term
 from lazytensor.solvers import _problem
 from lazytensor.solvers._balance import Balance
@@ -54,6 +56,10 @@ class Admm(Minimiser):
     L: LinearOperator | None
     rho: Any
     real: bool
+
+    def measured(self, backend: str | None) -> Admm:
+        f, h = (_problem.measured(term, backend) for term in (self.f, self.h))
+        return replace(self, f=f, h=h, L=with_norms(self.L, ROUGH, True, backend))
 
     def start(self, x0: Any) -> Iterate:
         x = inexact(x0)

@@ -140,9 +140,11 @@ class _Run:
         if backend in registry.DEVICE_BACKENDS:
             method, x0, state = lt.to_device((method, x0, state), backend)
         self._method, self._settings, self._tol = method, settings, float(settings.tol)
+        is_split = any(isinstance(leaf, Split) for leaf in given)
+        method = method if is_split else method.measured(settings.backend)
         if state and (self._tol or method.remembers or isinstance(method, Minimiser)):
             state = _compiled(_loop.resumed, settings.backend)(method, state, self._tol)
-        elif not state and any(isinstance(leaf, Split) for leaf in given):
+        elif not state and is_split:
             state = _compiled(_loop.begin_split, settings.backend)(method, x0, 0)
         self._initial: State = state or _compiled(_loop.begin, settings.backend)(method, x0)
 

@@ -27,6 +27,10 @@ class Method:
         """The first carry."""
         return x0
 
+    def measured(self, backend: str | None) -> Method:
+        """On the host, for `start`: a copy whose operators carry the norms that it will ask for."""
+        return self
+
     def step(self, carry: Any) -> Any:
         raise NotImplementedError
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any, Unpack
 
 import lazytensor as lt
@@ -34,6 +35,26 @@ def _has_prox(term: Term | None, x0: Any) -> bool:
         return bool(term._prox(probe, real_like(1, probe)).dtype == probe.dtype)
 
 
+def _proximal_part(rough: list[Term], smooth: list[Term], x0: Any) -> list[Term]:
+    """As many terms as have one prox between them, short of all the rough ones."""
+    # Only this prox has the last word on x, so a constraint gets the place first.
+    chosen: list[Term] = []
+    for term in [*sorted(rough, key=lambda term: not term._has("constraint")), *smooth]:
+        joined = summed([*chosen, term])
+        leaves_one = any(other not in chosen and other is not term for other in rough)
+        if leaves_one and joined._has("prox") and _has_prox(joined, x0):
+            chosen.append(term)
+    return chosen
+
+
+def _is_better_split(term: Term, x0: Any) -> bool:
+    """A gradient step is no longer than an operator's largest singular value allows, and so crawls
+    along the others. With a multiplier, the same two products allow a step of any length.
+    """
+    blocks = term._blocks(tuple(x0.shape))
+    return all(h._has("prox") and L is not None and not L.is_orthogonal for h, L in blocks)
+
+
 @public
 def minimize(objective: Any, x0: Any, *, real: bool = False, **options: Unpack[Options]) -> Result:
     """Minimises a sum of terms and smooth functions.
@@ -42,8 +63,9 @@ def minimize(objective: Any, x0: Any, *, real: bool = False, **options: Unpack[O
     `primal_dual`. `real` is as in `fista`, and `options` are those of `iterate`.
     """
     objective, x0 = as_term(objective, "The objective"), held(x0, "x0")
-    smooth = [term for term in summands(objective) if term._has("smooth")]
-    rough = [term for term in summands(objective) if not term._has("smooth")]
+    terms = [copy.copy(term) for term in summands(objective)]  # as one may be there twice
+    smooth = [term for term in terms if term._has("smooth")]
+    rough = [term for term in terms if not term._has("smooth")]
     if not rough:
         return lbfgs(objective, x0, real=real, **options)
     # A loss whose curvature has no bound, such as Poisson's, goes through its prox if it can.
@@ -60,13 +82,10 @@ def minimize(objective: Any, x0: Any, *, real: bool = False, **options: Unpack[O
             f"With several terms that are not smooth, {_summed(unbounded)!r} needs a known "
             "Lipschitz constant.\nGive it as lt.loss.Smooth(function, lipschitz=...)."
         )
-    # Only g's prox has the last word on x, so a constraint gets that place first.
-    candidates = sorted(rough, key=lambda term: not term._has("constraint")) if rough[1:] else []
-    g = next((term for term in candidates + f if term._has("prox") and _has_prox(term, x0)), None)
-    for terms in rough, f:
-        if g in terms:
-            terms.remove(g)
-            break
+    g = _proximal_part(rough, f, x0)
+    f, rough = ([term for term in terms if term not in g] for terms in (f, rough))
     if not (h := Sum(*rough))._has("convex"):
         raise ValueError(f"{h!r} is not convex, so it cannot be split.\nUse fista with its prox.")
-    return primal_dual(_summed(f), g, h, None, x0, real=real, **options)
+    fits = [term for term in f if _is_better_split(term, x0)]
+    f = [term for term in f if term not in fits]
+    return primal_dual(_summed(f), _summed(g), Sum(h, *fits), None, x0, real=real, **options)

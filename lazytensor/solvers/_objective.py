@@ -75,7 +75,7 @@ class Objective:
         return cls(summed(smooth), summed(rough) if rough else None, tuple(splits), tau, real)
 
     def holds(self, *kinds: type) -> bool:
-        return _holds(self._terms, kinds)
+        return holds(self._terms, kinds)
 
     @property
     def _terms(self) -> list[Term]:
@@ -94,7 +94,7 @@ class Objective:
         """Whether some operator suggests that it is nearly singular."""
         ops = lt.linop
         imaging = ops.Convolution, ops.FFT, ops.NUFFT, ops.SENSE, ops.Wavelet, ops.Starlet, Wrapped
-        return self.holds(*imaging)
+        return self.holds(*imaging, ops.Radon)
 
     @property
     def is_definite(self) -> bool:
@@ -165,13 +165,13 @@ class Objective:
         return dataclasses.replace(self, splits=())
 
 
-def _holds(nest: Any, kinds: tuple[type, ...]) -> bool:
+def holds(nest: Any, kinds: tuple[type, ...]) -> bool:
     return not nests.classes(nests.flatten(nest, [])).isdisjoint(kinds)
 
 
 def is_tabular(nest: Any) -> bool:
     """Whether any part is the user's own, and so not known to treat all of x alike."""
-    return _holds(nest, (lt.linop.Matrix, Function, Wrapped, lt.loss.Smooth))
+    return holds(nest, (lt.linop.Matrix, Function, Wrapped, lt.loss.Smooth))
 
 
 def rows(term: Term, v: Tensor) -> Iterator[Tensor]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Unpack
 
 import lazytensor as lt
@@ -10,22 +10,24 @@ from lazytensor._arguments import held
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import inexact
 from lazytensor._language.tensor import Tensor
-from lazytensor._vectors import norm, quotient, ratio, real_like, root, squared_norm, total
+from lazytensor._vectors import epsilon, norm, quotient, ratio, real_like, root, squared_norm, total
 from lazytensor.linop._base import LinearOperator, applied, applied_back
+from lazytensor.linop._norms import with_norms
+from lazytensor.linop._power import FINE, ROUGH
 from lazytensor.prox._term import Block, Term, as_term
 from lazytensor.solvers import _problem
-from lazytensor.solvers._balance import Balance
 from lazytensor.solvers._driver import run
 from lazytensor.solvers._method import Minimiser
-from lazytensor.solvers._objective import Objective, Split
+from lazytensor.solvers._objective import Objective, Split, holds
 from lazytensor.solvers._options import Options
 from lazytensor.solvers._result import Result
+from lazytensor.solvers._stiffness import Stiffness
+
+_RELAXATION = 1.8  # nearer to 2, the oscillations that it leaves outlast what it gains
 
 
 class Scales(NamedTuple):
-    """Each block's operator is divided by its norm, so that one dual step suits them all."""
-
-    norms: tuple[Any, ...]
+    norms: tuple[Any, ...]  # of the blocks' operators
     smoothness: Any  # of f
     curvature: Any  # of all the terms that have one
     force: Any  # a typical gradient
@@ -36,7 +38,7 @@ class Iterate(NamedTuple):
     x: Tensor
     x_bar: Tensor
     y: tuple[Tensor, ...]
-    balance: Balance
+    stiffness: Stiffness | None  # unless a step was given
     scales: Scales
     residual: Any
     cost: Any
@@ -63,9 +65,17 @@ class PrimalDual(Minimiser):
             lt.zeros_like(h._prox(applied(L, x, "L"), real_like(1, x))) for h, L in self.blocks
         )
         unknown = real_like(lt.inf, x)
-        return Iterate(x, x, y, Balance.first(x), self._scales(x), unknown, unknown)
+        adapts = self.tau is None and self.sigma is None
+        stiffness = Stiffness.first(lt.stop_gradient(x), y) if adapts else None
+        return Iterate(x, x, y, stiffness, self._scales(x, stiffness), unknown, unknown)
 
-    def _scales(self, x: Tensor) -> Scales:
+    def measured(self, backend: str | None) -> PrimalDual:
+        is_bound = self.sigma is None
+        blocks = with_norms(self.blocks, ROUGH if is_bound else FINE, is_bound, backend)
+        f, g = (_problem.measured(term, backend) for term in (self.f, self.g))
+        return replace(self, f=f, g=g, blocks=blocks)
+
+    def _scales(self, x: Tensor, stiffness: Stiffness | None) -> Scales:
         # A bound would do for choosing steps, but not for refusing the user's.
         measure = LinearOperator.norm_bound if self.sigma is None else LinearOperator.norm
         norms = tuple(
@@ -79,7 +89,7 @@ class PrimalDual(Minimiser):
             curvature += _problem.lipschitz(h, x) * size**2
         force = total(_problem.gradient_scale(term, x) for term in terms)
         scales = Scales(norms, smoothness, curvature, force, None)
-        tau, sigmas = self._steps(scales, Balance.first(x))
+        tau, sigmas, _ = self._steps(scales, stiffness)
         coupling = tau * total(sigma * size**2 for sigma, size in zip(sigmas, norms, strict=True))
         # Beyond 4/3, some problem diverges (Banert, Upadhyaya and Giselsson, 2023).
         is_too_long = (coupling > 4 / 3) | (coupling <= 0)
@@ -98,58 +108,56 @@ class PrimalDual(Minimiser):
         noise = lt.random.uniform(lt.random.key(0), x.shape, x.real.dtype, -1, 1)
         return norm(lt.fori_loop(0, 20, power, noise.astype(x.dtype)))
 
-    def _steps(self, scales: Scales, balance: Balance) -> tuple[Any, list[Any]]:
-        """1 / tau exceeds Lf / 2 by the sum of sigma |L|^2, and a margin."""
-        norms, model = scales.norms, scales.force
-        if self.sigma is not None:
-            sigmas = [real_like(self.sigma, model)] * len(norms)
-            stiffness = sigmas[0] * total(size**2 for size in norms)
+    def _steps(self, scales: Scales, stiffness: Stiffness | None) -> tuple[Any, list[Any], Any]:
+        """tau, each block's sigma, and the relaxation if there is any.
+
+        1 / tau exceeds the sum of sigma |L|^2 by a margin, and the relaxation must stay below
+        2 - Lf / (2 margin): Condat (2013), theorem 3.1.
+        """
+        norms, smoothness, model = scales.norms, scales.smoothness, scales.force
+        if stiffness is not None:
+            shares = [factor * _unit(scales) for factor in stiffness.factors]
+            whole = total(shares)
+            margin = 0.6 * smoothness + lt.minimum(0.1 * whole, 3 * smoothness) + 0.01 * whole
+            relaxation = lt.minimum(1.95 - smoothness / (2 * margin), _RELAXATION)
+            sigmas = [share / size**2 for share, size in zip(shares, norms, strict=True)]
+            # It would overstep g's bounds, beyond which a user's function may have no value.
+            is_confined = holds(self.f, (lt.loss.Smooth,)) and not isinstance(self.g, _problem.Zero)
+            return 1 / (whole + margin), sigmas, None if is_confined else relaxation
+        if self.sigma is None:
+            whole = 0.99 * (1 / real_like(self.tau, model) - smoothness / 2)
+            sigmas = [whole / (len(norms) * size**2) for size in norms]
         else:
-            if self.tau is None:
-                stiffness = balance.factor * _problem.positive_or(scales.curvature, 1)
-            else:
-                stiffness = 0.99 * (1 / real_like(self.tau, model) - scales.smoothness / 2)
-            sigmas = [stiffness / (len(norms) * size**2) for size in norms]
-        tau = 1 / (0.6 * scales.smoothness + 1.01 * stiffness) if self.tau is None else self.tau
-        return real_like(tau, model), sigmas
+            sigmas = [real_like(self.sigma, model)] * len(norms)
+            whole = sigmas[0] * total(size**2 for size in norms)
+        tau = 1 / (0.6 * smoothness + 1.01 * whole) if self.tau is None else self.tau
+        return real_like(tau, model), sigmas, None
 
     def step(self, old: Iterate) -> Iterate:
-        """Condat (2013), algorithm 3.2."""
-        tau, sigmas = self._steps(old.scales, old.balance)
-        cost, gradient = _problem.value_and_grad(self.f, old.x, self.real)
-        ys = []
-        for (h, L), y, sigma in zip(self.blocks, old.y, sigmas, strict=True):
-            image = applied(L, old.x_bar, "L")
-            ys.append(h._conjugate_prox(y + sigma * image, sigma))
-            gradient += _problem.as_gradient(applied_back(L, ys[-1], old.x.shape), old.x, self.real)
-            cost += h._cost(image)
-        x, penalty = _problem.prox_and_cost(self.g, old.x - tau * gradient, tau)
-
-        new = old._replace(x=x, x_bar=x + (x - old.x), y=tuple(ys), cost=cost + penalty)
-        primal, dual = lt.stop_gradient(self._residuals(old, new, tau, sigmas))
-        # Once f limits tau, a shorter dual step gains nothing.
-        least = 0.1 * quotient(old.scales.smoothness, old.scales.curvature)
-        balance = old.balance.updated(
-            dual, lt.where(old.balance.factor > least, primal, lt.minimum(primal, dual))
-        )
-        return new._replace(balance=balance, residual=lt.maximum(primal, dual))
-
-    def _residuals(self, old: Iterate, new: Iterate, tau: Any, sigmas: list[Any]) -> Any:
-        """How far the forces are from cancelling, and each Lx from the point that y belongs to."""
+        """Condat (2013), algorithm 3.1, begun at its dual step. So x is always a prox's value."""
         scales = old.scales
-        duals = list(zip(old.y, new.y, sigmas, scales.norms, strict=True))
-        force = scales.force + root(total(squared_norm(y) * size**2 for _, y, _, size in duals))
-        extent = norm(new.x) + quotient(scales.force, scales.curvature)
-        gap = root(
-            total(squared_norm(y - y0) / (sigma * size) ** 2 for y0, y, sigma, size in duals)
-        )
-        return ratio(norm(new.x - old.x) / tau, force), ratio(gap, extent)
+        tau, sigmas, relaxation = self._steps(scales, old.stiffness)
+        base = _relaxed(old.x, old.x_bar - old.x, relaxation)
+        cost, gradient = _problem.value_and_grad(self.f, base, self.real)
+        ys, gaps = [], []
+        for (h, L), y, sigma, size in zip(self.blocks, old.y, sigmas, scales.norms, strict=True):
+            image = applied(L, old.x_bar, "L")
+            reached = h._conjugate_prox(y + sigma * image, sigma)
+            ys.append(_relaxed(reached, reached - y, relaxation))
+            gaps.append(squared_norm(reached - y) / (sigma * size) ** 2)
+            gradient += _problem.as_gradient(applied_back(L, ys[-1], base.shape), base, self.real)
+            cost += h._cost(image)
+        x, penalty = _problem.prox_and_cost(self.g, base - tau * gradient, tau)
+
+        new = old._replace(x=x, x_bar=x + (x - base), y=tuple(ys), cost=cost + penalty)
+        residual = lt.stop_gradient(_residual(new, norm(x - base) / tau, root(total(gaps))))
+        return new._replace(stiffness=_tuned(lt.stop_gradient(new)), residual=residual)
 
     def fault(self, new: Iterate) -> Any:
         return new.scales.is_too_long
 
     def objective(self, carry: Iterate) -> Objective:
-        tau, sigmas = self._steps(carry.scales, carry.balance)
+        tau, sigmas, _ = self._steps(carry.scales, carry.stiffness)
         splits = (Split(*b, y, s) for b, y, s in zip(self.blocks, carry.y, sigmas, strict=True))
         return Objective.of([self.f, self.g], splits, tau, self.real)
 
@@ -158,6 +166,37 @@ class PrimalDual(Minimiser):
 
     def invariants(self, carry: Iterate) -> tuple[Any, ...]:
         return *carry.scales.norms, carry.scales.curvature, carry.scales.force
+
+
+def _unit(scales: Scales) -> Any:
+    return _problem.positive_or(scales.curvature, 1)
+
+
+def _relaxed(point: Tensor, move: Tensor, relaxation: Any) -> Any:
+    """Goes on beyond `point`, where `move` has led."""
+    if relaxation is None:
+        return point
+    # Rounds away an overshoot of zero, which would shrink to a subnormal number and stay there.
+    dust = float(lt.finfo(point.dtype).tiny) / epsilon(point) ** 2
+    flush = complex(dust, dust) if point.dtype.kind == "c" else dust
+    return point + ((relaxation - 1) * move + flush - flush)
+
+
+def _residual(new: Iterate, imbalance: Any, gap: Any) -> Any:
+    """How far the forces are from cancelling, or each Lx from the point that y belongs to."""
+    scales = new.scales
+    pulls = (squared_norm(y) * size**2 for y, size in zip(new.y, scales.norms, strict=True))
+    extent = norm(new.x) + quotient(scales.force, scales.curvature)
+    return lt.maximum(ratio(imbalance, scales.force + root(total(pulls))), ratio(gap, extent))
+
+
+def _tuned(new: Iterate) -> Stiffness | None:
+    if new.stiffness is None:
+        return None
+    unit = _unit(new.scales)
+    # Once f limits tau, a shorter dual step gains nothing.
+    least = 0.1 * new.scales.smoothness / (len(new.y) * unit)
+    return new.stiffness.updated(new.x, new.y, [size / unit for size in new.scales.norms], least)
 
 
 @public
@@ -179,7 +218,8 @@ def primal_dual(
     `tol` is 1e-5 by default, and the other `options` are those of `iterate`.
 
     Args:
-        tau, sigma: The primal and dual steps. By default they adapt, and one sets the other.
+        tau, sigma: The primal and dual steps. By default they adapt, with a dual step for each
+            term of `h`, and are over-relaxed. Given one, the other follows and both stay fixed.
         real: Keeps a real x0 real where the gradient or L is complex.
     """
     f, g = _problem.term_or_zero(f, "f"), _problem.term_or_zero(g, "g")

@@ -8,6 +8,8 @@ from lazytensor._language import promotion
 from lazytensor._language.records import nest
 from lazytensor._language.tensor import Tensor
 from lazytensor._vectors import norm, real_like
+from lazytensor.linop._norms import with_norms
+from lazytensor.linop._power import ROUGH
 from lazytensor.prox._term import Term, as_term
 
 _STEEPEST = 10  # a quadratic needs 1, and the rest is room for rounding
@@ -103,6 +105,11 @@ def residual_scale(f: Term, typical: Any, size: Any, tau: Any) -> Any:
 def lipschitz(f: Term, x: Tensor) -> Any:
     """A solution does not depend on the steps that found it, so they are not differentiated."""
     return lt.stop_gradient(real_like(f._lipschitz(), x))
+
+
+def measured(f: Term, backend: str | None) -> Any:
+    """`f`, with the norms that `lipschitz` needs."""
+    return with_norms(f, ROUGH, True, backend) if f._has("lipschitz") else f
 
 
 def positive_or(value: Any, otherwise: Any) -> Tensor:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
 import lazytensor as lt
@@ -60,6 +60,11 @@ class ProximalGradient(Minimiser):
                 "Give `step`, or use fista with backtracking."
             )
         return f, g, _problem.optional_step(step, "step"), is_unknown or bool(backtracking), real
+
+    def measured(self, backend: str | None) -> ProximalGradient:
+        if self.given_step is not None:
+            return self
+        return replace(self, f=_problem.measured(self.f, backend))
 
     def first_progress(self, x: Tensor) -> Progress:
         if self.given_step is not None:
