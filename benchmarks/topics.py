@@ -23,6 +23,7 @@ TOPICS = [
     "scipy_calls",
     "plain",
     "inverse",
+    "tomography",
     "fits",
     "sparse_systems",
     "ode",

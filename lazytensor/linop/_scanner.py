@@ -27,8 +27,8 @@ def looked_up(table: Tensor, index: Tensor) -> Tensor:
     return lt.moveaxis(found, -1, 0)
 
 
-def _tent(offset: Any) -> Any:
-    rest = 1 - abs(offset)
+def _tent(offset: Any, peak: Any) -> Any:
+    rest = peak - abs(offset)
     return lt.where(rest > 0, rest, 0)
 
 
@@ -96,18 +96,19 @@ class Scanner:
         u, v = self.turned(cos, sin)
 
         shares: dict[Any, list[Any]] = {}  # by the sample's place in the table
+        nearest = lt.rint(v)
         for step in -1, 0, 1:
-            level = lt.rint(v) + step
-            is_sampled = (level >= first) & (level <= last)
+            level = nearest + step
             gap = self.pitch * self.spread(within(level, first, last))
             start = within((u - _REACH) / gap + (center + 1), 0, self.detectors).astype("int32")
             start = start + skipped
-            across, along = (start.astype(y.dtype) - center) * gap - u, level - v
+            across, along = (start.astype(y.dtype) - center) * gap - u, nearest - v
+            right, down = across * cos + along * sin, along * cos - across * sin
+            peak = lt.where((level >= first) & (level <= last), lt.ones((), y.dtype), 0)
             for k in range(count):
-                du = across + k * gap
-                weight = _tent(du * cos + along * sin) * _tent(along * cos - du * sin)
-                index = views * table.shape[-1] + start + k
-                shares.setdefault(index._node, []).append(lt.where(is_sampled, weight, 0))
+                weight = _tent(right + (k * gap * cos + step * sin), peak)
+                weight *= _tent(down + (step * cos - k * gap * sin), 1)
+                shares.setdefault((views * table.shape[-1] + start + k)._node, []).append(weight)
         table = table.reshape(len(y), -1)
         parts = (looked_up(table, Tensor(index)) * total(each) for index, each in shares.items())
         return lt.sum(total(parts), axis=1)

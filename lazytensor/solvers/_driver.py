@@ -200,7 +200,8 @@ class _Run:
                 return True
             began = time.perf_counter()
             self._slice(reached.last.state, reached.iterations, count, reached.lengths)
-            pace = max(1, int(count * SLICE_SECONDS / (time.perf_counter() - began)))
+            made = self._reached.iterations - reached.iterations
+            pace = max(1, int(made * SLICE_SECONDS / (time.perf_counter() - began)))
             self._review()
             bar.draw(self._reached.iterations - first, self._recorded())
             stops = is_watched and self._reached.iterations % settings.every == 0 and self._watch()

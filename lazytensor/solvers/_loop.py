@@ -192,8 +192,8 @@ def advance(
 ) -> Slice:
     """At most `count` more iterations. The history has `room` entries, NaN where none was made.
 
-    Unless it `is_whole`, it may also end early at a convergence that was not confirmed. Unless it
-    `reviews`, it ends where a review is needed.
+    Unless it `is_whole`, it may also end early, at a revision or a convergence that was not
+    confirmed. Unless it `reviews`, it ends where a review is needed.
     """
     state = as_carried(state)
     first = state.iterations
@@ -227,8 +227,16 @@ def advance(
         residual = lt.stop_gradient(lt.astype(carry.residual, "float64"))
         return dataclasses.replace(state, carry=carry, residual=residual)
 
+    def revised(state: State) -> State:
+        return dataclasses.replace(state, carry=method.revised(state.carry))
+
+    def is_undisturbed(loop: tuple[State, Any]) -> Any:
+        return goes_on(loop) & ~method.is_due(loop[0].carry) if method.revises() else goes_on(loop)
+
     def attempt(loop: tuple[State, Any]) -> tuple[State, Any]:
-        state, history = lt.while_loop(goes_on, body, loop, max_steps=count)
+        state, history = lt.while_loop(is_undisturbed, body, loop, max_steps=count)
+        if method.revises():
+            state = lt.cond(method.is_due(state.carry), revised, lambda state: state, state)
         if method.confirms:
             state = lt.cond(_watch.is_small(state, tol), confirmed, lambda state: state, state)
         if reviews and isinstance(method, Minimiser):
@@ -240,7 +248,7 @@ def advance(
     def is_open(loop: tuple[State, Any]) -> Any:
         return goes_on(loop) | (_watch.needs_review(method, loop[0], tol) & reviews)
 
-    if reviews or (is_whole and method.confirms):
+    if reviews or (is_whole and (method.confirms or method.revises())):
         state, history = lt.while_loop(is_open, attempt, (state, blank), max_steps=count + 1)
     else:
         state, history = attempt((state, blank))

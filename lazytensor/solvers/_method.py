@@ -54,6 +54,17 @@ class Method:
         """A carry to go on from, whose `residual` is exact."""
         raise NotImplementedError
 
+    def revises(self) -> bool:
+        """Whether it has work for only some iterations, which is kept out of the inner loop."""
+        return False
+
+    def is_due(self, carry: Any) -> Any:
+        """Whether the carry is to be `revised` before the next step."""
+        return False
+
+    def revised(self, carry: Any) -> Any:
+        raise NotImplementedError
+
     def solution(self, carry: Any) -> Any:
         return carry.x
 

@@ -65,8 +65,7 @@ class PrimalDual(Minimiser):
             lt.zeros_like(h._prox(applied(L, x, "L"), real_like(1, x))) for h, L in self.blocks
         )
         unknown = real_like(lt.inf, x)
-        adapts = self.tau is None and self.sigma is None
-        stiffness = Stiffness.first(lt.stop_gradient(x), y) if adapts else None
+        stiffness = Stiffness.first(lt.stop_gradient(x), y) if self.revises() else None
         return Iterate(x, x, y, stiffness, self._scales(x, stiffness), unknown, unknown)
 
     def measured(self, backend: str | None) -> PrimalDual:
@@ -151,7 +150,22 @@ class PrimalDual(Minimiser):
 
         new = old._replace(x=x, x_bar=x + (x - base), y=tuple(ys), cost=cost + penalty)
         residual = lt.stop_gradient(_residual(new, norm(x - base) / tau, root(total(gaps))))
-        return new._replace(stiffness=_tuned(lt.stop_gradient(new)), residual=residual)
+        counted = old.stiffness and old.stiffness._replace(count=old.stiffness.count + 1)
+        return new._replace(stiffness=counted, residual=residual)
+
+    def revises(self) -> bool:
+        return self.tau is None and self.sigma is None
+
+    def is_due(self, carry: Any) -> Any:
+        return carry.stiffness.count >= carry.stiffness.end
+
+    def revised(self, carry: Any) -> Any:
+        scales, unit = carry.scales, _unit(carry.scales)
+        # Once f limits tau, a shorter dual step gains nothing.
+        least = 0.1 * scales.smoothness / (len(carry.y) * unit)
+        sizes = [size / unit for size in scales.norms]
+        stiffness = carry.stiffness.revised(carry.x, carry.y, sizes, least)
+        return carry._replace(stiffness=lt.stop_gradient(stiffness))
 
     def fault(self, new: Iterate) -> Any:
         return new.scales.is_too_long
@@ -188,15 +202,6 @@ def _residual(new: Iterate, imbalance: Any, gap: Any) -> Any:
     pulls = (squared_norm(y) * size**2 for y, size in zip(new.y, scales.norms, strict=True))
     extent = norm(new.x) + quotient(scales.force, scales.curvature)
     return lt.maximum(ratio(imbalance, scales.force + root(total(pulls))), ratio(gap, extent))
-
-
-def _tuned(new: Iterate) -> Stiffness | None:
-    if new.stiffness is None:
-        return None
-    unit = _unit(new.scales)
-    # Once f limits tau, a shorter dual step gains nothing.
-    least = 0.1 * new.scales.smoothness / (len(new.y) * unit)
-    return new.stiffness.updated(new.x, new.y, [size / unit for size in new.scales.norms], least)
 
 
 @public

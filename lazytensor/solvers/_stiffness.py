@@ -28,29 +28,23 @@ class Stiffness(NamedTuple):
     x: Tensor  # as the epoch began
     y: tuple[Tensor, ...]
     count: Any  # of all iterations
-    end: Any
+    end: Any  # of this epoch
 
     @classmethod
     def first(cls, x: Tensor, y: tuple[Tensor, ...]) -> Stiffness:
         factors = (real_like(1 / len(y), x),) * len(y)
         return cls(factors, x, y, lt.zeros((), "int64"), lt.full((), _SHORTEST, "int64"))
 
-    def updated(self, x: Tensor, y: tuple[Tensor, ...], sizes: list[Any], least: Any) -> Stiffness:
-        """`sizes` are the operators' norms, and `least` a floor for the factors, in that unit."""
-        old = self._replace(count=self.count + 1)
-
-        def revised() -> Stiffness:
-            travel, factors = _distance(x, old.x), []
-            for factor, size, now, before in zip(old.factors, sizes, y, old.y, strict=True):
-                wanted = size * _distance(now, before) / factor
-                change = lt.where(wanted == travel, 1, lt.clip(wanted / travel, 1 / _LEAP, _LEAP))
-                factors.append(lt.clip(factor * change**_TRUST, 1 / _RANGE, _RANGE))
-            floor = lt.maximum(least, _FAINTEST * lt.max(lt.stack(factors)))
-            end = old.count + lt.maximum(old.count // _GROWTH, _SHORTEST)
-            return Stiffness(tuple(lt.maximum(f, floor) for f in factors), x, y, old.count, end)
-
-        new: Stiffness = lt.cond(old.count >= old.end, revised, lambda: old)
-        return new
+    def revised(self, x: Tensor, y: tuple[Tensor, ...], sizes: list[Any], least: Any) -> Stiffness:
+        """At an epoch's end. `sizes` are the operators' norms and `least` a floor, in that unit."""
+        travel, factors = _distance(x, self.x), []
+        for factor, size, now, before in zip(self.factors, sizes, y, self.y, strict=True):
+            wanted = size * _distance(now, before) / factor
+            change = lt.where(wanted == travel, 1, lt.clip(wanted / travel, 1 / _LEAP, _LEAP))
+            factors.append(lt.clip(factor * change**_TRUST, 1 / _RANGE, _RANGE))
+        floor = lt.maximum(least, _FAINTEST * lt.max(lt.stack(factors)))
+        end = self.count + lt.maximum(self.count // _GROWTH, _SHORTEST)
+        return Stiffness(tuple(lt.maximum(f, floor) for f in factors), x, y, self.count, end)
 
 
 def _distance(a: Tensor, b: Tensor) -> Any:
