@@ -10,6 +10,7 @@ import scipy.sparse.linalg
 
 import lazytensor as lt
 from benchmarks.harness import Comparison, Runner, best_times, require
+from benchmarks.isolation import environment
 from benchmarks.topics import Setting
 
 TITLE = "Tomography"
@@ -81,9 +82,10 @@ class Problem:
     def theirs(self, stiffness: tuple[float, float]):
         """A function of the number of iterations, and of a callback."""
         require("pyproximal")
-        import pylops
-        import pyproximal
-        from pyproximal.optimization.primaldual import PrimalDual
+        with environment(CUPY_PYLOPS="0"):  # or importing it fails where CuPy has no GPU
+            import pylops
+            import pyproximal
+            from pyproximal.optimization.primaldual import PrimalDual
 
         A, transpose, (m, n) = self.matrix, self.matrix.T.tocsr(), self.matrix.shape
         norm = scipy.sparse.linalg.svds(A, 1, v0=np.ones(min(m, n)), tol=1e-3)[1][0]

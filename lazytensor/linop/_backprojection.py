@@ -61,16 +61,20 @@ def reconstructed(
     size, before = max(64, 1 << (2 * length - 1).bit_length()), length // 2 - scanner.detectors // 2
     y = lt.pad(y * weights, [(0, 0), (0, 0), (before, size - scanner.detectors - before)])
     response = (_response(size, window) / scanner.pitch).astype(y.dtype)
-    table = lt.fft.irfft(lt.fft.rfft(y) * response, size).reshape(len(y), -1)
+    filtered = lt.fft.irfft(lt.fft.rfft(y) * response, size)[..., : length + 1]
 
-    u, v = scanner.turned(*(f(angles).astype(y.dtype)[:, None, None] for f in (lt.cos, lt.sin)))
-    spread = scanner.spread(within(v, -(scanner.depth // 2), scanner.depth // 2))
-    place = u / (scanner.pitch * spread) + (center + before)
-    seen = within(place, 0, length - 1)
-    cell = seen.astype("int32")
-    index = lt.arange(len(angles), dtype="int32")[:, None, None] * size + cell
-    left, right = looked_up(table, index), looked_up(table, index + 1)
-    values = (left + (seen - cell.astype(y.dtype)) * (right - left)) / spread**2
-    x = lt.sum(lt.where(seen == place, values, 0), axis=1)
+    def interpolated(views: Tensor, cos: Tensor, sin: Tensor, center: Tensor) -> Tensor:
+        u, v = scanner.turned(cos[:, None], sin[:, None])
+        spread = scanner.spread(within(v, -(scanner.depth // 2), scanner.depth // 2))
+        place = u / (scanner.pitch * spread) + center
+        seen = within(place, 0, length - 1)
+        cell = seen.astype("int32")
+        index = lt.arange(len(cos), dtype="int32")[:, None] * (length + 1) + cell
+        left, right = (looked_up(views.reshape(len(y), -1), index + k) for k in (0, 1))
+        values = (left + (seen - cell.astype(y.dtype)) * (right - left)) / spread**2
+        return lt.sum(lt.where(seen == place, values, 0), axis=2)
+
+    cos, sin = lt.cos(angles).astype(y.dtype), lt.sin(angles).astype(y.dtype)
+    x = scanner.summed(interpolated, filtered, cos, sin, center + before)
     radii = centred(scanner.height, x)[:, None] ** 2 + centred(scanner.width, x) ** 2
     return lt.where(radii <= (scanner.depth // 2) ** 2, x, 0) if circle else x

@@ -5,6 +5,7 @@ both in pixels from the axis. A ray is sampled at every whole v, by bilinear int
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,9 +13,11 @@ import lazytensor as lt
 from codegen.graph import primitives as prim
 from lazytensor._language.tensor import Tensor
 from lazytensor._vectors import total
+from lazytensor.linop._arithmetic import padded
 
 _REACH = math.sqrt(2)  # of a pixel's bilinear footprint, in any direction
 _UNROLLED = 4  # detectors that share one evaluation of a pixel's position
+_BLOCK = 1 << 21  # pairs of a pixel and a view, in one pass
 
 
 def centred(count: int, like: Tensor) -> Any:
@@ -62,37 +65,69 @@ class Scanner:
         return 1.0 if self.source is None else lt.hypot(1, self.offsets(center) / self.source)
 
     def turned(self, cos: Tensor, sin: Tensor) -> tuple[Any, Any]:
-        """Each pixel's u and v, on the last two axes."""
-        row, column = centred(self.height, cos)[:, None], centred(self.width, cos)
+        """Each pixel's u and v, as (row, view, column), from a column of cosines and one of sines."""
+        row, column = centred(self.height, cos)[:, None, None], centred(self.width, cos)
         return column * cos - row * sin, column * sin + row * cos
 
+    def _blocks(self, views: int) -> tuple[int, int]:
+        """How many blocks of views there are, and their size.
+
+        In a loop over blocks, no back end holds a weight for every pixel and view at once, and no
+        solver's loop stores them all to spare their arithmetic, which is faster than memory.
+        """
+        count = min(max(2, math.ceil(views * self.depth**2 / _BLOCK)), views)
+        size = math.ceil(views / count)
+        return math.ceil(views / size), size
+
+    def _split(self, x: Tensor, axis: int = 0) -> Tensor:
+        """The axis of views, as a first axis of blocks and one within them. Zeros fill the last."""
+        count, size = self._blocks(x.shape[axis])
+        x = padded(x, axis, 0, count * size - x.shape[axis])
+        return lt.moveaxis(x.reshape(*x.shape[:axis], count, size, *x.shape[axis + 1 :]), axis, 0)
+
+    def summed(
+        self, images: Callable[..., Tensor], y: Tensor, cos: Tensor, sin: Tensor, center: Tensor
+    ) -> Tensor:
+        """The sum of `images(y, cos, sin, center)` over blocks of views."""
+        blank = lt.zeros((len(y), self.height, self.width), y.dtype)
+        blocks = self._split(y, 1), self._split(cos), self._split(sin)
+        x: Tensor = lt.scan(lambda x, block: (x + images(*block, center), None), blank, blocks)[0]
+        return x
+
     def projected(self, x: Tensor, cos: Tensor, sin: Tensor, center: Tensor) -> Tensor:
-        cos, sin = cos[:, None, None], sin[:, None, None]
-        v = centred(self.depth, x)[:, None]
-        u = self.offsets(center) * self.spread(v)
         # A border of zeros stands for all that lies outside.
-        table, pitch = lt.pad(x, [(0, 0), (1, 2), (1, 2)]).reshape(len(x), -1), self.width + 3
+        table = lt.pad(x, [(0, 0), (1, 2), (1, 2)]).reshape(len(x), -1)
+        blocks = self._split(cos), self._split(sin)
+        _, y = lt.scan(lambda _, block: (None, self._rays(table, *block, center)), None, blocks)
+        return lt.moveaxis(y, 0, 1).reshape(len(x), -1, self.detectors)[:, : len(cos)]
+
+    def smeared(self, y: Tensor, cos: Tensor, sin: Tensor, center: Tensor) -> Tensor:
+        """The adjoint of `projected`."""
+        return self.summed(self._pixels, y, cos, sin, center)
+
+    def _rays(self, table: Tensor, cos: Tensor, sin: Tensor, center: Tensor) -> Tensor:
+        cos, sin, pitch = cos[:, None], sin[:, None], self.width + 3
+        v = centred(self.depth, table)
+        u = self.offsets(center)[:, None, None] * self.spread(v)
         row = within(v * cos + (self.height // 2 + 1) - u * sin, 0, self.height + 1)
         column = within(v * sin + (self.width // 2 + 1) + u * cos, 0, self.width + 1)
         i, j = row.astype("int32"), column.astype("int32")
-        down, right = row - i.astype(x.dtype), column - j.astype(x.dtype)
+        down, right = row - i.astype(table.dtype), column - j.astype(table.dtype)
         a, b, c, d = (looked_up(table, i * pitch + j + k) for k in (0, 1, pitch, pitch + 1))
         upper, lower = a + right * (b - a), c + right * (d - c)
-        sums: Tensor = lt.sum(upper + down * (lower - upper), axis=2) * self.strides(center)
+        sums: Tensor = lt.sum(upper + down * (lower - upper), axis=3).mT * self.strides(center)
         return sums
 
-    def smeared(self, y: Tensor, cos: Tensor, sin: Tensor, center: Tensor) -> Tensor:
-        """The adjoint of `projected`. Each pixel finds the samples that read it, so none is shared
-        between threads.
-        """
+    def _pixels(self, y: Tensor, cos: Tensor, sin: Tensor, center: Tensor) -> Tensor:
+        """Each pixel finds the samples that read it, so no two threads write to one place."""
         first, last = -(self.depth // 2), (self.depth - 1) // 2
         needed = math.ceil(2 * _REACH / (self.pitch * self.spread(first)))
         groups = math.ceil(min(needed, self.detectors) / _UNROLLED)
         count = math.ceil(min(needed, self.detectors) / groups)
         table = lt.pad(y * self.strides(center), [(0, 0), (0, 0), (0, groups * count)])
-        views = lt.arange(len(cos), dtype="int32").repeat(groups)[:, None, None]
-        skipped = lt.tile(lt.arange(groups, dtype="int32") * count, len(cos))[:, None, None]
-        cos, sin = (each.repeat(groups)[:, None, None] for each in (cos, sin))
+        views = lt.arange(len(cos), dtype="int32").repeat(groups)[:, None]
+        skipped = lt.tile(lt.arange(groups, dtype="int32") * count, len(cos))[:, None]
+        cos, sin = (each.repeat(groups)[:, None] for each in (cos, sin))
         u, v = self.turned(cos, sin)
 
         shares: dict[Any, list[Any]] = {}  # by the sample's place in the table
@@ -111,4 +146,4 @@ class Scanner:
                 shares.setdefault((views * table.shape[-1] + start + k)._node, []).append(weight)
         table = table.reshape(len(y), -1)
         parts = (looked_up(table, Tensor(index)) * total(each) for index, each in shares.items())
-        return lt.sum(total(parts), axis=1)
+        return lt.sum(total(parts), axis=2)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Unpack
 
@@ -24,6 +25,8 @@ from lazytensor.solvers._result import Result
 from lazytensor.solvers._stiffness import Stiffness
 
 _RELAXATION = 1.8  # nearer to 2, the oscillations that it leaves outlast what it gains
+_SWEEPS = 16  # of the cheap blocks, for each product with a costly operator
+_INNER_STEP = 1.7  # over the Lipschitz constant of their dual problem
 
 
 class Scales(NamedTuple):
@@ -91,7 +94,7 @@ class PrimalDual(Minimiser):
         tau, sigmas, _ = self._steps(scales, stiffness)
         coupling = tau * total(sigma * size**2 for sigma, size in zip(sigmas, norms, strict=True))
         # Beyond 4/3, some problem diverges (Banert, Upadhyaya and Giselsson, 2023).
-        is_too_long = (coupling > 4 / 3) | (coupling <= 0)
+        is_too_long = ((coupling > 4 / 3) | (coupling <= 0)) & (stiffness is None)
         if self.tau is not None and self.f._has("quadratic"):
             is_too_long |= tau * self._least_smoothness(x) > 2
         fixed: Scales = lt.stop_gradient(scales._replace(is_too_long=is_too_long))
@@ -116,10 +119,15 @@ class PrimalDual(Minimiser):
         norms, smoothness, model = scales.norms, scales.smoothness, scales.force
         if stiffness is not None:
             shares = [factor * _unit(scales) for factor in stiffness.factors]
-            whole = total(shares)
+            is_inner = self._inner_blocks()
+            inner = sum(itertools.compress(shares, is_inner))
+            whole = total(x / _SWEEPS if i else x for x, i in zip(shares, is_inner, strict=True))
             margin = 0.6 * smoothness + lt.minimum(0.1 * whole, 3 * smoothness) + 0.01 * whole
             relaxation = lt.minimum(1.95 - smoothness / (2 * margin), _RELAXATION)
-            sigmas = [share / size**2 for share, size in zip(shares, norms, strict=True)]
+            sigmas = [
+                (share / inner * _INNER_STEP * (whole + margin) if i else share) / size**2
+                for share, size, i in zip(shares, norms, is_inner, strict=True)
+            ]
             # It would overstep g's bounds, beyond which a user's function may have no value.
             is_confined = holds(self.f, (lt.loss.Smooth,)) and not isinstance(self.g, _problem.Zero)
             return 1 / (whole + margin), sigmas, None if is_confined else relaxation
@@ -138,20 +146,57 @@ class PrimalDual(Minimiser):
         tau, sigmas, relaxation = self._steps(scales, old.stiffness)
         base = _relaxed(old.x, old.x_bar - old.x, relaxation)
         cost, gradient = _problem.value_and_grad(self.f, base, self.real)
-        ys, gaps = [], []
-        for (h, L), y, sigma, size in zip(self.blocks, old.y, sigmas, scales.norms, strict=True):
-            image = applied(L, old.x_bar, "L")
-            reached = h._conjugate_prox(y + sigma * image, sigma)
-            ys.append(_relaxed(reached, reached - y, relaxation))
-            gaps.append(squared_norm(reached - y) / (sigma * size) ** 2)
-            gradient += _problem.as_gradient(applied_back(L, ys[-1], base.shape), base, self.real)
-            cost += h._cost(image)
-        x, penalty = _problem.prox_and_cost(self.g, base - tau * gradient, tau)
+        ys, gaps = dict(enumerate(old.y)), []
 
-        new = old._replace(x=x, x_bar=x + (x - base), y=tuple(ys), cost=cost + penalty)
+        def ascended(k: int, y: Tensor, x: Tensor) -> tuple[Tensor, Any, Any]:
+            """Block k's next multiplier, the square of its gap, and its cost at x."""
+            (h, L), sigma = self.blocks[k], sigmas[k]
+            reached = h._conjugate_prox(y + sigma * (image := applied(L, x, "L")), sigma)
+            return reached, squared_norm(reached - y) / (sigma * scales.norms[k]) ** 2, h._cost(image)
+
+        def descended(force: Tensor, ys: dict[int, Tensor]) -> tuple[Tensor, Tensor]:
+            force = total([force, *(self._pull(k, y, base) for k, y in ys.items())])
+            return _problem.prox_and_cost(self.g, base - tau * force, tau)
+
+        inner = {k: ys[k] for k, is_inner in enumerate(self._inner_blocks()) if is_inner}
+        for k in sorted(ys.keys() - inner.keys()):
+            reached, gap, value = ascended(k, ys[k], old.x_bar)
+            ys[k] = _relaxed(reached, reached - ys[k], relaxation)
+            gradient, gaps, cost = gradient + self._pull(k, ys[k], base), [*gaps, gap], cost + value
+        if inner:  # gradient ascent on the dual of their prox with g's, from where it last stood
+
+            def sweep(_: Tensor, ys: dict[int, Tensor]) -> dict[int, Tensor]:
+                x, _ = descended(gradient, ys)
+                return {k: ascended(k, y, x)[0] for k, y in ys.items()}
+
+            inner = lt.fori_loop(1, _SWEEPS, sweep, inner)
+            x, _ = descended(gradient, inner)
+            for k, y in inner.items():
+                ys[k], gap, value = ascended(k, y, x)
+                gaps, cost = [*gaps, gap], cost + value
+        x, penalty = descended(gradient, {k: ys[k] for k in inner})
+
+        new = old._replace(x=x, x_bar=x + (x - base), y=tuple(ys.values()), cost=cost + penalty)
         residual = lt.stop_gradient(_residual(new, norm(x - base) / tau, root(total(gaps))))
         counted = old.stiffness and old.stiffness._replace(count=old.stiffness.count + 1)
         return new._replace(stiffness=counted, residual=residual)
+
+    def _pull(self, k: int, y: Tensor, x: Tensor) -> Tensor:
+        return _problem.as_gradient(applied_back(self.blocks[k][1], y, x.shape), x, self.real)
+
+    def _inner_blocks(self) -> list[bool]:
+        """Which blocks cost so little beside another that each step takes many of theirs. They then
+        hardly shorten tau: Liu, Xu and Yin (2021).
+        """
+        ops = lt.linop
+        pays = self.revises() and self.g._has("elementwise")
+        pays = pays and holds([L for _, L in self.blocks], (ops.Radon, ops.NUFFT))
+        return [
+            pays
+            and isinstance(L, ops.Gradient | ops.Derivative)
+            and (h._has("elementwise") or holds(h, (lt.prox.L21,)))
+            for h, L in self.blocks
+        ]
 
     def revises(self) -> bool:
         return self.tau is None and self.sigma is None
