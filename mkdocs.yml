@@ -22,6 +22,7 @@ nav:
   - The libraries:
       - Linear operators: operators.md
       - Solvers: solvers.md
+      - Tomography: tomography.md
       - Fits and roots: fitting.md
       - Linear systems: systems.md
       - Differential equations: ode.md

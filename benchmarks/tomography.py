@@ -132,7 +132,10 @@ def compare(scan: Scan, setting: Setting) -> Comparison:
         comparison.record_failure("PyProximal", error)
     else:
         runners["PyProximal"] = Runner(functools.partial(solve, SAMPLE))
-        repeats["PyProximal"], comparison.facts["PyProximal"] = needed / SAMPLE, {"iterations": needed}
+        repeats["PyProximal"], comparison.facts["PyProximal"] = (
+            needed / SAMPLE,
+            {"iterations": needed},
+        )
         comparison.notes.append(f"{result.iterations} iterations, and PyProximal's {needed}.")
     for name, seconds in best_times(runners, setting.rounds).items():
         comparison.times[name] = {"": seconds * repeats[name]}

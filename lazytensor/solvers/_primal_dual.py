@@ -152,7 +152,11 @@ class PrimalDual(Minimiser):
             """Block k's next multiplier, the square of its gap, and its cost at x."""
             (h, L), sigma = self.blocks[k], sigmas[k]
             reached = h._conjugate_prox(y + sigma * (image := applied(L, x, "L")), sigma)
-            return reached, squared_norm(reached - y) / (sigma * scales.norms[k]) ** 2, h._cost(image)
+            return (
+                reached,
+                squared_norm(reached - y) / (sigma * scales.norms[k]) ** 2,
+                h._cost(image),
+            )
 
         def descended(force: Tensor, ys: dict[int, Tensor]) -> tuple[Tensor, Tensor]:
             force = total([force, *(self._pull(k, y, base) for k, y in ys.items())])

@@ -324,8 +324,12 @@ def test_monitoring_adds_no_pass_over_memory():
     plan = solvers.explain(solvers.fista, f, G, a[0], step=1.0, backend="cpu")
     assert plan.kernels_per_iteration == 2 and plan.bytes_per_iteration < 1.1 * a.nbytes
     denoising = loss.LeastSquares(None, image) + prox.TV(0.1)
-    plan = solvers.explain(solvers.minimize, denoising, image, backend="cpu")
+    terms = None, *denoising._parts, None
+    plan = solvers.explain(solvers.primal_dual, *terms, image, tau=0.1, backend="cpu")
     assert plan.kernels_per_iteration == 2 and plan.bytes_per_iteration < 11.5 * image.nbytes
+    # Over-relaxation writes and reads one more image.
+    plan = solvers.explain(solvers.minimize, denoising, image, backend="cpu")
+    assert plan.kernels_per_iteration == 2 and plan.bytes_per_iteration < 13.5 * image.nbytes
 
 
 def test_metrics_match_scikit_image():
