@@ -14,6 +14,7 @@ from lazytensor.prox._algebra import Sum, summands
 from lazytensor.prox._term import Term, as_term
 from lazytensor.solvers._fista import fista
 from lazytensor.solvers._lbfgs import lbfgs
+from lazytensor.solvers._levelling import levelled
 from lazytensor.solvers._objective import summed
 from lazytensor.solvers._options import Options
 from lazytensor.solvers._primal_dual import primal_dual
@@ -88,4 +89,5 @@ def minimize(objective: Any, x0: Any, *, real: bool = False, **options: Unpack[O
         raise ValueError(f"{h!r} is not convex, so it cannot be split.\nUse fista with its prox.")
     fits = [term for term in f if _is_better_split(term, x0)]
     f = [term for term in f if term not in fits]
-    return primal_dual(_summed(f), _summed(g), Sum(h, *fits), None, x0, real=real, **options)
+    h = Sum(h, *(levelled(term, x0) for term in fits))
+    return primal_dual(_summed(f), _summed(g), h, None, x0, real=real, **options)
