@@ -18,9 +18,9 @@ ABOUT = (
     "Least squares with total variation and non-negativity, for noisy views of Shepp and Logan's "
     "phantom in float64. lazytensor's time is a whole call of `minimize` with default arguments. "
     "PyProximal's `PrimalDual` has the same projector as a pair of SciPy CSR matrices, and stops "
-    "as soon as it is within 1e-5 of the objective that lazytensor reached. Its step and the weight "
-    "of its gradient block are the best of a grid, and neither that search, its matrices nor its "
-    "norm is timed. Its time is that of a sample of 40 iterations, times the number that it needs."
+    "as soon as it is within 1e-5 of the objective that lazytensor reached. Its step and the "
+    "weight of its gradient block are the best of a search by hand. Neither that, its matrices nor "
+    "either side's norm is timed. Its time is scaled up from a sample of 40 iterations."
 )
 
 SAMPLE, MOST, CHECKED, CLOSE = 40, 4000, 10, 1e-5
@@ -38,7 +38,7 @@ class Scan(NamedTuple):
         return np.linspace(0, np.pi, self.views, endpoint=False)
 
 
-FULL = Scan(128, 30, 1.0, (0.05, 0.5)), Scan(256, 45, 1.0, (0.03, 0.1))
+FULL = Scan(128, 30, 1.0, (0.05, 0.15)), Scan(256, 45, 1.0, (0.025, 0.06))
 TINY = (Scan(16, 6, 0.3, (0.3, 3.0)),)
 
 

@@ -26,8 +26,12 @@ _MOST = 1024  # norms, after which all are forgotten
 _known: dict[Any, Any] = {}
 
 
-def _measured(operator: lt.linop.LinearOperator, accuracy: Accuracy, estimates: Any) -> Any:
-    """The signature, and the norm if it `estimates`: one program, since each costs a compilation."""
+def _measured(
+    operator: lt.linop.LinearOperator, accuracy: Accuracy, estimates: Any, is_bound: bool
+) -> Any:
+    """The signature and, if it `estimates`, the norm. As one program they compile sooner."""
+    if operator._bound() is not None if is_bound else operator._bound_is_exact:
+        return None
     estimate = lt.cond(
         estimates > 0,
         lambda: largest_singular_value(operator, *accuracy).astype(float),
@@ -36,20 +40,13 @@ def _measured(operator: lt.linop.LinearOperator, accuracy: Accuracy, estimates: 
     return signature(operator), estimate
 
 
-def _unless_closed(
-    operator: lt.linop.LinearOperator, accuracy: Accuracy, estimates: Any, is_bound: bool
-) -> Any:
-    is_closed = operator._bound() is not None if is_bound else operator._bound_is_exact
-    return None if is_closed else _measured(operator, accuracy, estimates)
-
-
 @functools.cache
 def _program(backend: str | None) -> Any:
-    return lt.jit(_unless_closed, backend=backend)
+    return lt.jit(_measured, backend=backend)
 
 
 def _has_peers() -> bool:
-    """A rank that remembered a norm would leave the others waiting for its share of the estimate."""
+    """A rank that remembered a norm would leave the others waiting for its products."""
     MPI = sys.modules.get("mpi4py.MPI")
     return bool(MPI and MPI.Is_initialized() and not MPI.Is_finalized() and MPI.COMM_WORLD.size > 1)
 

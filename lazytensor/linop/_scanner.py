@@ -65,7 +65,7 @@ class Scanner:
         return 1.0 if self.source is None else lt.hypot(1, self.offsets(center) / self.source)
 
     def turned(self, cos: Tensor, sin: Tensor) -> tuple[Any, Any]:
-        """Each pixel's u and v, as (row, view, column), from a column of cosines and one of sines."""
+        """Each pixel's u and v, as (row, view, column), from columns of cosines and sines."""
         row, column = centred(self.height, cos)[:, None, None], centred(self.width, cos)
         return column * cos - row * sin, column * sin + row * cos
 

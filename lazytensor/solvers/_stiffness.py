@@ -19,8 +19,8 @@ class Stiffness(NamedTuple):
     """Each block's sigma |L|^2, in a unit that the method chooses. Their sum is about 1 / tau.
 
     If x has a distance X to go and the multipliers have Y, then Chambolle and Pock's (2011) bound
-    on the gap is X^2 / tau + sum(Y^2 / sigma), which is least for sigma |L|^2 = |L| Y / X. The moves
-    of the last epoch stand in for the distances, as in Applegate et al. (2021). Epochs grow without
+    on the gap is X^2 / tau + sum(Y^2 / sigma), which is least for sigma |L|^2 = |L| Y / X. The last
+    epoch's moves stand in for the distances, as in Applegate et al. (2021). Epochs grow without
     bound, so the method spends ever longer with fixed steps.
     """
 
