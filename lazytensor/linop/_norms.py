@@ -66,7 +66,7 @@ def recalled(
     if found is None or any(isinstance(x, Tensor | Split) for x in nests.leaves_of(found)):
         return None
     direction, gain = map(arrays.host_array, found[0])
-    digest = hashlib.sha256(np.ascontiguousarray(direction)).digest()
+    digest = hashlib.sha256(direction.tobytes()).digest()
     key = type(operator), operator.shape, accuracy, backend, digest, gain.item()
     if (norm := _known.get(key)) is None:
         norm = arrays.host_array(measure(1, is_bound)[1]).astype(direction.real.dtype)[()]

@@ -98,7 +98,7 @@ class Scanner:
         # A border of zeros stands for all that lies outside.
         table = lt.pad(x, [(0, 0), (1, 2), (1, 2)]).reshape(len(x), -1)
         blocks = self._split(cos), self._split(sin)
-        _, y = lt.scan(lambda _, block: (None, self._rays(table, *block, center)), None, blocks)
+        _, y = lt.scan(lambda _, b: (None, self._rays(table, b[0], b[1], center)), None, blocks)
         return lt.moveaxis(y, 0, 1).reshape(len(x), -1, self.detectors)[:, : len(cos)]
 
     def smeared(self, y: Tensor, cos: Tensor, sin: Tensor, center: Tensor) -> Tensor:

@@ -146,7 +146,8 @@ class PrimalDual(Minimiser):
         tau, sigmas, relaxation = self._steps(scales, old.stiffness)
         base = _relaxed(old.x, old.x_bar - old.x, relaxation)
         cost, gradient = _problem.value_and_grad(self.f, base, self.real)
-        ys, gaps = dict(enumerate(old.y)), []
+        ys = dict(enumerate(old.y))
+        gaps: list[Tensor] = []
 
         def ascended(k: int, y: Tensor, x: Tensor) -> tuple[Tensor, Any, Any]:
             """Block k's next multiplier, the square of its gap, and its cost at x."""
