@@ -145,7 +145,7 @@ def test_a_solver_stores_nothing_for_each_pixel_and_view():
 @pytest.mark.parametrize("beam", [[], pytest.param(["--fan"], marks=pytest.mark.full)])
 def test_the_example_beats_filtered_back_projection(beam, run_example, tmp_path, uncompiled):
     pytest.importorskip("matplotlib")
-    printed = run_example("tomography", "--size", 16, "--views", 7, *beam)
+    printed = run_example("tomography", "--size", 24, "--views", 9, *beam)
     filtered, regularised = map(float, re.findall(r"(\S+) dB", printed))
     assert "converged" in printed and regularised > filtered + 2
     assert (tmp_path / "tomography.png").stat().st_size > 0
