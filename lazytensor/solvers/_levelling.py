@@ -18,6 +18,7 @@ from lazytensor._language.promotion import inexact
 from lazytensor._language.records import nest
 from lazytensor._language.tensor import Tensor
 from lazytensor._vectors import matched
+from lazytensor.linop._algebra import Scaled as Multiple
 from lazytensor.linop._arithmetic import by_parts, times
 from lazytensor.linop._base import LinearOperator
 from lazytensor.linop._radon import Radon
@@ -25,22 +26,26 @@ from lazytensor.prox._algebra import Scaled
 from lazytensor.prox._term import Term
 
 
-def _weights(A: Radon) -> NDArray[Any]:
+def _unscaled(A: Any) -> Any:
+    return _unscaled(A._parts[0]) if isinstance(A, Multiple) else A
+
+
+def _weights(A: LinearOperator) -> NDArray[Any]:
     """A model of the eigenvalues of AAᴴ over the largest, for each cosine along the detector."""
-    scanner, views = A._scanner, A.output_shape[-2]
+    scanner, views = _unscaled(A)._scanner, A.output_shape[-2]
     cycles = np.arange(scanner.detectors) * scanner.depth / (2 * scanner.detectors * scanner.pitch)
     return np.asarray((1 + views / np.maximum(math.pi * cycles, 1)) / (1 + views))
 
 
-def _filtered(A: Radon, y: Tensor) -> Tensor:
+def _filtered(A: LinearOperator, y: Tensor) -> Tensor:
     return times(_weights(A) ** -0.5, by_parts(lambda part: lt.fft.dct(part, norm="ortho"), y))
 
 
 @nest
 class Levelled(LinearOperator):
-    A: Radon
+    A: LinearOperator
 
-    def __init__(self, A: Radon) -> None:
+    def __init__(self, A: LinearOperator) -> None:
         self._define(A.input_shape, A.output_shape, A=A)
 
     def _forward(self, x: Tensor) -> Tensor:
@@ -52,19 +57,19 @@ class Levelled(LinearOperator):
 
 
 @lt.jit
-def _restated(A: Radon, b: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+def _restated(A: LinearOperator, b: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
     """The data and the weights, in the precision of `x`."""
     y = _filtered(A, matched(b, inexact(x)).reshape(A.output_shape))
     return y, lt.broadcast_to(matched(_weights(A), y), y.shape)
 
 
 def levelled(term: Term, x: Any) -> Term:
-    """`term`, restated if it is plain least squares of a `Radon`."""
+    """`term`, restated if it is plain least squares of a `Radon` or a multiple of one."""
     if isinstance(term, Scaled):
         return Scaled(levelled(term._term, x), term._factor)
     if not isinstance(term, lt.loss.LeastSquares) or term._misfit.sample_weight is not None:
         return term
-    if not isinstance(A := term._operator, Radon):
+    if (A := term._operator) is None or not isinstance(_unscaled(A), Radon):
         return term
     b, weights = _restated(A, term._misfit.data, x)
     return lt.loss.LeastSquares(Levelled(A), b, sample_weight=weights)
