@@ -140,9 +140,11 @@ class _Run:
         if backend in registry.DEVICE_BACKENDS:
             method, x0, state = lt.to_device((method, x0, state), backend)
         self._method, self._settings, self._tol = method, settings, float(settings.tol)
+        is_split = any(isinstance(leaf, Split) for leaf in given)
+        method = method if is_split else method.measured(settings.backend)
         if state and (self._tol or method.remembers or isinstance(method, Minimiser)):
             state = _compiled(_loop.resumed, settings.backend)(method, state, self._tol)
-        elif not state and any(isinstance(leaf, Split) for leaf in given):
+        elif not state and is_split:
             state = _compiled(_loop.begin_split, settings.backend)(method, x0, 0)
         self._initial: State = state or _compiled(_loop.begin, settings.backend)(method, x0)
 
@@ -198,7 +200,8 @@ class _Run:
                 return True
             began = time.perf_counter()
             self._slice(reached.last.state, reached.iterations, count, reached.lengths)
-            pace = max(1, int(count * SLICE_SECONDS / (time.perf_counter() - began)))
+            made = self._reached.iterations - reached.iterations
+            pace = max(1, int(made * SLICE_SECONDS / (time.perf_counter() - began)))
             self._review()
             bar.draw(self._reached.iterations - first, self._recorded())
             stops = is_watched and self._reached.iterations % settings.every == 0 and self._watch()

@@ -27,6 +27,10 @@ class Method:
         """The first carry."""
         return x0
 
+    def measured(self, backend: str | None) -> Method:
+        """On the host, for `start`: a copy whose operators carry the norms that it will ask for."""
+        return self
+
     def step(self, carry: Any) -> Any:
         raise NotImplementedError
 
@@ -48,6 +52,17 @@ class Method:
 
     def confirmed(self, carry: Any) -> Any:
         """A carry to go on from, whose `residual` is exact."""
+        raise NotImplementedError
+
+    def revises(self) -> bool:
+        """Whether it has work for only some iterations, which is kept out of the inner loop."""
+        return False
+
+    def is_due(self, carry: Any) -> Any:
+        """Whether the carry is to be `revised` before the next step."""
+        return False
+
+    def revised(self, carry: Any) -> Any:
         raise NotImplementedError
 
     def solution(self, carry: Any) -> Any:
