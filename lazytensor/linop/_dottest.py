@@ -34,6 +34,8 @@ def dottest(A: Any, dtype: Any = None, *, tol: float | None = None, seed: int = 
         x, y = noise(A.input_shape), noise(A.output_shape)
         ax, ahy = (gathered(z).astype(complex) for z in (A @ x, A.H @ y))
         typical = np.linalg.norm(ax) + np.linalg.norm(ahy)
-        return bool(abs(np.vdot(y, ax) - np.vdot(ahy, x)) <= tol * typical)
+        gap = np.vdot(y, ax) - np.vdot(ahy, x)
+        # On complex arrays the real part decides the adjoint, also of one such as `Real`.
+        return bool(abs(gap.real if dtype.kind == "c" else gap) <= tol * typical)
 
     return all(agrees() for _ in range(_TRIALS))

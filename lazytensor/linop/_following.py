@@ -22,6 +22,8 @@ _ARRAYS_OF = {
 
 def _contents(source: Any) -> list[Any]:
     """Things that differ once the source has changed. Arrays among them may be its own memory."""
+    if isinstance(source, Derived):
+        return source._now()
     if isinstance(source, Tensor):
         return [source._node]
     if not arrays.is_array(source) and not is_foreign(source):  # a list or a number is read once

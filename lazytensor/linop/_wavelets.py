@@ -50,7 +50,7 @@ def _merge(bands: Sequence[Tensor], axis: int, bank: Bank) -> Tensor:
     return lt.stack(phases, axis + 1).reshape(*shape[:axis], 2 * n, *shape[axis + 1 :])
 
 
-def _banks(name: Any) -> tuple[Bank, Bank]:
+def filter_banks(name: Any) -> tuple[Bank, Bank]:
     """The filters that analyse, and those whose adjoint undoes that."""
     try:
         import pywt  # type: ignore[import-untyped, unused-ignore]
@@ -69,7 +69,7 @@ def _banks(name: Any) -> tuple[Bank, Bank]:
     return (low[::-1], high[::-1]), (dual_low, dual_high)
 
 
-def _is_orthonormal(bank: Bank) -> bool:
+def is_orthonormal(bank: Bank) -> bool:
     """Judged from the taps, as PyWavelets also calls the approximate "dmey" orthogonal."""
     n = len(bank[0])
     rows = np.array([np.roll(np.pad(taps, (0, n)), k) for taps in bank for k in range(0, 2 * n, 2)])
@@ -115,7 +115,7 @@ class Wavelet(LinearOperator):
         shape = checked_shape(shape)
         axes = tuple(sorted(checked_axes(axes, shape)))
         level = checked_level(level, shape, axes)
-        bank, dual = _banks(name)
+        bank, dual = filter_banks(name)
         settings = {"level": level, "axes": axes, "_boundary": "reflect"}
         packed = tuple(_packed(n, level) if k in axes else n for k, n in enumerate(shape))
         self._define(shape, packed, _bank=bank, _dual=dual, **settings)
@@ -129,7 +129,7 @@ class Wavelet(LinearOperator):
 
     @property
     def is_orthogonal(self) -> bool:
-        return self.input_shape == self.output_shape and _is_orthonormal(self._bank)
+        return self.input_shape == self.output_shape and is_orthonormal(self._bank)
 
     def _forward(self, x: Tensor) -> Tensor:
         return self._on_reals(self._analysed, x)

@@ -78,6 +78,11 @@ class Sum(Term):
     def _scaled(self, factor: Any) -> Term:
         return Sum(*(part._scaled(factor) for part in self._parts))
 
+    def _shifted(self, data: Any) -> Term:
+        if self._has("prox"):
+            return super()._shifted(data)
+        return Sum(*(part._shifted(data) for part in self._parts))
+
     def __repr__(self) -> str:
         return f"({' + '.join(map(repr, self._parts))})"
 

@@ -27,7 +27,7 @@ from lazytensor.prox._term import Term
 
 
 @nest
-class _Constraint(Following, Term):
+class Constraint(Following, Term):
     def _has(self, trait: str) -> bool:
         return trait in ("convex", "prox", "constraint")
 
@@ -46,7 +46,7 @@ def _lower(lower: Any, upper: Any) -> Any:
 
 
 @nest
-class Box(_Constraint):
+class Box(Constraint):
     """lower <= x <= upper. Each bound is a number or an array, and may be infinite."""
 
     lower: Any
@@ -85,7 +85,7 @@ class NonNegative(Box):
 
 
 @nest
-class L2Ball(_Constraint):
+class L2Ball(Constraint):
     """|x - center| <= radius, in the Euclidean norm of the whole array."""
 
     radius: Any
@@ -117,7 +117,7 @@ class L2Ball(_Constraint):
 
 
 @nest
-class L1Ball(_Constraint):
+class L1Ball(Constraint):
     """sum(|x|) <= radius."""
 
     radius: Any
@@ -139,7 +139,7 @@ class L1Ball(_Constraint):
 
 
 @nest
-class Simplex(_Constraint):
+class Simplex(Constraint):
     """x >= 0, and x sums to `total`: as a whole, or along `axis`."""
 
     total: Any

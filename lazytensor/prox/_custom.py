@@ -16,7 +16,7 @@ from lazytensor.prox._term import Term
 class Custom(Term):
     """The term whose prox is `prox(x, tau, *args)`, and whose value is `value(x, *args)`.
 
-    Without a value, as for a denoiser, it adds nothing to a solver's history of costs.
+    Without a value, it adds nothing to a solver's history of costs.
     """
 
     _map: Callable[..., Any]

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+import lazytensor as lt
 from lazytensor._arguments import non_negative, single
 from lazytensor._language.promotion import broadcasts
 from lazytensor._language.tensor import Tensor
@@ -26,6 +27,13 @@ def fitted(values: Any, x: Tensor, name: str) -> Tensor:
     if not broadcasts(fit.shape, x.shape):
         raise ValueError(f"{name} has shape {fit.shape}, which does not broadcast to {x.shape}.")
     return fit
+
+
+def laid_out(data: Any, x: Tensor, name: str) -> Tensor:
+    """`data` in the precision and the shape of `x`. It may be flat, or a column, or broadcast."""
+    values = matched(data, x)
+    is_flat = values.shape in ((x.size,), (x.size, 1)) or (x.ndim == 1 and values.size == x.size)
+    return values.reshape(x.shape) if is_flat else lt.broadcast_to(fitted(data, x, name), x.shape)
 
 
 def require_real(x: Tensor, who: object) -> None:

@@ -9,7 +9,7 @@ from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_axes, as_integers
 from lazytensor._language.records import STATIC, nest
 from lazytensor._language.tensor import Tensor
-from lazytensor._vectors import products, quotient
+from lazytensor._vectors import epsilon, products, quotient, real_like
 from lazytensor.linalg._spectra import nuclear_norm, with_singular_values_shrunk
 from lazytensor.linop._following import Following
 from lazytensor.prox._parameters import fitted, number, weights
@@ -213,3 +213,34 @@ class Nuclear(_Weighted):
 
     def _conjugate_value(self, y: Tensor) -> Any:
         return indicator(at_most(lt.linalg.svdvals(y), self._weight(y)), y)
+
+
+@nest
+class Rank(_Weighted):
+    """`weight`, a number, times the rank over the last two axes, which is not convex.
+
+    Its prox keeps the singular values that exceed sqrt(2 tau weight).
+    """
+
+    @public
+    def __init__(self, weight: Any = 1.0) -> None:
+        self._hold(weight=number(weight, "Rank's weight"))
+
+    def _has(self, trait: str) -> bool:
+        return trait == "prox"
+
+    def _value(self, x: Tensor) -> Any:
+        is_finite = lt.all(lt.isfinite(x))
+        s = lt.linalg.svdvals(lt.where(is_finite, lt.stop_gradient(x), 0))
+        rank = real_like(lt.sum(s > max(x.shape[-2:]) * epsilon(x) * s[..., :1]), x)
+        return lt.where(is_finite, self._weight(x) * rank, lt.nan)
+
+    def _prox(self, v: Tensor, tau: Any) -> Any:
+        return self._prox_and_cost(v, tau)[0]
+
+    def _prox_and_cost(self, v: Tensor, tau: Any) -> tuple[Any, Any]:
+        is_finite = lt.all(lt.isfinite(v))
+        u, s, vh = lt.linalg.svd(lt.where(is_finite, v, 0), full_matrices=False)
+        is_kept = s > lt.sqrt(2 * tau * self._weight(v))
+        x = (u * lt.where(is_kept, s, 0)[..., None, :]) @ vh
+        return lt.where(is_finite, x, lt.nan), self._weight(v) * real_like(lt.sum(is_kept), v)

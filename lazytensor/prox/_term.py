@@ -19,6 +19,7 @@ from lazytensor._language.promotion import inexact
 from lazytensor._language.records import nest
 from lazytensor._language.tensor import Tensor
 from lazytensor.linop._base import LinearOperator
+from lazytensor.linop._following import followed
 from lazytensor.prox._parameters import fitted
 
 Block = tuple["Term", LinearOperator | None]  # h and L, for h(Lx)
@@ -115,6 +116,11 @@ class Term:
         return lazytensor.prox._algebra.Conjugate(self)
 
     @public
+    def shifted(self, data: Any) -> Term:
+        """x -> g(x - data). So `L1().shifted(b) @ A` is the sum of |Ax - b|."""
+        return self._shifted(followed(data, "The data"))
+
+    @public
     def reweighted(self, x: Any, epsilon: Any) -> Term:
         """This norm with each weight divided by 1 + |coefficient of x| / epsilon.
 
@@ -150,6 +156,9 @@ class Term:
 
     def _scaled(self, factor: Any) -> Term:
         return lazytensor.prox._algebra.Scaled(self, factor)
+
+    def _shifted(self, data: Any) -> Term:
+        return lazytensor.prox._shifted.Shifted(self, data)
 
     def __repr__(self) -> str:
         return type(self).__name__

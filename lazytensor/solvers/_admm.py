@@ -14,12 +14,12 @@ from lazytensor._vectors import inner, norm, quotient, ratio, real_like, root, s
 from lazytensor.linop._arithmetic import times
 from lazytensor.linop._base import LinearOperator, applied, applied_back
 from lazytensor.prox._term import Term, as_term
-from lazytensor.solvers import _problem
+from lazytensor.solvers import _implicit, _problem
 from lazytensor.solvers._balance import Balance
 from lazytensor.solvers._driver import run
 from lazytensor.solvers._krylov import reciprocal
 from lazytensor.solvers._method import Minimiser
-from lazytensor.solvers._objective import Objective, Split
+from lazytensor.solvers._objective import Objective, Split, has_denoiser
 from lazytensor.solvers._options import Options
 from lazytensor.solvers._result import Result
 
@@ -38,7 +38,7 @@ class Iterate(NamedTuple):
     x: Tensor
     z: Tensor
     y: Tensor  # the multiplier
-    momentum: Any
+    memory: Any  # whatever a variant of the method keeps
     balance: Balance
     scales: Scales
     residual: Any
@@ -69,18 +69,19 @@ class Admm(Minimiser):
     def step(self, old: Iterate) -> Iterate:
         """Boyd and others (2011), equations 3.2 to 3.4, and the residuals of section 3.3."""
         scales, rho = old.scales, old.scales.rho * old.balance.factor
-        x, cost, error = self._nearest(old.z - old.y / rho, rho, old.x)
+        x, cost, error = self._nearest(old, old.z - old.y / rho, rho)
         image = applied(self.L, x, "L")
         z, penalty = _problem.prox_and_cost(self.h, image + old.y / rho, 1 / rho)
         y = old.y + rho * (image - z)
 
         force = scales.force + scales.norm * norm(y)
-        primal = ratio(norm(image - z), scales.extent + lt.maximum(norm(image), norm(z)))
+        primal = ratio(norm(image - z), self._extent(scales, image, z))
         dual = ratio(rho * scales.norm * norm(z - old.z), force)
         primal, dual, error = lt.stop_gradient((primal, dual, ratio(error, force)))
-        balance = old.balance.updated(primal, dual) if self.rho is None else old.balance
+        adapts = self.rho is None and not has_denoiser(self)
+        balance = old.balance.updated(primal, dual) if adapts else old.balance
         residual = lt.maximum(primal, dual + error)
-        return Iterate(x, z, y, old.momentum, balance, scales, residual, cost + penalty)
+        return Iterate(x, z, y, old.memory, balance, scales, residual, cost + penalty)
 
     def objective(self, carry: Iterate) -> Objective:
         rho = carry.scales.rho * carry.balance.factor
@@ -88,14 +89,36 @@ class Admm(Minimiser):
         split, tau = Split(self.h, self.L, carry.y, rho), 1 / (rho * carry.scales.norm**2)
         return Objective.of([self.f], [split], tau, self.real)
 
+    def suits_denoiser(self) -> bool:
+        return True
+
+    def differentiable(self, carry: Iterate, outcome: _implicit.Outcome) -> Any:
+        """A denoiser's fixed point minimises nothing, so it has the iteration's derivatives."""
+        if not has_denoiser(self):
+            return super().differentiable(carry, outcome)
+        scales = carry.scales
+        if self.rho is not None:
+            scales = scales._replace(rho=real_like(self.rho, carry.x))
+
+        def step(point: tuple[Tensor, Tensor, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+            new = Admm.step(self, carry._replace(x=point[0], z=point[1], y=point[2], scales=scales))
+            return new.x, new.z, new.y
+
+        return _implicit.of_iteration(step, carry[:3], carry[:3], outcome)[0]
+
     def moved(self, carry: Iterate, x: Tensor, cost: Tensor) -> Iterate:
         return carry._replace(x=x, z=applied(self.L, x, "L"), cost=cost)
 
     def invariants(self, carry: Iterate) -> tuple[Any, ...]:
         return tuple(carry.scales)
 
-    def _nearest(self, target: Tensor, rho: Any, x: Tensor) -> tuple[Any, Any, Any]:
+    def _extent(self, scales: Scales, image: Tensor, z: Tensor) -> Any:
+        """What a small Lx - z is small beside."""
+        return scales.extent + lt.maximum(norm(image), norm(z))
+
+    def _nearest(self, old: Iterate, target: Tensor, rho: Any) -> tuple[Any, Any, Any]:
         """The x that minimises f(x) + rho |Lx - target|^2 / 2, f there, and the gradient left."""
+        x = old.x
 
         def back(z: Tensor) -> Tensor:
             return _problem.as_gradient(applied_back(self.L, z, x.shape), x, self.real)
@@ -150,22 +173,20 @@ class Momentum(NamedTuple):
 class FastAdmm(Admm):
     def start(self, x0: Any) -> Iterate:
         first = super().start(x0)
-        return first._replace(
-            momentum=Momentum(first.z, first.y, real_like(1, first.x), first.cost)
-        )
+        return first._replace(memory=Momentum(first.z, first.y, real_like(1, first.x), first.cost))
 
     def step(self, old: Iterate) -> Iterate:
         """Goldstein, O'Donoghue, Setzer and Baraniuk (2014), algorithm 8.
 
         A restart keeps the step that caused it, where theirs repeats that step without momentum.
         """
-        new, last, rho = super().step(old), old.momentum, old.scales.rho * old.balance.factor
+        new, last, rho = super().step(old), old.memory, old.scales.rho * old.balance.factor
         change = squared_norm(new.y - old.y) / rho + rho * squared_norm(new.z - old.z)
         gains = (change < 0.999 * last.change) & (new.balance.factor == old.balance.factor)
         t = lt.where(gains, (1 + lt.sqrt(1 + 4 * last.t**2)) / 2, 1)
         beta = lt.where(gains, (last.t - 1) / t, 0)
         z, y = new.z + beta * (new.z - last.z), new.y + beta * (new.y - last.y)
-        return new._replace(z=z, y=y, momentum=Momentum(new.z, new.y, t, change))
+        return new._replace(z=z, y=y, memory=Momentum(new.z, new.y, t, change))
 
 
 @public

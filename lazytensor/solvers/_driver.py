@@ -30,7 +30,7 @@ from lazytensor._transforms.closures import as_constant
 from lazytensor.solvers import _implicit, _loop, _report
 from lazytensor.solvers._loop import Slice
 from lazytensor.solvers._method import Method, Minimiser
-from lazytensor.solvers._objective import is_tabular
+from lazytensor.solvers._objective import has_denoiser, is_tabular
 from lazytensor.solvers._options import ExplainOnly, Options, Settings
 from lazytensor.solvers._ranks import Agreement
 from lazytensor.solvers._result import (
@@ -71,6 +71,12 @@ def run(
     if getattr(settings.state, "method", None) not in (None, type(method).__name__):
         raise ValueError(
             f"{method.name} cannot continue the state of another method.\nPass its x as x0 instead."
+        )
+    if not method.suits_denoiser() and has_denoiser(method):
+        raise ValueError(
+            f"{method.name} varies its step here, which would move a Denoiser's solution.\n"
+            "Use forward_backward or fista, with a `step` if f has no Lipschitz constant, or admm. "
+            "Apply any constraint within the denoiser."
         )
     given = nests.leaves_of((method, x0, settings.state, settings.tol, settings.max_iter))
     if scope.current() or any(isinstance(leaf, Tensor) for leaf in given):

@@ -31,6 +31,9 @@ class Fista(ProximalGradient):
 
     restarts: bool
 
+    def suits_denoiser(self) -> bool:
+        return not self.backtracking
+
     def first(self, x: Tensor, progress: Progress) -> Iterate:
         return Iterate(x, x, real_like(1, x), progress)
 

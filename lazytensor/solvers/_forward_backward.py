@@ -23,6 +23,9 @@ class Iterate(NamedTuple):
 class ForwardBackward(ProximalGradient):
     name: ClassVar[str] = "forward_backward"
 
+    def suits_denoiser(self) -> bool:
+        return not self.backtracking
+
     def first(self, x: Tensor, progress: Progress) -> Iterate:
         return Iterate(x, progress)
 

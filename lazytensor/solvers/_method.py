@@ -73,6 +73,10 @@ class Method:
         """Whether to undo a step that leaves NaN or infinity, at the price of two passes."""
         return False
 
+    def suits_denoiser(self) -> bool:
+        """Whether its step is fixed. A denoiser ignores the step, so the solution moves with it."""
+        return not isinstance(self, Minimiser)
+
     def ranks(self) -> Any:
         """The group that it sends messages to by itself, and not through distributed arrays."""
         return None

@@ -11,6 +11,8 @@ from lazytensor._language.errors import public
 from lazytensor._vectors import real_like
 from lazytensor.prox._algebra import Sum, summands
 from lazytensor.prox._term import Term, as_term
+from lazytensor.solvers._deviations import Deviations
+from lazytensor.solvers._driver import run
 from lazytensor.solvers._fista import fista
 from lazytensor.solvers._lbfgs import lbfgs
 from lazytensor.solvers._objective import summed
@@ -46,6 +48,8 @@ def minimize(objective: Any, x0: Any, *, real: bool = False, **options: Unpack[O
     rough = [term for term in summands(objective) if not term._has("smooth")]
     if not rough:
         return lbfgs(objective, x0, real=real, **options)
+    if not smooth and (fit := Deviations.of(objective, tuple(x0.shape), real)):
+        return run(fit, x0, options, tol=1e-5)
     # A loss whose curvature has no bound, such as Poisson's, goes through its prox if it can.
     unbounded = [term for term in smooth if not term._has("lipschitz")]
     blocks = (block for term in unbounded for block in term._blocks(tuple(x0.shape)))

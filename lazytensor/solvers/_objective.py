@@ -18,6 +18,7 @@ from lazytensor.linop._foreign import Wrapped
 from lazytensor.linop._functions import Function
 from lazytensor.loss._regression import Misfit, Profiled
 from lazytensor.prox._algebra import Composed, Scaled, Sum, summands
+from lazytensor.prox._shifted import Shifted
 from lazytensor.prox._term import Term
 from lazytensor.solvers import _problem
 
@@ -174,6 +175,10 @@ def is_tabular(nest: Any) -> bool:
     return _holds(nest, (lt.linop.Matrix, Function, Wrapped, lt.loss.Smooth))
 
 
+def has_denoiser(nest: Any) -> bool:
+    return _holds(nest, (lt.prox.Denoiser,))
+
+
 def rows(term: Term, v: Tensor) -> Iterator[Tensor]:
     """What v does to each of the term's residuals, weighted as in its value."""
     for part in summands(term):
@@ -181,6 +186,8 @@ def rows(term: Term, v: Tensor) -> Iterator[Tensor]:
             yield from (real_like(part._factor, v) ** 0.5 * x for x in rows(part._term, v))
         elif isinstance(part, Composed):
             yield from rows(part._term, part._forward(v))
+        elif isinstance(part, Shifted):
+            yield from rows(part._term, v)
         elif isinstance(part, lt.prox.Ridge):
             yield part._weight(v) ** 0.5 * abs(v)
         elif isinstance(part, Misfit | Profiled):
