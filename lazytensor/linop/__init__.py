@@ -15,6 +15,7 @@ from lazytensor.linop._layout import Broadcast, Crop, Pad, Reshape, Restriction,
 from lazytensor.linop._matrices import Diagonal, Identity, Matrix
 from lazytensor.linop._nufft import NUFFT
 from lazytensor.linop._parts import Imag, Real
+from lazytensor.linop._radon import Radon
 from lazytensor.linop._sense import SENSE
 from lazytensor.linop._stacks import BlockDiagonal, HStack, VStack
 from lazytensor.linop._starlets import Starlet
@@ -42,6 +43,7 @@ __all__ = [
     "LinearOperator",
     "Matrix",
     "Pad",
+    "Radon",
     "Real",
     "Reshape",
     "Restriction",
