@@ -22,6 +22,7 @@ nav:
   - The libraries:
       - Linear operators: operators.md
       - Solvers: solvers.md
+      - Robust fits and denoisers: terms.md
       - Tomography: tomography.md
       - Fits and roots: fitting.md
       - Linear systems: systems.md

@@ -25,6 +25,7 @@ TOPICS = [
     "inverse",
     "tomography",
     "fits",
+    "terms",
     "sparse_systems",
     "ode",
     "training",

@@ -43,8 +43,7 @@ class Kronecker(Combination):
         return _on_trailing(B.H, _on_leading(A.H, y))
 
     def _bound(self) -> Bound:
-        """The factors' norms multiply, and are far cheaper to estimate than the whole's."""
-        return math.prod(part.norm_bound() for part in self._parts)  # type: ignore[no-any-return]
+        return math.prod(bounds) if (bounds := self._bounds()) else None
 
     @property
     def _bound_is_exact(self) -> bool:

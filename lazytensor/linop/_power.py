@@ -38,6 +38,11 @@ def _noise(operator: lt.linop.LinearOperator) -> Tensor:
     return lt.random.uniform(lt.random.key(0), operator.input_shape, real, -1, 1)
 
 
+def _start(operator: lt.linop.LinearOperator, noise: Tensor) -> Tensor:
+    """With an imaginary part, or `Imag` would see nothing of it."""
+    return (noise * (0.6 + 0.8j if operator._is_complex else 1)).astype(operator.dtype)
+
+
 def _powered(operator: lt.linop.LinearOperator, v: Tensor) -> tuple[Tensor, Tensor]:
     u, _ = _normalised(operator._forward(v))
     return _normalised(operator._adjoint(u))
@@ -46,7 +51,7 @@ def _powered(operator: lt.linop.LinearOperator, v: Tensor) -> tuple[Tensor, Tens
 def signature(operator: lt.linop.LinearOperator) -> tuple[Tensor, Tensor]:
     """One iteration's vector and estimate, from a start in which no element is small."""
     noise = _noise(operator)
-    return _powered(operator, lt.where(noise < 0, noise - 1, noise + 1).astype(operator.dtype))
+    return _powered(operator, _start(operator, lt.where(noise < 0, noise - 1, noise + 1)))
 
 
 def largest_singular_value(operator: lt.linop.LinearOperator, tol: Any, max_iter: Any) -> Tensor:
@@ -65,7 +70,7 @@ def largest_singular_value(operator: lt.linop.LinearOperator, tol: Any, max_iter
         _, estimate, change, k = state
         return (k < max_iter) & ((k < least) | (k * change > tol * estimate))
 
-    start = _noise(operator).astype(operator.dtype), lt.zeros(()), lt.zeros(()), 0
+    start = _start(operator, _noise(operator)), lt.zeros(()), lt.zeros(()), 0
     v = lt.while_loop(unsettled, step, start)[0]
     # With the singular vector fixed, this also has the norm's derivative.
     return _normalised(operator._forward(v))[1].astype(real)

@@ -176,7 +176,7 @@ def is_tabular(nest: Any) -> bool:
 
 
 def has_denoiser(nest: Any) -> bool:
-    return _holds(nest, (lt.prox.Denoiser,))
+    return holds(nest, (lt.prox.Denoiser,))
 
 
 def rows(term: Term, v: Tensor) -> Iterator[Tensor]:
