@@ -65,7 +65,7 @@ class Scanner:
         return 1.0 if self.source is None else lt.hypot(1, self.offsets(center) / self.source)
 
     def turned(self, cos: Tensor, sin: Tensor) -> tuple[Any, Any]:
-        """Each pixel's u and v, as (row, view, column), from a column of cosines and one of sines."""
+        """Each pixel's u and v, as (row, view, column), from columns of cosines and sines."""
         row, column = centred(self.height, cos)[:, None, None], centred(self.width, cos)
         return column * cos - row * sin, column * sin + row * cos
 
@@ -98,7 +98,7 @@ class Scanner:
         # A border of zeros stands for all that lies outside.
         table = lt.pad(x, [(0, 0), (1, 2), (1, 2)]).reshape(len(x), -1)
         blocks = self._split(cos), self._split(sin)
-        _, y = lt.scan(lambda _, block: (None, self._rays(table, *block, center)), None, blocks)
+        _, y = lt.scan(lambda _, b: (None, self._rays(table, b[0], b[1], center)), None, blocks)
         return lt.moveaxis(y, 0, 1).reshape(len(x), -1, self.detectors)[:, : len(cos)]
 
     def smeared(self, y: Tensor, cos: Tensor, sin: Tensor, center: Tensor) -> Tensor:
