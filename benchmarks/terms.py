@@ -10,6 +10,7 @@ import scipy.optimize
 
 import lazytensor as lt
 from benchmarks.harness import Comparison
+from benchmarks.isolation import environment
 from benchmarks.peers.gpu import synchronise
 from benchmarks.topics import Case, Setting, contender
 
@@ -71,7 +72,8 @@ def _modopt(name: str, *args: Any) -> Callable[[], Map]:
 
 def _pylops(make: Callable[[Any], Any]) -> Callable[[], Map]:
     def build() -> Map:
-        import pylops
+        with environment(CUPY_PYLOPS="0"):  # or importing it fails where CuPy has no GPU
+            import pylops
 
         A = make(pylops)
         return lambda x: A.rmatvec(A.matvec(x.ravel()))

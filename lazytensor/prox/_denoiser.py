@@ -61,7 +61,7 @@ class Denoiser(Term):
         return self._custom._cost(x)
 
     def _prox(self, v: Tensor, tau: Any) -> Any:
-        return _denoised(v, tau, *self._custom.args)
+        return self._custom._prox(v, tau)
 
     def _scaled(self, factor: Any) -> Term:
         raise TypeError("A Denoiser cannot be scaled.\nSet its strength in the function itself.")

@@ -15,9 +15,10 @@ from lazytensor.prox._term import Term, as_term
 from lazytensor.solvers._deviations import Deviations
 from lazytensor.solvers._driver import run
 from lazytensor.solvers._fista import fista
+from lazytensor.solvers._forward_backward import forward_backward
 from lazytensor.solvers._lbfgs import lbfgs
 from lazytensor.solvers._levelling import levelled
-from lazytensor.solvers._objective import summed
+from lazytensor.solvers._objective import has_denoiser, summed
 from lazytensor.solvers._options import Options
 from lazytensor.solvers._primal_dual import primal_dual
 from lazytensor.solvers._result import Result
@@ -63,7 +64,8 @@ def minimize(objective: Any, x0: Any, *, real: bool = False, **options: Unpack[O
     """Minimises a sum of terms and smooth functions.
 
     It uses `lbfgs` if all are smooth, `fista` if the others have one prox between them, and else
-    `primal_dual`. `real` is as in `fista`, and `options` are those of `iterate`.
+    `primal_dual`; but `forward_backward` for a denoiser, and ADMM for a lone shifted term of a
+    tall matrix. `real` is as in `fista`, and `options` are those of `iterate`.
     """
     objective, x0 = as_term(objective, "The objective"), held(x0, "x0")
     terms = [copy.copy(term) for term in summands(objective)]  # as one may be there twice
@@ -71,6 +73,13 @@ def minimize(objective: Any, x0: Any, *, real: bool = False, **options: Unpack[O
     rough = [term for term in terms if not term._has("smooth")]
     if not rough:
         return lbfgs(objective, x0, real=real, **options)
+    if has_denoiser(rough):  # momentum can keep one from settling
+        if rough[1:]:
+            raise ValueError(
+                "Beside a Denoiser, every term must be smooth.\n"
+                "Apply any constraint or threshold within the denoiser."
+            )
+        return forward_backward(_summed(smooth), rough[0], x0, real=real, **options)
     if not smooth and (fit := Deviations.of(objective, tuple(x0.shape), real)):
         return run(fit, x0, options, tol=1e-5)
     # A loss whose curvature has no bound, such as Poisson's, goes through its prox if it can.

@@ -251,7 +251,10 @@ def _residual(new: Iterate, imbalance: Any, gap: Any) -> Any:
     scales = new.scales
     pulls = (squared_norm(y) * size**2 for y, size in zip(new.y, scales.norms, strict=True))
     extent = norm(new.x) + quotient(scales.force, scales.curvature)
-    return lt.maximum(ratio(imbalance, scales.force + root(total(pulls))), ratio(gap, extent))
+    force = scales.force + root(total(pulls))
+    # With no smooth term, the multipliers may be mere rounding while g alone moves x.
+    force = lt.where(scales.force > 0, force, lt.maximum(force, imbalance))
+    return lt.maximum(ratio(imbalance, force), ratio(gap, extent))
 
 
 @public

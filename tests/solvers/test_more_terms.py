@@ -120,6 +120,7 @@ def test_an_affine_set_takes_dependent_rows_in_any_units_and_follows_changes(unc
         (lambda: prox.L1().shifted(np.ones(5))(V), "does not broadcast"),
         (lambda: 2 * prox.Denoiser(np.tanh), "cannot be scaled"),
         (lambda: prox.Denoiser(np.ravel).prox(V), "took shape"),
+        (lambda: solvers.minimize(prox.Denoiser(np.tanh) + prox.Box(), V), "must be smooth"),
         (lambda: solvers.pogm(prox.Ridge(), prox.Denoiser(np.tanh), V), "varies its step"),
     ],
 )
@@ -136,18 +137,20 @@ def least_deviations(A, b):
 
 
 @pytest.mark.parametrize("backend", sampled_on("numpy")[:2])
-def test_an_l1_fit_takes_raw_columns_and_outliers(backend):
+def test_an_l1_fit_takes_raw_columns_and_outliers(default_backend):
     A = np.c_[uniform((15, 2)) + np.array([50, 0]), np.ones(15)]
     b, units = A @ [1, 2, 3] + 0.1 * uniform(15, seed=1), np.array([1e4, 1e-3, 1])
     b[7] += 1000
-    fit = solvers.minimize(prox.L1().shifted(b) @ (A * units), np.zeros(3), backend=backend)
+    fit = solvers.minimize(prox.L1().shifted(b) @ (A * units), np.zeros(3))
     assert fit.status == "converged"
     np.testing.assert_allclose(fit.x * units, least_deviations(A, b), 3e-3)
 
 
 @pytest.mark.full
-def test_tv_l1_reaches_the_optimum_of_its_linear_programme():
+@pytest.mark.parametrize("pedestal", [0, 1000])
+def test_tv_l1_reaches_the_optimum_of_its_linear_programme(pedestal, uncompiled):
     b = np.repeat([0.0, 2, 1], 20) + 0.1 * uniform(60) + 5 * (np.arange(60) % 7 == 0)
+    b += pedestal
     objective = prox.L1().shifted(b) + prox.TV(1.5)
     A, data = np.vstack([np.eye(60), 1.5 * np.diff(np.eye(60), axis=0)]), np.r_[b, np.zeros(59)]
     result = solvers.minimize(objective, np.zeros(60))
@@ -157,7 +160,7 @@ def test_tv_l1_reaches_the_optimum_of_its_linear_programme():
 
 @pytest.mark.full
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
-def test_basis_pursuit_recovers_a_sparse_vector(form):
+def test_basis_pursuit_recovers_a_sparse_vector(form, uncompiled):
     A, truth = uniform((20, 40)), 1.0 * (np.arange(40) % 13 == 1)
     result = solvers.minimize(prox.L1() + prox.Affine(form(A), A @ truth), np.zeros(40))
     assert result.status == "converged"
