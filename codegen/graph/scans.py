@@ -3,10 +3,15 @@
 import math
 
 from codegen.graph import primitives as prim
-from codegen.graph.node import INDEX, Graph, Node
+from codegen.graph.node import INDEX, DType, Graph, Node
 
 WARP = 32  # threads that share a row whose steps are neighbours in memory
 ENOUGH_THREADS = 1 << 17  # to fill a large GPU
+
+
+def may_regroup(op: str | None, dtype: DType) -> bool:
+    """A later stretch of a product may overflow by itself, though the whole does not."""
+    return op != "multiply" or dtype.kind not in "fc"
 
 
 def _identities(op: str, x: Node, axis: int, length: int) -> Node:
@@ -32,7 +37,7 @@ def by_spans(op: str, x: Node, axis: int, longest_run: int) -> Node:
     lanes = WARP if math.prod(after) < WARP else 1
     wanted = ENOUGH_THREADS // max(x.size // length * lanes, 1)
     span = max(1 << (length // max(wanted, 1)).bit_length() >> 1, longest_run * lanes // 8)
-    if (count := -(-length // span)) < 4:
+    if (count := -(-length // span)) < 4 or not may_regroup(op, x.dtype):
         return prim.cumulate(op, x, axis)
     whole = prim.slice_axis(x, axis, slice((count - 1) * span))
     totals = prim.reduce(op, prim.reshape(whole, (*before, count - 1, span, *after)), [axis + 1])

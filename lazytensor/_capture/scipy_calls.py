@@ -13,7 +13,7 @@ from lazytensor._language.tensor import Tensor
 from lazytensor._ops.ragged import Ragged
 
 # They choose how SciPy works, and not what it gives. What may be overwritten is then unspecified.
-_WITHOUT_EFFECT = "workers", "overwrite_", "lapack_driver", "driver", "use_umfpack", "permc_spec"
+_WITHOUT_EFFECT = "workers", "overwrite_", "driver", "use_umfpack", "permc_spec"
 
 
 def _is_default(value: Any, default: Any) -> bool:

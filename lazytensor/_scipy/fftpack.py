@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import lazytensor as lt
+from lazytensor._fourier import OPPOSITE_NORM
 from lazytensor._scipy import Data
 
 
@@ -19,7 +20,7 @@ def _spelt(name: str) -> Callable[..., Any]:
         return ours(x, [shape] if isinstance(shape, int) else shape, axes)
 
     def real(x: Data, type: Any, n: Any, axis: Any, norm: Any) -> Any:
-        return ours(x, type, n, axis, norm or ("forward" if name[0] == "i" else None))
+        return ours(x, type, n, axis, OPPOSITE_NORM[norm or "backward"] if name[0] == "i" else norm)
 
     return real if "fft" not in name else several if name[-1] in "2n" else one
 

@@ -35,6 +35,13 @@ class Output:
                 "the input is empty or a number, or the output cannot hold it"
             )
 
+    def apart_from(self, x: Tensor) -> Output:
+        """For a filter in which SciPy reads its input again after writing the output."""
+        given = () if self._array is None else (self._array, x)
+        if len({id(each if each._root is None else each._root) for each in given}) == 1:
+            raise NotImplementedError("the output is its input")
+        return self
+
     def cast(self, x: Tensor) -> Tensor:
         if self.dtype.kind == "b" and x.dtype.kind != "b":
             raise NotImplementedError("its sums are stored as Booleans")
@@ -252,7 +259,7 @@ def _edge_filter(smoothing: Sequence[float]) -> Callable[..., Tensor]:
 
 def laplace(input: Data, output: Data, mode: Any, cval: Data, axes: Any = None) -> Tensor:
     result, axes = Output(output, x := lt.asarray(input)), _axes(axes, lt.asarray(input))
-    pairs = zip(axes, _each(mode, axes), strict=True)
+    result, pairs = result.apart_from(x), zip(axes, _each(mode, axes), strict=True)
     first, *others = (
         result.cast(along(x, np.array([1.0, -2, 1]), k, each, cval)) for k, each in pairs
     )
@@ -271,7 +278,7 @@ def _gaussian_derivatives(order: int) -> Callable[..., Tensor]:
         truncate: float = 4.0,
         radius: Any = None,
     ) -> Tensor:
-        result = Output(output, x := lt.asarray(input))
+        result = Output(output, x := lt.asarray(input)).apart_from(x)
         if not isinstance(mode, str):
             raise NotImplementedError("there is a mode for each axis")
         orders = order * np.eye(x.ndim, dtype=int)

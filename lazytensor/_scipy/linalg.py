@@ -9,7 +9,7 @@ import numpy as np
 import lazytensor as lt
 from lazytensor._language.tensor import Tensor
 from lazytensor._scipy import Data, by_name
-from lazytensor.linalg._matrices import adjoint, as_square, hermitian_from, provided
+from lazytensor.linalg._matrices import adjoint, as_square, hermitian_from, in_double, provided
 from lazytensor.linalg._systems import _finite
 
 
@@ -63,7 +63,7 @@ def inv(a: Data, check_finite: bool) -> Any:
 
 def det(a: Data, check_finite: bool) -> Any:
     x = as_square(_checked(a, check_finite), ValueError)
-    return lt.linalg.det(x).astype(np.result_type(x.dtype, "float64"))
+    return lt.linalg.det(in_double(x))
 
 
 def cholesky(a: Data, lower: bool, check_finite: bool) -> Any:

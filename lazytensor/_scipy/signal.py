@@ -87,6 +87,12 @@ def fftconvolve(in1: Data, in2: Data, mode: str, axes: Any) -> Tensor:
     return full if mode == "full" else _centre(full, a.shape)
 
 
+def oaconvolve(in1: Data, in2: Data, mode: str, axes: Any) -> Tensor:
+    """One transform of the whole, which would spread a NaN beyond SciPy's block."""
+    y = fftconvolve(in1, in2, mode, axes)
+    return provided(lt.isfinite(y), y, "A compiled oaconvolve needs finite data.", ValueError)
+
+
 def convolve(in1: Data, in2: Data, mode: str, method: str) -> Tensor:
     """Where SciPy sums directly, a NaN stays near its place, so this then does too."""
     a, b = _operands(in1, in2, mode)
@@ -221,8 +227,9 @@ def filtfilt(b: Data, a: Data, x: Data, axis: int, padtype: Any, padlen: Any) ->
     return lt.moveaxis(signal[edge : len(signal) - edge], 0, axis)
 
 
-FUNCTIONS = by_name(convolve, correlate, fftconvolve, lfilter, lfilter_zi, sosfilt, filtfilt) | {
-    "oaconvolve": fftconvolve,
+FUNCTIONS = by_name(
+    convolve, correlate, fftconvolve, oaconvolve, lfilter, lfilter_zi, sosfilt, filtfilt
+) | {
     "convolve2d": _planar(is_convolution=True),
     "correlate2d": _planar(is_convolution=False),
 }

@@ -49,6 +49,8 @@ def _coefficients(x: Tensor, order: int, axes: Sequence[int], mode: str) -> Tens
     if order not in range(6) or mode not in _BOUNDARIES:
         raise RuntimeError("The order must be from 0 to 5, and the mode one of ndimage's.")
     for axis in axes if order > 1 else ():
+        if _BOUNDARIES[mode] == "reflect" and x.shape[axis] < 4 * order + 2:
+            raise NotImplementedError("a line is so short that SciPy's reflection is inexact")
         x = along(x, _prefilter(order), axis, _BOUNDARIES[mode], 0)
     return x
 

@@ -6,7 +6,7 @@ from typing import Any
 import lazytensor as lt
 from lazytensor._language.errors import public
 from lazytensor._language.tensor import Tensor
-from lazytensor.linalg._matrices import as_square, held, in_double
+from lazytensor.linalg._matrices import as_square, held, in_double, on_diagonal
 from lazytensor.linalg._systems import identity_like, solve_unchecked
 
 _THETA = 4.25  # the norm up to which the approximant's backward error is below rounding
@@ -56,8 +56,16 @@ def expm(A: Any) -> Tensor:
 
     odd, even = a @ polynomial(_PADE[1::2]), polynomial(_PADE[::2])
 
+    is_upper, is_lower = (
+        (x == 0).all((-2, -1), keepdims=True) for x in (lt.tril(a, -1), lt.triu(a, 1))
+    )
+    is_known = (is_upper | is_lower) & on_diagonal(a)
+
     def squared(k: Tensor, x: Tensor) -> Tensor:
-        return lt.where(k < count, x @ x, x)
+        """A triangular matrix's diagonal is known, and squaring would lose its slow modes."""
+        square, exact = x @ x, lt.exp(lt.where(is_known, held(a), 0) * lt.exp2(k + 1.0))
+        square = square + lt.where(is_known & lt.isfinite(exact), exact - held(square), 0)
+        return lt.where(k < count, square, x)
 
     start, _ = solve_unchecked(even - odd, even + odd)
     result: Tensor = lt.fori_loop(0, count.max().astype(int), squared, start)

@@ -20,13 +20,14 @@ from lazytensor._language.records import STATIC
 from lazytensor._language.sources import Named
 from lazytensor.ode import _arguments, _model
 from lazytensor.ode._problem import TIME, Member, Rhs
-from lazytensor.ode._solution import NON_FINITE, SUCCESS, Status
+from lazytensor.ode._solution import NON_FINITE, SUCCESS, UNSTABLE, Status
 from lazytensor.ode._sparsity import pattern_of
 from lazytensor.ode._stochastic import STEPPERS, Equation, Noise, Stepper, bridged
 from lazytensor.ode._timetable import Samples, Timetable
 
 MOST_STEPS = 2**31 - 2
 SLIVER = 1e-6  # of a step, which is joined to the one before
+UNSTABLE_STEPS = 4  # in a row, at which a path has failed
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +38,8 @@ class Paths:
         y_end: The state at the end of the span; NaN if the path failed.
         w_end: The Brownian motions there, which start at zero.
         ys: The state at each time of `t_eval`, or None.
-        success: Whether the path stayed finite.
-        status: "success" or "non_finite".
+        success: Whether the path stayed finite and stable.
+        status: "success", "non_finite", or "unstable" if `dt` is too long for the drift.
     """
 
     y_end: Any
@@ -59,10 +60,25 @@ class _Settings:
     count: int | None = field(metadata=STATIC)  # of the members, if they have no numbers given
 
 
+class _Stability(NamedTuple):
+    """Both methods blow up where the drift pulls a move back by more than twice itself in a step."""
+
+    y: Tensor
+    drift: Tensor
+    run: Tensor  # of such steps
+
+    def after(self, y: Tensor, drift: Tensor, h: Tensor) -> "_Stability":
+        move = y - self.y
+        excess = ((drift - self.drift) * h.astype(y.real.dtype) + 2 * move) * move.conj()
+        goes_on = (lt.sum(excess.real) < 0) | (self.run >= UNSTABLE_STEPS)
+        return _Stability(y, drift, lt.where(goes_on, self.run + 1, 0))
+
+
 class _Walk(NamedTuple):
     y: Tensor
     w: Tensor
     samples: Samples | None
+    stability: _Stability
 
 
 def _spread_of(value: Any, y: Tensor) -> Tensor:
@@ -126,12 +142,17 @@ def _path(settings: _Settings, given: Member, number: Tensor) -> Paths:
             return bridged(equation, t, (walk.y, y), h, (time - t) / h, x)
 
         samples = samples.extended(table, t, later, at) if samples and table else None
-        return _Walk(y, walk.w + lt.sqrt(h).astype(w0.dtype) * noise.end, samples)
+        stability = walk.stability.after(walk.y, f(t, walk.y), h)
+        return _Walk(y, walk.w + lt.sqrt(h).astype(w0.dtype) * noise.end, samples, stability)
 
     samples = Samples.blank(table, y0).extended(table, t0, t0, lambda _: y0) if table else None
-    y, w, samples = lt.fori_loop(0, count, advance, _Walk(y0, w0, samples))
-    success = is_sound & lt.all(lt.isfinite(y))  # a sum never comes back from infinity
-    status = Status(lt.where(success, SUCCESS, NON_FINITE).astype(np.int32))
+    start = _Walk(y0, w0, samples, _Stability(y0, lt.zeros_like(y0), lt.zeros((), int)))
+    y, w, samples, stability = lt.fori_loop(0, count, advance, start)
+    is_finite = is_sound & lt.all(lt.isfinite(y))  # a sum never comes back from infinity
+    success = is_finite & (stability.run < UNSTABLE_STEPS)
+    status = Status(
+        lt.select([success, is_finite], [SUCCESS, UNSTABLE], NON_FINITE).astype(np.int32)
+    )
     ys = samples.ys if samples else None if t_eval is None else y[None][:0]
     return Paths(lt.where(success, y, lt.nan), w, ys, success, status)
 

@@ -114,15 +114,19 @@ def test_jax_arrays_go_in_and_out_without_a_copy(monkeypatch):
 
 
 @pytest.mark.parametrize("mode", ["Relaxed", "Global"])
-def test_a_call_joins_the_callers_own_capture(mode):
+@pytest.mark.parametrize("non_blocking", [False, True])
+def test_a_call_joins_the_callers_own_capture(mode, non_blocking):
     def solve(xp, x):
-        return xp.while_loop(lambda x: xp.sum(x) < 1e7, lambda x: xp.sort(x) + x, x)
+        def step(x):
+            return xp.sort(x) + xp.rint(xp.fft.ifft(xp.fft.fft(x)).real) + (x @ x) % 3
 
-    start = 1 + abs(integers(3000))
-    with cupy.cuda.Stream(non_blocking=True) as stream:
-        x = cupy.zeros(3000)
+        return xp.while_loop(lambda x: xp.sum(x) < 1e7, step, x)
+
+    start, run = 1 + abs(integers((131, 131))), lt.jit(lambda x: solve(lt, x))
+    with cupy.cuda.Stream(non_blocking=non_blocking) as stream:
+        run(x := cupy.ones(start.shape))
         stream.begin_capture(getattr(cupy.cuda.runtime, f"streamCaptureMode{mode}"))
-        result = lt.jit(lambda x: solve(lt, x))(x)
+        result = run(x)
         graph = stream.end_capture()
         x.set(start)
         graph.launch()

@@ -18,6 +18,7 @@ from tests.helpers import assert_same, integers
 def captured(device, function, *arguments):
     """The replay, and the arrays that it fills."""
     results = []
+    function(*(x.copy() for x in arguments))
     return device.capture(lambda: results.append(function(*arguments))), results[0]
 
 
@@ -31,7 +32,7 @@ def counted(xp, x):
 
 
 @pytest.mark.parametrize("program", [until_large, counted, lambda xp, x: x * 2 + xp.sum(x)])
-def test_a_first_call_can_be_captured_and_replayed_on_new_data(program, gpu):
+def test_a_call_can_be_captured_and_replayed_on_new_data(program, gpu):
     device, x = registry.open_device(gpu), lt.to_device(np.ones(301), gpu)
     replay, result = captured(device, lt.jit(lambda x: program(lt, x)), x)
     gc.collect()  # the function is gone, and the graph must not miss it
@@ -67,6 +68,8 @@ def test_a_failed_check_in_a_replay_is_an_assertion_with_its_line(simulator):
 
 def test_what_a_capture_cannot_hold_is_refused_at_its_line(simulator, monkeypatch):
     x = lt.to_device(np.ones((20, 20)), "cuda-sim")
+    with pytest.raises(RuntimeError, match=r"(?s)has not yet run.*once"):
+        simulator.capture(lambda: lt.jit(lt.fft.fft)(x))
     with pytest.raises(RuntimeError, match=r"(?s)Python must call svd.*test_placement\.py"):
         captured(simulator, lt.jit(lambda x: lt.linalg.svd(x)[1]), x)
     with pytest.raises(RuntimeError, match="cannot come to the host during stream capture"):

@@ -64,6 +64,12 @@ def test_long_running_folds_match_numpy(dtype, gpu):
     assert kernels(lambda xp, x: xp.cumsum(x), arrays[0]).kernels_per_iteration == 3
 
 
+def test_a_zero_ends_a_running_product_that_would_overflow(gpu):
+    x = np.full(9000, 20, "f4")
+    x[3] = 0
+    assert_same(compiled(gpu, lambda xp, x: xp.cumprod(x), x), np.cumprod(x))
+
+
 def scattered(xp, target, index, values):
     if xp is np:
         added, greatest, written = (target.copy() for _ in range(3))

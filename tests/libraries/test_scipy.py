@@ -367,3 +367,23 @@ def test_direct_solves_and_eigenpairs():
 def test_a_singular_sparse_system_gives_scipys_warning_and_nan():
     with pytest.warns(spla.MatrixRankWarning):
         check(lambda matrix, b: spla.spsolve(matrix, b), diffusion() * 0, LINE)
+
+
+@pytest.mark.parametrize("rate", [1e8, 1e16])
+def test_the_exponential_keeps_the_slow_mode_of_a_decay_chain(rate):
+    chain = np.array([[-rate, 0, 0], [rate, -0.7, 0], [0, 0.7, 0]])
+    check(lambda a: (linalg.expm(a), linalg.expm(a.T)), chain)
+
+
+def test_a_single_precision_determinant_has_the_range_of_a_double():
+    check(lambda a: np.float32(np.log(linalg.det(a))), np.eye(20, dtype="f4") * 1e-3)
+
+
+@pytest.mark.parametrize("norm", [None, "backward", "forward", "ortho"])
+def test_the_scales_of_fftpack(norm):
+    check(lambda x: (fftpack.idct(x, norm=norm), fftpack.dst(x, norm=norm)), LINE)
+
+
+def test_a_gap_stays_in_its_block_of_an_overlapped_convolution():
+    gappy = np.where(np.arange(5000) == 99, np.nan, 1)
+    check(lambda x: signal.oaconvolve(x, np.ones(5)), gappy)

@@ -145,3 +145,15 @@ def test_noises_that_act_on_each_other_get_eulers_method(diffusion):
 def test_a_bad_argument_is_named(options, error, words):
     with pytest.raises(error, match=words):
         prices(**options)
+
+
+@pytest.mark.parametrize("method", ["euler", "sriw1"])
+def test_a_step_too_long_for_the_drift_is_unstable(method):
+    def relax(t, y, rate):
+        return -rate * y
+
+    rates = np.array([1e3, 6e2, 1.0])  # times dt: 3, 1.8 and 0.003
+    options = {"dt": 3e-3, "key": 0, "over": "p", "method": method, "backend": "numpy"}
+    paths = lt.ode.sde(relax, lambda t, y, p: 1e-7, (0, 0.1), 0.0, rates, **options)
+    assert list(paths.status == "unstable") == [True, False, False]
+    assert list(paths.success) == [False, True, True] and np.isnan(paths.y_end[0])

@@ -78,6 +78,7 @@ class CudaExecutable:
         """Without `on_host` it is a test of the device itself, which relies on no other test."""
         self._graph, self._options, self._device, self._backend = graph, options, device, backend
         self._on_host, self._is_trusted = on_host, on_host is None
+        self._has_run = False
         self._plan()
 
     def _lacking(self) -> frozenset[str]:
@@ -179,6 +180,7 @@ class CudaExecutable:
             # Kept states must be out of use, as the next call may come on another stream.
             if self.program.failures or self._results.may_move or run.has_graphs:
                 run.read()
+            self._has_run = True
             if states.graphs:
                 driver.idle.append(states)
             return self._collect(frame, run.seen)
@@ -231,12 +233,17 @@ class CudaExecutable:
 
     def _record(self, arguments: Sequence[Any]) -> list[Any]:
         """Adds the call to the caller's capture, with all that needs the host done beforehand."""
-        device = self._device
+        device, program, results = self._device, self.program, self._results
+        capturing.refuse_python(program)
+        if self._host or not self._has_run:  # NVIDIA's libraries may crash if they plan now
+            cause = "runs on the host, as it is serial" if self._host else "has not yet run"
+            raise RuntimeError(
+                f"A stream capture cannot record this function, which {cause}.\nCall it "
+                f"{'outside' if self._host else 'once with such arguments before'} the capture."
+            )
+        driver = self._driver
         with device.aside():
-            self._earn_trust()
-            driver, program, results = self._driver, self.program, self._results
-            capturing.refuse_python(program)
-            assert driver.kernels is not None and capturing.kernels(device)
+            capturing.kernels(device)
             frame = self._frame(driver, arguments, states := driver.new_states())
             first, texts = map(self._uploaded, (frame.cells, capturing.messages(program.failures)))
             moved = [device.empty(*type) for _, type in results.places] * results.may_move

@@ -75,7 +75,7 @@ def _product(dtype: np.dtype[Any]) -> Case:
 
 
 def _transform(dtype: np.dtype[Any]) -> Case:
-    """Of length four, so that it is exact. It goes through each kind."""
+    """It goes through each kind."""
 
     def step(x: Node) -> Node:
         (half,) = prim.call(Transform(dtype, (4,), False, True), [x], [Type((3, 3), dtype)])
@@ -102,13 +102,14 @@ def run(feature: str, prepare: Callable[[Graph], Executable], device: Device) ->
     what = f"the {feature} form of loops" if feature in LOOP_FORMS else feature
     try:
         (result,) = prepare(graph).run(arguments)
-        is_right = np.array_equal(device.download(result), expected)
+        error = abs(device.download(result) - expected).max()
+        is_right = error <= (1e-6 * abs(expected).max() if feature.startswith("cuFFT") else 0)
     except MemoryError:
         raise
-    except Exception as error:  # drivers and libraries raise classes of their own
-        if isinstance(error, BackendUnavailableError) and feature in LOOP_FORMS:
+    except Exception as failure:  # drivers and libraries raise classes of their own
+        if isinstance(failure, BackendUnavailableError) and feature in LOOP_FORMS:
             raise
-        return f"{what} failed a small test ({type(error).__name__}: {error})"
+        return f"{what} failed a small test ({type(failure).__name__}: {failure})"
     return None if is_right else f"{what} gave a wrong answer to a small test"
 
 

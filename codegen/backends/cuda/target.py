@@ -13,6 +13,7 @@ from codegen.backends.device import ALIGNMENT
 from codegen.emit.members import Nested
 from codegen.graph.routine import Invocation
 from codegen.graph.scans import WARP as WARP
+from codegen.graph.scans import may_regroup
 from codegen.options import Options
 from codegen.schedule import expr as ex
 from codegen.schedule import index as ix
@@ -74,7 +75,8 @@ def fastest_axis(sweep: Sweep) -> int:
 
 def threads_per_row(sweep: Ordered) -> int:
     """A warp, unless the rows are many and neighbouring ones are neighbours in memory."""
-    if len(sweep.box) != 2 or sweep.box[1] <= WARP:
+    keeps_order = sweep.is_running and not may_regroup(sweep.fold, sweep.writes[0].buffer.dtype)
+    if len(sweep.box) != 2 or sweep.box[1] <= WARP or keeps_order:
         return 1
     loads = (x for x in sweep.loads if 1 in x.axes and not x.is_irregular)
     largest = max(loads, key=lambda x: x.payload.nbytes, default=None)

@@ -24,7 +24,7 @@ def spread(node: ops.Scatter, longest_run: int) -> Node | None:
     workers = max(min(most, ENOUGH_THREADS // (lanes * width)), 1)
     # After a sort, each place folds its own run.
     is_brief = count / (workers * lanes) <= max(longest_run // 4, 2 * count / max(places, 1))
-    if is_brief and places and not (node.fold == "multiply" and node.dtype.kind == "c"):
+    if is_brief and places and scans.may_regroup(node.fold, node.dtype):
         return _in_copies(node, workers)
     return _sorted(node, longest_run)
 
