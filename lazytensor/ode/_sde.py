@@ -61,7 +61,7 @@ class _Settings:
 
 
 class _Stability(NamedTuple):
-    """Both methods blow up where the drift pulls a move back by more than twice itself in a step."""
+    """Both methods blow up where one step's drift pulls a move back by more than twice itself."""
 
     y: Tensor
     drift: Tensor
