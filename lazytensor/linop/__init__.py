@@ -1,10 +1,13 @@
 """Linear operators with true adjoints, written in the tensor language so that they fuse."""
 
 from lazytensor.linop import _algebra as _algebra  # the base class finds it on use
+from lazytensor.linop import _toeplitz as _toeplitz
 from lazytensor.linop._base import LinearOperator
 from lazytensor.linop._convolution import Convolution
+from lazytensor.linop._density import density_compensation
 from lazytensor.linop._differences import Derivative, Gradient, Laplacian
 from lazytensor.linop._dottest import dottest
+from lazytensor.linop._espirit import espirit
 from lazytensor.linop._foreign import aslinearoperator
 from lazytensor.linop._fourier import FFT
 from lazytensor.linop._functions import from_function
@@ -40,6 +43,8 @@ __all__ = [
     "VStack",
     "Wavelet",
     "aslinearoperator",
+    "density_compensation",
     "dottest",
+    "espirit",
     "from_function",
 ]

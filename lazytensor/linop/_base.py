@@ -122,7 +122,7 @@ class LinearOperator(Following):
     @public
     def __matmul__(self, other: Any) -> Any:
         if not is_array_like(other):
-            return linop._algebra.Product(self, linop.aslinearoperator(other))
+            return linop._toeplitz.composed(self, linop.aslinearoperator(other))
         x = held(other, "An operator's argument")
         if tuple(x.shape) not in (self.input_shape, self.shape[1:]):
             raise ValueError(

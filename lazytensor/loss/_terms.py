@@ -12,7 +12,9 @@ from lazytensor._language.errors import public
 from lazytensor._language.records import nest
 from lazytensor._language.tensor import Tensor
 from lazytensor._vectors import matched, products, real_like, squared_norm
+from lazytensor.linop._base import applied
 from lazytensor.linop._following import Following, followed, rechecked
+from lazytensor.linop._toeplitz import normal
 from lazytensor.prox._algebra import Composed
 from lazytensor.prox._parameters import fitted, require_real, weights
 from lazytensor.prox._shrinkage import clipped
@@ -101,6 +103,11 @@ class LeastSquares(_Loss):
     def _has(self, trait: str) -> bool:
         is_diagonal = isinstance(self._operator, lt.linop.Diagonal)
         return (trait == "prox" and is_diagonal) or super()._has(trait)
+
+    def _hessian_product(self, v: Tensor) -> Any:
+        if self._operator is not None and (gram := normal(self._operator, v)):
+            return applied(gram, v, self).reshape(v.shape)
+        return super()._hessian_product(v)
 
     def _prox_and_cost(self, v: Tensor, tau: Any) -> tuple[Any, Any]:
         if not isinstance(self._operator, lt.linop.Diagonal):

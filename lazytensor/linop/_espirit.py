@@ -1,0 +1,182 @@
+"""Coil maps from the centre of k-space: ESPIRiT (Uecker and others, 2014).
+
+The calibration data are few and decide sizes, so NumPy handles them. The work for each pixel is
+compiled.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+import lazytensor as lt
+from codegen.graph.node import Shape
+from lazytensor._arguments import gathered, held
+from lazytensor._language.errors import public
+from lazytensor._language.tensor import Tensor
+from lazytensor.linop._arguments import checked_shape
+from lazytensor.linop._arithmetic import times
+from lazytensor.linop._density import density_compensation
+from lazytensor.linop._fourier import FFT
+from lazytensor.linop._matrices import Diagonal
+from lazytensor.linop._nufft import NUFFT, checked_points
+
+Array = NDArray[Any]
+
+_LEAST_SIDE = 8
+_POWER_STEPS = 60
+_BLOCK = 1 << 17  # entries of the pixels' matrices at a time, which then stay in cache
+_GRIDDING_STEPS = 30
+_RIM = 4  # cells around the calibration region that are fitted too, as a fit's edge is poor
+
+
+def _middle(kspace: Array, sides: Shape) -> Array:
+    firsts = (n // 2 - side // 2 for n, side in zip(kspace.shape[-len(sides) :], sides, strict=True))
+    return kspace[(..., *(slice(k, k + side) for k, side in zip(firsts, sides, strict=True)))]
+
+
+def _sampled_middle(kspace: Array, largest: int) -> Array:
+    """A box that grows from the centre, each axis in turn, while every sample in it is there."""
+    is_sampled, sides = kspace.any(0), [1] * (kspace.ndim - 1)
+    for _ in range(largest - 1):
+        for axis, n in enumerate(is_sampled.shape):
+            sides[axis] += 1
+            if sides[axis] > n or not _middle(is_sampled, tuple(sides)).all():
+                sides[axis] -= 1
+    return _middle(kspace, tuple(sides))
+
+
+def _gridded_middle(samples: Array, points: Array, shape: Shape, largest: int) -> Array:
+    """The k-space of small images that are fitted to the samples near the centre."""
+    small = tuple(min(n, largest + 2 * _RIM) for n in shape)
+    points = ((points + np.pi) % (2 * np.pi) - np.pi) * np.divide(shape, small)
+    is_near = (abs(points) <= np.pi).all(1)
+    if not is_near.any():
+        raise ValueError("No point is near the centre of k-space, from which the maps are found.")
+    points, samples = points[is_near], samples[:, is_near]
+    roots = np.sqrt(gathered(density_compensation(points, small)))
+    A = Diagonal(roots) @ NUFFT(points, (len(samples), *small), 1e-4)
+    images = lt.solvers.cgls(A, roots * samples, max_iter=_GRIDDING_STEPS, tol=0).x
+    kspace = FFT(A.input_shape, range(1, len(small) + 1), centered=True) @ images
+    return _middle(gathered(kspace), tuple(min(n, largest) for n in small))
+
+
+def _correlations(region: Array, widths: Shape, threshold: float) -> Array:
+    """(coils, coils, *lags): the convolution that projects each patch on the span of those seen."""
+    coils, rank = len(region), len(widths)
+    windows = sliding_window_view(region, widths, tuple(range(1, rank + 1)))
+    patches = np.moveaxis(windows, 0, rank).reshape(-1, coils * math.prod(widths))
+    _, values, rows = np.linalg.svd(patches, full_matrices=False)
+    kernels = rows[values > threshold * values[0]].reshape(-1, coils, *widths)
+    if len(kernels) == patches.shape[1] and coils > 1:
+        raise ValueError(
+            f"No singular value of the calibration data is below threshold={threshold}, so signal "
+            "cannot be told from noise.\nRaise it, and check that the first axis counts the coils."
+        )
+    axes = tuple(range(2, rank + 2))
+    spectra = np.fft.fftn(kernels, [2 * width - 1 for width in widths], axes)
+    products = np.einsum("kc...,kd...->cd...", spectra, spectra.conj(), optimize=True)
+    return np.fft.fftshift(np.fft.ifftn(products, axes=axes), axes) / math.prod(widths)
+
+
+@lt.jit
+def _leading_vectors(matrices: Tensor, reference: Tensor, crop: Any) -> Tensor:
+    """Of (coils, coils, pixels), in phase with `reference`, or zero if the value is below `crop`."""
+
+    def step(_: Any, state: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+        product = lt.sum(matrices * state[0], 1)
+        value = lt.sqrt(lt.sum(product.real**2 + product.imag**2, 0))
+        return times(1 / lt.maximum(value, 1e-30), product), value
+
+    # A Hermitian, semidefinite matrix keeps a vector's product with its start real and positive.
+    start = lt.broadcast_to(reference[:, None], matrices.shape[1:])
+    vectors, values = lt.fori_loop(0, _POWER_STEPS, step, (start, lt.zeros_like(start[0].real)))
+    return lt.where(values > crop, vectors, 0)
+
+
+def _maps(correlations: Array, reference: Array, shape: Shape, crop: float) -> Array:
+    """Each pixel's matrix is the correlations' Fourier series there. Whole rows make a block."""
+    coils, lags = len(correlations), correlations.shape[2:]
+    waves = [
+        np.exp(2j * np.pi / n * np.outer(np.arange(m) - m // 2, np.arange(n) - n // 2))
+        for m, n in zip(lags, shape, strict=True)
+    ]
+    waves = [wave.astype(reference.dtype) for wave in waves]
+
+    def block(series: Array, waves: list[Array]) -> Array:
+        first, *others = waves
+        row = coils**2 * math.prod(wave.shape[1] for wave in others)
+        if others and row > _BLOCK:
+            return np.hstack([block(np.tensordot(series, x, (2, 0)), others) for x in first.T])
+        count, found = min(max(_BLOCK // row, 1), first.shape[1]), []
+        # The last block is filled up, so that all run the same program.
+        for part in np.split(np.pad(first, [(0, 0), (0, -first.shape[1] % count)]), range(count, first.shape[1], count), 1):
+            matrices = series
+            for wave in part, *others:
+                matrices = np.tensordot(matrices, wave, (2, 0))
+            found.append(gathered(_leading_vectors(matrices.reshape(coils, coils, -1), reference, crop)))
+        return np.hstack(found)[:, : first.shape[1] * row // coils**2]
+
+    return block(correlations.astype(reference.dtype), waves).reshape(coils, *shape)
+
+
+@public
+def espirit(
+    kspace: Any,
+    *,
+    points: Any = None,
+    shape: Any = None,
+    calibration: int = 24,
+    kernel: int = 6,
+    threshold: float = 0.02,
+    crop: float = 0.8,
+) -> Array:
+    """Coil maps for `SENSE`, of shape (coils, *image), with unit norm over the coils in each pixel.
+
+    Args:
+        kspace: Centred, of shape (coils, *image), with zeros where nothing was sampled. With
+            `points` it is (coils, count).
+        points: As for `NUFFT`, if the samples are not on a grid.
+        shape: The image's. It is needed with `points`, or if `kspace` is a calibration scan alone.
+        calibration: The largest side of the fully sampled region at the centre that is used.
+        kernel: The side of the patches of k-space, and at most half of that region's.
+        threshold: Singular values below this share of the largest are taken for noise.
+        crop: The maps are zero where the eigenvalue, which is 1 inside the object, is below this.
+    """
+    data = gathered(held(kspace, "The k-space"))
+    if data.dtype.kind != "c" or data.ndim < 2 or not data.size:
+        raise ValueError(
+            f"The k-space is {data.dtype}{list(data.shape)}, but must be complex, with the coils "
+            "on its first axis."
+        )
+    if not np.isfinite(data).all():
+        raise ValueError("The k-space has samples that are infinite or not a number.")
+    if not (2 <= kernel <= calibration and 0 < threshold < 1 and 0 <= crop < 1):
+        raise ValueError("espirit needs 2 <= kernel <= calibration, 0 < threshold < 1, 0 <= crop < 1.")
+    if points is not None and shape is None:
+        raise ValueError("With points, espirit needs the image's shape.")
+    shape = checked_shape(data.shape[1:] if shape is None else shape)
+    if points is not None:
+        points = gathered(checked_points(points, shape))
+    given = (data.ndim - 1,) if points is None else (*data.shape[1:], len(shape))
+    if given != ((len(shape),) if points is None else points.shape):
+        raise ValueError(
+            f"K-space of shape {data.shape} does not suit an image of shape {shape}.\n"
+            "It is (coils, *grid), or (coils, count) for points of shape (count, ndim)."
+        )
+    if points is None:
+        region = _sampled_middle(data, calibration)
+    else:
+        region = _gridded_middle(data, points, shape, calibration)
+    sides = region.shape[1:]
+    if not region.any() or any(side < min(n, _LEAST_SIDE) for side, n in zip(sides, shape, strict=True)):
+        raise ValueError(
+            f"Only {sides} samples at the centre of k-space are all there, but the maps need "
+            f"{_LEAST_SIDE} along each axis.\nIf it is not centred, apply fftshift."
+        )
+    region = region.astype(complex) / abs(region).max()
+    widths = tuple(min(kernel, (side + 1) // 2) for side in sides)
+    reference = np.linalg.svd(region.reshape(len(region), -1), full_matrices=False)[0][:, 0]
+    return _maps(_correlations(region, widths, threshold), reference.astype(data.dtype), shape, crop)

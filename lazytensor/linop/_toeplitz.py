@@ -1,0 +1,175 @@
+"""Finds a NUFFT's adjoint, weights and the NUFFT in a product, and makes them one convolution
+(Wajer and Pruessmann, 2001; Fessler and others, 2005), whose cost does not depend on the samples.
+"""
+
+import functools
+import itertools
+from dataclasses import field
+from typing import Any
+
+import numpy as np
+from scipy.fft import next_fast_len
+
+import lazytensor as lt
+from lazytensor._language import nests, scope
+from lazytensor._language.records import STATIC, nest
+from lazytensor._language.tensor import Tensor
+from lazytensor._vectors import matched, total
+from lazytensor.linop._algebra import Adjoint, Product, Scaled
+from lazytensor.linop._arithmetic import along, by_parts, from_parts, padded, times
+from lazytensor.linop._base import LinearOperator
+from lazytensor.linop._following import Derived, _contents
+from lazytensor.linop._matrices import Diagonal, Identity
+from lazytensor.linop._nufft import NUFFT
+
+# The convolution and a NUFFT's adjoint differ by eps, which leaves a singular system that much
+# short of a solution. That must be less than the tolerance that solvers have by default,
+_COARSEST = 1e-5
+_COARSEST_UNASKED = {4: _COARSEST, 8: 1e-12}  # or, in their own products, than any; by precision
+
+
+def _real_spectrum(nufft: NUFFT, weights: Tensor) -> Tensor:
+    """Of the point-spread function, for real weights.
+
+    That reaches twice as far as the image, so each orthant is an adjoint of its own, shifted there.
+    Half of them are the conjugates of the others, which taking the real part supplies.
+    """
+    shape = tuple(kernel.n for kernel in nufft._kernels)
+    rank, points = len(shape), lt.asarray(nufft._points).astype(float)
+
+    def orthants(shifts: tuple[int, ...]) -> Tensor:
+        if len(shifts) == rank:
+            phase = total(points[:, k] * shift for k, shift in enumerate(shifts))
+            turns = (matched(f(phase), weights) * weights for f in (lt.cos, lt.sin))
+            return nufft._adjoint(from_parts(*turns))
+        n = shape[len(shifts)]
+        rising, length = orthants((*shifts, n // 2)), int(next_fast_len(2 * n, real=True))
+        axis = rising.ndim - rank + len(shifts)
+        if shifts:
+            negative = orthants((*shifts, n // 2 - n))
+            return lt.concat([padded(rising, axis, 0, length - 2 * n), negative], axis)
+        shares = lt.where(lt.arange(n) == 0, 1.0, 2.0).reshape(-1, *[1] * (rank - 1))
+        return padded(times(shares, rising), axis, 0, length - n)
+
+    return lt.fft.fftn(orthants(()), axes=tuple(range(-rank, 0)), norm="forward").real
+
+
+@lt.jit
+def _spectrum(nufft: NUFFT, *diagonals: LinearOperator) -> Tensor:
+    weights = lt.ones(nufft.output_shape[-1], np.finfo(nufft.dtype).dtype)
+    for each in diagonals:
+        diagonal: Any = each.H if isinstance(each, Adjoint) else each
+        weights = times(diagonal.weights if each is diagonal else diagonal.weights.conj(), weights)
+    if weights.dtype.kind == "c":
+        return by_parts(functools.partial(_real_spectrum, nufft), weights)
+    return _real_spectrum(nufft, weights)
+
+
+class _Spectrum(Derived):
+    """Its sources are operators, and it follows their points and weights."""
+
+    def _now(self) -> list[Any]:
+        nufft, *diagonals = self._sources
+        arrays = nufft._points, *nests.leaves_of(diagonals)
+        return [each for array in arrays for each in _contents(array)]
+
+
+def _kept_spectrum(*sources: Any) -> Derived:
+    """The NUFFT keeps its last, as a loop in Python may evaluate `A.H @ A @ x` again and again."""
+    nufft, *diagonals = sources
+    if scope.current():
+        return _Spectrum(_spectrum, *sources)
+    last = nufft._derived.get("_spectrum")
+    is_known = last and len(last._sources) == len(sources)
+    if not (is_known and all(map(_is_same, last._sources[1:], diagonals))):
+        nufft._hold(_spectrum=(last := _Spectrum(_spectrum, *sources)))
+    found: Derived = last
+    return found
+
+
+def _is_same(a: LinearOperator, b: LinearOperator) -> bool:
+    return a.H is b.H if isinstance(a, Adjoint) and isinstance(b, Adjoint) else a is b
+
+
+@nest
+class Toeplitz(LinearOperator):
+    """A convolution over the last axes, given its spectrum on a grid at least twice as large."""
+
+    spectrum: Any
+    _rank: int = field(metadata=STATIC)
+
+    def __init__(self, nufft: NUFFT, diagonals: list[LinearOperator]) -> None:
+        spectrum, shape = _kept_spectrum(nufft, *diagonals), nufft.input_shape
+        self._define(shape, shape, spectrum=spectrum, _rank=len(nufft._kernels))
+
+    @property
+    def _is_complex(self) -> bool:
+        return True
+
+    def _convolved(self, spectrum: Tensor, x: Tensor) -> Tensor:
+        # One axis at a time, so that no line is transformed that is zero or is not wanted.
+        axes = range(x.ndim - self._rank, x.ndim)
+        for axis in reversed(axes):
+            x = lt.fft.fft(x, spectrum.shape[axis - x.ndim], axis)
+        x = times(spectrum, x)
+        for axis in axes:
+            x = along(lt.fft.ifft(x, axis=axis, norm="forward"), axis, self.input_shape[axis])
+        return x
+
+    def _forward(self, x: Tensor) -> Tensor:
+        return self._convolved(self.spectrum, x)
+
+    def _adjoint(self, y: Tensor) -> Tensor:
+        return self._convolved(self.spectrum.conj(), y)
+
+
+def _factors(A: LinearOperator) -> list[LinearOperator]:
+    """From the outermost. A scalar is a multiple of the identity."""
+    if isinstance(A, Product):
+        return [each for part in A._parts for each in _factors(part)]
+    if isinstance(A, Adjoint):
+        return [each.H for each in reversed(_factors(A.H))]
+    if isinstance(A, Scaled):
+        return [Scaled(Identity(A.output_shape), A._held("factor")), *_factors(A._parts[0])]
+    return [A]
+
+
+def _is_a(kind: type | tuple[type, ...], A: LinearOperator) -> bool:
+    return isinstance(A.H if isinstance(A, Adjoint) else A, kind)
+
+
+def _fused(product: LinearOperator, coarsest: float) -> LinearOperator | None:
+    factors = _factors(product)
+    for first, adjoint in enumerate(factors):
+        if not (isinstance(adjoint, Adjoint) and isinstance(nufft := adjoint.H, NUFFT)):
+            continue
+        between = list(
+            itertools.takewhile(
+                lambda A: _is_a((Diagonal, Scaled, Identity), A), factors[first + 1 :]
+            )
+        )
+        inner = factors[first + 1 + len(between) :]
+        diagonals = [A for A in between if _is_a(Diagonal, A)]
+        fit = all(A.input_shape == nufft.output_shape for A in diagonals)
+        if inner and inner[0] is nufft and fit and nufft._eps <= coarsest:
+            middle: Any = Toeplitz(nufft, diagonals)
+            for A in filter(functools.partial(_is_a, Scaled), between):
+                middle = _scaled_like(A, middle)
+            return functools.reduce(Product, [*factors[:first], middle, *inner[1:]])
+    return None
+
+
+def _scaled_like(multiple: LinearOperator, A: LinearOperator) -> LinearOperator:
+    if isinstance(multiple, Adjoint):
+        return _scaled_like(multiple.H, A.H).H
+    return Scaled(A, multiple._held("factor"))
+
+
+def composed(outer: LinearOperator, inner: LinearOperator) -> LinearOperator:
+    product = Product(outer, inner)
+    return _fused(product, _COARSEST) or product
+
+
+def normal(A: LinearOperator, x: Tensor) -> LinearOperator | None:
+    """`A.H @ A`, if that has a faster form that is as good for arrays like `x`."""
+    return _fused(Product(A.H, A), _COARSEST_UNASKED[x.real.dtype.itemsize])
