@@ -8,6 +8,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.elementwise import ELEMENTWISE
@@ -35,7 +37,12 @@ def _packed_type(type: Type) -> Type:
 def _packed(parts: Parts) -> Node:
     if len(parts) == 1:
         return parts[0]
-    shape = parts[0].shape
+    shape, whole = parts[0].shape, parts[0]
+    while whole.op in ("reshape", "slice"):  # from one call to the next, nothing need be copied
+        whole = whole.inputs[0]
+        pairs = Type(shape, np.result_type(whole.dtype, 1j))
+        if whole.shape == (*shape, 2) and _unpacked(whole, pairs) == tuple(parts):
+            return whole
     return prim.concat([prim.reshape(part, (*shape, 1)) for part in parts], len(shape))
 
 
