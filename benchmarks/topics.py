@@ -23,6 +23,7 @@ TOPICS = [
     "scipy_calls",
     "plain",
     "inverse",
+    "mri",
     "fits",
     "ode",
     "training",

@@ -8,7 +8,7 @@ from benchmarks.topics import Setting
 
 TITLE = "Inverse problems"
 ABOUT = (
-    "Time per iteration or transform at equal precision, with set-up and monitoring included. Each "
+    "Time per iteration at equal precision, with set-up and monitoring included. Each "
     "contender runs the same iteration and must reach the same iterate. A speed-up of 0.87 over a "
     "loop written by hand means 1.15 times its time."
 )
@@ -26,7 +26,3 @@ def comparisons(setting: Setting) -> Iterator[Comparison]:
     side, iterations = (256, 100) if setting.is_full else (16, 3)
     common = setting.backend, setting.rounds, setting.check, side
     yield setting.judged(mri.wavelet_mri(*common, iterations), {"ModOpt": 6, "SigPy": 6})
-    for c in mri.nufft(*common):
-        if "finufft_error" in c.facts:
-            c.notes.append("error {error:.1e}, and FINUFFT's {finufft_error:.1e}".format(**c.facts))
-        yield c

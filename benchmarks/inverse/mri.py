@@ -1,9 +1,8 @@
-"""Wavelet MRI against ModOpt and SigPy, and the NUFFT against FINUFFT.
+"""Wavelet MRI against ModOpt and SigPy.
 
 All contenders solve one problem in one precision, and each answer is checked before it is timed.
 """
 
-import functools
 import itertools
 import warnings
 from collections.abc import Callable, Iterator
@@ -19,7 +18,6 @@ from benchmarks.peers.gpu import synchronise
 from benchmarks.workloads import Arrays
 
 WAVELET, LEVEL, WEIGHT = "db4", 3, 0.01
-NUFFT_CASES = ("complex64", 1e-3), ("complex128", 1e-8)  # FINUFFT's single stops near 2e-5
 
 
 def _as_reals(array: Any) -> Arrays:
@@ -164,75 +162,3 @@ def wavelet_mri(
         Contender("SigPy", lambda _: {"GradientMethod": lambda: _sigpy(scan)}, "sigpy"),
     ]
     return compare(scan, contenders, rounds, check)
-
-
-class Transform(NamedTuple):
-    """One NUFFT, with its answer by direct summation."""
-
-    name: str
-    points: np.ndarray
-    shape: tuple[int, int]
-    is_adjoint: bool
-    given: np.ndarray
-    exact: np.ndarray
-    iterations: int = 1
-
-    @classmethod
-    def radial(cls, side: int, dtype: str, is_adjoint: bool) -> "Transform":
-        angles = np.arange(side // 4) * np.pi * (5**0.5 - 1) / 2
-        spokes = np.outer(np.exp(1j * angles), np.linspace(-np.pi, np.pi, 2 * side, False)).ravel()
-        points = np.stack([spokes.real, spokes.imag], 1).astype(np.finfo(dtype).dtype)
-        rows, columns = np.exp(-1j * points.T[..., None] * (np.arange(side) - side // 2))
-        noise = np.random.default_rng(0).standard_normal
-        shape = (len(points),) if is_adjoint else (side, side)
-        given = (noise(shape) + 1j * noise(shape)).astype(dtype)
-        if is_adjoint:
-            exact = (rows.conj().T * given) @ columns.conj()
-        else:
-            exact = np.sum((rows @ given) * columns, 1)
-        name = f"{'adjoint ' * is_adjoint}NUFFT {side}², {dtype}"
-        return cls(name, points, (side, side), is_adjoint, given, exact)
-
-    def eager(self) -> Arrays:
-        return _as_reals(self.exact.astype(self.given.dtype))
-
-    def error(self, result: Any) -> float:
-        return float(np.linalg.norm(lt.to_host(result) - self.exact) / np.linalg.norm(self.exact))
-
-
-def _finufft(case: Transform, threads: int, facts: dict[str, float]) -> Runner:
-    """With the loosest tolerance that leaves at most twice our error, as widths are whole."""
-    import finufft
-
-    for eps in facts["error"] * 2.0 ** np.arange(6, -4, -1):
-        kind, dtype = 1 if case.is_adjoint else 2, case.given.dtype
-        plan = finufft.Plan(kind, case.shape, eps=min(eps, 0.1), dtype=dtype, nthreads=threads)
-        plan.setpts(*case.points.T.copy())
-        facts["finufft_error"] = case.error(plan.execute(case.given))
-        if facts["finufft_error"] <= 2 * facts["error"]:
-            return Runner(functools.partial(plan.execute, case.given), _as_reals)
-    raise ValueError(f"it gets no nearer than {facts['finufft_error']:.1e}")
-
-
-def _nufft(case: Transform, eps: float, backend: str, rounds: int, check: bool) -> Comparison:
-    facts = {"error": eps}
-
-    def prepare() -> Callable[[], Any]:
-        A = lt.linop.NUFFT(case.points, case.shape, eps)
-        arguments = _placed((A.H if case.is_adjoint else A, case.given), backend)
-        call = functools.partial(lt.jit(lambda A, x: A @ x, backend=backend), *arguments)
-        facts["error"] = case.error(call())
-        return call
-
-    threads = {"one thread": 1, "all threads": 0}
-    forms = {form: functools.partial(_finufft, case, n, facts) for form, n in threads.items()}
-    contenders = _ours("jit", backend, prepare), Contender("FINUFFT", lambda _: forms, "finufft")
-    comparison = compare(case, contenders, rounds, check)
-    comparison.facts |= facts
-    return comparison
-
-
-def nufft(backend: str, rounds: int, check: bool = True, side: int = 256) -> Iterator[Comparison]:
-    """Seconds per planned transform on golden-angle spokes. The facts hold both errors."""
-    for (dtype, eps), is_adjoint in itertools.product(NUFFT_CASES, (False, True)):
-        yield _nufft(Transform.radial(side, dtype, is_adjoint), eps, backend, rounds, check)

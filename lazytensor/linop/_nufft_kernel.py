@@ -64,9 +64,15 @@ def _errors(kernel: Kernel) -> tuple[float, float]:
     return math.sqrt(np.mean(sums.var(1) / means**2)), math.sqrt(gain)
 
 
+def _grid_length(least: int) -> int:
+    """Not one with many factors of two, which would put all of a window's rows in one cache set."""
+    length = int(next_fast_len(least, real=True))
+    return length if length % 128 else _grid_length(length + 1)
+
+
 def kernels_of(shape: Shape, oversampling: float, width: int) -> tuple[Kernel, ...]:
     least = (max(math.ceil(oversampling * n), 2 * width, _SHORTEST_GRID) for n in shape)
-    lengths = (int(next_fast_len(n, real=True)) for n in least)
+    lengths = map(_grid_length, least)
     return tuple(Kernel(n, length, width) for n, length in zip(shape, lengths, strict=True))
 
 

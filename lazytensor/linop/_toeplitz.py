@@ -4,6 +4,7 @@
 
 import functools
 import itertools
+import math
 from dataclasses import field
 from typing import Any
 
@@ -26,6 +27,7 @@ from lazytensor.linop._nufft import NUFFT
 # short of a solution. That must be less than the tolerance that solvers have by default,
 _COARSEST = 1e-5
 _COARSEST_UNASKED = {4: _COARSEST, 8: 1e-12}  # or, in their own products, than any; by precision
+_LARGE_GRID = 1 << 15  # cells, from which images go one by one, so that each stays in cache
 
 
 def _real_spectrum(nufft: NUFFT, weights: Tensor) -> Tensor:
@@ -91,6 +93,17 @@ def _is_same(a: LinearOperator, b: LinearOperator) -> bool:
     return a.H is b.H if isinstance(a, Adjoint) and isinstance(b, Adjoint) else a is b
 
 
+def _convolved(spectrum: Tensor, x: Tensor, rank: int) -> Tensor:
+    """One axis at a time, so that no line is transformed that is zero or is not wanted."""
+    shape = x.shape
+    for axis in range(-rank, 0):
+        x = lt.fft.fft(x, spectrum.shape[axis], axis)
+    x = times(spectrum, x)
+    for axis in reversed(range(x.ndim - rank, x.ndim)):
+        x = along(lt.fft.ifft(x, axis=axis, norm="forward"), axis, shape[axis])
+    return x
+
+
 @nest
 class Toeplitz(LinearOperator):
     """A convolution over the last axes, given its spectrum on a grid at least twice as large."""
@@ -107,14 +120,20 @@ class Toeplitz(LinearOperator):
         return True
 
     def _convolved(self, spectrum: Tensor, x: Tensor) -> Tensor:
-        # One axis at a time, so that no line is transformed that is zero or is not wanted.
-        axes = range(x.ndim - self._rank, x.ndim)
-        for axis in reversed(axes):
-            x = lt.fft.fft(x, spectrum.shape[axis - x.ndim], axis)
-        x = times(spectrum, x)
-        for axis in axes:
-            x = along(lt.fft.ifft(x, axis=axis, norm="forward"), axis, self.input_shape[axis])
-        return x
+        batch, shape = x.shape[: -self._rank], x.shape[-self._rank :]
+        lengths = spectrum.shape[-self._rank :]
+        if math.prod(batch) == 1 or math.prod(lengths) < _LARGE_GRID:
+            return _convolved(spectrum, x, self._rank)
+        images, spectra = x.reshape(-1, *shape), lt.broadcast_to(spectrum, (*batch, *lengths))
+
+        def step(k: Any, results: Tensor) -> Tensor:
+            own = spectra.reshape(-1, *lengths)[k] if spectrum.ndim > self._rank else spectrum
+            results[k] = _convolved(own, images[k], self._rank)
+            return results
+
+        empty = lt.zeros(images.shape, np.result_type(x.dtype, 1j))
+        results: Tensor = lt.fori_loop(0, len(images), step, empty)
+        return results.reshape(x.shape)
 
     def _forward(self, x: Tensor) -> Tensor:
         return self._convolved(self.spectrum, x)

@@ -68,8 +68,10 @@ def test_unusable_files_are_refused(run_example, tmp_path):
 @pytest.mark.full
 def test_the_contenders_of_the_benchmarks_agree():
     from benchmarks.inverse import mri
+    from benchmarks.mri import comparisons
+    from benchmarks.topics import Setting
 
     solve = mri.wavelet_mri("numpy", rounds=1, side=64, iterations=8)
-    for comparison in solve, *mri.nufft("numpy", rounds=1, side=16):
+    for comparison in solve, *comparisons(Setting("numpy", is_full=False, rounds=1)):
         assert not comparison.failed, comparison.notes
         assert "lazytensor" in comparison.times

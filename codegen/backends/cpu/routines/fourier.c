@@ -1,15 +1,13 @@
 // Fourier transforms of many lines at once, one in each lane of a vector. A group of lines is
 // copied into scratch memory, transformed there in place by decimation in frequency, and copied out
-// in the right order. `real`, REAL_BYTES, LANES and MAX_RADIX are defined before this text.
+// in the right order. REAL_BYTES, MAX_RADIX and vectors.h come before this text.
 
 #include <stdbool.h>
 
 // Early enough for the points of a butterfly to stay in registers.
 #define UNROLLED _Pragma("GCC unroll 7")
 
-typedef real Vector __attribute__((vector_size(LANES * sizeof(real))));
 typedef struct { Vector re, im; } Point;
-typedef struct { real re, im; } Complex;
 
 // An (outer, length, inner) array, within the operand, the result or the workspace.
 typedef struct { i64 array, offset, length, inner, is_real; } Side;
@@ -97,24 +95,32 @@ LT_INLINE void turn(Point *at, i64 part, int radix, const Complex *roots, i64 st
 }
 
 // Turns each block of `span` points into `radix` blocks that can be transformed alone.
-LT_INLINE void split(Point *line, i64 length, i64 span, int radix, const Complex *roots) {
-    const i64 part = span / radix, blocks = length / span;
-    for (Point *block = line; block < line + length; block += span) {
+LT_INLINE void split(Point *first, Point *end, i64 span, int radix, const Pass *pass) {
+    const i64 part = span / radix, blocks = pass->length / span;
+    const Complex *roots = pass->roots;
+    for (Point *block = first; block < end; block += span) {
         turn(block, part, radix, roots, blocks * part, 0);
         for (i64 j = 1, angle = blocks; j < part && angle > 0; j++, angle += blocks)
             turn(block + j, part, radix, roots, blocks * part, angle);
     }
 }
 
-static void transform_lines(Point *line, const Pass *pass) {
-    const i64 length = pass->length, *radix = pass->radices;
+enum { CACHED_POINTS = 16384 / sizeof(Point) };
+
+// A block that is larger than the nearest cache is split once, and its parts are finished in turn.
+static void transform_block(Point *block, i64 length, const i64 *radix, const Pass *pass) {
+    Point *end = block + length;
     for (i64 span = length; span > 1; span /= *radix++) {
-        if (*radix == 4) split(line, length, span, 4, pass->roots);
-        else if (*radix == 2) split(line, length, span, 2, pass->roots);
-        else if (*radix == 3) split(line, length, span, 3, pass->roots);
-        else if (*radix == 5) split(line, length, span, 5, pass->roots);
-        else if (*radix == 7) split(line, length, span, 7, pass->roots);
-        else split(line, length, span, *radix, pass->roots);
+        if (span < length && length > CACHED_POINTS) {
+            for (; block < end; block += span) transform_block(block, span, radix, pass);
+            return;
+        }
+        if (*radix == 4) split(block, end, span, 4, pass);
+        else if (*radix == 2) split(block, end, span, 2, pass);
+        else if (*radix == 3) split(block, end, span, 3, pass);
+        else if (*radix == 5) split(block, end, span, 5, pass);
+        else if (*radix == 7) split(block, end, span, 7, pass);
+        else split(block, end, span, *radix, pass);
     }
 }
 
@@ -194,6 +200,30 @@ LT_INLINE void copy_lines(bool inwards, Point *line, real *array, const i64 *sta
 #undef AT
 }
 
+// `copy_lines` for contiguous, complex lines that fill a vector, by squares of whole vectors, so that
+// each cache line is visited once. The last square may overlap. It also scales the two parts.
+LT_INLINE void copy_long_lines(bool inwards, Point *line, Complex *array, const i64 *starts,
+                               i64 count, const i64 *places, real re, real im) {
+    for (i64 next = 0; next < count; next += LANES / 2) {
+        const i64 j = lt_smaller(next, count - LANES / 2);
+        Vector rows[LANES], mixed[LANES];
+        WHOLLY for (int k = 0; k < LANES; k++) {
+            if (inwards) rows[k] = *(Unaligned *)(array + starts[k] + j);
+            else rows[k] = k % 2 ? line[places[j + k / 2]].im * im : line[places[j + k / 2]].re * re;
+        }
+        WHOLLY for (int round = 1; round < LANES; round *= 2) {
+            WHOLLY for (int k = 0; k < LANES; k++)
+                mixed[k] = zipped(rows[k / 2], rows[k / 2 + LANES / 2], k % 2 * LANES / 2);
+            WHOLLY for (int k = 0; k < LANES; k++) rows[k] = mixed[k];
+        }
+        WHOLLY for (int k = 0; k < LANES; k++) {
+            if (!inwards) *(Unaligned *)(array + starts[k] + j) = rows[k];
+            else if (k % 2) line[j + k / 2].im = rows[k] * im;
+            else line[j + k / 2].re = rows[k] * re;
+        }
+    }
+}
+
 static void gather(Point *line, const void *source, const Pass *pass, i64 first, real sign) {
     i64 starts[LANES];
     const i64 count = pass->source.length, step = pass->source.inner;
@@ -204,6 +234,8 @@ static void gather(Point *line, const void *source, const Pass *pass, i64 first,
         copy_lines(true, line, (real *)source, starts, count, step, 1, 0);
     } else if (are_adjacent) {
         for (i64 j = 0; j < count; j++) line[j] = apart(from + starts[0] + j * step, sign);
+    } else if (step == 1 && 2 * count >= LANES) {
+        copy_long_lines(true, line, (Complex *)from, starts, count, 0, 1, sign);
     } else {
         copy_lines(true, line, (real *)source, starts, count, step, 2, 0);
         for (i64 j = 0; sign < 0 && j < count; j++) line[j].im = -line[j].im;
@@ -227,6 +259,8 @@ static void scatter(void *target, Point *line, const Pass *pass, i64 first, real
     } else if (are_adjacent) {
         for (i64 j = 0; j < count; j++)
             together(to + starts[0] + j * step, line[places[j]], scale, sign);
+    } else if (step == 1 && 2 * count >= LANES) {
+        copy_long_lines(false, line, to, starts, count, places, scale, scale * sign);
     } else {
         for (i64 j = 0; (sign < 0 || scale != 1) && j < pass->length; j++)
             line[j] = (Point){line[j].re * scale, line[j].im * (scale * sign)};
@@ -316,7 +350,7 @@ static void run(const Pass *pass, char *const *arrays, Point *line, const lt_mem
     const i64 groups = (pass->outer * pass->source.inner + LANES - 1) / LANES;
     for (i64 g = lt_strip(member, groups, 0), last = lt_strip(member, groups, 1); g < last; g++) {
         gather(line, source, pass, g * LANES, pass->sign);
-        transform_lines(line, pass);
+        transform_block(line, pass->length, pass->radices, pass);
         if (pass->turns) turn_results(line, pass, g * LANES);
         scatter(target, line, pass, g * LANES, pass->scale, pass->sign);
     }

@@ -1,10 +1,8 @@
 // Weighted windows on a periodic grid of complex numbers: their sums, and the transpose of that. A
 // window's row is contiguous, so it is read as whole vectors, whose spare cells have no weight.
-// `real`, LANES, RANK and WIDTH are defined before this text.
+// RANK, WIDTH and vectors.h come before this text.
 
 #include <stdbool.h>
-
-#define UNROLLED _Pragma("GCC unroll 32")
 
 // A grid of fewer than three axes has leading ones of length one.
 enum {
@@ -15,9 +13,7 @@ enum {
     SIDE = 16 / sizeof(real),
 };
 
-typedef real Vector __attribute__((vector_size(LANES * sizeof(real)), aligned(sizeof(real))));
 typedef real Narrow __attribute__((vector_size(16)));
-typedef struct { real re, im; } Complex;
 
 typedef struct { i64 is_spreading, members, stack, batch, count, lengths[3]; } Plan;
 
@@ -43,33 +39,46 @@ LT_INLINE i64 wrapped(i64 cell, i64 length) { return cell < length ? cell : cell
 
 LT_INLINE bool owns(Slab slab, i64 cell) { return (u64)(cell - slab.low) < (u64)(slab.high - slab.low); }
 
+// Most windows are plain: no row wraps, and a vector may be read from anywhere in their weights.
+LT_INLINE bool is_inside(const Windows *w, i64 point) {
+    return start(w, point, 2) + SPAN <= w->lengths[2] && start(w, point, 1) + ROWS <= w->lengths[1] &&
+           point + LANES < w->count;
+}
+
 // The last axis's weights from number `first` on, each twice.
-LT_INLINE void row_weights(Vector *to, const Windows *w, i64 point, int first) {
-    UNROLLED for (int v = 0; v < VECTORS; v++) {
-        Vector each = {0};
-        UNROLLED for (int lane = 0; lane < LANES; lane++) {
-            const int k = first + (v * LANES + lane) / 2;
-            if (0 <= k && k < WIDTH) each[lane] = weight(w, point, 2, k);
+LT_INLINE void row_weights(Vector *to, const Windows *w, i64 point, int first, bool is_plain) {
+    const real *weights = w->weights[RANK - 1] + point * WIDTH;
+    if (is_plain) {
+        WHOLLY for (int v = 0; v < VECTORS; v++) {
+            const Vector read = *(Unaligned *)(weights + v * LANES / 2);
+            Mask is_own = {0};
+            WHOLLY for (int k = 0; k < LANES; k++) is_own[k] = -(v * LANES + k < 2 * WIDTH);
+            to[v] = (Vector)((Mask)zipped(read, read, 0) & is_own);
         }
-        to[v] = each;
+        return;
     }
+    real doubled[2 * SPAN] = {0};
+    for (int k = lt_larger(first, 0); k < lt_smaller(first + SPAN, WIDTH); k++)
+        doubled[2 * (k - first)] = doubled[2 * (k - first) + 1] = weights[k];
+    __builtin_memcpy(to, doubled, sizeof doubled);
 }
 
 // Of the part of a window that lies in the SPAN columns from `column`.
-LT_INLINE Vector summed(const Windows *w, const Complex *grid, i64 point, i64 column, int first) {
+LT_INLINE Vector summed(const Windows *w, const Complex *grid, i64 point, i64 column, int first,
+                        bool is_plain) {
     const i64 *n = w->lengths, plane = start(w, point, 0), row = start(w, point, 1);
     Vector sums[VECTORS] = {0}, weights[VECTORS], total = {0};
     for (int i = 0; i < PLANES; i++) {
         const Complex *cells = grid + wrapped(plane + i, n[0]) * n[1] * n[2] + column;
         Vector part[VECTORS] = {0};
-        UNROLLED for (int j = 0; j < ROWS; j++) {
-            const Vector *from = (const Vector *)(cells + wrapped(row + j, n[1]) * n[2]);
-            UNROLLED for (int v = 0; v < VECTORS; v++) part[v] += weight(w, point, 1, j) * from[v];
+        WHOLLY for (int j = 0; j < ROWS; j++) {
+            const Unaligned *from = (Unaligned *)(cells + (is_plain ? row + j : wrapped(row + j, n[1])) * n[2]);
+            WHOLLY for (int v = 0; v < VECTORS; v++) part[v] += weight(w, point, 1, j) * from[v];
         }
-        UNROLLED for (int v = 0; v < VECTORS; v++) sums[v] += weight(w, point, 0, i) * part[v];
+        WHOLLY for (int v = 0; v < VECTORS; v++) sums[v] += weight(w, point, 0, i) * part[v];
     }
-    row_weights(weights, w, point, first);
-    UNROLLED for (int v = 0; v < VECTORS; v++) total += weights[v] * sums[v];
+    row_weights(weights, w, point, first, is_plain);
+    WHOLLY for (int v = 0; v < VECTORS; v++) total += weights[v] * sums[v];
     return total;
 }
 
@@ -78,14 +87,14 @@ static void interpolate(Windows windows, const Complex *grid, Complex *restrict 
     const Windows *w = &windows;
     const i64 length = w->lengths[2];
     for (i64 point = low; point < high; point++) {
-        const i64 column = start(w, point, 2), last = length - SPAN;
+        const i64 column = start(w, point, 2), near = lt_smaller(column, length - SPAN);
         union { Vector whole; Narrow parts[LANES / SIDE]; } sum = {0};
-        if (__builtin_expect(column <= last, 1)) sum.whole = summed(w, grid, point, column, 0);
-        else  // the row's end, and then perhaps its beginning
-            for (i64 at = last; at < column + WIDTH && at <= length; at += SPAN)
-                sum.whole += summed(w, grid, point, wrapped(at, length), at - column);
+        if (__builtin_expect(is_inside(w, point), 1)) sum.whole = summed(w, grid, point, column, 0, true);
+        else  // as far as the row's end, and then perhaps its beginning
+            for (i64 at = near; at < column + WIDTH; at += SPAN)
+                sum.whole += summed(w, grid, point, wrapped(at, length), at - column, false);
         Narrow pairs = sum.parts[0];
-        UNROLLED for (int k = 1; k < LANES / SIDE; k++) pairs += sum.parts[k];
+        WHOLLY for (int k = 1; k < LANES / SIDE; k++) pairs += sum.parts[k];
         Complex total = {pairs[0], pairs[1]};
         for (int k = 2; k < SIDE; k += 2) total.re += pairs[k], total.im += pairs[k + 1];
         samples[lt_clamp(w->order[point], w->count - 1)] = total;
@@ -93,22 +102,22 @@ static void interpolate(Windows windows, const Complex *grid, Complex *restrict 
 }
 
 LT_INLINE void add(const Windows *w, Complex *grid, Slab slab, i64 point, Vector value, i64 column,
-                   int first) {
+                   int first, bool is_plain) {
     const i64 *n = w->lengths, plane = start(w, point, 0), row = start(w, point, 1);
     Vector terms[VECTORS];
     real factors[ROWS];
-    row_weights(terms, w, point, first);
-    UNROLLED for (int v = 0; v < VECTORS; v++) terms[v] *= value;
-    UNROLLED for (int j = 0; j < ROWS; j++) factors[j] = weight(w, point, 1, j);
+    row_weights(terms, w, point, first, is_plain);
+    WHOLLY for (int v = 0; v < VECTORS; v++) terms[v] *= value;
+    WHOLLY for (int j = 0; j < ROWS; j++) factors[j] = weight(w, point, 1, j);
     for (int i = 0; i < PLANES; i++) {
         if (RANK == 3 && !owns(slab, wrapped(plane + i, n[0]))) continue;
         Complex *cells = grid + wrapped(plane + i, n[0]) * n[1] * n[2] + column;
         Vector scaled[VECTORS];
-        UNROLLED for (int v = 0; v < VECTORS; v++) scaled[v] = weight(w, point, 0, i) * terms[v];
-        UNROLLED for (int j = 0; j < ROWS; j++) {
-            if (RANK == 2 && !owns(slab, wrapped(row + j, n[1]))) continue;
-            Vector *to = (Vector *)(cells + wrapped(row + j, n[1]) * n[2]);
-            UNROLLED for (int v = 0; v < VECTORS; v++) to[v] += factors[j] * scaled[v];
+        WHOLLY for (int v = 0; v < VECTORS; v++) scaled[v] = weight(w, point, 0, i) * terms[v];
+        WHOLLY for (int j = 0; j < ROWS; j++) {
+            if (RANK == 2 && !is_plain && !owns(slab, wrapped(row + j, n[1]))) continue;
+            Unaligned *to = (Unaligned *)(cells + (is_plain ? row + j : wrapped(row + j, n[1])) * n[2]);
+            WHOLLY for (int v = 0; v < VECTORS; v++) to[v] += factors[j] * scaled[v];
         }
     }
 }
@@ -126,13 +135,14 @@ static void spread(Windows windows, const Complex *samples, Complex *grid, Slab 
         if ((top >= slab.high || end <= slab.low) && end - w->lengths[SPLIT] <= slab.low) continue;
         __builtin_prefetch(samples + w->order[lt_smaller(point + AHEAD, w->count - 1)]);
         const Complex sample = samples[lt_clamp(w->order[point], w->count - 1)];
-        Vector value = {0};
-        UNROLLED for (int lane = 0; lane < LANES; lane++) value[lane] = lane % 2 ? sample.im : sample.re;
-        const i64 column = start(w, point, 2), last = length - SPAN;
-        if (__builtin_expect(column <= last, 1)) add(w, grid, slab, point, value, column, 0);
+        const Vector value = zipped(sample.re - (Vector){0}, sample.im - (Vector){0}, 0);
+        const i64 column = start(w, point, 2), near = lt_smaller(column, length - SPAN);
+        const bool is_own = RANK != 2 || (slab.low <= top && end <= slab.high);
+        if (__builtin_expect(is_own && is_inside(w, point), 1))
+            add(w, grid, slab, point, value, column, 0, true);
         else
-            for (i64 at = last; at < column + WIDTH && at <= length; at += SPAN)
-                add(w, grid, slab, point, value, wrapped(at, length), at - column);
+            for (i64 at = near; at < column + WIDTH; at += SPAN)
+                add(w, grid, slab, point, value, wrapped(at, length), at - column, false);
     }
 }
 
