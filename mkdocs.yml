@@ -21,6 +21,7 @@ nav:
       - Formulas and random numbers: symbolic.md
   - The libraries:
       - Linear operators: operators.md
+      - MRI: mri.md
       - Solvers: solvers.md
       - Fits and roots: fitting.md
       - Differential equations: ode.md

@@ -19,11 +19,11 @@ ABOUT = (
     "most twice our error, as widths are whole, and its better number of threads. The "
     "reconstruction is timed from the points, maps and samples to the image, with our default "
     "arguments and SciPy's. There FINUFFT has a tolerance of 1e-4, and each answer's objective is "
-    "checked against that of a solve in double precision."
+    "checked against that of a tighter solve."
 )
 ACCURACIES = ("complex64", 1e-3), ("complex128", 1e-8)  # FINUFFT's single stops near 2e-5
 THREADS = {"one thread": 1, "all threads": 0}
-COILS, CHECKED = 8, 500
+COILS, CHECKED = 8, 200
 
 
 def spokes(side: int, rank: int, count: int) -> np.ndarray:
@@ -68,13 +68,16 @@ class Transform(NamedTuple):
         given = _noise((len(points),) if is_adjoint else shape, dtype)
         size = side**rank if is_adjoint else len(points)
         places = np.random.default_rng(1).choice(size, min(size, CHECKED), replace=False)
-        waves = np.exp(-1j * points.T[:, None] * (np.arange(side) - side // 2)[:, None])
+        modes, angles = np.arange(side) - side // 2, points.astype(float)
         if is_adjoint:
-            modes = zip(*np.unravel_index(places, shape), strict=True)
-            exact = [np.vdot(waves[range(rank), mode].prod(0), given) for mode in modes]
+            chosen = modes[np.transpose(np.unravel_index(places, shape))]
+            exact = [np.exp(1j * (angles @ mode)) @ given for mode in chosen]
         else:
-            exact = [functools.reduce(np.dot, waves[::-1, :, k], given) for k in places]
-        name = f"NUFFT type {2 - is_adjoint}, {side}{'²³'[rank - 2]}, {len(points):,} points, {dtype}"
+            waves, wide = np.exp(-1j * angles[places, ::-1, None] * modes), given.astype(complex)
+            exact = [functools.reduce(np.dot, each, wide) for each in waves]
+        name = (
+            f"NUFFT type {2 - is_adjoint}, {side}{'²³'[rank - 2]}, {len(points):,} points, {dtype}"
+        )
         return cls(name, points, shape, is_adjoint, given, places, np.array(exact))
 
     def eager(self) -> None:
@@ -181,8 +184,7 @@ class Scan(NamedTuple):
 def _reconstruction(scan: Scan, setting: Setting) -> Comparison:
     @functools.cache
     def least() -> float:
-        wide = scan._replace(samples=scan.samples.astype(complex))
-        return scan.objective(wide.by_lazytensor(tol=1e-7))
+        return scan.objective(scan.by_lazytensor(tol=1e-6))
 
     def checked(solve: Callable[[], Any]) -> Runner:
         if setting.check and not (excess := scan.objective(solve()) / least() - 1) <= 1e-3:

@@ -1,10 +1,11 @@
 """Compressed-sensing MRI: wavelet-sparse images from Cartesian multi-coil and radial scans.
 
     python examples/mri.py [picture] [--size pixels] [--out folder]
-    python examples/mri.py --kspace scan.npy
+    python examples/mri.py --kspace scan.npy [--points points.npy --size pixels]
 
 Scans of the picture are simulated. Measured k-space is a centred (coils, height, width) array with
-zeros where nothing was sampled, and its centre fully sampled.
+zeros where nothing was sampled, and its centre fully sampled. With --points, of shape (..., 2) and
+in radians, it is (coils, ...). The coils' maps are found from the k-space itself.
 """
 
 import argparse
@@ -21,7 +22,6 @@ import lazytensor as lt
 from lazytensor import linop
 
 LEVEL, COILS, NOISE = 3, 8, 0.005
-CALIBRATION = 20  # the side of the square, at the centre of k-space, that is fully sampled
 
 
 def reconstruct(A, data, weight):
@@ -69,15 +69,15 @@ def radial(image, rng):
     print(f"== One coil, {spokes} radial spokes ==")
     radii = np.linspace(-np.pi, np.pi, 2 * side, endpoint=False)
     k = np.outer(np.exp(1j * np.pi * (5**0.5 - 1) / 2 * np.arange(spokes)), radii).ravel()
-    F = linop.NUFFT(np.stack([k.real, k.imag], 1), image.shape, eps=1e-3) / image.size**0.5
-    samples = noisy(F @ image, rng)
+    points = np.stack([k.real, k.imag], 1)
+    F = linop.NUFFT(points, image.shape, eps=1e-3) / image.size**0.5
+    samples, D = noisy(F @ image, rng), evening(points, image.shape)
+    return abs(F.H @ (D @ (D @ samples))), reconstruct(D @ F, D @ samples, weight=0.004)
 
-    # Weighting each sample by the share of k-space around it evens out the operator's spectrum.
-    step = radii[1] - radii[0]
-    area = np.maximum(abs(k), step / 4) * step * np.pi / spokes
-    cells = (area * image.size / (2 * np.pi) ** 2).astype("float32")
-    D = linop.Diagonal(np.sqrt(np.minimum(cells, 1)))
-    return abs(F.H @ (cells * samples)), reconstruct(D @ F, D @ samples, weight=0.004)
+
+def evening(points, shape):
+    """Weighting each sample by the share of k-space around it evens out the operator's spectrum."""
+    return linop.Diagonal(np.sqrt(linop.density_compensation(points, shape) * np.prod(shape)))
 
 
 def show_simulations(image, folder):
@@ -94,20 +94,17 @@ def show_simulations(image, folder):
         save(panels, folder / f"mri_{scan.__name__}.png")
 
 
-def show_measured(kspace, folder):
-    """The coils' maps are their low-resolution images, over those images' root sum of squares."""
-    mask = (kspace != 0).any(0)
-    print(f"== {len(kspace)} coils, {mask.mean():.0%} of a {mask.shape} grid, as measured ==")
-    offsets = [(np.arange(n) - n // 2) / CALIBRATION for n in mask.shape]
-    window = np.outer(*(np.cos(np.pi * k) * (abs(k) < 0.5) for k in offsets)).astype("float32")
-    blurred = linop.FFT(kspace.shape, (1, 2), centered=True).H @ (window * kspace)
-    brightness = np.linalg.norm(blurred, axis=0)
-    if not (scale := brightness.max()):
-        sys.exit("mri: the centre of k-space is empty. Apply fftshift if it is not centred.")
-    A = linop.SENSE(blurred / np.maximum(brightness, 1e-6 * scale), mask)
-    plain, sparse = abs(A.H @ kspace) / scale, reconstruct(A, kspace / scale, weight=0.003)
+def show_measured(scan, folder):
+    A, kspace, maps = scan
+    plain = abs(A.H @ kspace)
+    scale = np.percentile(plain, 99.8)
+    sparse = reconstruct(A, kspace / scale, weight=0.003)
     white = np.percentile(sparse, 99.8)
-    panels = {"Zero filling": plain / white, "Compressed sensing": sparse / white}
+    panels = {
+        "First coil's map": abs(maps[0]),
+        "Adjoint": plain / scale / white,
+        "Compressed sensing": sparse / white,
+    }
     save(panels, folder / "mri_measured.png")
 
 
@@ -116,17 +113,29 @@ def save(panels, path):
     print(f"  Pictures: {path}\n")
 
 
-def load_kspace(path):
+def load_array(path):
     with path.expanduser().open("rb") as file:
-        kspace = np.lib.format.read_array(file)
-    if kspace.ndim != 3 or kspace.dtype.kind != "c" or min(kspace.shape[1:]) < CALIBRATION:
+        return np.lib.format.read_array(file)
+
+
+def load_scan(path, points_path, size):
+    """The forward model, the data that it is to fit, and the coils' maps."""
+    kspace = load_array(path)
+    if kspace.dtype.kind != "c" or (kspace.ndim < 2 if points_path else kspace.ndim != 3):
         raise ValueError(
             f"{path} holds {kspace.dtype}{list(kspace.shape)}, but k-space must be complex, and "
-            f"(coils, height, width) with sides of at least {CALIBRATION}."
+            "(coils, height, width) or, with --points, (coils, samples)."
         )
-    if not np.isfinite(kspace).all():
-        raise ValueError(f"{path} has samples that are infinite or not a number.")
-    return kspace.astype("complex64")
+    kspace = kspace.astype("complex64")
+    if not points_path:
+        mask, maps = kspace.any(0), linop.espirit(kspace)
+        print(f"== {len(kspace)} coils, {mask.mean():.0%} of a {mask.shape} grid, as measured ==")
+        return linop.SENSE(maps, mask), kspace, maps
+    points, kspace = np.atleast_2d(load_array(points_path)), kspace.reshape(len(kspace), -1)
+    points, shape = points.reshape(-1, points.shape[-1]), (size, size)
+    maps, D = linop.espirit(kspace, points=points, shape=shape), evening(points, shape)
+    print(f"== {len(kspace)} coils, {len(points)} samples that reach {abs(points).max():.2f} ==")
+    return D @ linop.SENSE(maps, points=points, eps=1e-3) / size, D.weights * kspace, maps
 
 
 def load_image(path, size):
@@ -142,12 +151,15 @@ def main():
     source = parser.add_mutually_exclusive_group()
     source.add_argument("picture", nargs="?", type=Path, help="default: the Shepp-Logan phantom")
     source.add_argument("--kspace", type=Path, help="a measured scan, as a .npy file")
+    parser.add_argument("--points", type=Path, help="where it was sampled, if not on a grid")
     parser.add_argument("--size", type=int, default=256, help="the longer side (default: 256)")
     parser.add_argument("--out", type=Path, default=Path("out"), help="folder (default: out)")
     options = parser.parse_args()
+    if options.points and not options.kspace:
+        parser.error("--points needs --kspace")
     try:
         if options.kspace:
-            show, data = show_measured, load_kspace(options.kspace)
+            show, data = show_measured, load_scan(options.kspace, options.points, options.size)
         else:
             show, data = show_simulations, load_image(options.picture, options.size)
         options.out.mkdir(parents=True, exist_ok=True)

@@ -35,4 +35,6 @@ def density_compensation(points: Any, shape: Any, *, iterations: int = 30) -> An
     points = checked_points(points, shape)
     if iterations < 1:
         raise ValueError(f"iterations is {iterations}, but must be at least 1.")
-    return _weights(points, iterations, kernels_of(shape[-points.shape[1] :], _OVERSAMPLING, _WIDTH))
+    return _weights(
+        points, iterations, kernels_of(shape[-points.shape[1] :], _OVERSAMPLING, _WIDTH)
+    )

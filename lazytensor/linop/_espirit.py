@@ -33,7 +33,9 @@ _RIM = 4  # cells around the calibration region that are fitted too, as a fit's 
 
 
 def _middle(kspace: Array, sides: Shape) -> Array:
-    firsts = (n // 2 - side // 2 for n, side in zip(kspace.shape[-len(sides) :], sides, strict=True))
+    firsts = (
+        n // 2 - side // 2 for n, side in zip(kspace.shape[-len(sides) :], sides, strict=True)
+    )
     return kspace[(..., *(slice(k, k + side) for k, side in zip(firsts, sides, strict=True)))]
 
 
@@ -112,11 +114,17 @@ def _maps(correlations: Array, reference: Array, shape: Shape, crop: float) -> A
             return np.hstack([block(np.tensordot(series, x, (2, 0)), others) for x in first.T])
         count, found = min(max(_BLOCK // row, 1), first.shape[1]), []
         # The last block is filled up, so that all run the same program.
-        for part in np.split(np.pad(first, [(0, 0), (0, -first.shape[1] % count)]), range(count, first.shape[1], count), 1):
+        for part in np.split(
+            np.pad(first, [(0, 0), (0, -first.shape[1] % count)]),
+            range(count, first.shape[1], count),
+            1,
+        ):
             matrices = series
             for wave in part, *others:
                 matrices = np.tensordot(matrices, wave, (2, 0))
-            found.append(gathered(_leading_vectors(matrices.reshape(coils, coils, -1), reference, crop)))
+            found.append(
+                gathered(_leading_vectors(matrices.reshape(coils, coils, -1), reference, crop))
+            )
         return np.hstack(found)[:, : first.shape[1] * row // coils**2]
 
     return block(correlations.astype(reference.dtype), waves).reshape(coils, *shape)
@@ -154,7 +162,9 @@ def espirit(
     if not np.isfinite(data).all():
         raise ValueError("The k-space has samples that are infinite or not a number.")
     if not (2 <= kernel <= calibration and 0 < threshold < 1 and 0 <= crop < 1):
-        raise ValueError("espirit needs 2 <= kernel <= calibration, 0 < threshold < 1, 0 <= crop < 1.")
+        raise ValueError(
+            "espirit needs 2 <= kernel <= calibration, 0 < threshold < 1, 0 <= crop < 1."
+        )
     if points is not None and shape is None:
         raise ValueError("With points, espirit needs the image's shape.")
     shape = checked_shape(data.shape[1:] if shape is None else shape)
@@ -171,7 +181,9 @@ def espirit(
     else:
         region = _gridded_middle(data, points, shape, calibration)
     sides = region.shape[1:]
-    if not region.any() or any(side < min(n, _LEAST_SIDE) for side, n in zip(sides, shape, strict=True)):
+    if not region.any() or any(
+        side < min(n, _LEAST_SIDE) for side, n in zip(sides, shape, strict=True)
+    ):
         raise ValueError(
             f"Only {sides} samples at the centre of k-space are all there, but the maps need "
             f"{_LEAST_SIDE} along each axis.\nIf it is not centred, apply fftshift."
@@ -179,4 +191,6 @@ def espirit(
     region = region.astype(complex) / abs(region).max()
     widths = tuple(min(kernel, (side + 1) // 2) for side in sides)
     reference = np.linalg.svd(region.reshape(len(region), -1), full_matrices=False)[0][:, 0]
-    return _maps(_correlations(region, widths, threshold), reference.astype(data.dtype), shape, crop)
+    return _maps(
+        _correlations(region, widths, threshold), reference.astype(data.dtype), shape, crop
+    )

@@ -95,7 +95,9 @@ def chosen(shape: Shape, count: int, eps: float, dtype: str) -> tuple[Kernel, ..
         """In vector operations: those of the pruned FFT, and of each row of each window."""
         cells, width = 32 // np.dtype(dtype).itemsize, kernels[0].width
         lengths = [kernel.length for kernel in kernels]
-        transformed = sum(math.prod([*lengths[: k + 1], *shape[k + 1 :]]) for k in range(len(shape)))
+        transformed = sum(
+            math.prod([*lengths[: k + 1], *shape[k + 1 :]]) for k in range(len(shape))
+        )
         return 24 * transformed / cells + count * width ** (len(shape) - 1) * -(-width // cells)
 
     return min(_accurate(shape, eps, float(np.finfo(dtype).eps)), key=cost)

@@ -5,6 +5,7 @@
 import functools
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import field
 from typing import Any
 
@@ -28,6 +29,10 @@ from lazytensor.linop._nufft import NUFFT
 _COARSEST = 1e-5
 _COARSEST_UNASKED = {4: _COARSEST, 8: 1e-12}  # or, in their own products, than any; by precision
 _LARGE_GRID = 1 << 15  # cells, from which images go one by one, so that each stays in cache
+
+
+def _plain(A: LinearOperator) -> Any:
+    return A.H if isinstance(A, Adjoint) else A
 
 
 def _real_spectrum(nufft: NUFFT, weights: Tensor) -> Tensor:
@@ -60,8 +65,8 @@ def _real_spectrum(nufft: NUFFT, weights: Tensor) -> Tensor:
 def _spectrum(nufft: NUFFT, *diagonals: LinearOperator) -> Tensor:
     weights = lt.ones(nufft.output_shape[-1], np.finfo(nufft.dtype).dtype)
     for each in diagonals:
-        diagonal: Any = each.H if isinstance(each, Adjoint) else each
-        weights = times(diagonal.weights if each is diagonal else diagonal.weights.conj(), weights)
+        own = _plain(each).weights
+        weights = times(own.conj() if isinstance(each, Adjoint) else own, weights)
     if weights.dtype.kind == "c":
         return by_parts(functools.partial(_real_spectrum, nufft), weights)
     return _real_spectrum(nufft, weights)
@@ -76,21 +81,20 @@ class _Spectrum(Derived):
         return [each for array in arrays for each in _contents(array)]
 
 
-def _kept_spectrum(*sources: Any) -> Derived:
+def _identities(diagonals: Sequence[LinearOperator]) -> list[tuple[bool, int]]:
+    """Of their arrays, as a product makes a new `Diagonal` to broadcast one."""
+    return [(isinstance(A, Adjoint), id(_plain(A)._held("weights"))) for A in diagonals]
+
+
+def _kept_spectrum(nufft: NUFFT, diagonals: Sequence[LinearOperator]) -> Derived:
     """The NUFFT keeps its last, as a loop in Python may evaluate `A.H @ A @ x` again and again."""
-    nufft, *diagonals = sources
-    if scope.current():
-        return _Spectrum(_spectrum, *sources)
-    last = nufft._derived.get("_spectrum")
-    is_known = last and len(last._sources) == len(sources)
-    if not (is_known and all(map(_is_same, last._sources[1:], diagonals))):
-        nufft._hold(_spectrum=(last := _Spectrum(_spectrum, *sources)))
-    found: Derived = last
-    return found
-
-
-def _is_same(a: LinearOperator, b: LinearOperator) -> bool:
-    return a.H is b.H if isinstance(a, Adjoint) and isinstance(b, Adjoint) else a is b
+    last: Derived | None = getattr(nufft, "_derived", {}).get("_spectrum")
+    if scope.current():  # in which it may be a tensor that ends with the trace
+        return _Spectrum(_spectrum, nufft, *diagonals)
+    if not last or _identities(last._sources[1:]) != _identities(diagonals):
+        last = _Spectrum(_spectrum, nufft, *diagonals)
+        nufft._hold(_spectrum=last)
+    return last
 
 
 def _convolved(spectrum: Tensor, x: Tensor, rank: int) -> Tensor:
@@ -112,7 +116,7 @@ class Toeplitz(LinearOperator):
     _rank: int = field(metadata=STATIC)
 
     def __init__(self, nufft: NUFFT, diagonals: list[LinearOperator]) -> None:
-        spectrum, shape = _kept_spectrum(nufft, *diagonals), nufft.input_shape
+        spectrum, shape = _kept_spectrum(nufft, diagonals), nufft.input_shape
         self._define(shape, shape, spectrum=spectrum, _rank=len(nufft._kernels))
 
     @property
@@ -153,8 +157,9 @@ def _factors(A: LinearOperator) -> list[LinearOperator]:
     return [A]
 
 
-def _is_a(kind: type | tuple[type, ...], A: LinearOperator) -> bool:
-    return isinstance(A.H if isinstance(A, Adjoint) else A, kind)
+def _is_elementwise(A: LinearOperator) -> bool:
+    """Of a factor, among which only the identity is scaled."""
+    return isinstance(_plain(A), Diagonal | Scaled | Identity)
 
 
 def _fused(product: LinearOperator, coarsest: float) -> LinearOperator | None:
@@ -162,26 +167,20 @@ def _fused(product: LinearOperator, coarsest: float) -> LinearOperator | None:
     for first, adjoint in enumerate(factors):
         if not (isinstance(adjoint, Adjoint) and isinstance(nufft := adjoint.H, NUFFT)):
             continue
-        between = list(
-            itertools.takewhile(
-                lambda A: _is_a((Diagonal, Scaled, Identity), A), factors[first + 1 :]
-            )
-        )
+        between = list(itertools.takewhile(_is_elementwise, factors[first + 1 :]))
         inner = factors[first + 1 + len(between) :]
-        diagonals = [A for A in between if _is_a(Diagonal, A)]
+        diagonals = [A for A in between if isinstance(_plain(A), Diagonal)]
         fit = all(A.input_shape == nufft.output_shape for A in diagonals)
         if inner and inner[0] is nufft and fit and nufft._eps <= coarsest:
-            middle: Any = Toeplitz(nufft, diagonals)
-            for A in filter(functools.partial(_is_a, Scaled), between):
-                middle = _scaled_like(A, middle)
+            middle: LinearOperator = Toeplitz(nufft, diagonals)
+            for A in between:
+                if isinstance(_plain(A), Scaled):
+                    factor = _plain(A)._held("factor")
+                    middle = (
+                        Scaled(middle, factor) if A is _plain(A) else Scaled(middle.H, factor).H
+                    )
             return functools.reduce(Product, [*factors[:first], middle, *inner[1:]])
     return None
-
-
-def _scaled_like(multiple: LinearOperator, A: LinearOperator) -> LinearOperator:
-    if isinstance(multiple, Adjoint):
-        return _scaled_like(multiple.H, A.H).H
-    return Scaled(A, multiple._held("factor"))
 
 
 def composed(outer: LinearOperator, inner: LinearOperator) -> LinearOperator:

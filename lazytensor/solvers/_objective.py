@@ -16,6 +16,7 @@ from lazytensor._vectors import epsilon, norm, quotient, real_like, total
 from lazytensor.linop._base import LinearOperator, applied, applied_back
 from lazytensor.linop._foreign import Wrapped
 from lazytensor.linop._functions import Function
+from lazytensor.linop._toeplitz import Toeplitz
 from lazytensor.prox._algebra import Composed, Scaled, Sum, summands
 from lazytensor.prox._term import Term
 from lazytensor.solvers import _problem
@@ -93,7 +94,7 @@ class Objective:
         """Whether some operator suggests that it is nearly singular."""
         ops = lt.linop
         imaging = ops.Convolution, ops.FFT, ops.NUFFT, ops.SENSE, ops.Wavelet, ops.Starlet, Wrapped
-        return self.holds(*imaging)
+        return self.holds(*imaging, Toeplitz)
 
     @property
     def is_definite(self) -> bool:

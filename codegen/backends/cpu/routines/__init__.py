@@ -4,7 +4,15 @@ products, factorisations and special functions. Any other makes it pause for Pyt
 
 from codegen.backends.cpu.routines import algebra, fourier, gridding, sorting, special
 from codegen.backends.cpu.routines.native import Native
-from codegen.graph.routine import Algebra, FourierTransform, Gemm, Gridding, Invocation, Sort, SpecialFunction
+from codegen.graph.routine import (
+    Algebra,
+    FourierTransform,
+    Gemm,
+    Gridding,
+    Invocation,
+    Sort,
+    SpecialFunction,
+)
 
 
 def planned(invocation: Invocation, team: int) -> Native | None:

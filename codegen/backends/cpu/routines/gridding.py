@@ -34,7 +34,9 @@ def planned(what: Gridding, invocation: Invocation, team: int) -> Native | None:
     sizes = math.prod(stack), grids // math.prod(stack), count, *(1, 1, *lengths)[-3:]
 
     def bind(compiler: Compiler) -> Bound:
-        code = library(compiler, "vectors.h gridding.c", settings_for(weights.dtype, len(lengths), width))
+        code = library(
+            compiler, "vectors.h gridding.c", settings_for(weights.dtype, len(lengths), width)
+        )
         plan = np.array([what.is_spreading, members, *sizes], np.int64)
         return Bound(native.symbol(code, "lt_grid"), plan)
 
