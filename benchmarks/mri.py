@@ -147,8 +147,9 @@ class Scan(NamedTuple):
         name = f"radial MRI {side}², {COILS} coils, {side // 2} spokes"
         return cls(name, points, maps, samples, 0.1 * len(points))
 
-    def eager(self) -> None:
-        """Each contender's objective is checked as it is built."""
+    def eager(self) -> tuple[()]:
+        """No array is compared, but each contender's objective is checked as it is fetched."""
+        return ()
 
     def objective(self, x: Any) -> float:
         x = lt.to_host(x).astype(complex).reshape(self.maps.shape[1:])
@@ -186,18 +187,18 @@ def _reconstruction(scan: Scan, setting: Setting) -> Comparison:
     def least() -> float:
         return scan.objective(scan.by_lazytensor(tol=1e-6))
 
-    def checked(solve: Callable[[], Any]) -> Runner:
-        if setting.check and not (excess := scan.objective(solve()) / least() - 1) <= 1e-3:
+    def checked(x: Any) -> tuple[()]:
+        if not (excess := scan.objective(x) / least() - 1) <= 1e-3:
             raise ValueError(f"its objective is too large by a share of {excess:.1e}")
-        return Runner(solve)
+        return ()
 
-    ours = functools.partial(scan.by_lazytensor, backend=setting.backend)
-    theirs = {
-        form: functools.partial(checked, functools.partial(scan.by_finufft, n))
-        for form, n in THREADS.items()
-    }
+    def form(solve: Callable[..., Any], **options: Any) -> Callable[[], Runner]:
+        return lambda: Runner(functools.partial(solve, **options), checked)
+
+    ours = {"cg": form(scan.by_lazytensor, backend=setting.backend)}
+    theirs = {name: form(scan.by_finufft, threads=n) for name, n in THREADS.items()}
     contenders = [
-        Contender("lazytensor", lambda _: {"cg": lambda: checked(ours)}),
+        Contender("lazytensor", lambda _: ours),
         Contender("FINUFFT and SciPy", lambda _: theirs, "finufft"),
     ]
     comparison = compare(scan, contenders, setting.rounds, setting.check)

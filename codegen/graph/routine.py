@@ -25,7 +25,7 @@ class FourierTransform(NamedTuple):
 
 
 class Gridding(NamedTuple):
-    """Weighted sums of windows of a periodic, complex grid, or the transpose, which spreads samples.
+    """Weighted sums of windows of a periodic, complex grid, or the transpose, which spreads.
 
     | Operand | Shape | Holds |
     |---|---|---|

@@ -85,7 +85,7 @@ def _correlations(region: Array, widths: Shape, threshold: float) -> Array:
 
 @lt.jit
 def _leading_vectors(matrices: Tensor, reference: Tensor, crop: Any) -> Tensor:
-    """Of (coils, coils, pixels), in phase with `reference`, or zero if the value is below `crop`."""
+    """Of (coils, coils, pixels), in phase with `reference`, or zero for a value below `crop`."""
 
     def step(_: Any, state: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
         product = lt.sum(matrices * state[0], 1)

@@ -1,5 +1,5 @@
-"""The exponential-of-semicircle kernel (Barnett, Magland and af Klinteberg, 2019), and the choice of
-its width and its grid: the cheapest pair that is accurate enough.
+"""The exponential-of-semicircle kernel (Barnett, Magland and af Klinteberg, 2019), and the choice
+of its width and its grid: the cheapest pair that is accurate enough.
 """
 
 import functools
