@@ -5,6 +5,7 @@ compiled.
 """
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -33,15 +34,15 @@ _RIM = 4  # cells around the calibration region that are fitted too, as a fit's 
 
 
 def _middle(kspace: Array, sides: Shape) -> Array:
-    firsts = (
-        n // 2 - side // 2 for n, side in zip(kspace.shape[-len(sides) :], sides, strict=True)
-    )
-    return kspace[(..., *(slice(k, k + side) for k, side in zip(firsts, sides, strict=True)))]
+    for axis, side in enumerate(sides, -len(sides)):
+        kspace = kspace.take(kspace.shape[axis] // 2 - side // 2 + np.arange(side), axis)
+    return kspace
 
 
 def _sampled_middle(kspace: Array, largest: int) -> Array:
     """A box that grows from the centre, each axis in turn, while every sample in it is there."""
-    is_sampled, sides = kspace.any(0), [1] * (kspace.ndim - 1)
+    kspace = _middle(kspace, tuple(min(n, largest) for n in kspace.shape[1:]))
+    is_sampled, sides = np.asarray(kspace.any(0)), [1] * (kspace.ndim - 1)
     for _ in range(largest - 1):
         for axis, n in enumerate(is_sampled.shape):
             sides[axis] += 1
@@ -98,36 +99,36 @@ def _leading_vectors(matrices: Tensor, reference: Tensor, crop: Any) -> Tensor:
     return lt.where(values > crop, vectors, 0)
 
 
+def _matrices(series: Array, waves: list[Array]) -> Iterator[Array]:
+    """Sums (coils, coils, *lags) with each axis's (lags, pixels), for a run of pixels at a time."""
+    (first, *others), coils = waves, len(series)
+    row = coils**2 * math.prod(wave.shape[1] for wave in others)
+    if others and row > _BLOCK:
+        for column in first.T:
+            yield from _matrices(np.tensordot(series, column, (2, 0)), others)
+        return
+    step = max(_BLOCK // row, 1)
+    for start in range(0, first.shape[1], step):
+        block = series
+        for wave in first[:, start : start + step], *others:
+            block = np.tensordot(block, wave, (2, 0))
+        yield block.reshape(coils, coils, -1)
+
+
 def _maps(correlations: Array, reference: Array, shape: Shape, crop: float) -> Array:
-    """Each pixel's matrix is the correlations' Fourier series there. Whole rows make a block."""
-    coils, lags = len(correlations), correlations.shape[2:]
-    waves = [
-        np.exp(2j * np.pi / n * np.outer(np.arange(m) - m // 2, np.arange(n) - n // 2))
-        for m, n in zip(lags, shape, strict=True)
-    ]
-    waves = [wave.astype(reference.dtype) for wave in waves]
-
-    def block(series: Array, waves: list[Array]) -> Array:
-        first, *others = waves
-        row = coils**2 * math.prod(wave.shape[1] for wave in others)
-        if others and row > _BLOCK:
-            return np.hstack([block(np.tensordot(series, x, (2, 0)), others) for x in first.T])
-        count, found = min(max(_BLOCK // row, 1), first.shape[1]), []
-        # The last block is filled up, so that all run the same program.
-        for part in np.split(
-            np.pad(first, [(0, 0), (0, -first.shape[1] % count)]),
-            range(count, first.shape[1], count),
-            1,
-        ):
-            matrices = series
-            for wave in part, *others:
-                matrices = np.tensordot(matrices, wave, (2, 0))
-            found.append(
-                gathered(_leading_vectors(matrices.reshape(coils, coils, -1), reference, crop))
-            )
-        return np.hstack(found)[:, : first.shape[1] * row // coils**2]
-
-    return block(correlations.astype(reference.dtype), waves).reshape(coils, *shape)
+    """Each pixel's matrix is the correlations' Fourier series there."""
+    angles = (
+        2 * np.pi / n * np.outer(np.arange(m) - m // 2, np.arange(n) - n // 2)
+        for m, n in zip(correlations.shape[2:], shape, strict=True)
+    )
+    waves = [np.exp(1j * each).astype(reference.dtype) for each in angles]
+    found, size = [], 0
+    for block in _matrices(correlations.astype(reference.dtype), waves):
+        count = block.shape[-1]
+        size = max(size, count)  # a short block is filled up, so that one program serves all
+        filled = np.pad(block, [(0, 0), (0, 0), (0, size - count)])
+        found.append(gathered(_leading_vectors(filled, reference, crop))[:, :count])
+    return np.hstack(found).reshape(-1, *shape)
 
 
 @public

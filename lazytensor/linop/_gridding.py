@@ -138,7 +138,7 @@ class _Gridding(Differentiable):
         values, weights = operands[0], operands[-1]
         count, width = weights.shape[-2:]
         grids = values.size // (count if self.is_spreading else math.prod(self.lengths))
-        rows = width ** (len(self.lengths) - 1)
+        rows: int = width ** (len(self.lengths) - 1)
         return grids * count * (16 + 2 * rows * math.ceil(width * values.dtype.itemsize / 64))
 
     def is_linear(self, varying: Sequence[bool]) -> bool:

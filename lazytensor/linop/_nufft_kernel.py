@@ -98,7 +98,8 @@ def chosen(shape: Shape, count: int, eps: float, dtype: str) -> tuple[Kernel, ..
         transformed = sum(
             math.prod([*lengths[: k + 1], *shape[k + 1 :]]) for k in range(len(shape))
         )
-        return 24 * transformed / cells + count * width ** (len(shape) - 1) * -(-width // cells)
+        rows: int = count * width ** (len(shape) - 1)
+        return 24 * transformed / cells + rows * math.ceil(width / cells)
 
     return min(_accurate(shape, eps, float(np.finfo(dtype).eps)), key=cost)
 

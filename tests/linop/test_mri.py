@@ -11,7 +11,7 @@ from lazytensor._language import nests
 from lazytensor.linop import _toeplitz
 from tests.conftest import sampled_on
 from tests.helpers import assert_close
-from tests.linop.catalogue import centered_fft, direct_sum, matrix_of, noise
+from tests.linop.catalogue import centered_fft, direct_sum, noise
 
 uncompiled = pytest.mark.usefixtures("uncompiled")
 
@@ -33,7 +33,7 @@ def error(actual, expected):
 
 
 def dense(points, shape):
-    return matrix_of(lambda x: direct_sum(points, x), shape)
+    return direct_sum(points, np.eye(np.prod(shape)).reshape(-1, *shape)).T
 
 
 def is_toeplitz(A):
