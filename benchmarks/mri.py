@@ -185,7 +185,7 @@ class Scan(NamedTuple):
 def _reconstruction(scan: Scan, setting: Setting) -> Comparison:
     @functools.cache
     def least() -> float:
-        return scan.objective(scan.by_lazytensor(tol=1e-6))
+        return scan.objective(scan.by_lazytensor(tol=1e-6, backend=setting.backend))
 
     def checked(x: Any) -> tuple[()]:
         if not (excess := scan.objective(x) / least() - 1) <= 1e-3:
