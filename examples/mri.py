@@ -126,6 +126,8 @@ def load_scan(path, points_path, size):
             f"{path} holds {kspace.dtype}{list(kspace.shape)}, but k-space must be complex, and "
             "(coils, height, width) or, with --points, (coils, samples)."
         )
+    if len(kspace) > kspace.shape[-1]:
+        raise ValueError(f"{path} has shape {kspace.shape}, but the coils must come first.")
     kspace = kspace.astype("complex64")
     if not points_path:
         mask, maps = kspace.any(0), linop.espirit(kspace)

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from tests.linop.catalogue import centered_fft
+from tests.linop.catalogue import centered_fft, direct_sum
 
 Image = pytest.importorskip("PIL.Image")
 for package in "matplotlib", "skimage":
@@ -29,6 +29,20 @@ def test_measured_k_space_may_have_any_size_and_scale(run_example, tmp_path):
     np.save(tmp_path / "scan.npy", centered_fft(coils, (1, 2)))
     assert "converged" in run_example("mri", "--kspace", tmp_path / "scan.npy")
     assert np.asarray(Image.open(tmp_path / "mri_measured.png")).std() > 0
+
+
+@pytest.mark.full
+def test_measured_k_space_may_be_off_the_grid(run_example, tmp_path):
+    points = np.random.default_rng(0).uniform(-np.pi, np.pi, (30, 40, 2))
+    coils = np.pad(np.ones((2, 10, 10)), ((0, 0), (5, 5), (5, 5))) * [[[1]], [[2j]]]
+    samples = direct_sum(points.reshape(-1, 2), coils).reshape(2, 30, 40)
+    scan, where = tmp_path / "scan.npy", tmp_path / "points.npy"
+    np.save(where, points)
+    np.save(scan, samples)
+    assert "converged" in run_example("mri", "--kspace", scan, "--points", where, "--size", 20)
+    np.save(scan, np.moveaxis(samples, 0, -1))
+    with pytest.raises(SystemExit, match="coils must come first"):
+        run_example("mri", "--kspace", scan)
 
 
 def deconvolution_scores(printed):
