@@ -200,8 +200,8 @@ LT_INLINE void copy_lines(bool inwards, Point *line, real *array, const i64 *sta
 #undef AT
 }
 
-// `copy_lines` for contiguous, complex lines that fill a vector, by squares of whole vectors, so that
-// each cache line is visited once. The last square may overlap. It also scales the two parts.
+// `copy_lines` for contiguous, complex lines that fill a vector, by squares of whole vectors, so
+// that each cache line is visited once. The last square may overlap. It also scales the two parts.
 LT_INLINE void copy_long_lines(bool inwards, Point *line, Complex *array, const i64 *starts,
                                i64 count, const i64 *places, real re, real im) {
     for (i64 next = 0; next < count; next += LANES / 2) {
@@ -209,7 +209,8 @@ LT_INLINE void copy_long_lines(bool inwards, Point *line, Complex *array, const 
         Vector rows[LANES], mixed[LANES];
         WHOLLY for (int k = 0; k < LANES; k++) {
             if (inwards) rows[k] = *(Unaligned *)(array + starts[k] + j);
-            else rows[k] = k % 2 ? line[places[j + k / 2]].im * im : line[places[j + k / 2]].re * re;
+            else if (k % 2) rows[k] = line[places[j + k / 2]].im * im;
+            else rows[k] = line[places[j + k / 2]].re * re;
         }
         WHOLLY for (int round = 1; round < LANES; round *= 2) {
             WHOLLY for (int k = 0; k < LANES; k++)

@@ -37,12 +37,12 @@ LT_INLINE real weight(const Windows *w, i64 point, int axis, int k) {
 
 LT_INLINE i64 wrapped(i64 cell, i64 length) { return cell < length ? cell : cell - length; }
 
-LT_INLINE bool owns(Slab slab, i64 cell) { return (u64)(cell - slab.low) < (u64)(slab.high - slab.low); }
+LT_INLINE bool owns(Slab slab, i64 cell) { return slab.low <= cell && cell < slab.high; }
 
 // Most windows are plain: no row wraps, and a vector may be read from anywhere in their weights.
 LT_INLINE bool is_inside(const Windows *w, i64 point) {
-    return start(w, point, 2) + SPAN <= w->lengths[2] && start(w, point, 1) + ROWS <= w->lengths[1] &&
-           point + LANES < w->count;
+    return start(w, point, 2) + SPAN <= w->lengths[2] &&
+           start(w, point, 1) + ROWS <= w->lengths[1] && point + LANES < w->count;
 }
 
 // The last axis's weights from number `first` on, each twice.
@@ -72,7 +72,8 @@ LT_INLINE Vector summed(const Windows *w, const Complex *grid, i64 point, i64 co
         const Complex *cells = grid + wrapped(plane + i, n[0]) * n[1] * n[2] + column;
         Vector part[VECTORS] = {0};
         WHOLLY for (int j = 0; j < ROWS; j++) {
-            const Unaligned *from = (Unaligned *)(cells + (is_plain ? row + j : wrapped(row + j, n[1])) * n[2]);
+            const i64 at = is_plain ? row + j : wrapped(row + j, n[1]);
+            const Unaligned *from = (Unaligned *)(cells + at * n[2]);
             WHOLLY for (int v = 0; v < VECTORS; v++) part[v] += weight(w, point, 1, j) * from[v];
         }
         WHOLLY for (int v = 0; v < VECTORS; v++) sums[v] += weight(w, point, 0, i) * part[v];
@@ -89,7 +90,8 @@ static void interpolate(Windows windows, const Complex *grid, Complex *restrict 
     for (i64 point = low; point < high; point++) {
         const i64 column = start(w, point, 2), near = lt_smaller(column, length - SPAN);
         union { Vector whole; Narrow parts[LANES / SIDE]; } sum = {0};
-        if (__builtin_expect(is_inside(w, point), 1)) sum.whole = summed(w, grid, point, column, 0, true);
+        if (__builtin_expect(is_inside(w, point), 1))
+            sum.whole = summed(w, grid, point, column, 0, true);
         else  // as far as the row's end, and then perhaps its beginning
             for (i64 at = near; at < column + WIDTH; at += SPAN)
                 sum.whole += summed(w, grid, point, wrapped(at, length), at - column, false);
@@ -115,8 +117,9 @@ LT_INLINE void add(const Windows *w, Complex *grid, Slab slab, i64 point, Vector
         Vector scaled[VECTORS];
         WHOLLY for (int v = 0; v < VECTORS; v++) scaled[v] = weight(w, point, 0, i) * terms[v];
         WHOLLY for (int j = 0; j < ROWS; j++) {
-            if (RANK == 2 && !is_plain && !owns(slab, wrapped(row + j, n[1]))) continue;
-            Unaligned *to = (Unaligned *)(cells + (is_plain ? row + j : wrapped(row + j, n[1])) * n[2]);
+            const i64 at = is_plain ? row + j : wrapped(row + j, n[1]);
+            if (RANK == 2 && !is_plain && !owns(slab, at)) continue;
+            Unaligned *to = (Unaligned *)(cells + at * n[2]);
             WHOLLY for (int v = 0; v < VECTORS; v++) to[v] += factors[j] * scaled[v];
         }
     }
@@ -152,8 +155,8 @@ static Slab slab_of(const Windows *w, const lt_member *member) {
     Slab slab = {0, 0};
     for (int rank = 1; rank <= member->rank + 1; rank++) {
         slab.low = slab.high;
-        const i64 middle =
-            rank < member->size ? start(w, w->count * rank / member->size, SPLIT) + WIDTH / 2 : length;
+        const i64 point = w->count * rank / member->size;
+        const i64 middle = point < w->count ? start(w, point, SPLIT) + WIDTH / 2 : length;
         slab.high = lt_smaller(lt_larger(slab.low, middle), length);
     }
     return slab;
@@ -171,8 +174,10 @@ void lt_grid(const Plan *plan, void *const *arrays, lt_member *member) {
         if (g < whole && g / (whole / own.size) != own.rank) continue;
         const lt_member team = g < whole ? (lt_member){0, 1} : own;
         const i64 first = g / plan->batch * count;
-        Windows w = {count, {n[0], n[1], n[2]}, (i32 *)arrays[1] + first, (i32 *)arrays[2] + first * RANK};
-        for (int axis = 0; axis < RANK; axis++) w.weights[axis] = (real *)arrays[3 + axis] + first * WIDTH;
+        Windows w = {count, {n[0], n[1], n[2]}};
+        w.order = (i32 *)arrays[1] + first, w.starts = (i32 *)arrays[2] + first * RANK;
+        for (int axis = 0; axis < RANK; axis++)
+            w.weights[axis] = (real *)arrays[3 + axis] + first * WIDTH;
         const Complex *from = arrays[0];
         Complex *to = arrays[3 + RANK];
         if (!plan->is_spreading) {
