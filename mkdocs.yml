@@ -24,6 +24,7 @@ nav:
       - MRI: mri.md
       - Solvers: solvers.md
       - Fits and roots: fitting.md
+      - Linear systems: systems.md
       - Differential equations: ode.md
       - Training: training.md
   - Running:

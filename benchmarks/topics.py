@@ -25,7 +25,9 @@ TOPICS = [
     "inverse",
     "mri",
     "fits",
+    "sparse_systems",
     "ode",
+    "stiff",
     "training",
     "distributed",
 ]
