@@ -24,23 +24,6 @@ class FourierTransform(NamedTuple):
     scale: float
 
 
-class Gridding(NamedTuple):
-    """Weighted sums of windows of a periodic, complex grid, or the transpose, which spreads.
-
-    | Operand | Shape | Holds |
-    |---|---|---|
-    | values | (*stack, *batch, *lengths), or to spread (*stack, *batch, count) | |
-    | order | (*stack, count) | each window's place among the samples, in int32 |
-    | starts | (*stack, count, ndim) | its first cell, in int32 |
-    | weights, for each axis | (*stack, count, width) | real factors, which are multiplied |
-
-    Its routine can `inline` itself if it must.
-    """
-
-    lengths: tuple[int, ...]
-    is_spreading: bool
-
-
 class Algebra(NamedTuple):
     """A dense factorisation or solve, of each matrix in a stack.
 
@@ -104,9 +87,7 @@ class Routine(abc.ABC):
         """The results for a stack, if there is a better way than repeating shared operands."""
         return None
 
-    def as_standard(
-        self,
-    ) -> FourierTransform | Gridding | Algebra | SpecialFunction | Sort | Gemm | None:
+    def as_standard(self) -> FourierTransform | Algebra | SpecialFunction | Sort | Gemm | None:
         """What it computes, for a back end that can call that without Python."""
         return None
 

@@ -14,7 +14,7 @@ from scipy.fft import next_fast_len
 import lazytensor as lt
 from codegen.graph.node import Shape
 from lazytensor._language.tensor import Tensor
-from lazytensor.linop._gridding import Windows
+from lazytensor.linop._gridding import BLOCK, Windows, blocks_in
 
 _OVERSAMPLINGS = 1.25, 1.5, 1.75, 2.0
 _WIDEST = 16
@@ -66,7 +66,7 @@ def _errors(kernel: Kernel) -> tuple[float, float]:
 
 def _grid_length(least: int) -> int:
     """Not one with many factors of two, which would put all of a window's rows in one cache set."""
-    length = int(next_fast_len(least, real=True))
+    length = BLOCK * int(next_fast_len(math.ceil(least / BLOCK), real=True))
     return length if length % 128 else _grid_length(length + 1)
 
 
@@ -99,7 +99,7 @@ def chosen(shape: Shape, count: int, eps: float, dtype: str) -> tuple[Kernel, ..
             math.prod([*lengths[: k + 1], *shape[k + 1 :]]) for k in range(len(shape))
         )
         rows: int = count * width ** (len(shape) - 1)
-        return 24 * transformed / cells + rows * math.ceil(width / cells)
+        return 24 * transformed / cells + rows * blocks_in(width)
 
     return min(_accurate(shape, eps, float(np.finfo(dtype).eps)), key=cost)
 
@@ -118,8 +118,17 @@ def windows_of(points: Tensor, kernels: tuple[Kernel, ...], dtype: str) -> Windo
         key = key * kernel.length + located(points, axis)[0] // _TILE[axis + 1 < len(kernels)]
     order = lt.argsort(key)
     starts, offsets = zip(*(located(points[order], k) for k in range(len(kernels))), strict=True)
-    weights = tuple(
-        kernel.at(lt, offset[:, None] + lt.arange(kernel.width)).astype(dtype)
-        for kernel, offset in zip(kernels, offsets, strict=True)
+    *others, last = kernels
+    weights = [
+        kernel.at(lt, offsets[k][:, None] + lt.arange(kernel.width)).astype(dtype)
+        for k, kernel in enumerate(others)
+    ]
+    cells = lt.arange(blocks_in(last.width) * BLOCK) - starts[-1][:, None] % BLOCK
+    is_inside = (cells >= 0) & (cells < last.width)
+    row = lt.where(is_inside, last.at(lt, offsets[-1][:, None] + cells), 0).astype(dtype)
+    weights.append(lt.repeat(row, 2, 1).reshape(len(points), -1, 2 * BLOCK))
+    places = lt.zeros(len(points), "int32")
+    places[order] = lt.arange(len(points), dtype="int32")
+    return Windows(
+        order.astype("int32"), places, (*starts[:-1], starts[-1] // BLOCK), tuple(weights)
     )
-    return Windows(order.astype("int32"), lt.stack(starts, 1), weights)

@@ -13,7 +13,7 @@ import pytest
 import lazytensor as lt
 from benchmarks.problems import NAMES, check_agreement, load
 from codegen.backends.cpu import machine, native
-from codegen.backends.cpu.routines import algebra, fourier, gridding, stacks
+from codegen.backends.cpu.routines import algebra, fourier, stacks
 from codegen.backends.cpu.routines.native import source_of
 from codegen.backends.toolchain import processor
 from tests.helpers import (
@@ -119,8 +119,7 @@ def test_the_c_source_needs_neither_x86_nor_linux(target, tmp_path):
     codes = (
         stacks.CALLS,
         algebra.product_code(single)[0],
-        ("vectors.h fourier.c", fourier.settings_for(single)),
-        ("vectors.h gridding.c", gridding.settings_for(single, 3, 7)),
+        ("fourier.c", fourier.settings_for(single)),
     )
     routines = [source_of(*each) for each in codes]
     for source in program, native.runtime_source(native.pool_source()), *routines:

@@ -11,7 +11,7 @@ from codegen.graph.node import INDEX, Graph, Node
 from codegen.graph.optimise import scatters
 from codegen.graph.optimise.reals import Real, apply, where
 from codegen.graph.resolve import replaced
-from codegen.graph.routine import Gridding, Sort
+from codegen.graph.routine import Sort
 
 SHORT_SORT = 8  # elements, for which comparing all pairs beats a call
 NETWORK = 27  # and for which a fixed sequence of exchanges does, if only the values are wanted
@@ -30,14 +30,6 @@ def arrange(graph: Graph, longest_run: int | None) -> Graph:
             return [new] if (new := scatters.spread(node, longest_run)) else None
         return None
 
-    def as_indexing(node: Node) -> Sequence[Node] | None:
-        """With a thread for each element, gridding is best as a plain gather or scatter."""
-        if isinstance(node, ops.Call) and isinstance(node.routine.as_standard(), Gridding):
-            return inlined(node, must=True)
-        return None
-
-    if longest_run:
-        graph = replaced(graph, ("call",), as_indexing)
     return replaced(graph, ("call", "cumulate", "scatter"), replacement)
 
 

@@ -1,18 +1,10 @@
-"""The routines that a program calls without leaving native code: transforms, gridding, sorts,
-products, factorisations and special functions. Any other makes it pause for Python.
+"""The routines that a program calls without leaving native code: transforms, sorts, products,
+factorisations and special functions. Any other makes it pause for Python.
 """
 
-from codegen.backends.cpu.routines import algebra, fourier, gridding, sorting, special
+from codegen.backends.cpu.routines import algebra, fourier, sorting, special
 from codegen.backends.cpu.routines.native import Native
-from codegen.graph.routine import (
-    Algebra,
-    FourierTransform,
-    Gemm,
-    Gridding,
-    Invocation,
-    Sort,
-    SpecialFunction,
-)
+from codegen.graph.routine import Algebra, FourierTransform, Gemm, Invocation, Sort, SpecialFunction
 
 
 def planned(invocation: Invocation, team: int) -> Native | None:
@@ -22,8 +14,6 @@ def planned(invocation: Invocation, team: int) -> Native | None:
     match invocation.routine.as_standard():
         case FourierTransform() as transform:
             return fourier.planned(transform, invocation, team)
-        case Gridding() as windows:
-            return gridding.planned(windows, invocation, team)
         case Sort() as sort:
             return sorting.planned(sort, invocation, team)
         case Gemm() as product:

@@ -1,13 +1,33 @@
 // Fourier transforms of many lines at once, one in each lane of a vector. A group of lines is
 // copied into scratch memory, transformed there in place by decimation in frequency, and copied out
-// in the right order. REAL_BYTES, MAX_RADIX and vectors.h come before this text.
+// in the right order. `real`, REAL_BYTES, LANES and MAX_RADIX are defined before this text.
 
 #include <stdbool.h>
 
 // Early enough for the points of a butterfly to stay in registers.
 #define UNROLLED _Pragma("GCC unroll 7")
+#define WHOLLY _Pragma("GCC unroll 16")
 
+typedef struct { real re, im; } Complex;
+typedef real Vector __attribute__((vector_size(LANES * sizeof(real))));
+typedef __typeof__(_Generic((real)0, float: (i32)0, default: (i64)0)) Bits;
+typedef Bits Mask __attribute__((vector_size(sizeof(Vector))));
+typedef real Unaligned __attribute__((vector_size(sizeof(Vector)), aligned(sizeof(real))));
 typedef struct { Vector re, im; } Point;
+
+// Alternates the lanes of `a` and `b`, from lane `first` of each.
+LT_INLINE Vector zipped(Vector a, Vector b, int first) {
+#ifdef __clang__
+    Vector both;
+    WHOLLY for (int k = 0; k < LANES; k++) both[k] = k % 2 ? b[first + k / 2] : a[first + k / 2];
+    return both;
+#else
+    Mask choice = {0};
+    WHOLLY for (int k = 0; k < LANES; k++) choice[k] = k % 2 * LANES + first + k / 2;
+    return __builtin_shuffle(a, b, choice);
+#endif
+}
+
 
 // An (outer, length, inner) array, within the operand, the result or the workspace.
 typedef struct { i64 array, offset, length, inner, is_real; } Side;

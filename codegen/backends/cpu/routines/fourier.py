@@ -222,9 +222,7 @@ def planned(transform: FourierTransform, invocation: Invocation, team: int) -> N
             scale = struct.pack("d", transform.scale if k == scaled else 1)
             plan += each.outer, each.length, each.sign, each.period, each.half
             plan += *struct.unpack("q", scale), *(0 if x is None else address(x) for x in tables)
-        entry = native.symbol(
-            library(compiler, "vectors.h fourier.c", settings_for(real)), "lt_transform"
-        )
+        entry = native.symbol(library(compiler, "fourier.c", settings_for(real)), "lt_transform")
         return Bound(entry, np.array(plan, np.int64), kept)
 
     return Native(bind, offsets[-1], members)
