@@ -34,6 +34,7 @@ MAX_CHOICES = 8  # thin updates in a row that are made by choosing between old a
 REREAD = 64  # times, after which rearranging an array has paid for itself
 WIDE_RESULT = 1 << 13  # elements of a reduction, each of which may then have threads of its own
 LONG_SCATTER = 1024  # elements, from which its costly operands get a sweep of their own
+WIDE_WRITE = 8  # elements at each of a scatter's indices, which are then computed as a vector
 
 _clock = itertools.count()
 
@@ -251,7 +252,8 @@ class Analysis:
         values, indices = node.values, node.indices
         rank = len(indices[0].shape)
         lengths = limits.filled_beyond(indices[0], -1) if self._has_limits else {}
-        apart = self._target.has_thread_per_element and node.has_rows_apart
+        are_rows_long = not lengths and math.prod(indices[0].shape[1:]) >= LONG_SCATTER
+        apart = (self._target.has_thread_per_element or are_rows_long) and node.has_rows_apart
         meeting = range(apart, 0 if node.is_unique and not lengths else rank)
         along_row = range(rank, rank if self._target.has_thread_per_element else len(values.shape))
         domain = self._out.domains[node] = self._read_in_order(
@@ -260,7 +262,9 @@ class Analysis:
         for index in indices:
             self._wanted[index][domain, domain.index[:rank]] = 1
         if meeting and not lengths and indices[0].size >= LONG_SCATTER:  # which is scalar code
-            costly = (x for x in (values, *indices) if self._estimates[x].cost >= TRANSCENDENTAL)
+            is_wide = values.size >= WIDE_WRITE * indices[0].size
+            scalar = indices if is_wide else (values, *indices)
+            costly = (x for x in scalar if self._estimates[x].cost >= TRANSCENDENTAL)
             self._required.update(x for x in costly if not x.is_view)
 
     def _tall_product(self, node: ops.TallProduct) -> None:
