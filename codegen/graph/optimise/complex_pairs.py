@@ -70,6 +70,11 @@ def _split(graph: Graph, arguments: Sequence[Parts]) -> Sequence[Parts]:
     return rewrite(graph.outputs, _rule, dict(zip(graph.params, arguments, strict=True)))
 
 
+def _stacks_two(node: Node) -> bool:
+    """As its last axis. They may be the parts of an array that is already interleaved."""
+    return node.shape[-1] == 2 and [x.shape[-1] for x in node.inputs] == [1, 1]
+
+
 def _rule(node: Node, inputs: list[Any]) -> Any:
     if node.bodies:
         parts = [_part_types(type) for type in node.types]
@@ -80,6 +85,10 @@ def _rule(node: Node, inputs: list[Any]) -> Any:
     if node.has_results:  # a call, which takes and gives NumPy's layout
         call = node.like(list(map(_packed, inputs)), *map(_packed_type, node.types))
         return list(map(_unpacked, prim.results(call), node.types))
+    if node.op == "concat" and node.dtype.kind == "f" and _stacks_two(node):
+        parts = tuple(x.inputs[0] if x.op == "reshape" else x for x in _flat(inputs))
+        if all(x.shape == node.shape[:-1] for x in parts):
+            return (_packed(parts),)
     if all(x.dtype.kind != "c" for x in (node, *node.inputs)):
         return (node.with_inputs(_flat(inputs)),)
     real = prim.real_dtype(node.dtype)
