@@ -60,11 +60,11 @@ class Windows(NamedTuple):
 
     def spread(self, samples: Tensor, lengths: Shape) -> Tensor:
         rank, batch = len(lengths), samples.shape[:-1]
-        values = _taken(samples.reshape(-1, len(self.order)), 1, [lt.asarray(self.order)]).T
-        values = Tensor(prim.dense(values._node))
-        *across, along = (matched(each, values.real) for each in self.weights)
-        is_real = lt.arange(2 * BLOCK) % 2 == 0
-        parts = lt.where(is_real, values.real[..., None], values.imag[..., None])
+        values = samples.reshape(-1, len(self.order))
+        pairs = lt.stack([values.real, values.imag], -1)
+        *across, along = (matched(each, pairs) for each in self.weights)
+        repeated = [lt.asarray(self.order)[:, None], lt.arange(2 * BLOCK) % 2]
+        parts = lt.moveaxis(_taken(pairs, 1, repeated), -1, 0)
         terms = lt.expand_dims(parts, tuple(range(2, 2 + rank))) * self._along(rank - 1, along)
         if across:
             factors = functools.reduce(lt.multiply, map(self._along, range(rank), across))
