@@ -252,8 +252,7 @@ class Analysis:
         values, indices = node.values, node.indices
         rank = len(indices[0].shape)
         lengths = limits.filled_beyond(indices[0], -1) if self._has_limits else {}
-        are_rows_long = not lengths and math.prod(indices[0].shape[1:]) >= LONG_SCATTER
-        apart = (self._target.has_thread_per_element or are_rows_long) and node.has_rows_apart
+        apart = self._target.has_thread_per_element and node.has_rows_apart
         meeting = range(apart, 0 if node.is_unique and not lengths else rank)
         along_row = range(rank, rank if self._target.has_thread_per_element else len(values.shape))
         domain = self._out.domains[node] = self._read_in_order(
