@@ -1,10 +1,14 @@
 """The steps that the operators' maps are written with."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 import lazytensor as lt
 from codegen.graph import primitives as prim
+from codegen.graph.node import Shape
 from lazytensor._language.promotion import inexact
 from lazytensor._language.tensor import Tensor
 from lazytensor._vectors import matched
@@ -36,3 +40,15 @@ def along(x: Tensor, axis: int, *bounds: int | None) -> Tensor:
 
 def padded(x: Tensor, axis: int, before: int, after: int, mode: str = "constant") -> Tensor:
     return lt.pad(x, [(before, after) if k == axis else (0, 0) for k in range(x.ndim)], mode)
+
+
+def one_by_one(function: Callable[[Any], Tensor], batch: Shape, shape: Shape, dtype: Any) -> Tensor:
+    """`function(k)` for each flat index into `batch`, with the working memory of only one."""
+
+    def step(k: Any, results: Tensor) -> Tensor:
+        results[k] = function(k)
+        return results
+
+    count = math.prod(batch)
+    results: Tensor = lt.fori_loop(0, count, step, lt.zeros((count, *shape), dtype))
+    return results.reshape(*batch, *shape)

@@ -8,14 +8,19 @@ import functools
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 import lazytensor as lt
 from codegen.graph import primitives as prim
 from codegen.graph.node import Node, Shape
 from lazytensor._language.tensor import Tensor
-from lazytensor._vectors import matched
-from lazytensor.linop._arithmetic import from_parts
+from lazytensor._vectors import matched, total
+from lazytensor.linop._arithmetic import from_parts, one_by_one
 
 BLOCK = 4  # cells, of which the last axis has a multiple
+_MANY_POINTS = (
+    1 << 12
+)  # from which images are spread one by one, as each point holds a weighted row
 
 
 def blocks_in(width: int) -> int:
@@ -35,6 +40,9 @@ class Windows(NamedTuple):
         """From (count, width, ...) to (count, *window, ...), for broadcasting."""
         return lt.expand_dims(x, tuple(1 + k for k in range(len(self.starts)) if k != axis))
 
+    def _product(self, weights: list[Tensor]) -> Tensor:
+        return functools.reduce(lt.multiply, (self._along(k, x) for k, x in enumerate(weights)))
+
     def _indices(self, lengths: Shape) -> list[Tensor]:
         """Of each window's blocks."""
         indices = []
@@ -52,23 +60,25 @@ class Windows(NamedTuple):
         *across, along = (matched(each, table) for each in self.weights)
         rows = _taken(table, 1, self._indices(lengths))
         if across:
-            factors = functools.reduce(lt.multiply, map(self._along, range(rank), across))
-            rows = lt.sum(factors[..., None, None] * rows, tuple(range(1, rank)))
+            rows = lt.sum(self._product(across)[..., None, None] * rows, tuple(range(1, rank)))
         cells = lt.sum(along[:, :, None] * rows, 1)
-        parts = sum(cells[..., 2 * k : 2 * k + 2] for k in range(BLOCK))
+        parts = total(cells[..., 2 * k : 2 * k + 2] for k in range(BLOCK))
         return from_parts(*_taken(parts, 0, [lt.asarray(self.places)]).T).reshape(*batch, count)
 
     def spread(self, samples: Tensor, lengths: Shape) -> Tensor:
+        """The adjoint of `interpolated`."""
         rank, batch = len(lengths), samples.shape[:-1]
         values = samples.reshape(-1, len(self.order))
+        if len(values) > 1 and len(self.order) >= _MANY_POINTS:
+            dtype = np.result_type(values.dtype, 1j)
+            return one_by_one(lambda k: self.spread(values[k], lengths), batch, lengths, dtype)
         pairs = lt.stack([values.real, values.imag], -1)
         *across, along = (matched(each, pairs) for each in self.weights)
         repeated = [lt.asarray(self.order)[:, None], lt.arange(2 * BLOCK) % 2]
         parts = lt.moveaxis(_taken(pairs, 1, repeated), -1, 0)
         terms = lt.expand_dims(parts, tuple(range(2, 2 + rank))) * self._along(rank - 1, along)
         if across:
-            factors = functools.reduce(lt.multiply, map(self._along, range(rank), across))
-            terms = factors[..., None] * terms
+            terms = self._product(across)[..., None] * terms
         images = lt.arange(len(values)).reshape(-1, *[1] * (rank + 1))
         empty = lt.zeros((len(values), *lengths[:-1], lengths[-1] // BLOCK, 2 * BLOCK), terms.dtype)
         at = _nodes([images, *self._indices(lengths)])

@@ -18,7 +18,7 @@ from lazytensor._language.records import STATIC, nest
 from lazytensor._language.tensor import Tensor
 from lazytensor._vectors import matched, total
 from lazytensor.linop._algebra import Adjoint, Product, Scaled
-from lazytensor.linop._arithmetic import along, by_parts, from_parts, padded, times
+from lazytensor.linop._arithmetic import along, by_parts, from_parts, one_by_one, padded, times
 from lazytensor.linop._base import LinearOperator
 from lazytensor.linop._following import Derived, _contents
 from lazytensor.linop._matrices import Diagonal, Identity
@@ -130,14 +130,11 @@ class Toeplitz(LinearOperator):
             return _convolved(spectrum, x, self._rank)
         images, spectra = x.reshape(-1, *shape), lt.broadcast_to(spectrum, (*batch, *lengths))
 
-        def step(k: Any, results: Tensor) -> Tensor:
+        def image(k: Any) -> Tensor:
             own = spectra.reshape(-1, *lengths)[k] if spectrum.ndim > self._rank else spectrum
-            results[k] = _convolved(own, images[k], self._rank)
-            return results
+            return _convolved(own, images[k], self._rank)
 
-        empty = lt.zeros(images.shape, np.result_type(x.dtype, 1j))
-        results: Tensor = lt.fori_loop(0, len(images), step, empty)
-        return results.reshape(x.shape)
+        return one_by_one(image, batch, shape, np.result_type(x.dtype, 1j))
 
     def _forward(self, x: Tensor) -> Tensor:
         return self._convolved(self.spectrum, x)

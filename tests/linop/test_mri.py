@@ -8,7 +8,7 @@ import pytest
 import lazytensor as lt
 from lazytensor import linop
 from lazytensor._language import nests
-from lazytensor.linop import _toeplitz
+from lazytensor.linop import _gridding, _toeplitz
 from tests.conftest import sampled_on
 from tests.helpers import assert_close
 from tests.linop.catalogue import centered_fft, direct_sum, noise
@@ -58,6 +58,27 @@ def test_both_types_are_the_direct_sums(backend, shape, rank, eps, dtype, monkey
     assert samples.dtype == image.dtype == dtype
     assert error(samples, direct_sum(points, x)) <= eps
     assert error(image, y @ matrix.conj()) <= eps
+
+
+@pytest.mark.parametrize("backend", sampled_on("numpy"))
+def test_coils_with_many_points_are_spread_one_by_one(backend, monkeypatch):
+    monkeypatch.setattr(_gridding, "_MANY_POINTS", 1)
+    points, x, y = scattered(20, 2), noise((3, 4, 5), "D"), noise((3, 20), "D", 1)
+
+    def both(A, x, y):
+        return A.H @ y, linop.from_function(lambda y: A.H @ y, y.shape).H @ x
+
+    image, samples = lt.jit(both, backend=backend)(linop.NUFFT(points, x.shape, 1e-11), x, y)
+    assert error(image, y @ dense(points, (4, 5)).conj()) < 1e-10
+    assert error(samples, direct_sum(points, x)) < 1e-10
+
+
+@pytest.mark.full
+def test_no_array_holds_every_cell_of_every_window():
+    A = linop.NUFFT(scattered(20_000, 3), (4, 8, 8, 8), 1e-9)
+    for each in A, A.H:
+        plan = lt.jit(lambda A, x: A @ x, backend="cpu").explain(each, noise(each.input_shape, "D"))
+        assert plan.peak_bytes < 20_000 * A._kernels[0].width ** 3 * 16 / 4
 
 
 @pytest.mark.full
@@ -146,6 +167,7 @@ def test_the_convolution_follows_its_points_and_weights():
 @pytest.mark.parametrize("backend", sampled_on("numpy"))
 def test_large_images_are_convolved_one_by_one(backend, monkeypatch):
     monkeypatch.setattr(_toeplitz, "_LARGE_GRID", 1)
+    monkeypatch.setattr(_gridding, "_MANY_POINTS", 1)
     points, weights, x = scattered(20, 2), noise((3, 20)), noise((3, 4, 5), "D")
     matrix = dense(points, (4, 5))
 
