@@ -4,8 +4,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 import lazytensor as lt
 from codegen.graph import primitives as prim
 from codegen.graph.node import Shape
