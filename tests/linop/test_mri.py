@@ -74,6 +74,16 @@ def test_coils_with_many_points_are_spread_one_by_one(backend, monkeypatch):
 
 
 @pytest.mark.full
+def test_a_spectrum_s_parts_are_stacked_in_either_order():
+    def stacked(x):
+        z = np.fft.fft(x)
+        return np.stack([z.real, z.imag], -1), np.stack([z.imag, z.real], -1)
+
+    x = noise((3, 64), "D")
+    assert_close(lt.jit(stacked, backend="cpu")(x), stacked(x))
+
+
+@pytest.mark.full
 def test_no_array_holds_every_cell_of_every_window():
     A = linop.NUFFT(scattered(20_000, 3), (4, 8, 8, 8), 1e-9)
     for each in A, A.H:

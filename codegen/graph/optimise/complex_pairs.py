@@ -86,9 +86,9 @@ def _rule(node: Node, inputs: list[Any]) -> Any:
         call = node.like(list(map(_packed, inputs)), *map(_packed_type, node.types))
         return list(map(_unpacked, prim.results(call), node.types))
     if node.op == "concat" and node.dtype.kind == "f" and _stacks_two(node):
-        parts = tuple(x.inputs[0] if x.op == "reshape" else x for x in _flat(inputs))
-        if all(x.shape == node.shape[:-1] for x in parts):
-            return (_packed(parts),)
+        pair = tuple(x.inputs[0] if x.op == "reshape" else x for x in _flat(inputs))
+        if all(x.shape == node.shape[:-1] for x in pair):
+            return (_packed(pair),)
     if all(x.dtype.kind != "c" for x in (node, *node.inputs)):
         return (node.with_inputs(_flat(inputs)),)
     real = prim.real_dtype(node.dtype)
