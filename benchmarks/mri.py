@@ -19,7 +19,7 @@ ABOUT = (
     "most twice our error, as widths are whole, and its better number of threads. The "
     "reconstruction is timed from the points, maps and samples to the image, with our default "
     "arguments and SciPy's. There FINUFFT has a tolerance of 1e-4, and each answer's objective is "
-    "checked against that of a tighter solve."
+    "checked against that of a tighter solve. As it is long, it has one turn, after a warm-up."
 )
 ACCURACIES = ("complex64", 1e-3), ("complex128", 1e-8)  # FINUFFT's single stops near 2e-5
 THREADS = {"one thread": 1, "all threads": 0}
@@ -201,7 +201,7 @@ def _reconstruction(scan: Scan, setting: Setting) -> Comparison:
         Contender("lazytensor", lambda _: ours),
         Contender("FINUFFT and SciPy", lambda _: theirs, "finufft"),
     ]
-    comparison = compare(scan, contenders, setting.rounds, setting.check)
+    comparison = compare(scan, contenders, 1, setting.check)
     return setting.judged(comparison, {"FINUFFT and SciPy": 3})
 
 
