@@ -21,6 +21,7 @@ nav:
       - Formulas and random numbers: symbolic.md
   - The libraries:
       - Linear operators: operators.md
+      - MRI: mri.md
       - Solvers: solvers.md
       - Robust fits and denoisers: terms.md
       - Tomography: tomography.md

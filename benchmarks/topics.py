@@ -24,6 +24,7 @@ TOPICS = [
     "plain",
     "inverse",
     "tomography",
+    "mri",
     "fits",
     "terms",
     "sparse_systems",

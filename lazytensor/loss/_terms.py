@@ -26,6 +26,7 @@ from lazytensor._language.tensor import Tensor
 from lazytensor._vectors import inner, products, quotient, real_like
 from lazytensor.linop._base import LinearOperator, applied
 from lazytensor.linop._following import followed, rechecked
+from lazytensor.linop._toeplitz import normal
 from lazytensor.loss._regression import Centred, Misfit, Profiled
 from lazytensor.prox._algebra import Composed
 from lazytensor.prox._parameters import fitted, require_real, weights
@@ -138,6 +139,12 @@ class LeastSquares(Loss):
     def _has(self, trait: str) -> bool:
         is_diagonal = isinstance(self._operator, lt.linop.Diagonal)
         return (trait == "prox" and is_diagonal) or super()._has(trait)
+
+    def _hessian_product(self, v: Tensor) -> Any:
+        is_plain = self._misfit.sample_weight is None and not self._has_intercept
+        if is_plain and self._operator is not None and (gram := normal(self._operator, v)):
+            return applied(gram, v, self).reshape(v.shape)
+        return super()._hessian_product(v)
 
     def _prox_and_cost(self, v: Tensor, tau: Any) -> tuple[Any, Any]:
         if not isinstance(self._operator, lt.linop.Diagonal):
