@@ -242,6 +242,9 @@ def test_inner_loop_functions_stay_in_single_precision(name):
     assert {node.dtype.name for node in graph.nodes()} == {"float32", "bool"}
 
 
+@pytest.mark.parametrize(
+    "dtype", [np.dtype("c8"), pytest.param(np.dtype("c16"), marks=pytest.mark.full)]
+)
 def test_compiled_functions_agree_with_numpy(backend, dtype):
     z = np.concatenate([extremes(dtype), samples(dtype, 100, seed=3)])
     a, b = pairs(specials(dtype), specials(dtype)[::3])

@@ -6,7 +6,7 @@ import itertools
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from types import FrameType
+from types import FrameType, FunctionType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -49,6 +49,9 @@ def _through(caller: FrameType) -> str:
     inside = list(itertools.takewhile(lambda f: is_library(f.f_code.co_filename), frames))
     theirs = [f for f in inside if not f.f_globals["__name__"].startswith("lazytensor")]
     names = [f.f_code.co_name for f in theirs if f.f_code.co_name in f.f_globals]
+    for frame in (f for f in theirs[-1:] if f.f_code.co_name not in f.f_globals):  # a decorator's
+        held = map(frame.f_locals.get, frame.f_code.co_freevars)
+        names += [each.__name__ for each in held if isinstance(each, FunctionType)]
     return f", by `{names[-1]}`," if names else ""
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import lazytensor as lt
-from codegen.backends.cuda import forms
+from codegen.backends.cuda import driver
 from tests.helpers import assert_same, integers, run_python
 
 SOLVE = """
@@ -35,7 +35,7 @@ def test_a_forked_child_starts_threads_of_its_own():
 
 @pytest.mark.parametrize("size", [1, 100_000])
 def test_an_endless_loop_lets_python_run_and_can_be_interrupted(size, backend, monkeypatch):
-    monkeypatch.setattr(forms, "FIRST_FUEL", 100_000)  # the usual guess is for a real GPU
+    monkeypatch.setattr(driver, "FIRST_FUEL", 100_000)  # the usual guess is for a real GPU
 
     def count_to(x, limit):
         return lt.while_loop(lambda x: lt.max(x) != limit, lambda x: x + 1, x)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 import scipy.special
+import scipy.stats
 
 import lazytensor as lt
 from tests.helpers import assert_names_line, without_source
@@ -111,14 +112,14 @@ def a_tensor_assigned_to_an_element_of_an_array(x):
     np.zeros(3)[0] = x[0]  # here
 
 
-@mistake(TypeError, "(?s)by `expm`.*lt.callback")
+@mistake(TypeError, "(?s)by `logm`.*lt.callback")
 def a_function_that_only_scipy_has(x):
-    return scipy.linalg.expm(x[:, None] * x)  # here
+    return scipy.linalg.logm(x[:, None] * x)  # here
 
 
-@mistake(TypeError, "(?s)by `logsumexp`.*lt.callback calls")
+@mistake(TypeError, "(?s)by `rankdata`.*lt.callback calls")
 def a_function_from_scipy(x):
-    return scipy.special.logsumexp(x)  # here
+    return scipy.stats.rankdata(x)  # here
 
 
 @mistake(TypeError, "length is known only at run time")

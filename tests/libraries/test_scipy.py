@@ -10,6 +10,7 @@ from scipy.sparse import linalg as spla
 import lazytensor as lt
 from tests.conftest import BACKENDS
 
+FULL = pytest.mark.full
 RNG = np.random.default_rng(0)
 IMAGE, CUBE, LINE = RNG.normal(size=(9, 12)), RNG.normal(size=(4, 5, 6)), RNG.normal(size=41)
 BYTES = np.kron(RNG.integers(0, 256, (3, 4)), np.ones((3, 3))).astype(np.uint8)  # with flat parts
@@ -150,7 +151,7 @@ def test_input_that_is_not_finite_raises_scipys_error():
     check(lambda x: linalg.norm(x), np.array([1e200, 1e200]))
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", [*MODES[:2], *(pytest.param(x, marks=FULL) for x in MODES[2:])])
 @pytest.mark.parametrize("x", [IMAGE, BYTES, IMAGE.astype("f4")], ids=["f8", "u1", "f4"])
 def test_linear_filters_have_scipys_very_bits(x, mode):
     def filters(x):

@@ -89,3 +89,12 @@ def test_the_contenders_of_the_benchmarks_agree():
     for comparison in solve, *comparisons(Setting("numpy", is_full=False, rounds=1)):
         assert not comparison.failed, comparison.notes
         assert "lazytensor" in comparison.times
+
+
+@pytest.mark.parametrize("beam", [[], pytest.param(["--fan"], marks=pytest.mark.full)])
+def test_the_example_beats_filtered_back_projection(beam, run_example, tmp_path, uncompiled):
+    pytest.importorskip("matplotlib")
+    printed = run_example("tomography", "--size", 24, "--views", 9, *beam)
+    filtered, regularised = map(float, re.findall(r"(\S+) dB", printed))
+    assert "converged" in printed and regularised > filtered + 2
+    assert (tmp_path / "tomography.png").stat().st_size > 0

@@ -1,7 +1,5 @@
 """The Radon transform and its inverse, against scikit-image and the integrals of a Gaussian."""
 
-import re
-
 import numpy as np
 import pytest
 
@@ -140,12 +138,3 @@ def test_a_solver_stores_nothing_for_each_pixel_and_view():
     A, x = Radon((32, 32), np.linspace(0, 3, 400)), np.zeros((32, 32))
     repeated = lt.jit(lambda A, x, n: lt.fori_loop(0, n, lambda _, x: A.H @ (A @ x), x))
     assert lt.jit(repeated, backend="cpu").explain(A, x, 5).peak_bytes < 400 * x.nbytes / 2
-
-
-@pytest.mark.parametrize("beam", [[], pytest.param(["--fan"], marks=pytest.mark.full)])
-def test_the_example_beats_filtered_back_projection(beam, run_example, tmp_path, uncompiled):
-    pytest.importorskip("matplotlib")
-    printed = run_example("tomography", "--size", 24, "--views", 9, *beam)
-    filtered, regularised = map(float, re.findall(r"(\S+) dB", printed))
-    assert "converged" in printed and regularised > filtered + 2
-    assert (tmp_path / "tomography.png").stat().st_size > 0
