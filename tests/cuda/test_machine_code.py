@@ -90,8 +90,12 @@ def check_filling(plan):
 
 
 def check_no_spills(plan, architecture):
+    """CUDA's sine and cosine reduce a huge angle in a local array, which is no spill."""
+    reported = nvrtc.resources(plan.source, architecture, fastmath=False)
+    has_angles = re.search(r"\b(sin|cos)f?\(", plan.source)
     for name, code in machine_code(plan.source, architecture).items():
-        assert not code.count(r"LDL|STL"), f"{name} spills"
+        assert not reported[name].spilled_bytes, f"{name} spills"
+        assert has_angles or not code.count(r"LDL|STL"), f"{name} uses local memory"
 
 
 @pytest.mark.parametrize("architecture", [pytest.param(80, marks=pytest.mark.full), 90])

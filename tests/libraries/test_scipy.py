@@ -278,7 +278,9 @@ def pipeline(x):
     smooth = ndimage.gaussian_filter(ndimage.median_filter(x, 3), 1.5)
     warped = ndimage.map_coordinates(smooth, np.indices(x.shape) * 0.9, order=1)
     weights = special.softmax(fft.dct(warped, norm="ortho"), axis=1)
-    return signal.lfilter([1, 0.5], [1, -0.5], weights), incomplete(1 + abs(x), abs(smooth))
+    return signal.lfilter([1, 0.5], [1, -0.5], weights).astype(x.dtype), incomplete(
+        1 + abs(x), abs(smooth)
+    )
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
