@@ -21,6 +21,7 @@ from codegen.schedule.buffer import Buffer
 from codegen.schedule.index import Index, Indices
 
 SCALAR_COST = 8  # of an instruction that serves one element where a vector's would serve many
+_UNSIGNED = np.dtype("u8")  # in which a negative index is too large
 
 
 class Expr:
@@ -130,9 +131,7 @@ def is_within(value: Expr, length: int) -> Expr:
         index = value.index[0] if value.index else ix.fixed(int(value.value))
         if 0 <= index.low <= index.high < length:
             return TRUE
-    clamped = clamp(value, length - 1)
-    value = value if value.dtype == clamped.dtype else apply("cast", clamped.dtype, value)
-    return apply("equal", BOOL, value, clamped)
+    return apply("less", BOOL, apply("cast", _UNSIGNED, value), constant(length, _UNSIGNED))
 
 
 def position(value: Expr, number: int, length: int) -> Index:

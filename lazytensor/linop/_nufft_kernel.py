@@ -104,6 +104,11 @@ def chosen(shape: Shape, count: int, eps: float, dtype: str) -> tuple[Kernel, ..
     return min(_accurate(shape, eps, float(np.finfo(dtype).eps)), key=cost)
 
 
+def _run(first: Tensor, count: int, period: int) -> Tensor:
+    positions: Tensor = (first[:, None] + lt.arange(count, dtype="int32")) % period
+    return positions.astype(np.min_scalar_type(-period))
+
+
 @lt.jit(static=("kernels", "dtype"))
 def windows_of(points: Tensor, kernels: tuple[Kernel, ...], dtype: str) -> Windows:
     def located(points: Tensor, axis: int) -> tuple[Tensor, Tensor]:
@@ -129,6 +134,6 @@ def windows_of(points: Tensor, kernels: tuple[Kernel, ...], dtype: str) -> Windo
     weights.append(lt.repeat(row, 2, 1).reshape(len(points), -1, 2 * BLOCK))
     places = lt.zeros(len(points), "int32")
     places[order] = lt.arange(len(points), dtype="int32")
-    return Windows(
-        order.astype("int32"), places, (*starts[:-1], starts[-1] // BLOCK), tuple(weights)
-    )
+    touched = [_run(starts[k], kernel.width, kernel.length) for k, kernel in enumerate(others)]
+    touched.append(_run(starts[-1] // BLOCK, blocks_in(last.width), last.length // BLOCK))
+    return Windows(order.astype("int32"), places, tuple(touched), tuple(weights))

@@ -259,6 +259,23 @@ def test_costly_positions_of_a_scatter_are_computed_on_all_threads():
     assert "gather" not in scatter and "on 2 threads" in plan
 
 
+@pytest.mark.parametrize("width, owners", [(3, 1), (24, 2), (100, 4)])
+def test_threads_own_the_rows_of_a_scatter_and_keep_its_order(width, owners, monkeypatch):
+    monkeypatch.setenv("LAZYTENSOR_NUM_THREADS", "5")
+    monkeypatch.setenv("LAZYTENSOR_STRESS", "1")
+
+    def added(table, places, rows):
+        np.add.at(table, places, rows)
+
+    places = np.random.default_rng(0).integers(-7, 7, 500).astype("int8")
+    rows, expected, table = uniform((500, width)).astype("f"), *np.zeros((2, 7, width), "f")
+    compiled = lt.compile(added, backend="cpu", strict=True)
+    compiled(table, places, rows)
+    added(expected, places, rows)
+    assert_same(table, expected)
+    assert f"{owners}x500x{width}:" in str(compiled.explain(table, places, rows))
+
+
 @pytest.mark.parametrize("length", [7, 9, 15])
 def test_short_rows_fold_in_pieces(length):
     def folds(rows, w):

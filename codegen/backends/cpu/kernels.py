@@ -90,7 +90,8 @@ class KernelPrinter:
             with self._printer.function_body(), out.block(chunks):
                 (chunk or self._chunk)()
             if profiling:
-                out.line(f"if (!member->rank) state->{name}_time += member->clock() - began;")
+                timer = "first < last" if kernel.chunks == 1 else "!member->rank"
+                out.line(f"if ({timer}) state->{name}_time += member->clock() - began;")
 
     def _as_function(self, sweep: Sweep, name: str) -> str:
         """Prints it, and gives the call."""

@@ -90,14 +90,17 @@ def arrange(sweep: Sweep, kernel: Kernel) -> Loops:
 
     axes = [k for k, n in enumerate(sweep.box) if n > 1 or k == 0]
     vector = min(reversed(axes), key=time)
+    # One vector of sums waits for each addition, where several would overlap.
+    is_chain = bool(sweep.folded) and vector not in sweep.folded and lengths[vector] <= lanes(sweep)
     for axis in reversed(axes[1:]):
         is_inner = any(0 < abs(a.stride(axis) or 0) < abs(a.stride(vector) or 0) for a in addresses)
+        is_jammed = is_chain and axis not in sweep.folded and len(sweep.writes) == 1
         is_affordable = ex.cost(sweep.values) * sweep.box[axis] <= MAX_UNROLLED_COST
         if (
             axis != vector
             and sweep.box[axis] <= TINY
             and not sweep.limit(axis)
-            and is_inner
+            and (is_inner or is_jammed)
             and is_affordable
         ):
             sweep = _unrolled(sweep, axis)

@@ -4,7 +4,7 @@ import functools
 import math
 from dataclasses import replace
 
-from codegen.backends.cpu import blas, machine, routines
+from codegen.backends.cpu import blas, machine, owners, routines
 from codegen.backends.cpu.emit import worker_bytes
 from codegen.backends.cpu.lanes import LANES
 from codegen.backends.cpu.products import streams_across
@@ -44,7 +44,7 @@ def _team(block: Block, limit: int) -> int:
     ours = either = theirs = 0.0  # the work that would be shared by our team, by both, or by BLAS
     for each, runs in passes:
         if isinstance(each, Kernel):
-            ours += each.work * runs * (each.rows > 1)
+            ours += each.work * runs * (owners.dealt(each, limit).rows > 1)
             continue
         native, is_blas = routines.planned(each.what, limit), each.what.routine.uses_blas
         if is_blas and (not native or (native.uses_blas and not blas.thread_controls())):
@@ -106,9 +106,10 @@ def _whole_vectors(rows: int, block: int, team: int) -> int:
 
 
 def _partition(kernel: Kernel, team: int, _: Buffers, is_stress: bool) -> Kernel:
-    rows = kernel.rows
     if kernel.ordered:
-        return replace(kernel, partition=Partition(*[-(-rows // team)] * 2))
+        kernel = owners.dealt(kernel, team)
+        return replace(kernel, partition=Partition(*[-(-kernel.rows // team)] * 2))
+    rows = kernel.rows
     block = min(_tiny_block_rows(kernel) if is_stress else _block_rows(kernel), -(-rows // team))
     if 16 < block < rows:
         block = _whole_vectors(rows, block, team)
