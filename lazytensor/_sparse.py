@@ -132,10 +132,19 @@ class SparseMatrix:
         return self.with_data(-as_tensor(self.data))
 
     @public
-    def __mul__(self, factor: Any) -> SparseMatrix:
-        return self.with_data(as_tensor(self.data) * _scalar(factor))
+    def __mul__(self, other: Any) -> Any:
+        return matmul(self, other) if self._multiplies(other) else self._scaled(other)
 
-    __rmul__ = __mul__
+    @public
+    def __rmul__(self, other: Any) -> Any:
+        return matmul(other, self) if self._multiplies(other) else self._scaled(other)
+
+    def _multiplies(self, other: Any) -> bool:
+        """For SciPy's older classes, `*` is the matrix product."""
+        return self._flavour == "matrix" and _is_operand(other) and np.ndim(other) > 0
+
+    def _scaled(self, factor: Any) -> SparseMatrix:
+        return self.with_data(as_tensor(self.data) * _scalar(factor))
 
     @public
     def __truediv__(self, divisor: Any) -> SparseMatrix:
@@ -256,7 +265,7 @@ def apply_operator(name: str, a: Any, b: Any) -> Any:
     if name == "matmul":
         return matmul(a, b)
     if name == "multiply":
-        return _operand(a) * b if is_sparse(a) else _operand(b) * a
+        return _operand(a) * b if is_sparse(a) else _operand(b).__rmul__(a)
     if name == "divide" and is_sparse(a):
         return _operand(a) / b
     return NotImplemented

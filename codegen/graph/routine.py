@@ -49,6 +49,16 @@ class SpecialFunction(NamedTuple):
     name: str
 
 
+class Variates(NamedTuple):
+    """Standard random numbers, by one of NumPy's methods. Integers have a second operand, the most.
+
+    The first is the address of a stream, which has three words: the address of a `bitgen_t`,
+    whether the polar method has a number to spare, and that number.
+    """
+
+    method: Literal["uniform", "normal", "exponential", "polar", "lemire", "masked"]
+
+
 class Routine(abc.ABC):
     """Equal routines compute the same, so a subclass is usually a frozen dataclass.
 
@@ -87,7 +97,7 @@ class Routine(abc.ABC):
         """The results for a stack, if there is a better way than repeating shared operands."""
         return None
 
-    def as_standard(self) -> FourierTransform | Algebra | SpecialFunction | Sort | Gemm | None:
+    def as_standard(self) -> Standard | None:
         """What it computes, for a back end that can call that without Python."""
         return None
 
@@ -168,3 +178,6 @@ class Gemm(Routine):
     def run(self, xp: Any, *arrays: Any) -> Sequence[Any]:
         a, b = arrays
         return [(a.mT if self.transpose_a else a) @ (b.mT if self.transpose_b else b)]
+
+
+Standard = FourierTransform | Algebra | SpecialFunction | Variates | Sort | Gemm

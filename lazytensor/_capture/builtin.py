@@ -6,6 +6,7 @@ import copy
 import functools
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 
 import lazytensor as lt
 from codegen.graph.node import BOOL
-from lazytensor._capture import effects, numbers, objects, sequences
+from lazytensor._capture import draws, effects, numbers, objects, sequences
 from lazytensor._capture.forms import LIMIT, Later
 from lazytensor._capture.logs import Log
 from lazytensor._capture.run import Run, leaves_of, model_of
@@ -89,6 +90,12 @@ def unary(run: Run, name: str, value: Any) -> Any:
     return result
 
 
+def _converts(operand: Any, name: str) -> bool:
+    """Whether it makes an array of a list on its other side. A scalar factor would repeat that."""
+    model = model_of(operand)
+    return isinstance(model, np.ndarray) or (isinstance(model, np.generic) and name != "mul")
+
+
 def binary(run: Run, name: str, a: Any, b: Any, in_place: bool = False) -> Any:
     """`name` is that of the special method."""
     attempts = [(a, f"i{name}", b)] * in_place + [
@@ -100,6 +107,10 @@ def binary(run: Run, name: str, a: Any, b: Any, in_place: bool = False) -> Any:
         if method and (result := run.call(method, [other])) is not NotImplemented:
             return result
     op = getattr(operator, f"__{name}__")
+    if _converts(b, name) and not in_place:
+        a = a.array() if isinstance(a, Log) else a
+    if _converts(a, name):
+        b = b.array() if isinstance(b, Log) else b
     if isinstance(a, Log) or isinstance(b, Log):
         raise Unsupported("an operator is applied to a list that grows in a loop")
     if name == "mod" and isinstance(a, str) and is_deferred(b):
@@ -160,6 +171,9 @@ def contains(run: Run, container: Any, item: Any) -> Any:
         return truth(run, run.call(method, [item]))
     if isinstance(container, Tensor | Ragged):
         return numbers.weak(lt.any(container == item))
+    if type(container) in (set, frozenset) and run.world.is_outside(container):
+        key = as_key(run, item)
+        return run.world.probe(run.world.enter(container), ("has", key), lambda x: key in x)
     if isinstance(container, list | tuple | set) and is_deferred(item, tuple(container)):
         return _any(run, (x is item or binary(run, "eq", x, item) for x in container))
     if item is not None and not isinstance(container, dict):
@@ -241,7 +255,7 @@ def _sum(run: Run, values: Any, start: Any = 0) -> Any:
 
 
 def _is_instance(run: Run, value: Any, kinds: Any) -> bool:
-    if isinstance(value, Log | Later | effects.Generator | sequences.Counted) or (
+    if isinstance(value, Log | Later | draws.Generator | sequences.Counted) or (
         is_deferred([value] * (not isinstance(value, Tensor | Ragged | list | tuple | dict)))
         and not run.is_pure
     ):
@@ -318,6 +332,11 @@ def _print(run: Run, *args: Any, **options: Any) -> None:
         effects.printing(run, *args, **options)
 
 
+def _exit(run: Run, status: Any = None) -> None:
+    """A path that gets here fails, and Python then runs the call again and exits."""
+    raise Raised(RuntimeError, "`sys.exit` is called")
+
+
 def _copy(run: Run, value: Any) -> Any:
     refuse_instances(run, value if not isinstance(value, list | dict) else None)
     return copy.copy(value)
@@ -367,6 +386,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     tuple: lambda run, values=(): tuple(items(run, values)),
     copy.copy: _copy,
     print: _print,
+    sys.exit: _exit,
     **{each: _text(each) for each in (str, repr, format)},
     **{
         getattr(operator, f"__{name}__"): functools.partial(

@@ -26,12 +26,13 @@ from lazytensor._capture.builtin import negation, truth
 from lazytensor._capture.frames import Frame
 from lazytensor._capture.logs import Log
 from lazytensor._capture.run import Run, leaves_of, mapped
-from lazytensor._capture.signals import UNBOUND, Raised, Restart, Unsupported
-from lazytensor._capture.world import is_data
+from lazytensor._capture.signals import UNBOUND, Raised, Restart, Unsupported, asked_by
+from lazytensor._capture.world import LONG_LIST, is_data
 from lazytensor._language import promotion
 from lazytensor._language.tensor import Tensor
 from lazytensor._ops.ragged import Ragged
 from lazytensor._ops.subscripts import COUNTERPARTS
+from lazytensor._sparse import SparseMatrix
 
 OPERATORS: dict[type, str] = {
     ast.Add: "add",
@@ -59,11 +60,11 @@ OPERATORS: dict[type, str] = {
 }
 
 
-def evaluate(frame: Frame, node: ast.expr) -> Any:
+def evaluate(frame: Frame, node: ast.expr, is_searched: bool = False) -> Any:
     value = frame.run.world.opened(_unopened(frame, node))
     if type(value) is np.ndarray and is_data(value):  # which a library handed in
         return frame.run.world.constant(value)
-    if not isinstance(value, Tensor | int | float):
+    if not (isinstance(value, Tensor | int | float) or (is_searched and type(value) is set)):
         frame.run.born(value)
         frame.run.check_usable(value)
     return value
@@ -108,7 +109,8 @@ def _compare(frame: Frame, node: ast.Compare) -> Any:
         return negation(holds) if isinstance(op, ast.NotIn | ast.IsNot) else holds
 
     def chain(k: int, left: Any) -> Any:
-        right = evaluate(frame, node.comparators[k])
+        is_search = isinstance(node.ops[k], ast.In | ast.NotIn)
+        right = evaluate(frame, node.comparators[k], is_searched=is_search)
         value = run.split(one, node.ops[k], left, right)
         if k == len(node.ops) - 1:
             return value
@@ -132,6 +134,7 @@ def _binary(frame: Frame, node: ast.BinOp) -> Any:
 
 def _settled(run: Run, key: Any) -> Any:
     """Numbers from outside in a slice's bounds become constants, as they may decide its length."""
+    key = logs.as_arrays(key)
     parts = key if isinstance(key, tuple) else (key,)
     bounds = [
         x._node
@@ -160,16 +163,19 @@ def get_item(run: Run, container: Any, key: Any) -> Any:
     if isinstance(container, Tensor | Ragged):
         builtin.refuse_instances(run, key)
         return run.call(Tensor.__getitem__, [container, _settled(run, key)])
+    if isinstance(container, SparseMatrix):
+        raise Unsupported("a sparse matrix is indexed")
     if type(container) in COUNTERPARTS and builtin.is_deferred(key):
         builtin.refuse_instances(run, key)
-        return run.folded(COUNTERPARTS[type(container)][key], key)
+        with asked_by("a range in NumPy's brackets, as in `np.r_`,"):
+            return run.folded(COUNTERPARTS[type(container)][key], key)
     builtin.refuse_instances(
         run, container if not isinstance(container, list | tuple | dict) else None
     )
     if (
         isinstance(container, list | tuple)
         and isinstance(key, Tensor)
-        and not run.numbers_behind([key._node])[1]
+        and (len(container) > LONG_LIST or not run.numbers_behind([key._node])[1])
     ):
         kinds = {
             type(x)
@@ -180,7 +186,8 @@ def get_item(run: Run, container: Any, key: Any) -> Any:
         if kinds in ({int}, {float}, {complex}) and key._scalar:
             return numbers.weak(lt.asarray(container)[key])
     is_ours = type(container).__module__.startswith("lazytensor.")
-    item = container[key if is_ours else builtin.as_key(run, key)]
+    with asked_by(f"an index into a `{type(container).__name__}`"):
+        item = container[key if is_ours else builtin.as_key(run, key)]
     return (
         run.folded(libraries.lifted(item))
         if type(container).__module__.startswith("numpy")
@@ -192,9 +199,12 @@ def set_item(run: Run, container: Any, key: Any, value: Any) -> None:
     if method := objects.special(run, container, "__setitem__"):
         run.call(method, [key, value])
     elif isinstance(container, list | dict):
-        key = builtin.as_key(run, key)
+        with asked_by(f"an index into a `{type(container).__name__}`"):
+            key = builtin.as_key(run, key)
         run.changing(container)
         container[key] = value
+    elif isinstance(container, SparseMatrix):
+        raise Unsupported("a sparse matrix is changed in place")
     else:
         builtin.refuse_instances(run, container, key, value)
         run.split(

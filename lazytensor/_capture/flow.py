@@ -185,9 +185,10 @@ def branch(state: State, test: Any, yes: Callable[[], Any], no: Callable[[], Any
             with state.region() as region:
                 state.set(result, side())
         except Exception as error:
-            if not is_genuine(error):
+            if is_genuine(error):
+                never(holds, error)
+            elif not state.rules_out(holds):
                 raise
-            never(holds, error)
             return other()
         regions.append(region)
     border = Border().with_changes(state, regions[0]).with_changes(state, regions[1])
@@ -260,7 +261,11 @@ def loop(
             assert region.scope
             counter, *params = map(region.scope.argument, (Type((), INDEX), *border.types))
             border.take(state, params)
-            body(Tensor(counter, weak=True))
+            state.open_loops += 1
+            try:
+                body(Tensor(counter, weak=True))
+            finally:
+                state.open_loops -= 1
         wider = border.with_changes(state, region).covering(state, None)
         with state.inside(region):
             wider = wider.covering(state, region).linking(state, region)

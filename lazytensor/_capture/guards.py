@@ -61,9 +61,18 @@ class Guards:
             return None
         return slots
 
-    def broken(self, function: Any = None, args: Any = (), kwargs: Any = None) -> str:
-        step = self._run([function, args, kwargs])
-        return step.name if step else "an alias"
+    def changed(
+        self, function: Any = None, args: Any = (), kwargs: Any = None
+    ) -> tuple[Hashable, str]:
+        """The path and the name of the first thing for which the trace does not hold."""
+        if not (step := self._run([function, args, kwargs])):
+            return None, "an alias"
+        path: Any = step.path
+        while not step.name and function and isinstance(path, tuple):
+            if path[0] == ARGS and path[1] in range(function.__code__.co_argcount):
+                return step.path, function.__code__.co_varnames[path[1]]
+            path = path[0]
+        return step.path, step.name
 
 
 recording: ContextVar[Guards | None] = ContextVar("guards", default=None)

@@ -11,12 +11,20 @@ from contextvars import ContextVar
 from typing import Any
 
 from codegen.graph.node import Graph, Node
-from lazytensor._capture import builtin, effects, libraries, logs, objects, statements, worth
+from lazytensor._capture import (
+    builtin,
+    draws,
+    libraries,
+    logs,
+    objects,
+    statements,
+    worth,
+)
 from lazytensor._capture.forms import Either
 from lazytensor._capture.frames import RETURNED, Frame
 from lazytensor._capture.run import Run
-from lazytensor._capture.signals import Unsupported
-from lazytensor._capture.source import source_of
+from lazytensor._capture.signals import Unsupported, asked_by
+from lazytensor._capture.source import source_of, why_unread
 from lazytensor._language import scope
 from lazytensor._language.tensor import Tensor
 
@@ -39,7 +47,7 @@ class Interpreter(Run):
         super().grown(container, form)
 
     def check_worth(self, count: Node, body: Graph) -> None:
-        if self.seeks_speed and worth.is_mostly_python(count, body):
+        if self.seeks_speed and not self.open_loops and worth.is_mostly_python(count, body):
             raise Unsupported("a loop does little but draw or print, at which Python is faster")
 
     @contextlib.contextmanager
@@ -87,8 +95,8 @@ class Interpreter(Run):
         )
 
     def _call_out(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        if isinstance(function, effects.Draw):
-            return libraries.lifted(effects.draw(self, function, args, kwargs))
+        if isinstance(function, draws.Draw):
+            return libraries.lifted(draws.draw(self, function, args, kwargs))
         if getattr(function, "__objclass__", None) is object and function.__name__ == "__init__":
             return None
         if (
@@ -99,7 +107,8 @@ class Interpreter(Run):
             return builtin.FUNCTIONS[function](self, *args, **kwargs)
         if not callable(function):
             raise TypeError(f"A {type(function).__name__} is not callable.")
-        return libraries.call(self, function, args, kwargs)
+        with asked_by(f"`{libraries.name_of(function)}`"):
+            return libraries.call(self, function, args, kwargs)
 
     def _bind(
         self,
@@ -128,7 +137,7 @@ class Interpreter(Run):
         self, function: types.FunctionType, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
         if (source := source_of(function)) is None:
-            raise Unsupported(f"`{function.__name__}` is a generator, or its source cannot be read")
+            raise Unsupported(f"`{function.__name__}` {why_unread(function.__code__)}")
         self.calls += 1
         if self.depth > MAX_DEPTH:
             raise Unsupported(f"its calls are nested more than {MAX_DEPTH} deep")

@@ -16,7 +16,17 @@ import numpy as np
 import lazytensor as lt
 from codegen.graph import primitives as prim
 from lazytensor import _scipy
-from lazytensor._capture import applying, builtin, effects, numbers, objects, scipy_calls
+from lazytensor._capture import (
+    applying,
+    assertions,
+    builtin,
+    draws,
+    effects,
+    logs,
+    numbers,
+    objects,
+    scipy_calls,
+)
 from lazytensor._capture.forms import Either, Later
 from lazytensor._capture.logs import Log
 from lazytensor._capture.run import Run, leaves_of, mapped
@@ -105,7 +115,7 @@ def _passed(run: Run, value: Any, to_library: bool) -> Any:
     if run.is_users(function) and not isinstance(value, type | types.ModuleType):
         return functools.update_wrapper(lambda *a, **k: run.call(value, a, k), function)
     if isinstance(value, Either | Later | Log):
-        raise Unsupported("a value whose type is known only at run time is passed on")
+        raise Unsupported("a function is given a value whose type or shape changes at run time")
     if (
         to_library
         and objects.special(run, value, "__call__")
@@ -264,14 +274,16 @@ def call(
         return call(run, objects.from_cupy(run, "cupy", name), args, kwargs)
     if rule := applying.rule_for(function):
         return rule(run, *args, **kwargs)
+    if assertions.is_assertion(function):
+        return assertions.check(function, args, kwargs)
     if function is copy.deepcopy and len(args) == 1 and isinstance(args[0], Tensor | Ragged):
         return copy.copy(args[0])
     if objects.is_generator(owner):
-        return lifted(effects.draw(run, effects.Draw(owner, name), args, kwargs))
+        return lifted(draws.draw(run, draws.Draw(owner, name), args, kwargs))
     if function is np.random.seed:
-        return effects.draw(run, effects.Draw(np.random.mtrand._rand, "seed"), args, kwargs)
-    if any(function is each for each in effects.SEEDING):
-        return effects.seeding(run, function, args, kwargs)
+        return draws.draw(run, draws.Draw(np.random.mtrand._rand, "seed"), args, kwargs)
+    if any(function is each for each in draws.SEEDING):
+        return draws.seeding(run, function, args, kwargs)
     if package in ("numpy", "lazytensor"):
         _check_followed(run, function, [*args, *kwargs.values()])
     if isinstance(function, types.BuiltinFunctionType) and isinstance(owner, list | dict | set):
@@ -310,7 +322,7 @@ def call(
         ),
     )
     if package == "numpy":
-        args = [x.array() if isinstance(x, Log) else x for x in args]
+        args = logs.as_arrays(tuple(args))
     if not is_container:
         args, kwargs = mapped(lambda x: _passed(run, x, False), (tuple(args), dict(kwargs)))
     if package == "numpy":

@@ -17,7 +17,7 @@ from codegen.graph import primitives as prim
 from codegen.graph.node import INDEX, Type
 from lazytensor._capture import forms
 from lazytensor._capture.forms import Array, Form, Group, Later, Number, Packed
-from lazytensor._capture.run import GROWTH, Run
+from lazytensor._capture.run import GROWTH, Run, mapped
 from lazytensor._capture.signals import Restart, Unsupported
 from lazytensor._capture.state import failure, require, root_of
 from lazytensor._language import arrays, scope
@@ -110,6 +110,11 @@ class Log:
     def later(self) -> Later:
         columns = [x.copy() for x in self._used()]
         return Later(lambda *arrays: _items(self._form, iter(arrays)), columns)
+
+
+def as_arrays(value: Any) -> Any:
+    """With each growing list in it as NumPy would convert it."""
+    return mapped(lambda x: x.array() if isinstance(x, Log) else x, value)
 
 
 def _items(form: Form, columns: Iterator[Any]) -> list[Any]:

@@ -13,7 +13,7 @@ from codegen.graph.node import INDEX
 from lazytensor._capture import builtin, expressions, flow, liveness, numbers, sequences
 from lazytensor._capture.frames import BROKE, CONTINUED, GOING, RETURNED, Frame
 from lazytensor._capture.run import Run
-from lazytensor._capture.signals import Refusal, Restart, Unsupported, is_genuine
+from lazytensor._capture.signals import Refusal, Restart, TooLong, Unsupported, is_genuine
 from lazytensor._capture.state import Memory, Variable, root_of
 from lazytensor._language import limits, promotion, scope
 from lazytensor._language.tensor import Tensor
@@ -151,7 +151,10 @@ class _Loop:
                 raise (error or too_many) from None
             if length > done and is_steady and run.calls == calls:
                 forecast.check(scope.tensors_made(), length - done)
-            run.branch(self.going.value, lambda: self.iteration(lambda: item), lambda: None)  # noqa: B023
+            try:
+                run.branch(self.going.value, lambda: self.iteration(lambda: item), lambda: None)  # noqa: B023
+            except TooLong as too_many:  # for which a short loop within this one is not to blame
+                raise (error or TooLong(*too_many.args)) if done > SHORT[0] else too_many from None
             if self.going.value is False:
                 return
 

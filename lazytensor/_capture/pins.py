@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from lazytensor._capture import effects, guards, objects
+from lazytensor._capture import draws, guards, objects, streams
 from lazytensor._capture.forms import CONSTANTS
 from lazytensor._capture.guards import Step
 from lazytensor._capture.signals import UNBOUND
@@ -119,7 +119,7 @@ class Pins:
                         value = found.setdefault(id(value := read()), value)
                         self._pins[key] = read, _test(value), value
         self._generators = (
-            [np.random.mtrand._rand, effects.SHARED, *filter(objects.is_generator, found.values())]
+            [np.random.mtrand._rand, draws.SHARED, *filter(objects.is_generator, found.values())]
             if self._pins or found
             else []
         )
@@ -127,7 +127,7 @@ class Pins:
 
     def _random_states(self) -> bytes:
         """As bytes, since they hold arrays."""
-        return pickle.dumps([*map(effects.state_of, self._generators)])
+        return pickle.dumps([*map(streams.state_of, self._generators)])
 
     def has_drawn(self) -> bool:
         return self._random_states() != self._states

@@ -15,6 +15,7 @@ from lazytensor._capture import objects
 from lazytensor._capture.forms import Either, Later, is_constant
 from lazytensor._capture.logs import Log
 from lazytensor._capture.run import Run
+from lazytensor._capture.sequences import Range
 from lazytensor._capture.signals import Unsupported
 from lazytensor._capture.state import failure, require, root_of
 from lazytensor._language import arrays, nests
@@ -102,6 +103,11 @@ class Rebuilder:
             return lambda _: value
         if kind is slice:
             return self.of(Later(slice, (value.start, value.stop, value.step)))
+        if kind is Range:
+            return _once(self.of(Later(range, value.bounds)))
+        if kind is functools.partial and not vars(value):
+            parts = self.of((value.func, value.args, dict(value.keywords)))
+            return _once(lambda call: (lambda f, a, k: kind(f, *a, **k))(*parts(call)))
         if kind is types.MethodType:
             return self.of(Later(kind, (value.__func__, value.__self__)))
         if kind in (list, set) or isinstance(value, tuple):
@@ -131,7 +137,7 @@ class Rebuilder:
         leaves: list[Any] = []
         structure = nests.flatten(value, leaves)
         if structure is None or structure[0] is nests.Static:
-            raise Unsupported(f"a {kind.__name__} cannot leave compiled code")
+            raise Unsupported(f"a `{kind.__name__}` that compiled code has made cannot leave it")
         parts = self.of(leaves)
         return _once(lambda call: nests.unflatten(structure, iter(parts(call))))
 

@@ -16,8 +16,11 @@ from typing import Any
 from lazytensor._capture import liveness, source
 from lazytensor._capture.source import Source
 
-HOOKS = "_lazytensor_hooks"  # has `region(function)` and `callee(function)`
+HOOKS = "_lazytensor_hooks"  # has `rests(name)`, `region(function)` and `callee(function)`
+PART = "_lazytensor_part_"  # begins the name of each region
 GOES_ON = "lazytensor: the region did not return"
+
+_numbers = itertools.count()
 
 
 def _leaves_loop(node: ast.stmt) -> bool:
@@ -33,7 +36,7 @@ def _leaves_loop(node: ast.stmt) -> bool:
 def _needs_its_frame(node: ast.stmt) -> bool:
     if isinstance(node, (*liveness.SCOPES, ast.Import, ast.ImportFrom, ast.Delete, ast.Raise)):
         return True
-    if isinstance(node, ast.Return) and isinstance(node.value, ast.Constant):
+    if isinstance(node, ast.Return | ast.Expr) and isinstance(node.value, ast.Constant):
         return True
     declares = any(isinstance(x, ast.Global | ast.Nonlocal) for x in liveness.own_nodes([node]))
     return declares or "super" in liveness.read(node) or _leaves_loop(node)
@@ -64,7 +67,7 @@ class _Entering(ast.NodeTransformer):
 
 class Residual:
     def __init__(self, function: types.FunctionType, tree: Source, culprit: ast.stmt) -> None:
-        self._tree, self._culprit, self._numbers = tree, culprit, itertools.count()
+        self._tree, self._culprit = tree, culprit
         self.loops: list[ast.stmt] = []  # that stay in Python
         code, node = function.__code__, tree.node
         first = tree.body[0]
@@ -122,12 +125,8 @@ class Residual:
         return kept
 
     def _region(self, body: list[ast.stmt]) -> Iterator[ast.stmt]:
-        tree, name, first = self._tree, f"_lazytensor_{next(self._numbers)}", body[0]
-        if all(
-            isinstance(x, ast.Pass)
-            or (isinstance(x, ast.Expr) and isinstance(x.value, ast.Constant))
-            for x in body
-        ):
+        tree, name, first = self._tree, f"{PART}{next(_numbers)}", body[0]
+        if all(isinstance(x, ast.Pass) for x in body):
             yield from body
             return
         live = tree.live.before[first] | tree.live.after[body[-1]] | tree.live.kept[first]
@@ -135,14 +134,13 @@ class Residual:
         region = _template(
             f"def {name}():\n {'nonlocal ' + ', '.join(shared) if shared else 'pass'}", first
         )[0]
-        region.body += [
-            *tree.declarations,
-            *map(_unannotated, body),
-            *_template(f"return {GOES_ON!r}", body[-1]),
-        ]
-        yield region
+        plain = list(map(_unannotated, body))
+        region.body += [*tree.declarations, *plain, *_template(f"return {GOES_ON!r}", body[-1])]
+        (choice,) = _template(f"if {HOOKS}.rests({name!r}): pass", first)
         test = f"if {name}.__class__ is not ''.__class__ or {name} != {GOES_ON!r}: return {name}"
-        yield from _template(f"{name} = {HOOKS}.region({name})\n{test}", first)
+        choice.body = copy.deepcopy(plain)
+        choice.orelse = [region, *_template(f"{name} = {HOOKS}.region({name})\n{test}", first)]
+        yield choice
 
 
 def _unannotated(node: ast.stmt) -> ast.stmt:

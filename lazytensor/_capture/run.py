@@ -15,13 +15,14 @@ import numpy as np
 
 from codegen.graph import ops
 from codegen.graph import primitives as prim
-from codegen.graph.node import Node, toposort
+from codegen.graph.node import Node, rewrite, toposort
 from codegen.graph.origin import user_line
 from lazytensor._capture import flow
 from lazytensor._capture.forms import Either, Later
-from lazytensor._capture.signals import Raised, Restart, Unsupported
+from lazytensor._capture.signals import NeedsValue, Raised, Restart, TooLong, Unsupported
 from lazytensor._capture.source import is_installed
 from lazytensor._capture.state import State, Variable, failure, require, root_of
+from lazytensor._capture.streams import Stream
 from lazytensor._capture.world import World
 from lazytensor._compile.evaluate import computed_in_numpy
 from lazytensor._language import promotion, scope
@@ -44,6 +45,11 @@ def model_of(value: Any) -> Any:
     return (
         one.item() if value._weak else one if value._scalar else np.broadcast_to(one, value.shape)
     )
+
+
+def class_name(value: Any) -> str:
+    package = type(value).__module__.partition(".")[0]
+    return f"{package}." * (package in ("numpy", "scipy")) + type(value).__name__
 
 
 def mapped(function: Callable[[Any], Any], value: Any) -> Any:
@@ -79,7 +85,7 @@ class Run(State, abc.ABC):
         self.own_functions: dict[int, Any] = {}  # that interpreted code made
         self.bounds: dict[Node, tuple[int, int]] = {}  # of Python's integers
         self.views: dict[int, tuple[Tensor, Callable[..., Any], Any, Any]] = {}  # how each was made
-        self.generators: list[int] = []  # the slots of those from outside that it draws from
+        self.streams: dict[int, tuple[Stream, Tensor]] = {}  # and addresses, by a generator's slot
         self.calls = 0  # of interpreted functions
         self.unrolled, self.depth, self.copies = 0, 0, 1  # copies: of the present statement
         self.uses_cupy = False
@@ -118,7 +124,7 @@ class Run(State, abc.ABC):
         """Some objects hold state whose reads and changes would go unrecorded."""
         is_container = isinstance(value, list | dict | set | tuple | np.ndarray | np.void)
         if is_container and type(value) not in (list, dict) and self.world.is_outside(value):
-            raise Unsupported(f"the contents of a {type(value).__name__} cannot be followed")
+            raise Unsupported(f"the contents of a `{class_name(value)}` cannot be followed")
         is_older = self.regions and not self.is_fresh(value, self.regions[-1])
         if is_older and isinstance(value, Iterator):
             raise Unsupported("an iterator from before a branch or a loop is used in it")
@@ -156,11 +162,15 @@ class Run(State, abc.ABC):
     def unroll(self) -> None:
         self.unrolled += 1
         if self.unrolled > MAX_UNROLLED and not self.is_pure:
-            raise Unsupported(f"its loops would have to be unrolled over {MAX_UNROLLED} times")
+            raise TooLong(f"its loops would have to be unrolled over {MAX_UNROLLED} times")
 
     def numbers_behind(self, nodes: Iterable[Node]) -> tuple[dict[Hashable, Any], bool]:
         """The numbers from outside on which `nodes` depend, by path, and whether that is all."""
-        leaves = [x for x in toposort(nodes) if isinstance(ops.source_of(x), scope.Argument)]
+        leaves = [
+            x
+            for x in toposort(nodes)
+            if isinstance(x, ops.Effect) or isinstance(ops.source_of(x), scope.Argument)
+        ]
         given = [x for x in map(self.world.inputs.get, leaves) if x and x.tensor._scalar]
         paths = {self.world.guards.steps[x.slot].path: x.given for x in given}
         return paths, len(given) == len(leaves)
@@ -188,9 +198,22 @@ class Run(State, abc.ABC):
         paths, is_all = self.numbers_behind([tensor._node])
         if paths and is_all:
             raise Restart(paths)
-        raise Unsupported(
-            "a shape, a slice or a Python object depends on values known only at run time"
-        )
+        raise NeedsValue("Python needs a value that is known only at run time")
+
+    def rules_out(self, holds: Tensor) -> bool:
+        """Whether a path is not taken with the present numbers, on which alone that depends.
+
+        The program then checks that, and a call for which it fails is traced again.
+        """
+        if self.is_pure or self.failures(scope.Taken) or not self.numbers_behind([holds._node])[1]:
+            return False
+        given = (x for x in self.world.inputs.values() if x.tensor._scalar)
+        known = {x.node: prim.constant(x.given, x.node.dtype) for x in given}
+        now = Tensor(*rewrite([holds._node], known=known))
+        if not promotion.is_known(now) or computed_in_numpy(now):
+            return False
+        require(holds == 0, failure("A path is taken that was left out.", scope.Taken))
+        return True
 
     def folded(self, result: Any, *operands: Any) -> Any:
         """What NumPy would work out from constants, a pure function computes as it is traced."""

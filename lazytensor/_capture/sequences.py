@@ -39,8 +39,11 @@ class Counted:
         return map(self.item, range(self.run.static(self.length)))
 
 
+@dataclass(frozen=True, eq=False)
 class Range(Counted):
     """One with run-time bounds."""
+
+    bounds: tuple[Any, ...] = ()
 
 
 def _index(value: Any) -> Any:
@@ -58,7 +61,7 @@ def make_range(run: Run, *args: Any) -> Any:
     require(step != 0, failure("range() arg 3 must not be zero.", ValueError))
     is_unit = isinstance(step, int) and abs(step) == 1
     length = (stop - start) * step if is_unit else -((start - stop) // step)
-    return Range(run, length, _stepping(run, start, stop, step))
+    return Range(run, length, _stepping(run, start, stop, step), bounds=(start, stop, step))
 
 
 def _stepping(run: Run, start: Any, stop: Any, step: Any) -> Callable[[Any], Any]:

@@ -1,9 +1,11 @@
 """The ways in which interpreting ends early, and the two values that stand for none."""
 
 import ast
+import contextlib
 import enum
+import re
 import traceback
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 
 import numpy as np
 
@@ -20,6 +22,14 @@ UNBOUND, DEAD = Missing
 
 class Unsupported(TypeError):
     """Python can do this, and a graph cannot. The message completes "because"."""
+
+
+class NeedsValue(Unsupported):
+    """Python asks for a value that is known only at run time."""
+
+
+class TooLong(Unsupported):
+    """Unrolling has used up its budget."""
 
 
 class Raised(Exception):
@@ -44,6 +54,17 @@ class Restart(BaseException):
 _PYTHONS_OWN = Raised, LookupError, ArithmeticError, NameError, np.linalg.LinAlgError
 
 
+@contextlib.contextmanager
+def asked_by(user: str) -> Iterator[None]:
+    """Names what needs a value, unless something within it has."""
+    try:
+        yield
+    except NeedsValue as error:
+        named = Unsupported(f"{user} needs a value that is known only at run time")
+        vars(named).update(vars(error))
+        raise named.with_traceback(error.__traceback__) from None
+
+
 def is_genuine(error: Exception) -> bool:
     """Whether Python would surely fail too."""
     return isinstance(error, _PYTHONS_OWN) or (
@@ -61,7 +82,8 @@ def origin_of(error: BaseException) -> Origin:
 def cause_of(error: BaseException) -> str:
     if isinstance(error, KeyError):
         return f"there is no key {error}"
-    return str(error).partition("\n")[0].rstrip(".") or type(error).__name__
+    sentence = str(error).partition("\n")[0].rstrip(".") or type(error).__name__
+    return re.sub(r"^(An?|The|This|Two) (?=[a-z]{3})", lambda x: x[0].lower(), sentence)
 
 
 def blame(error: BaseException, statement: ast.stmt) -> None:

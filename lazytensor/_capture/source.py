@@ -5,6 +5,7 @@ import __future__ as future
 
 import ast
 import copy
+import dis
 import functools
 import inspect
 import linecache
@@ -107,8 +108,27 @@ def register(code: CodeType, tree: ast.AST) -> None:
 
 def _source(code: CodeType, tree: ast.AST) -> Source | None:
     node = definition_of(code, tree)
-    is_plain = not code.co_flags & _SUSPENDS and _INTROSPECTS.isdisjoint(code.co_names)
-    return Source(node) if node and is_plain else None
+    return Source(node) if node and not code.co_flags & _SUSPENDS and not _peeks(code) else None
+
+
+def _peeks(code: CodeType) -> set[str]:
+    """The built-in functions that it calls which see its frame. An attribute is none of them."""
+    if _INTROSPECTS.isdisjoint(code.co_names):
+        return set()
+    return _INTROSPECTS & {
+        x.argval for x in dis.get_instructions(code) if x.opname == "LOAD_GLOBAL"
+    }
+
+
+def why_unread(code: CodeType) -> str:
+    """Of a function that has no `Source`."""
+    if code.co_flags & _SUSPENDS:
+        return "is a generator"
+    return (
+        f"calls `{min(names)}`"
+        if (names := _peeks(code))
+        else "is a function whose source cannot be read"
+    )
 
 
 def _mangle(node: ast.AST, owner: str = "") -> None:

@@ -150,6 +150,7 @@ class State:
         self._places: dict[int, Any] = {}
         self.frozen: dict[int, Any] = {}  # containers that a merged value may stand for
         self.oldest_changed = math.inf  # the birth of the oldest thing changed since this was reset
+        self.open_loops = 0
         self.pauses = 0  # how many prints and draws have been traced
 
     def touch(self, born: float) -> None:
@@ -166,6 +167,9 @@ class State:
         raise Unsupported("an array's length is known only at run time, and has no bound")
 
     def guesses_positive(self, index: Tensor) -> bool:
+        return False
+
+    def rules_out(self, holds: Tensor) -> bool:
         return False
 
     def failures(self, kind: type[Exception]) -> int:

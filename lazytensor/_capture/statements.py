@@ -17,7 +17,7 @@ import numpy as np
 from lazytensor._capture import builtin, expressions, loops, objects
 from lazytensor._capture.expressions import assign, evaluate, test
 from lazytensor._capture.frames import BROKE, CONTINUED, GOING, RETURNED, Frame
-from lazytensor._capture.signals import UNBOUND, Raised, Unsupported, blame, is_genuine
+from lazytensor._capture.signals import UNBOUND, Raised, Restart, Unsupported, blame, is_genuine
 from lazytensor._capture.state import Unread
 from lazytensor._language import scope
 from lazytensor._language.tensor import Tensor
@@ -39,7 +39,7 @@ def block(frame: Frame, body: Sequence[ast.stmt]) -> None:
             if type(node) not in _RULES:
                 raise Unsupported(f"a `{type(node).__name__}` statement cannot be compiled")
             frame.at(node, _RULES[type(node)])
-        except Exception as error:
+        except (Exception, Restart) as error:
             if frame.is_root:
                 blame(error, node)
             raise

@@ -15,11 +15,11 @@ from codegen.errors import BackendUnavailableError, CompilerError
 from codegen.graph import primitives as prim
 from codegen.graph.node import rewrite, toposort
 from codegen.options import named_backend
-from lazytensor._capture import effects, guards, logs, worth
+from lazytensor._capture import effects, guards, logs, streams, worth
 from lazytensor._capture.guards import Guards
 from lazytensor._capture.interpreter import Interpreter
 from lazytensor._capture.rebuild import Call, Rebuilder
-from lazytensor._capture.signals import Restart
+from lazytensor._capture.signals import Restart, Unsupported
 from lazytensor._compile import statistics
 from lazytensor._compile.signature import converted
 from lazytensor._compile.traced import Traced
@@ -52,10 +52,14 @@ def capture(
     kwargs: Any,
     package: str,
     fixed: set[Hashable],
+    loose: Mapping[Hashable, str],
     seeks_speed: bool,
     **settings: Any,
 ) -> Captured:
-    """`fixed` has the numbers that are known to decide shapes, and receives any more that do."""
+    """`fixed` has the numbers that are known to decide shapes, and receives any more that do.
+
+    That is an obstacle for those in `loose`, which has their names.
+    """
     token = guards.recording.set(None)
     try:
         while True:
@@ -69,11 +73,19 @@ def capture(
                         result = run.enter(function, *run.world.arguments(args, kwargs))
                         return Captured(run, result, settings)
                 except Restart as restart:
+                    if names := [loose[path] for path in restart.paths if path in loose]:
+                        raise Obstacle(_unsettled(restart, min(names)), run.world.guards) from None
                     fixed |= restart.paths
                 except Exception as error:
                     raise Obstacle(error, run.world.guards) from None
     finally:
         guards.recording.reset(token)
+
+
+def _unsettled(restart: Restart, name: str) -> Exception:
+    error = Unsupported(f"`{name}` keeps changing, and each value would need its own program")
+    vars(error).update(vars(restart))  # which has the statement to blame
+    return error.with_traceback(restart.__traceback__)
 
 
 class Captured:
@@ -98,8 +110,11 @@ class Captured:
         used = [world.inputs[node] for node in order if node in world.inputs]
         self._operands = [(x.slot, _is_ready(x.given)) for x in used]
         self._arrays = [x.slot for x in world.inputs.values() if not x.tensor._scalar]
-        self._generators, self.guards = run.generators, world.guards
-        self.is_worthwhile = worth.is_worth_a_call(order)
+        self._streams = {slot: stream for slot, (stream, _) in run.streams.items()}
+        self.guards = world.guards
+        self.gain = worth.gain(
+            order, len(self.guards.steps), len(used) + len(builder.nodes), len(run.streams)
+        )
         self.has_loops = any(x.op == "loop" for x in order)
         self.traced = Traced([x.node for x in used], outputs, **settings)
         self._has_effects = self.traced.graph.contains("effect")
@@ -125,16 +140,12 @@ class Captured:
 
     @contextlib.contextmanager
     def _running(self, call: Call, is_kept: bool = True) -> Iterator[None]:
-        """Generators go back to where they were, unless the call succeeds and `is_kept`."""
-        states = [effects.state_of(call.slots[k]) for k in self._generators]
         token = effects.current_call.set(call)
         try:
-            yield
-            states *= not is_kept
+            with streams.drawing(self._streams, call.slots, is_kept):
+                yield
         finally:
             effects.current_call.reset(token)
-            for k, state in zip(self._generators, states, strict=False):
-                effects.restore(call.slots[k], state)
 
     def rehearsing(self, slots: Sequence[Any]) -> contextlib.AbstractContextManager[None]:
         return self._running(Call(slots), is_kept=False)

@@ -10,59 +10,29 @@ import itertools
 import types
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any, overload
 
 from codegen import threads
 from codegen.backends import registry
 from codegen.graph.origin import Origin, with_origin
-from lazytensor._capture import pure, signals, source
-from lazytensor._capture.guards import Guards
+from lazytensor._capture import pure, signals, source, worth
 from lazytensor._capture.interpreter import Transparent
-from lazytensor._capture.residual import Residual
+from lazytensor._capture.residual import PART, Residual
 from lazytensor._compile import advice, pickling
 from lazytensor._compile.captured import Captured, Failed, Obstacle, capture, without_repeating
 from lazytensor._compile.explain import Break, Explanation, Profile
+from lazytensor._compile.versions import Broken, Versions
 from lazytensor._language import scope
 from lazytensor._language.errors import public
 from lazytensor._language.tensor import Tensor
 
 MAX_SPECIALISATIONS = 64  # of one function; the one that has gone unused for longest is dropped
-MAX_FOR_A_PART = 4  # traces, after which a part of a function that keeps changing stays Python
 MAX_WITHOUT_LOOPS = 12  # traces, after which a new one would seldom pay for itself
 MAX_LESSONS = 3  # times that one line is traced again for a length that it misjudged
-
-REST = 500  # calls of a part that was too small to gain, before its arrays are looked at again
 
 
 class NotCompiledError(TypeError):
     """Under `strict=True`, part of a function would have stayed in Python."""
-
-
-@dataclass
-class _Broken:
-    """What runs in place of a program: the function split, or else as it stands."""
-
-    guards: Guards
-    cause: Break
-    residual: Residual | None
-    is_genuine: bool = False  # Python is expected to raise
-
-
-@dataclass
-class _Versions:
-    entries: list[Captured | _Broken] = field(default_factory=list)  # the latest first
-    fixed: set[Any] = field(default_factory=set)
-    residuals: dict[ast.stmt, Residual] = field(default_factory=dict)
-    traces: int = 0
-    resizes: int = 0  # those of them that were only for new sizes
-    is_noted: bool = False
-    rest: int = 0  # calls of a part that Python takes before it is looked at again
-
-    @property
-    def is_restless_part(self) -> bool:
-        has_loops = self.resizes and getattr(self.entries[0], "has_loops", False)
-        return self.traces - self.resizes * has_loops > MAX_FOR_A_PART
 
 
 class Compiled(Transparent):
@@ -75,10 +45,12 @@ class Compiled(Transparent):
         self._definition, self._is_strict = (fn, backend, strict, fastmath), strict
         self._settings = {"backend": backend, "fastmath": fastmath}
         self._package = str(getattr(fn, "__module__", "")).partition(".")[0]
-        self._versions: dict[types.CodeType, _Versions] = {}
+        self._versions: dict[types.CodeType, Versions] = {}
+        self._regions: dict[str, Versions] = {}  # some of the same, by name
         self._breaks: dict[Break, None] = {}
         self._warned: set[Origin] = set()
         self._tracing = threads.Lock()
+        self._gained = 0.0  # over Python, by the model, in the part that is running
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else _Bound(self, instance)
@@ -99,6 +71,10 @@ class Compiled(Transparent):
             return self.__wrapped__(*args, **kwargs)
         return self._run(*self._entry(args, kwargs))
 
+    def _versions_of(self, function: types.FunctionType) -> Versions:
+        code = function.__code__
+        return self._versions.get(code) or self._versions.setdefault(code, Versions())
+
     def _lookup(
         self,
         function: types.FunctionType,
@@ -106,10 +82,8 @@ class Compiled(Transparent):
         kwargs: Any,
         is_part: bool = False,
         is_asked: bool = False,
-    ) -> tuple[Captured | _Broken | None, Any]:
-        versions = self._versions.get(function.__code__) or self._versions.setdefault(
-            function.__code__, _Versions()
-        )
+    ) -> tuple[Captured | Broken | None, Any]:
+        versions = self._versions_of(function)
         if is_part and versions.is_restless_part:
             return None, None
         for entry in (known := versions.entries):
@@ -120,13 +94,16 @@ class Compiled(Transparent):
         versions.traces += 1
         if versions.traces - versions.resizes == advice.RECOMPILED and not versions.is_noted:
             versions.is_noted = True
-            advice.note_retracing(function.__name__, known[0].guards.broken(function, args, kwargs))
+            advice.note_retracing(
+                _title(function).strip("`"), known[0].guards.changed(function, args, kwargs)[1]
+            )
         if is_part and versions.is_restless_part:
-            name = known[0].guards.broken(function, args, kwargs)
-            self._breaks[
-                Break(_first_line(function), f"`{name}` keeps changing what is compiled")
-            ] = None
-            return None, None
+            path, name = known[0].guards.changed(function, args, kwargs)
+            if path not in versions.fixed:
+                cause = f"`{name}` keeps changing in size or type, and each needs its own program"
+                self._breaks[Break(_first_line(function), cause)] = None
+                return None, None
+            versions.loosen(path, name)
         is_restless = versions.traces > MAX_WITHOUT_LOOPS and not (self._is_strict or is_asked)
         if is_restless and isinstance(latest := known[0], Captured) and not latest.has_loops:
             return None, None
@@ -138,8 +115,8 @@ class Compiled(Transparent):
         return entry, entry.guards.slots(function, args, kwargs)
 
     def _trace(
-        self, function: types.FunctionType, args: Any, kwargs: Any, versions: _Versions
-    ) -> Captured | _Broken:
+        self, function: types.FunctionType, args: Any, kwargs: Any, versions: Versions
+    ) -> Captured | Broken:
         try:
             return capture(
                 function,
@@ -147,6 +124,7 @@ class Compiled(Transparent):
                 kwargs,
                 self._package,
                 versions.fixed,
+                versions.loose,
                 not self._is_strict,
                 **self._settings,
             )
@@ -156,35 +134,44 @@ class Compiled(Transparent):
         origin = signals.origin_of(error) if culprit else _first_line(function)
         cause = Break(origin, signals.cause_of(error))
         if tree is None or signals.is_genuine(error):
-            return _Broken(guards, cause, None, signals.is_genuine(error))
+            return Broken(guards, cause, None, signals.is_genuine(error))
         culprit = culprit or next(
             (x for x in reversed(tree.body) if not _only_ends(x)), tree.body[-1]
         )
         if culprit not in versions.residuals:
             versions.residuals[culprit] = Residual(function, tree, culprit)
-        return _Broken(guards, cause, versions.residuals[culprit])
+        return Broken(guards, cause, versions.residuals[culprit])
+
+    def _run_part(self, function: types.FunctionType, /, *args: Any, **kwargs: Any) -> Any:
+        """One that does not pay for its guards and calls is left to Python for a while."""
+        if (versions := self._versions_of(function)).rest > 0:
+            versions.rest -= 1
+            return function(*args, **kwargs)
+        outer, self._gained = self._gained, 0.0
+        try:
+            return self._run(function, args, kwargs, is_part=True)
+        finally:
+            versions.judge(self._gained > 0)
+            self._gained += outer
 
     def _run(
         self, function: types.FunctionType, args: Any, kwargs: Any, is_part: bool = False
     ) -> Any:
-        if is_part and (versions := self._versions.get(function.__code__)) and versions.rest > 0:
-            versions.rest -= 1
-            return function(*args, **kwargs)
         entry, slots = self._lookup(function, args, kwargs, is_part)
-        if isinstance(entry, _Broken):
+        if isinstance(entry, Broken):
+            self._gained -= worth.CALL + worth.GUARD * len(entry.guards.steps)
             return self._run_broken(entry, function, args, kwargs)
-        if entry is None or slots is None or (is_part and not entry.is_worthwhile):
-            self._versions[function.__code__].rest = REST * is_part
+        if entry is None or slots is None or (is_part and entry.gain <= 0):
             return function(*args, **kwargs)
         try:
-            return entry(slots)
+            result = entry(slots)
         except Failed as failed:
             error, printed = failed.error, failed.printed
+        else:
+            self._gained += entry.gain
+            return result
         if isinstance(error, scope.Misjudged):
-            versions, lesson = (
-                self._versions[function.__code__],
-                (type(error), vars(error)["origin"]),
-            )
+            versions, lesson = self._versions_of(function), (type(error), vars(error)["origin"])
             count = next(k for k in itertools.count() if (*lesson, k) not in versions.fixed)
             if count < MAX_LESSONS:
                 versions.fixed.add((*lesson, count))
@@ -194,12 +181,12 @@ class Compiled(Transparent):
         with without_repeating(printed):  # Python does what the program could not, or raises
             result = function(*args, **kwargs)
         self._warn(
-            _first_line(function), f"This call ran again in Python, because of this:\n{error}"
+            _first_line(function), "This call ran again in Python, because of this:\n", error
         )
         return result
 
     def _run_broken(
-        self, entry: _Broken, function: types.FunctionType, args: Any, kwargs: Any
+        self, entry: Broken, function: types.FunctionType, args: Any, kwargs: Any
     ) -> Any:
         origin, cause = entry.cause
         if self._is_strict and not entry.is_genuine:
@@ -214,19 +201,28 @@ class Compiled(Transparent):
             *args, **kwargs
         )
         if entry.residual is None:
-            self._warn(origin, f"`{function.__name__}` runs in Python, because {cause}.")
+            self._warn(origin, f"{_title(function)} runs in Python, because {cause}.")
         for loop in entry.residual.loops[:1] if entry.residual else ():
             where = Origin(function.__code__.co_filename, loop.lineno)
-            self._warn(where, with_origin(f"This loop stays in Python, because {cause}.", origin))
+            self._warn(where, f"This loop stays in Python, because {cause}.\n", origin)
         return result
 
-    def _warn(self, origin: Origin, message: str) -> None:
+    def _warn(self, origin: Origin, *parts: object) -> None:
         if origin not in self._warned:
             self._warned.add(origin)
+            message = "".join(map(str, parts))
             warnings.warn_explicit(message, RuntimeWarning, origin.file, origin.line)
 
+    def rests(self, name: str) -> bool:
+        """Whether a region's statements are to run in place, which spares making its closure."""
+        if (versions := self._regions.get(name)) is None or versions.rest <= 0:
+            return False
+        versions.rest -= 1
+        return True
+
     def region(self, function: types.FunctionType) -> Any:
-        return self._run(function, (), {}, is_part=True)
+        self._regions[function.__name__] = self._versions_of(function)
+        return self._run_part(function)
 
     def callee(self, callee: Any) -> Any:
         """What a statement that stays in Python calls in its place."""
@@ -238,7 +234,7 @@ class Compiled(Transparent):
         if source.source_of(function) is None:
             return callee
         own = () if function is callee else (callee.__self__,)
-        return lambda *args, **kwargs: self._run(function, (*own, *args), kwargs, is_part=True)
+        return functools.partial(self._run_part, function, *own)
 
     @public
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
@@ -273,6 +269,10 @@ class Compiled(Transparent):
 
 def _calling(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return function(*args, **kwargs)
+
+
+def _title(function: types.FunctionType) -> str:
+    return "This part" if function.__name__.startswith(PART) else f"`{function.__name__}`"
 
 
 def _only_ends(node: ast.stmt) -> bool:

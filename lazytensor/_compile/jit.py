@@ -129,7 +129,7 @@ class Jitted:
             with self._tracing:
                 entry = self._specialisations.get(key)
                 if entry is None or entry.guards.slots() is None:
-                    self._retraces.note(key, entry.guards.broken() if entry else None)
+                    self._retraces.note(key, entry.guards.changed()[1] if entry else None)
                     entry = self._trace(key)
         place = None if on_host and not entry.traced.sources else entry.traced.place(values)
         return entry, values, place

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.attributes import Failure
-from codegen.graph.node import INDEX, DType, Node, Shape, toposort
+from codegen.graph.node import INDEX, DType, Node, Shape, nested_nodes, toposort
 from codegen.graph.origin import user_line
 from lazytensor._language import arrays, packing, scope
 from lazytensor._language.sources import Data, State, data_node
@@ -159,6 +159,8 @@ def broadcast_into(node: Node, shape: Shape) -> Node:
 
 def is_known(tensor: Tensor) -> bool:
     """Whether its value can be computed now, and will not change."""
+    if scope.current() and any(x.op == "effect" for x in nested_nodes([tensor._node])):
+        return False
     sources = filter(None, map(ops.source_of, toposort([tensor._node])))
     return all(isinstance(source, Data) and not isinstance(source, State) for source in sources)
 

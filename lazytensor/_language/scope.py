@@ -20,7 +20,7 @@ _NO_EFFECT = prim.constant(True, BOOL)
 
 
 class Misjudged(Exception):
-    """What a line assumed of a length was wrong. `lt.compile` traces it again without that."""
+    """What a line assumed was wrong. `lt.compile` traces it again without that."""
 
 
 class Clipped(Misjudged, IndexError):
@@ -29,6 +29,10 @@ class Clipped(Misjudged, IndexError):
 
 class Negative(Misjudged, IndexError):
     """An index that comes from data counts from the end, or is out of bounds."""
+
+
+class Taken(Misjudged):
+    """A path is taken that could not be compiled, and was left out."""
 
 
 class Outgrown(Misjudged):

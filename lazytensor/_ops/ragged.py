@@ -44,7 +44,7 @@ _AS_FOR_A_TENSOR = (
 
 
 def refuse() -> NoReturn:
-    message = f"This cannot be done to {UNSIZED}.\ndocs/numpy.md lists what can."
+    message = f"An operation on this line does not take {UNSIZED}.\ndocs/numpy.md lists what can."
     raise TypeError(with_origin(message, user_line()))
 
 

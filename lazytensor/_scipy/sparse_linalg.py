@@ -12,9 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import lazytensor as lt
+from lazytensor._language import arrays, nests
 from lazytensor._language.tensor import Tensor
 from lazytensor._scipy import Data, by_name
+from lazytensor._sparse import SparseMatrix, is_sparse
 from lazytensor.linalg._matrices import held, provided
+from lazytensor.solvers._factors import differentiable
 
 
 def _python(x: Any) -> Tensor:
@@ -176,9 +179,36 @@ def lsqr(
     )
 
 
+class _Factoring:
+    """SuperLU as SciPy's `spsolve` calls it, but the factors serve until the matrix changes."""
+
+    def __init__(self, format: str) -> None:
+        self._side = "T" if format == "csr" else "N"
+        self._last: tuple[list[bytes], Any] = [], None
+
+    def __call__(self, b: Any, *parts: Any) -> Any:
+        from scipy import sparse
+
+        b, parts = arrays.host_array(b), tuple(map(arrays.host_array, parts))
+        key, (known, factors) = [each.tobytes() for each in parts], self._last
+        if key != known:
+            try:
+                factors = sparse.linalg.splu(sparse.csc_array(parts, (len(b), len(b))))
+            except RuntimeError:
+                raise np.linalg.LinAlgError("The matrix is singular.") from None
+            self._last = key, factors
+        return factors.solve(b, self._side)
+
+
 def spsolve(A: Data, b: Data) -> Any:
-    x = lt.asarray(b)
-    return lt.solvers.spsolve(A, x[:, 0] if x.shape[1:] == (1,) else x)
+    b = lt.asarray(b)
+    b = b[:, 0] if b.shape[1:] == (1,) else b
+    if not is_sparse(A) or A.shape != b.shape[:1] * 2 or b.ndim > 2:
+        return lt.solvers.spsolve(A, b)
+    A = nests.map_leaves(lt.asarray, A if isinstance(A, SparseMatrix) else SparseMatrix._of(A))
+    b = b.astype(np.result_type(A.dtype, b.dtype, "float32"))
+    given = lt.stop_gradient((b, A.data.astype(b.dtype), A.indices, A.indptr))
+    return differentiable(lt.callback(_Factoring(A.format), b, *given, pure=True), A, b)
 
 
 def eigsh(A: Data, k: int, which: str, v0: Data, tol: float, return_eigenvectors: bool) -> Any:

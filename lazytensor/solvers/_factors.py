@@ -184,11 +184,15 @@ def _solved_on_host(A: Any, b: Any) -> Any:
     return solve(load)
 
 
+def differentiable(x: Tensor, A: Any, b: Tensor) -> Tensor:
+    """The solution of Ax = b, however it was found, with its derivatives."""
+    solution: Tensor = with_rule(x, (A, b), _derivative)
+    return solution
+
+
 def _solved(A: Any, b: Tensor) -> Tensor:
-    x: Tensor = with_rule(
-        lt.callback(_solved_on_host, b, *lt.stop_gradient((A, b)), pure=True), (A, b), _derivative
-    )
-    return x
+    x = lt.callback(_solved_on_host, b, *lt.stop_gradient((A, b)), pure=True)
+    return differentiable(x, A, b)
 
 
 def _derivative(system: tuple[Any, Tensor], x: Tensor, ct: Tensor) -> tuple[Any, Tensor]:

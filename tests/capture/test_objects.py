@@ -384,7 +384,7 @@ def test_a_loop_that_only_draws_stays_in_python_unless_strict():
     def walk(rng, n):
         x = 0.0
         for _ in range(n):
-            x += rng.normal()
+            x += rng.zipf(3)
         return x
 
     arguments = np.random.default_rng(0), 100

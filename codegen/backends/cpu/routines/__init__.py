@@ -1,10 +1,18 @@
 """The routines that a program calls without leaving native code: transforms, sorts, products,
-factorisations and special functions. Any other makes it pause for Python.
+factorisations, special functions and random draws. Any other makes it pause for Python.
 """
 
-from codegen.backends.cpu.routines import algebra, fourier, sorting, special
+from codegen.backends.cpu.routines import algebra, draws, fourier, sorting, special
 from codegen.backends.cpu.routines.native import Native
-from codegen.graph.routine import Algebra, FourierTransform, Gemm, Invocation, Sort, SpecialFunction
+from codegen.graph.routine import (
+    Algebra,
+    FourierTransform,
+    Gemm,
+    Invocation,
+    Sort,
+    SpecialFunction,
+    Variates,
+)
 
 
 def planned(invocation: Invocation, team: int) -> Native | None:
@@ -20,6 +28,8 @@ def planned(invocation: Invocation, team: int) -> Native | None:
             return algebra.product(product, invocation, team)
         case SpecialFunction() as function:
             return special.planned(function, invocation, team)
+        case Variates() as variates:
+            return draws.planned(variates, invocation)
         case Algebra() as what:
             return algebra.planned(what, invocation, team)
     return None

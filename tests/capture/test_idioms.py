@@ -1,0 +1,184 @@
+"""Idioms of programs as people write them compile whole, or say why not and lose little."""
+
+import functools
+import sys
+
+import numpy as np
+import pytest
+from scipy import sparse
+from scipy.sparse import linalg
+
+import lazytensor as lt
+from lazytensor._compile.captured import Captured
+from lazytensor._compile.compiled import Compiled
+from tests.helpers import assert_close, uniform
+
+FLOATS = {np.float32, np.float64}
+
+
+def whole(function, backend="numpy"):
+    return lt.compile(function, backend=backend, strict=True)
+
+
+def causes(function, *arguments):
+    compiled = lt.compile(function, backend="numpy")
+    with pytest.warns(RuntimeWarning, match="Python"):
+        assert_close(compiled(*arguments), function(*arguments))
+    return [f"{each.origin}: {each.cause}" for each in compiled.explain(*arguments).breaks]
+
+
+@pytest.fixture
+def runs(monkeypatch):
+    """Has an item for each call of a program."""
+    made, call = [], Captured.__call__
+    monkeypatch.setattr(Captured, "__call__", lambda *args: made.append(1) or call(*args))
+    return made
+
+
+class Fields:
+    def __init__(self):
+        self.vars, self.data = ["u", "v"], np.ones((2, 8))
+
+    def eval(self, name):
+        return self.data[self.vars.index(name)]
+
+
+def test_attributes_may_have_the_names_of_builtins():
+    assert whole(lambda fields: fields.eval("v").sum())(Fields()) == 8
+
+
+def test_membership_in_a_set_is_a_guard(monkeypatch):
+    halved = whole(lambda x: x / 2 if x.dtype.type in FLOATS else x)
+    assert halved(np.ones(1)) == 0.5 and halved(np.ones(1, int)) == 1
+    monkeypatch.setitem(globals(), "FLOATS", {np.int64})
+    assert halved(np.ones(1)) == 1 and halved(np.ones(1, int)) == 0.5
+
+
+def test_a_path_that_the_arguments_rule_out_need_not_compile(backend):
+    def function(x, degree):
+        for _ in range(40):
+            x = x / 2 + (np.roots(x).sum() if degree > 1 else degree)
+        return x
+
+    x, compiled = uniform(3) + 1, lt.compile(function, backend=backend)
+    assert_close(whole(function, backend)(x, 1), function(x, 1))
+    assert_close(compiled(x, 0), function(x, 0))
+    with pytest.warns(RuntimeWarning, match="stays in Python"):
+        assert_close(compiled(x, 2), function(x, 2))
+    assert_close(compiled(x, 1), function(x, 1))
+
+
+def test_exit_happens_only_on_its_path():
+    @whole
+    def function(x):
+        x += 1
+        if x.max() > 1:
+            sys.exit(3)
+
+    function(x := np.zeros(2))
+    with pytest.raises(SystemExit, match="3"):
+        function(x)
+    assert x.tolist() == [2, 2]
+
+
+@pytest.mark.parametrize("name", ["allclose", "almost_equal", "array_almost_equal", "array_equal"])
+@pytest.mark.parametrize("wrong", [1.001, np.nan, np.inf])
+def test_numpys_assertions_are_checks(name, wrong):
+    check = getattr(np.testing, f"assert_{name}")
+
+    @whole
+    def function(x, y):
+        check(x, y, err_msg=f"{x}")
+        check(x[0], 1)
+
+    function(np.array([1, np.inf]), np.array([1, np.inf]))
+    with pytest.raises(AssertionError):
+        function(np.ones(2), np.array([1, wrong]))
+
+
+def test_a_growing_list_converts_as_an_operand_and_an_index(backend):
+    def function(x):
+        values, places = [], []
+        for k in range(len(x)):
+            if x[k] > 0.3:
+                values.append(x[k] ** 2)
+                places.append(k)
+        return (values - x.max()).sum() + x[places].sum() + (x[:1] * values).sum()
+
+    assert_close(whole(function, backend)(uniform(40)), function(uniform(40)))
+
+
+def test_ranges_and_partials_are_returned():
+    steps, scaled = whole(lambda n, x: (range(1, n), functools.partial(np.multiply, x)))(5, 2.0)
+    assert steps == range(1, 5) and scaled(3) == 6
+
+
+@pytest.mark.parametrize("kind", [sparse.csr_matrix, sparse.csc_matrix, sparse.coo_matrix])
+def test_a_star_multiplies_scipys_older_matrices(kind, backend):
+    def function(a, x):
+        return a * x, x[:4] * a, (2 * a * 3) * np.outer(x, x)
+
+    a, x = kind(np.triu(uniform((4, 6)))), uniform(6)
+    assert_close(whole(function, backend)(a, x), function(a, x))
+
+
+@pytest.mark.parametrize("kind", [sparse.csr_array, sparse.csc_array])
+def test_spsolve_factors_each_matrix_once(kind, backend, monkeypatch):
+    def function(a, x):
+        for _ in range(40):
+            x = np.sin(linalg.spsolve(a, x)) + 1
+        return x
+
+    made, splu = [], linalg.splu
+    monkeypatch.setattr(linalg, "splu", lambda a: made.append(1) or splu(a))
+    a, compiled = kind(np.triu(uniform((6, 6)), -1) + 3 * np.eye(6)), whole(function, backend)
+    for count in 1, 2:
+        assert_close(compiled(a, np.ones(6)), function(a, np.ones(6)))
+        assert len(made) == count
+        a.data[0] += 1
+
+
+def test_a_break_names_what_needs_a_value():
+    def masked(x):
+        for _ in range(100):
+            x = x + np.ma.array(x, mask=x > 3).count()
+        return x
+
+    def picked(x):
+        rows = [x, -x]
+        for _ in range(100):
+            x = x + rows[x.argmax() % 2]
+        return x
+
+    assert "`array` needs a value" in causes(masked, uniform(4))[0]
+    assert "an index into a `list` needs a value" in causes(picked, uniform(4))[0]
+
+
+def test_a_number_that_never_settles_splits_its_part_at_its_line(runs):
+    def smoothed(x):
+        for _ in range(50):
+            x = (x + np.roll(x, 1)) / 2
+        return x
+
+    def function(x, rows):
+        for k in sorted(set(np.roots([1, 0]).astype(int)) | set(range(20))):
+            x = x + rows[int(k)]
+            x = smoothed(x)
+        return x
+
+    found = causes(function, uniform(30), list(uniform((20, 30))))
+    assert any("rows[int(k)]: `k` keeps changing" in each for each in found) and len(runs) == 20
+
+
+def test_parts_that_do_not_pay_are_seldom_looked_at(runs, monkeypatch):
+    def helper(x):
+        return x + np.roots(x).size
+
+    def function(x):
+        for _ in range(2000):
+            x = helper(x) / 2
+        return x
+
+    looks, lookup = [], Compiled._lookup
+    monkeypatch.setattr(Compiled, "_lookup", lambda *a, **k: looks.append(1) or lookup(*a, **k))
+    assert causes(function, uniform(2) + 1) and not runs and len(looks) < 100
