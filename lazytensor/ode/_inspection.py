@@ -17,6 +17,9 @@ DWARFS = 30
 LEAP = 8
 NEARBY = 2.0**-8  # of a step
 REFINEMENTS = 4
+RESOLVED = 32  # times its rounding, which a change of a level must be to be measured
+MOST_MAGNIFIED = 2.0**60
+PROBES = 5  # before a zero: at its rounding, at a half, a quarter and an eighth of that, and on it
 
 
 class _Search(NamedTuple):
@@ -27,6 +30,11 @@ class _Search(NamedTuple):
 class _Round(NamedTuple):
     is_pending: Tensor
     is_missed: Tensor
+
+
+class _Move(NamedTuple):
+    scale: Tensor
+    change: Tensor
 
 
 def defects(f: Field, mass: Matrix | None, arc: Arc, theta: Tensor) -> Tensor:
@@ -58,10 +66,11 @@ class Zero:
         self._level = functools.partial(level, self._t)
         early, y, late = (arc.state(theta + x) for x in (-NEARBY, 0, NEARBY))
         # In a step of few units in the last place, only its ends are far enough apart.
-        is_tiny = lt.all(abs(late - early) <= float(lt.finfo(y.dtype).eps) / NEARBY * abs(y))
+        is_tiny = abs(self._level(late) - self._level(early)) <= RESOLVED * self._rounding(early)
         early, late = lt.where(is_tiny, arc.start.y, early), lt.where(is_tiny, arc.end.y, late)
         self._width = lt.where(is_tiny, 1, 2 * NEARBY)
         self._rise, self._change = late - early, self._level(late) - self._level(early)
+        self._is_own_pole = abs(self._level(y)) > abs(self._level(early)) + abs(self._level(late))
 
         def refined(_: Tensor, y: Tensor) -> Tensor:
             new = self._moved(y, self._level(y))
@@ -71,6 +80,32 @@ class Zero:
 
     def _moved(self, y: Tensor, by: Tensor) -> Tensor:
         return y - like_state(by / self._change, y) * self._rise
+
+    def _rounding(self, y: Tensor) -> Tensor:
+        """Of the level. States move by different amounts, so that they cannot cancel."""
+        ulps = like_state(2 + lt.arange(y.size).reshape(y.shape) % 7, y)
+        return abs(self._level(y + float(lt.finfo(y.dtype).eps) * ulps * y) - self._level(y))
+
+    def _advance(self, slope: Tensor) -> Tensor:
+        """How fast `slope` moves the level there, as a fraction of how fast the step does.
+
+        A move that would be lost to rounding is magnified until it shows.
+        """
+        (start, end, _), y, most = self._arc, self._y, LEAP * abs(self._rise)
+        step = like_state(self._width * (end.t - start.t), y) * slope
+        step = lt.where(abs(step) > most, most * lt.sign(step), step)
+
+        def magnified(last: _Move) -> _Move:
+            there = y + like_state(last.scale, y) * step
+            change = self._level(there) - self._level(y)
+            is_lost = abs(change) <= RESOLVED * self._rounding(there)
+            return _Move(last.scale * RESOLVED, lt.where(is_lost, 0, change / last.scale))
+
+        first = _Move(lt.ones_like(self._change), lt.zeros_like(self._change))
+        last: _Move = lt.while_loop(
+            lambda x: (x.change == 0) & (x.scale < MOST_MAGNIFIED), magnified, first
+        )
+        return last.change / self._change
 
     def is_removable(self, f: Field) -> Tensor:
         """Whether `f` is 0 / 0 there, and so mere rounding close by."""
@@ -89,21 +124,17 @@ class Zero:
 
     def is_barred(self, f: Field) -> Tensor:
         """Whether the step runs on beyond it, although `f` does not advance just before it."""
-        (start, end, _), rise, y = self._arc, self._rise, self._y
-        ulps = like_state(2 + lt.arange(y.size).reshape(y.shape) % 7, y)
-        resolution = self._level(y + float(lt.finfo(y.dtype).eps) * ulps * y)
-        before = self._moved(y, lt.copysign(resolution, self._change))
+        end, y, rounding = self._arc.end, self._y, self._rounding(self._y)
 
-        def advance(slope: Tensor) -> Tensor:
-            """As a fraction of the step's own."""
-            step = like_state(self._width * (end.t - start.t), y) * slope
-            step = step * lt.where(abs(step) <= abs(rise), 1, abs(rise) / abs(step))
-            return self._level(before + step) / self._change
+        def probed(k: Tensor, is_held: Tensor) -> Tensor:
+            aside = lt.where(k < PROBES - 1, rounding / (1 << k).astype(rounding.dtype), 0)
+            before = self._moved(y, lt.copysign(aside, self._change))
+            return is_held | (self._advance(f(self._t, before)) < 1 / DWARFS)
 
-        # And not the level's own pole.
-        is_zero = abs(self._level(y)) <= self._width * abs(self._change) / 2
-        runs_on = (self._level(end.y) / self._change > 0) & (advance(end.slope) > 0)
-        return is_zero & runs_on & (advance(f(self._t, before)) < 1 / DWARFS)
+        is_zero = abs(self._level(y)) <= lt.maximum(self._width * abs(self._change) / 2, rounding)
+        runs_on = (self._level(end.y) / self._change > 0) & (self._advance(end.slope) > 0)
+        is_held: Tensor = lt.fori_loop(0, PROBES, probed, lt.zeros((), bool))
+        return is_zero & ~self._is_own_pole & runs_on & is_held
 
 
 def misses_a_feature(

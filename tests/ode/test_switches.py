@@ -175,7 +175,7 @@ BARRIERS = {
 @pytest.mark.parametrize("tolerances", [{}, pytest.param({"rtol": 1e-3, "atol": 1e-3}, marks=FULL)])
 @pytest.mark.parametrize("name", sampled(BARRIERS, "saturating"))
 def test_no_barrier_is_too_thin_to_stop_the_state(name, tolerances, each_backend):
-    widths = np.array([1e-5, 1e-9, 1e-12, 1e-14] + [1e-15, 1e-20] * (name != "shifted"))
+    widths = np.array([1e-5, 1e-9, 1e-12, 1e-14, 1e-15, 1e-20])
     options = {"over": "p", "max_steps": 400, "backend": each_backend, **tolerances}
     solution = lt.ode.ensemble(BARRIERS[name], (0, 3), 1.0, widths, **options)
     assert solution.success[:3].all()
@@ -188,6 +188,34 @@ def test_a_barrier_of_some_dozen_units_in_the_last_place_stops_the_state():
     options = {"over": "p", "max_steps": 400, "backend": "cpu"}
     solution = lt.ode.ensemble(BARRIERS["shifted"], (0, 3), 1.0, widths, **options)
     np.testing.assert_allclose(solution.y_last, -0.5, atol=1e-3)
+
+
+@FULL
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", ["saturating", "cooperative"])
+def test_a_barrier_at_the_limit_of_the_states_precision_is_never_leapt(name, dtype):
+    def rhs(t, y, p):
+        return [BARRIERS[name](t, y[0] - p[1], p[0]), 1]
+
+    for place in np.array([-0.5, -0.3, 0.01], dtype):
+        widths = np.geomspace(1e-2, 1e4, 20_000, dtype=dtype) * abs(np.spacing(place))
+        # The second state passes zero there, so that it resolves what the first cannot.
+        y0, options = np.array([1, place - 1], dtype), {"max_steps": 400, "backend": "cpu"}
+        solution = lt.ode.ensemble(rhs, (0, 3), y0, (widths, place), over="p", **options)
+        np.testing.assert_allclose(solution.y_last[:, 0], place, atol=1e-3)
+        assert solution.success[-1000:].mean() > 0.8
+
+
+@FULL
+def test_rounding_about_a_centre_at_which_the_state_rests_is_no_barrier():
+    def pair(t, y, coupling):
+        pull = coupling * (y[0] - y[1]) / (1 + (y[0] - y[1]) ** 2)
+        return [np.cos(t) - pull, np.cos(t) + pull]
+
+    couplings = np.linspace(0.3, 3, 200)
+    solution = lt.ode.ensemble(pair, (0, 200), [1.0, 2], couplings, over="p", backend="cpu")
+    np.testing.assert_allclose(solution.y_end, 1.5 + np.sin(200), atol=1e-4)
+    assert solution.rejected.mean() < 1
 
 
 @FULL
