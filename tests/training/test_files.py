@@ -12,9 +12,10 @@ from lazytensor import optim
 from tests.helpers import assert_close, assert_same
 from tests.training import problem
 from tests.training.problem import PARAMS, fit, flat, resume
+from tests.training.test_optimizers import CASES
 
-# Never write this file again: it stands for those that users have.
-VERSION_1 = Path(__file__).with_name("version_1.npz")
+# Never write these files again: they stand for those that users have.
+VERSION_1 = Path(__file__).with_name("version_1")
 
 
 @pytest.fixture
@@ -22,16 +23,24 @@ def path(tmp_path):
     return tmp_path / "run.npz"
 
 
-def test_a_version_1_file_loads_and_resumes():
-    params, state = optim.load(VERSION_1)
-    assert_close(flat(params), problem.train(problem.adam, epochs=2)[0])
-    result = fit(params=params, state=state, epochs=3)
-    assert_close((flat(result.params), result.history["loss"]), problem.train(problem.adam, 5))
+@pytest.mark.parametrize("name", CASES)
+def test_a_version_1_file_loads_and_resumes(name):
+    optimizer, rule = CASES[name]
+    params, state = optim.load(VERSION_1 / f"{name.lower()}.npz")
+    assert_close(flat(params), problem.train(rule, epochs=2)[0])
+    result = fit(optimizer, params, state=state, epochs=3)
+    assert_close((flat(result.params), result.history["loss"]), problem.train(rule, 5))
 
 
-def test_version_1_is_still_what_is_written(path):
-    optim.save(path, fit(epochs=2))
-    with np.load(path) as new, np.load(VERSION_1) as old:
+def test_every_optimiser_has_a_version_1_file():
+    offered = {x for x in map(vars(optim).get, optim.__all__) if hasattr(x, "update")}
+    assert {type(optimizer) for optimizer, _ in CASES.values()} == offered
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_version_1_is_still_what_is_written(name, path):
+    optim.save(path, fit(CASES[name][0], epochs=2))
+    with np.load(path) as new, np.load(VERSION_1 / f"{name.lower()}.npz") as old:
         assert {k: (x.shape, x.dtype) for k, x in new.items()} == {
             k: (x.shape, x.dtype) for k, x in old.items()
         }
@@ -147,7 +156,7 @@ def test_damage_is_refused_by_name_or_changes_nothing(path):
     ],
 )
 def test_foreign_and_later_files_are_refused_by_name(changes, message, path):
-    with np.load(VERSION_1) as entries:
+    with np.load(VERSION_1 / "adam.npz") as entries:
         np.savez(path, **{k: x for k, x in {**entries, **changes}.items() if x is not None})
     with pytest.raises(ValueError, match=rf"run\.npz {message}"):
         optim.load(path)
