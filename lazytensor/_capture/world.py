@@ -96,6 +96,25 @@ def _refill(container: Any, contents: Any) -> None:
         container.update(contents)
 
 
+def _set_items(container: Any, pairs: Any) -> None:
+    for key, value in pairs:
+        container[key] = value
+
+
+def _changes(slot: int, shadow: Any, first: Any) -> list[Store]:
+    """Item by item where that can be, as other threads may have changed other items."""
+    old, new = (dict(enumerate(x)) if type(x) is list else x for x in (first, shadow))
+    if list(new)[: len(old)] != list(old):
+        return [Store(slot, _refill, shadow.copy())]
+    pairs = [(key, x) for key, x in new.items() if key not in old or x is not old[key]]
+    added = shadow[len(first) :] if type(first) is list else []
+    stores = (
+        Store(slot, _set_items, pairs[: len(pairs) - len(added)]),
+        Store(slot, list.extend, added),
+    )
+    return [store for store in stores if store.value]
+
+
 class World:
     def __init__(self, state: State, is_pure: bool, fixed: Set[Hashable] = frozenset()) -> None:
         self._state, self.is_pure, self._fixed = state, is_pure, fixed
@@ -406,11 +425,7 @@ class World:
                     )
                 )
         for slot, (shadow, first) in self._shadows.items():
-            pairs = [(shadow, first)] + (
-                [(shadow.values(), first.values())] if type(first) is dict else []
-            )
-            if len(shadow) != len(first) or any(any(map(operator.is_not, a, b)) for a, b in pairs):
-                found.append(Store(slot, _refill, shadow.copy()))
+            found += _changes(slot, shadow, first)
         return found + [
             Store(slot, list.extend, new) for slot, new in self._appended.items() if new
         ]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import sys
 import types
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,13 +13,14 @@ import numpy as np
 from codegen.errors import BackendUnavailableError, CompilerError
 from codegen.graph import primitives as prim
 from codegen.graph.node import rewrite, toposort
+from codegen.graph.sharding.listing import explicit_messages
 from codegen.options import named_backend
 from lazytensor._capture import effects, guards, logs, streams, worth
 from lazytensor._capture.guards import Guards
 from lazytensor._capture.interpreter import Interpreter
 from lazytensor._capture.rebuild import Call, Rebuilder
 from lazytensor._capture.signals import Restart, Unsupported
-from lazytensor._compile import statistics
+from lazytensor._compile import interrupts, statistics, writes
 from lazytensor._compile.signature import converted
 from lazytensor._compile.traced import Traced
 from lazytensor._language import arrays, scope
@@ -28,6 +28,7 @@ from lazytensor._language.arrays import Place
 
 _SILENT = {"ignore", "warn"}
 _NOTHING = contextlib.nullcontext()
+_NOT_THE_PROGRAMS = BackendUnavailableError, CompilerError, MemoryError
 
 
 @dataclass(eq=False)
@@ -77,6 +78,8 @@ def capture(
                         raise Obstacle(_unsettled(restart, min(names)), run.world.guards) from None
                     fixed |= restart.paths
                 except Exception as error:
+                    if interrupts.is_from_a_handler(error):
+                        raise
                     raise Obstacle(error, run.world.guards) from None
     finally:
         guards.recording.reset(token)
@@ -118,6 +121,7 @@ class Captured:
         self.has_loops = any(x.op == "loop" for x in order)
         self.traced = Traced([x.node for x in used], outputs, **settings)
         self._has_effects = self.traced.graph.contains("effect")
+        self._has_several_stores = len([*self._writes, *self._stores, *self._streams]) > 1
         statistics.count_trace()
 
     def bind(self, slots: Sequence[Any]) -> tuple[list[Any], Place | None]:
@@ -154,51 +158,37 @@ class Captured:
         self._check_writes(slots)
         if not _SILENT.issuperset(np.geterr().values()):
             raise Failed(ValueError("NumPy is set to act on floating-point errors."))
-        call, (values, place) = Call(slots), self.bind(slots)
+        before = {k: slots[k].copy() for k, _ in self._writes if writes.has_other_writers(slots[k])}
+        given = [before.get(k, each) for k, each in enumerate(slots)] if before else slots
+        call, (values, place) = Call(slots), self.bind(given)
         self.traced.executable(place)
-        try:
-            with self._running(call) if self._has_effects else _NOTHING:
-                call.arrays = self.traced(values, place)
-        except scope.Misjudged as error:
-            raise Failed(error, call.printed) from None
-        except (BackendUnavailableError, CompilerError, MemoryError):
-            raise
-        except Exception as error:
-            raise Failed(error, call.printed) from None
-        for k, make in self._writes:
-            _overwrite(slots[k], make(call))
-        for k, put, make in self._stores:
-            put(slots[k], make(call))
+        with interrupts.Deferral() as deferral:
+            try:
+                with self._running(call) if self._has_effects else _NOTHING:
+                    call.arrays = self.traced(values, place)
+                    if self._has_several_stores:
+                        deferral.begin()
+            except Exception as error:
+                raise self._failure(error, call.printed) from None
+            for k, make in self._writes:
+                writes.store(slots[k], make(call), before.get(k))
+            for k, put, make in self._stores:
+                put(slots[k], make(call))
         return self._result(call)
+
+    def _failure(self, error: Exception, printed: int) -> Exception:
+        """`Failed`, if it is for Python to run the call again."""
+        if isinstance(error, _NOT_THE_PROGRAMS) or interrupts.is_from_a_handler(error):
+            return error
+        if explicit_messages(self.traced.graph):
+            return RuntimeError(
+                f"{error}\nPython cannot run this call again, as it would repeat its messages."
+                "\nTo catch the error, send them outside the compiled function."
+            )
+        return Failed(error, printed)
 
 
 def _is_ready(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         return value.flags.carray and value.dtype in arrays.DTYPES
     return isinstance(value, int | float | complex | np.generic)
-
-
-def _overwrite(target: Any, source: Any) -> None:
-    if hasattr(target, "__setitem__"):  # the simulator's arrays cannot be indexed
-        target[...] = arrays.moved(source, arrays.place_of(target))
-    else:
-        arrays.overwrite(target, source)
-
-
-class _Skipping:
-    """Standard output, less what has been printed already."""
-
-    def __init__(self, count: int) -> None:
-        self._count, self._stream = count, sys.stdout
-
-    def write(self, text: str) -> int:
-        self._stream.write(text[self._count :])
-        self._count = max(self._count - len(text), 0)
-        return len(text)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
-
-
-def without_repeating(printed: int) -> contextlib.AbstractContextManager[Any]:
-    return contextlib.redirect_stdout(_Skipping(printed)) if printed else contextlib.nullcontext()

@@ -19,14 +19,14 @@ from lazytensor._capture import pure, signals, source, worth
 from lazytensor._capture.interpreter import Transparent
 from lazytensor._capture.residual import PART, Residual
 from lazytensor._compile import advice, pickling
-from lazytensor._compile.captured import Captured, Failed, Obstacle, capture, without_repeating
+from lazytensor._compile.captured import Captured, Failed, Obstacle, capture
 from lazytensor._compile.explain import Break, Explanation, Profile
+from lazytensor._compile.repeats import without_repeating
 from lazytensor._compile.versions import Broken, Versions
 from lazytensor._language import scope
 from lazytensor._language.errors import public
 from lazytensor._language.tensor import Tensor
 
-MAX_SPECIALISATIONS = 64  # of one function; the one that has gone unused for longest is dropped
 MAX_WITHOUT_LOOPS = 12  # traces, after which a new one would seldom pay for itself
 MAX_LESSONS = 3  # times that one line is traced again for a length that it misjudged
 
@@ -91,28 +91,35 @@ class Compiled(Transparent):
                 if entry is not known[0]:
                     versions.entries = [entry, *(each for each in known if each is not entry)]
                 return entry, slots
+        with self._tracing:
+            if versions.entries is not known:  # another thread may have traced it meanwhile
+                return self._lookup(function, args, kwargs, is_part, is_asked)
+            if known and not self._tries_again(function, args, kwargs, is_part, is_asked):
+                return None, None
+            entry = self._trace(function, args, kwargs, versions)
+            versions.add(entry)
+        return entry, entry.guards.slots(function, args, kwargs)
+
+    def _tries_again(
+        self, function: types.FunctionType, args: Any, kwargs: Any, is_part: bool, is_asked: bool
+    ) -> bool:
+        """Counts a call that no entry fits, and decides whether it is worth another trace."""
+        versions = self._versions_of(function)
+        latest = versions.entries[0]
         versions.traces += 1
         if versions.traces - versions.resizes == advice.RECOMPILED and not versions.is_noted:
             versions.is_noted = True
-            advice.note_retracing(
-                _title(function).strip("`"), known[0].guards.changed(function, args, kwargs)[1]
-            )
+            name = latest.guards.changed(function, args, kwargs)[1]
+            advice.note_retracing(_title(function).strip("`"), name)
         if is_part and versions.is_restless_part:
-            path, name = known[0].guards.changed(function, args, kwargs)
+            path, name = latest.guards.changed(function, args, kwargs)
             if path not in versions.fixed:
                 cause = f"`{name}` keeps changing in size or type, and each needs its own program"
                 self._breaks[Break(_first_line(function), cause)] = None
-                return None, None
+                return False
             versions.loosen(path, name)
         is_restless = versions.traces > MAX_WITHOUT_LOOPS and not (self._is_strict or is_asked)
-        if is_restless and isinstance(latest := known[0], Captured) and not latest.has_loops:
-            return None, None
-        with self._tracing:
-            entry = self._trace(function, args, kwargs, versions)
-            versions.entries = [entry, *versions.entries][:MAX_SPECIALISATIONS]
-        graphs = [each.traced.graph for each in (entry, *known[:1]) if isinstance(each, Captured)]
-        versions.resizes += len(graphs) == 2 and advice.is_resized(*graphs)
-        return entry, entry.guards.slots(function, args, kwargs)
+        return not (is_restless and isinstance(latest, Captured) and not latest.has_loops)
 
     def _trace(
         self, function: types.FunctionType, args: Any, kwargs: Any, versions: Versions

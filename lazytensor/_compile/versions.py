@@ -9,9 +9,11 @@ from typing import Any
 
 from lazytensor._capture.guards import Guards
 from lazytensor._capture.residual import Residual
+from lazytensor._compile import advice
 from lazytensor._compile.captured import Captured
 from lazytensor._compile.explain import Break
 
+MAX_SPECIALISATIONS = 64  # of one function; the one that has gone unused for longest is dropped
 MAX_FOR_A_PART = 4  # traces, after which a part of a function that keeps changing stays Python
 LONGEST_REST = 500  # calls
 
@@ -32,7 +34,7 @@ class Versions:
     fixed: set[Any] = field(default_factory=set)
     loose: dict[Hashable, str] = field(default_factory=dict)  # numbers that never settled, by path
     residuals: dict[ast.stmt, Residual] = field(default_factory=dict)
-    traces: int = 0
+    traces: int = 1
     resizes: int = 0  # those of them that were only for new sizes
     is_noted: bool = False
     rest: int = 0  # calls of a part that Python takes before it is looked at again
@@ -42,6 +44,11 @@ class Versions:
     def is_restless_part(self) -> bool:
         has_loops = self.resizes and getattr(self.entries[0], "has_loops", False)
         return self.traces - self.resizes * has_loops > MAX_FOR_A_PART
+
+    def add(self, entry: Captured | Broken) -> None:
+        self.entries = [entry, *self.entries][:MAX_SPECIALISATIONS]
+        graphs = [each.traced.graph for each in self.entries[:2] if isinstance(each, Captured)]
+        self.resizes += len(graphs) == 2 and advice.is_resized(*graphs)
 
     def loosen(self, path: Hashable, name: str) -> None:
         """Starts afresh, to split the part at the line that needs this number's value."""

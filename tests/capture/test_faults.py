@@ -1,9 +1,11 @@
 """`lt.compile` under Ctrl-C, threads and forks, and when the cache, memory or a rank fails."""
 
+import contextlib
 import os
 import signal
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -11,6 +13,7 @@ import numpy as np
 import pytest
 
 import lazytensor as lt
+from lazytensor._compile import compiled, writes
 from tests.conftest import compiled_only_in_full
 from tests.dist.launch import launch
 from tests.helpers import assert_same, run_python
@@ -82,6 +85,73 @@ def test_threads_keep_their_own_arguments_and_generators_from_the_first_call(bac
     with ThreadPoolExecutor(6) as pool:
         found = list(pool.map(work, [lt.compile(walk, backend=backend, strict=True)] * 6, range(6)))
     assert_same(found, [work(walk, seed) for seed in range(6)])
+
+
+def test_a_loop_that_catches_ctrl_c_keeps_what_it_has_done():
+    def f(u):
+        try:
+            while u[0] >= 0:
+                u += 1
+        except KeyboardInterrupt:
+            return u[0]
+
+    with pytest.warns(RuntimeWarning, match="KeyboardInterrupt"):
+        assert interrupted(lt.compile(f, backend="numpy"), np.zeros(9)) > 0
+
+
+def test_a_time_limit_ends_the_call_and_does_not_start_it_again():
+    def expire(*_):
+        raise TimeoutError
+
+    f, u = lt.compile(count_to, backend="numpy"), np.zeros(9)
+    f(u, 3.0)
+    handler = signal.signal(signal.SIGUSR1, expire)
+    try:
+        with pytest.raises(TimeoutError):
+            interrupted(f, u, 1e6, by=signal.SIGUSR1)
+    finally:
+        signal.signal(signal.SIGUSR1, handler)
+    assert u[0] == 3
+
+
+def test_ctrl_c_waits_until_all_results_are_stored(monkeypatch):
+    @lt.compile(backend="numpy", strict=True)
+    def f(u, v, state):
+        u += 1
+        v += 1
+        state.steps += 1
+
+    store = writes.store
+    monkeypatch.setattr(
+        writes, "store", lambda *args: (store(*args), signal.raise_signal(signal.SIGINT))
+    )
+    u, v, state = np.zeros(3), np.zeros(3), SimpleNamespace(steps=0)
+    with pytest.raises(KeyboardInterrupt):
+        f(u, v, state)
+    assert (u[0], v[0], state.steps) == (1, 1, 1)
+
+
+@pytest.mark.parametrize("make", [np.zeros, lambda n: [0.0] * n, lambda n: {}])
+def test_threads_that_fill_different_items_lose_no_write(make):
+    @lt.compile(backend="numpy", strict=True)
+    def fill(out, k):
+        print(end="")
+        out[k] = k + 1.0
+
+    out, barrier = make(3), threading.Barrier(3)
+    meeting = SimpleNamespace(write=lambda _: barrier.wait(60))  # all have read, and none stored
+    with contextlib.redirect_stdout(meeting), ThreadPoolExecutor(3) as pool:
+        list(pool.map(fill, [out] * 3, range(3)))
+    assert [out[k] for k in range(3)] == [1, 2, 3]
+
+
+def test_threads_that_make_their_first_calls_at_once_share_one_trace(monkeypatch):
+    f, before = lt.compile(count_to, backend="numpy"), lt.cache_info().traces
+    capture = compiled.capture
+    monkeypatch.setattr(compiled, "capture", lambda *a, **k: time.sleep(0.2) or capture(*a, **k))
+    with ThreadPoolExecutor(24) as pool:
+        list(pool.map(f, us := np.zeros((24, 9)), [3.0] * 24))
+    assert (us == 3).all() and lt.cache_info().traces == before + 1
 
 
 @FULL

@@ -85,7 +85,8 @@ class ProductPrinter:
         for number, strip in enumerate(self._strips):
             name = f"{self._name}_{number}"
             header = f"{name}({arrays}, i64 rows, i64 terms, bool adds)"
-            with out.function(name, f"static LT_CONTRACTING void {header}"):
+            # clang's pragma must open its block, and the function's own may start with its sizes.
+            with out.function(name, f"static LT_CONTRACTING void {header}"), out.block(""):
                 out.line("LT_CONTRACT")
                 row, term = map(out.size, (self._row_steps[0], self._term_steps[0]))
                 out.line(f"const i64 a_row = {row}, a_term = {term};")
