@@ -12,27 +12,27 @@ nav:
   - Tutorial: tutorial.md
   - Coming from elsewhere: migrating.md
   - Examples: examples.md
-  - The language:
-      - Compiling plain NumPy: compile.md
-      - Guide: guide.md
-      - NumPy: numpy.md
-      - Derivatives and batching: transforms.md
-      - FFTs, linear algebra, sparse: libraries.md
-      - Formulas and random numbers: symbolic.md
-  - The libraries:
-      - Linear operators: operators.md
-      - MRI: mri.md
-      - Solvers: solvers.md
-      - Robust fits and denoisers: terms.md
-      - Tomography: tomography.md
-      - Fits and roots: fitting.md
-      - Linear systems: systems.md
-      - Differential equations: ode.md
-      - Training: training.md
+  - Compiling:
+      - Plain NumPy: compile.md
+      - What it takes of NumPy: numpy.md
+      - FFTs, linear algebra, SciPy: libraries.md
   - Running:
+      - Back ends, plans and settings: guide.md
       - On a GPU: gpu.md
       - On many processes: distributed.md
       - Performance: performance.md
+  - The layer beneath:
+      - lt.jit and tensors: jit.md
+      - Derivatives and batching: transforms.md
+      - Formulas, stencils and keys: symbolic.md
+  - The libraries:
+      - Linear operators: operators.md
+      - Solvers: solvers.md
+      - MRI and tomography: imaging.md
+      - Linear systems: systems.md
+      - Fits and roots: fitting.md
+      - Differential equations: ode.md
+      - Training: training.md
   - Reference:
       - The language: reference/language.md
       - NumPy's names: reference/numpy.md

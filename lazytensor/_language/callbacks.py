@@ -72,7 +72,9 @@ def callback(
 ) -> Any:
     """Calls `function(*args, **kwargs)` when the program runs, with arrays for the tensors.
 
-    On "cuda" those are CuPy arrays, and any device array may be returned.
+    On "cuda" those are CuPy arrays, and any device array may be returned. Its exceptions come
+    through unchanged. Outside a compiled function it is called whenever one of its results is
+    computed; `lt.evaluate` computes them together.
 
     Args:
         like: A nest of arrays or tensors with the shapes and dtypes of its results, or None.

@@ -242,6 +242,16 @@ def from_sympy(expr: Any, values: Mapping[Any, Any] | None = None) -> Any:
 
     It is computed in floating point: in single precision if all the float arrays among `values`
     have that. A matrix adds its axes last. A list, tuple or dict gives one of tensors.
+    Constants are rounded once, equal subexpressions are computed once, and no text is evaluated.
+
+    It takes powers, `exp`, `log`, the circular and hyperbolic functions and their inverses,
+    `atan2`, `sinc`, `Abs`, `sign`, `floor`, `ceiling`, `frac`, `Mod`, `Min`, `Max`, `Heaviside`,
+    `KroneckerDelta`, `re`, `im`, `arg`, `conjugate`, relations, logic and `Piecewise`, which is NaN
+    where no piece applies. Any other function of a symbol, or a symbol without a value, raises.
+
+    Args:
+        values: By symbol, `MatrixSymbol`, `IndexedBase`, or whole term such as `q(t)` and its
+            derivative.
     """
     if not isinstance(values, Mapping | None):
         raise TypeError("from_sympy takes a dict from symbols to their values.")

@@ -53,7 +53,8 @@ def finite_difference(
         accuracy: The error falls at least as fast as `spacing` to this power.
         spacing: The grid's step, which may be a run-time value.
         boundary: "one-sided" keeps the accuracy up to the edges, "periodic" wraps around, and
-            "valid" leaves out the points whose stencil does not fit.
+            "valid" leaves out the points whose stencil does not fit. Very wide one-sided stencils
+            get a small kernel of their own.
     """
     x, step = inexact(u), as_tensor(spacing)
     axis, order, accuracy = as_axis(axis, x.ndim), operator.index(order), operator.index(accuracy)

@@ -220,6 +220,10 @@ class _Writer:
 def to_sympy(t: Any) -> Any:
     """The formula for `t`, in exact arithmetic: an expression, a `Matrix` for two axes, or else an
     `Array`. A placeholder becomes the `Symbol` of its name, or an `IndexedBase` if it has axes.
+
+    A float becomes a plain exact number that rounds to it; rounding and integer wrap are left out.
+    Loops, branches, library calls, shared values, indices that depend on a placeholder, and arrays
+    of more than 10,000 elements are refused.
     """
     import sympy
 

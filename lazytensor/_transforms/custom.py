@@ -155,7 +155,9 @@ def _backward(
 def custom_vjp(fun: Function | None = None, nondiff_argnums: Sequence[int] = ()) -> Any:
     """`fun`, with a derivative that its `defvjp(fwd, bwd)` then supplies. Also a decorator.
 
-    A traced call computes the value with `fwd`. Forward mode transposes `bwd`.
+    A traced call computes the value with `fwd`. `bwd` applies the conjugate transpose. Forward mode
+    transposes it, and raises unless it is linear; `linear_transpose` takes it on trust. Rules that
+    call their own function are followed three deep.
     """
     if fun is None:
         return functools.partial(custom_vjp, nondiff_argnums=nondiff_argnums)

@@ -188,6 +188,9 @@ def grad(fun: Any, argnums: Any = 0, has_aux: bool = False, *, wrt: Any = None) 
     `lt.grad(f)` is a function that gives it by the arguments `argnums`; with `has_aux`, `f` returns
     (value, aux) and the result is (gradient, aux). `lt.grad(cost, wrt)` gives it by a nest of
     tensors. By a complex `x` it is d/d(x.real) + 1j * d/d(x.imag).
+
+    `wrt` is refused if it cannot be told from an equal tensor: a constant, a copy, or an expression
+    that was written twice. So is plain data, once part of the cost has been computed.
     """
     if isinstance(fun, Tensor):
         return _symbolic_gradient(fun, argnums if wrt is None else wrt)

@@ -239,7 +239,8 @@ def sde(
         over: Those of "y0", "p", "t_span" and "t_eval" that have a leading member axis.
         method: "euler" (Euler-Maruyama, strong order 0.5), "sriw1" (1.5), or "auto", which is
             "sriw1" where the noise allows it.
-        t_eval: Ordered times at which to sample `ys`. They do not change the steps.
+        t_eval: Ordered times at which to sample `ys`. They do not change the steps. Between
+            steps, a sample has the variance of a Brownian bridge.
     """
     for name, function in ("drift", drift), ("diffusion", diffusion):
         if not callable(function):

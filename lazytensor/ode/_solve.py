@@ -71,13 +71,15 @@ def solve(
         p: Any nest of arrays and numbers.
         method: "tsit5" or "dopri5" (explicit), "rodas5p" or "rosenbrock23" (stiff), "eserk5"
             (stabilised, for diffusion), or "auto", which shifts between them unless `dt` is given.
-        rtol, atol: A step may err by atol + rtol |y|. Each is a number or one for each state.
-            By default atol is 1e-6 rtol times the largest magnitude that the state has had.
+        rtol, atol: A step may err by atol + rtol |y|. Each is a number or one for each state, and
+            errors are judged in the root mean square. By default atol is 1e-6 rtol times the
+            largest magnitude that the state has had.
         mass: A constant matrix M, dense or sparse, or its diagonal, for M dy/dt = rhs. It may be
             singular if the system has index 1. Then `y0` must meet the constraints.
         t_eval: Ordered times at which to interpolate `ys`. They do not change the steps.
         events: Conditions to locate, which may end the solve.
-        stops: Times to land on and restart at, for jumps that `rhs` hides, as in a callback.
+        stops: Times to land on and restart at, for jumps that `rhs` hides, as in a callback. A
+            step sees only its own side of one. Those outside the span are ignored.
         dt: A fixed step size, in place of error control.
         first_step, max_step: The size of the first attempt, and a limit for all, which is a tenth
             of the span by default.

@@ -150,7 +150,8 @@ def save(path: str | os.PathLike[str], result: Any) -> None:
     """Writes a result of `fit`, with all that resuming needs, or else a nest of parameters.
 
     The file has exactly this name, or is the one that this link leads to. It is replaced
-    atomically, keeps its permissions, and holds no pickle.
+    atomically, keeps its permissions, and holds no pickle. One that is read-only is refused, as is
+    one with other hard links, which would keep the old data.
     """
     is_result = isinstance(result, Result | Saved)
     state = result.state if is_result else None
@@ -212,6 +213,8 @@ def _nest(entries: Entries, prefix: str, structure: nests.Structure) -> Any:
 @public
 def load(path: str | os.PathLike[str], *, like: Any = None) -> Saved:
     """The `params` in a file of `save`, as NumPy arrays, and the `state` to resume `fit` from.
+
+    A damaged or foreign file is refused.
 
     Args:
         like: Parameters of the same model. They are needed only if the nest has more than lists,

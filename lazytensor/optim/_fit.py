@@ -211,23 +211,26 @@ def fit(
 
     The status is "max_iter" after all epochs, "interrupted" after Ctrl-C, and "diverged" if an
     epoch met NaN or infinity. The last two give the parameters of the latest sound, whole epoch.
-    A run whose loss ends a million times higher, with far larger parameters, has diverged too.
+    A run also diverges if its loss ends a million times higher, and its largest parameter tenfold.
 
     Args:
         params: A nest of arrays, which stay unchanged.
         data: Arrays with a row for each sample.
         batch_size: By default, all rows. An epoch's last batch takes those that are left.
+            A short one is a second copy of the step, and so takes longer to compile.
         seed: Decides the order of the rows, which changes with each epoch.
         comm: An mpi4py communicator. Then `data` and `batch_size` are this rank's. All ranks start
             from rank 0's `params`, and one with fewer batches than another goes round its rows
             again. The result has the ranks' average, weighted by their numbers of rows.
-        average_every: How many steps the ranks take by themselves between averages.
+        average_every: How many steps the ranks take by themselves between averages, counted
+            across epochs. An epoch that does not end on one sends only its loss.
         average: "parameters", or "gradients" to average those at every step.
         callback: Gets a copy of the result so far every `every` epochs. True stops the run.
         metrics: Functions of the parameters, whose values join the history every `every` epochs.
         progress: Draws a bar on standard error.
         state: An earlier result's, whose optimiser's memory, shuffles and history go on for
             `epochs` more. With that result's `params`, it gives the same bits as not stopping.
+            One for other shapes, or for another kind of optimiser, raises.
     """
     if not callable(loss):
         raise TypeError(f"loss must be a function of the parameters and a batch, not {loss!r}.")
