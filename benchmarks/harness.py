@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from benchmarks.isolation import alone
 from benchmarks.problems import Problem, check_agreement
 from benchmarks.workloads import Arrays
 
@@ -109,6 +110,7 @@ def _warmed(runner: Runner, expected: Arrays | None) -> Runner:
     return runner
 
 
+@alone()
 def best_times(runners: dict[Any, Runner], rounds: int) -> dict[Any, float]:
     """Interleaved, so that a slow spell of the machine falls on all alike."""
     best = dict.fromkeys(runners, np.inf)

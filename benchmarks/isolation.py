@@ -1,10 +1,15 @@
 """Runs a measurement in a process of its own, with its own settings and a time limit."""
 
 import contextlib
+import fcntl
+import functools
 import multiprocessing
 import os
+import tempfile
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import IO, Any
+
+_TURNS = "BENCHMARK_TURNS"  # names a file that each process holds, and locks alone to time its work
 
 
 @contextlib.contextmanager
@@ -19,6 +24,33 @@ def environment(**variables: str) -> Iterator[None]:
                 del os.environ[name]
             else:
                 os.environ[name] = value
+
+
+@contextlib.contextmanager
+def taking_turns() -> Iterator[None]:
+    """The processes that start meanwhile prepare at the same time, but each is timed `alone`."""
+    with tempfile.NamedTemporaryFile() as file, environment(**{_TURNS: file.name}):
+        yield
+
+
+@functools.cache
+def _turns() -> IO[bytes]:
+    return open(os.environ[_TURNS], "rb")
+
+
+def _hold(kind: int) -> None:
+    if _TURNS in os.environ:
+        fcntl.flock(_turns(), fcntl.LOCK_UN)  # or two that wait for each other would never go on
+        fcntl.flock(_turns(), kind)
+
+
+@contextlib.contextmanager
+def alone() -> Iterator[None]:
+    _hold(fcntl.LOCK_EX)
+    try:
+        yield
+    finally:
+        _hold(fcntl.LOCK_SH)
 
 
 def isolated(work: Callable[[], Any], timeout: float | None = None, **variables: str) -> Any:
@@ -47,6 +79,9 @@ def isolated(work: Callable[[], Any], timeout: float | None = None, **variables:
 
 def _serve(work: Callable[[], Any], sender: Any) -> None:
     try:
+        _hold(fcntl.LOCK_SH)
         sender.send((True, work()))
     except Exception as error:
         sender.send((False, f"{type(error).__name__}: {error}"))
+    finally:
+        _hold(fcntl.LOCK_UN)

@@ -49,7 +49,12 @@ def pytest_configure(config):
         os.environ["LAZYTENSOR_CACHE_DIR"] = folder.name
 
 
+@pytest.hookimpl(tryfirst=True)  # before `-m` reads the marks
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        given = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        if any(isinstance(each, str) and each == "cuda" for each in given):
+            item.add_marker("gpu")
     if not config.getoption("--full"):
         items[:] = [item for item in items if not item.get_closest_marker("full")]
 

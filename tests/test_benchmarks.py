@@ -234,7 +234,7 @@ def test_simulated_gpu_check_passes_and_says_that_it_is_simulated(tmp_path):
     text = (tmp_path / "report.md").read_text("utf-8")
     assert text.startswith("# GPU check, SIMULATED")
     assert re.search(r"first: passed, \d+ of \d+ checks passed. right on mri", text)
-    assert "tests-1: passed" in text
+    assert "tests: passed" in text
     assert "Bandwidth (simulated)" in text and "Measured (simulated) beside modelled" in text
     assert len(row(text, "PERSISTENT_BYTES")) == 2
     times = row(text, "heat")
@@ -245,13 +245,13 @@ def test_simulated_gpu_check_passes_and_says_that_it_is_simulated(tmp_path):
 def test_gpu_check_keeps_earlier_parts_and_fails_with_a_part(tmp_path, monkeypatch):
     outcomes = {
         "check": gpu_parts.Outcome("FAILED", "a wrong sum", "the whole log"),
-        "tests-1": gpu_parts.Outcome("passed", "all well"),
+        "tests": gpu_parts.Outcome("passed", "all well"),
     }
     monkeypatch.setattr(gpu_parts, "run", lambda part, *_: outcomes[part])
     options = ["--backend", "cuda-sim", "--out", str(tmp_path)]
     assert [gpu_check.main([part, *options]) for part in outcomes] == [1, 0]
     text = (tmp_path / "report.md").read_text("utf-8")
-    for line in "check: FAILED", "the whole log", "tests-1: passed", "tests-2: not run":
+    for line in "check: FAILED", "the whole log", "tests: passed", "workloads: not run":
         assert line in text
 
 
@@ -261,8 +261,8 @@ def test_gpu_report_needs_neither_pytest_nor_matplotlib(tmp_path, monkeypatch):
     facts = {"bytes_per_iteration": 9e8, "copy_bytes_per_second": 1e12, "kernels_per_iteration": 1}
     heat = Comparison("heat", {"lazytensor": {"": 1e-3}, "CuPy": {"": 5e-3}}, facts=facts)
     outcomes = {
-        "tests-1": gpu_parts.run("tests-1", "cuda", []),
-        "workloads-1": gpu_parts.Outcome("passed", "", comparisons=[heat]),
+        "tests": gpu_parts.run("tests", "cuda", []),
+        "workloads": gpu_parts.Outcome("passed", "", comparisons=[heat]),
     }
     text = gpu_report.render("cuda", {"GPU, memory, driver": "none"}, outcomes, tmp_path)
     assert "pytest is not installed" in text

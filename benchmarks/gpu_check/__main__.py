@@ -22,7 +22,7 @@ from benchmarks.harness import Comparison
 def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu_check", description=__doc__)
     add = parser.add_argument
-    add("parts", nargs="*", help=f"any of {', '.join(PARTS)}, tests, workloads (default: all)")
+    add("parts", nargs="*", help=f"any of {', '.join(PARTS)} (default: all)")
     add("--backend", choices=["cuda", "cuda-sim"], default="cuda")
     add("--only", nargs="+", choices=NAMES, default=NAMES, metavar="NAME", help="these workloads")
     add("--out", type=Path, help="folder (default: out/gpu-check/BACKEND)")
@@ -30,9 +30,9 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
 
     asked = options.parts or PARTS
     for name in asked:
-        if name not in (*PARTS, "tests", "workloads"):
+        if name not in PARTS:
             parser.error(f"there is no part {name!r}; choose from {', '.join(PARTS)}")
-    options.parts = [part for part in PARTS if part in asked or part.partition("-")[0] in asked]
+    options.parts = [part for part in PARTS if part in asked]
     options.out = options.out or Path("out/gpu-check") / options.backend
     return options
 

@@ -11,32 +11,25 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import lazytensor as lt
 from benchmarks import machine, problems, topics
 from benchmarks.gpu_check import calibration, mri
 from benchmarks.harness import Comparison, compare
-from benchmarks.isolation import isolated
+from benchmarks.isolation import alone, environment, isolated, taking_turns
 from benchmarks.peers import gpu, jax_jit, torch_compile
 from codegen.errors import BackendUnavailableError
 from codegen.options import LOOP_FORMS
 
 PART_SECONDS = 285
-TEST_PARTS = 3
-WORKLOAD_PARTS = 4
 # The first part, which is to say the most in three minutes.
 FIRST_SECONDS = 180
 HEADLINES = "tv_large", mri.NAME, "lasso_small", "cg_large"
 NAMES = [*problems.NAMES, mri.NAME]
-PARTS = [
-    "first",
-    "check",
-    "calibration",
-    *(f"tests-{k + 1}" for k in range(TEST_PARTS)),
-    *(f"workloads-{k + 1}" for k in range(WORKLOAD_PARTS)),
-    *topics.TOPICS,
-]
+PARTS = ["first", "check", "calibration", "tests", "workloads", *topics.TOPICS]
+ONE_CORE_EACH = "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TORCHINDUCTOR_COMPILE_THREADS"
 # The simulator has the whole suite already; here it only shows that the command works.
 SIMULATED_TESTS = "tests/test_workloads.py", "-k", "matches_numpy and heat"
 
@@ -53,17 +46,13 @@ class Outcome:
 def run(part: str, backend: str, names: Sequence[str]) -> Outcome:
     if part in topics.TOPICS:
         return _topic(part, backend, names)
-    kind, _, number = part.partition("-")
-    if kind == "check":
+    if part == "check":
         return _command(backend, "lazytensor", "check", "--backend", backend)
-    if kind == "first":
+    if part == "first":
         return _first(backend, names)
-    if kind == "calibration":
+    if part == "calibration":
         return _isolated(functools.partial(calibration.measure, backend))
-    if kind == "tests":
-        return _tests(backend, int(number) - 1)
-    share = NAMES[int(number) - 1 :: WORKLOAD_PARTS]
-    return _workloads(backend, [name for name in share if name in names])
+    return _tests(backend) if part == "tests" else _workloads(backend, names)
 
 
 def _first(backend: str, names: Sequence[str]) -> Outcome:
@@ -80,18 +69,12 @@ def _first(backend: str, names: Sequence[str]) -> Outcome:
     return Outcome(status, f"{checked.summary} {outcome.summary}", checked.log, outcome.comparisons)
 
 
-def _tests(backend: str, index: int) -> Outcome:
+def _tests(backend: str) -> Outcome:
     if importlib.util.find_spec("pytest") is None:
         return Outcome("skipped", "pytest is not installed; the part `check` needs none")
-    if backend == "cuda-sim":
-        chosen = [] if index else list(SIMULATED_TESTS)
-    else:
-        files = sorted((machine.ROOT / "tests").rglob("test_*.py"))[index::TEST_PARTS]
-        chosen = [str(path.relative_to(machine.ROOT)) for path in files]
-        if chosen and importlib.util.find_spec("xdist"):
-            chosen += ["-n", str(min(machine.cores(), 8))]
-    if not chosen:
-        return Outcome("skipped", "no tests fall to this part")
+    chosen = list(SIMULATED_TESTS) if backend == "cuda-sim" else ["--full", "-m", "gpu"]
+    if backend == "cuda" and importlib.util.find_spec("xdist"):
+        chosen += ["-n", str(machine.cores()), "--dist", "worksteal"]
     # A file that needs a missing package should not keep the others from running.
     flags = "-q", "--tb=short", "--continue-on-collection-errors", "-p", "no:cacheprovider"
     return _command(backend, "pytest", *flags, *chosen)
@@ -131,18 +114,21 @@ def _workloads(
 ) -> Outcome:
     if not names:
         return Outcome("skipped", "none of its workloads was chosen")
-    deadline, comparisons = time.monotonic() + seconds, []
-    for k, name in enumerate(names):
-        print(f"  {name}", file=sys.stderr)
-        # A process each, since a faulting kernel spoils its CUDA context for good.
-        timeout = deadline - time.monotonic() - seconds / 8 * (len(names) - 1 - k)
+
+    def measured(name: str) -> Comparison:
+        """In a process of its own, since a faulting kernel spoils its CUDA context for good."""
+        work = functools.partial(measure, name, backend, forms)
         try:
-            comparison = isolated(functools.partial(measure, name, backend, forms), timeout)
+            return isolated(work, deadline - time.monotonic())
         except (RuntimeError, TimeoutError) as error:
             comparison = Comparison(name)
             comparison.record_failure("lazytensor or a peer", error)
-        comparisons.append(comparison)
-    return _judged(comparisons)
+            return comparison
+
+    # NumPy's answers and the peers' compilers take most of the time, and leave the GPU idle.
+    deadline, settings = time.monotonic() + seconds, dict.fromkeys(ONE_CORE_EACH, "1")
+    with taking_turns(), environment(**settings), ThreadPoolExecutor(machine.cores()) as pool:
+        return _judged(list(pool.map(measured, names)))
 
 
 def _topic(topic: str, backend: str, names: Sequence[str]) -> Outcome:
@@ -179,18 +165,18 @@ def measure(name: str, backend: str, forms: Sequence[str]) -> Comparison:
     if real:
         contenders += [gpu.CUPY] + [gpu.CUPY_FUSE] * bool(forms and name != mri.NAME)
         contenders += jax_jit.contender("gpu"), torch_compile.contender("cuda")
-    copy = gpu.copy_bandwidth(backend, 2**29 if real else 2**20)  # far beyond a GPU's L2 cache
+    plan = problem.jit(backend).explain(*lt.to_device((problem.state, problem.data), backend))
+    facts = {
+        "bytes_per_iteration": plan.bytes_per_iteration,
+        "kernels_per_iteration": plan.kernels_per_iteration,
+        "plan": str(plan),
+    }
+    with contextlib.suppress(BackendUnavailableError):  # the simulator may have no NVRTC
+        model = plan.modelled()
+        times = {x: model.seconds(x) / problem.iterations for x in model.kernels[0].seconds}
+        facts |= {"modelled": times, "model": str(model)}
     comparison = compare(problem, contenders, rounds=3 if real else 1)
-    comparison.facts["copy_bytes_per_second"] = copy
-    if "lazytensor" in comparison.times:
-        plan = problem.jit(backend).explain(*lt.to_device((problem.state, problem.data), backend))
-        comparison.facts |= {
-            "bytes_per_iteration": plan.bytes_per_iteration,
-            "kernels_per_iteration": plan.kernels_per_iteration,
-            "plan": str(plan),
-        }
-        with contextlib.suppress(BackendUnavailableError):  # the simulator may have no NVRTC
-            model = plan.modelled()
-            times = {x: model.seconds(x) / problem.iterations for x in model.kernels[0].seconds}
-            comparison.facts |= {"modelled": times, "model": str(model)}
+    with alone():
+        copy = gpu.copy_bandwidth(backend, 2**29 if real else 2**20)  # far beyond a GPU's L2 cache
+    comparison.facts |= facts | {"copy_bytes_per_second": copy}
     return comparison

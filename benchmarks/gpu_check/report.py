@@ -15,9 +15,7 @@ LOG_LINES = 60
 
 def render(backend: str, machine: dict[str, str], outcomes: dict[str, Outcome], out: Path) -> str:
     simulated = backend == "cuda-sim"
-    workloads = (
-        outcomes[x] for x in PARTS if x in outcomes and x.startswith(("first", "workloads"))
-    )
+    workloads = (outcomes[x] for x in ("first", "workloads") if x in outcomes)
     # A workload's own part has more forms and peers than the first, and replaces it.
     comparisons = [*{c.name: c for outcome in workloads for c in outcome.comparisons}.values()]
     label = " (simulated)" * simulated

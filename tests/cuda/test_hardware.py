@@ -13,6 +13,8 @@ if "cuda" not in BACKENDS:
 
 import cupy
 
+pytestmark = pytest.mark.gpu
+
 VIEWS = {
     "strided": lambda a: a[::2, ::3],
     "reversed": lambda a: a[::-1],
