@@ -21,6 +21,7 @@ TOPICS = [
     "library_calls",
     "starts",
     "scipy_calls",
+    "draws",
     "plain",
     "inverse",
     "tomography",
