@@ -151,5 +151,7 @@ def _drawn(
         drawn = variates.native(run, kind, name, given, stream, handle, result)
         if drawn is not None:
             return drawn._node
-    node = effects.in_python(run, functools.partial(stream.draw, name), *given, result)
-    return node
+    paused: Node | None = effects.in_python(
+        run, functools.partial(stream.draw, name), *given, result
+    )
+    return paused

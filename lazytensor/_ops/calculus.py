@@ -196,9 +196,10 @@ def sinc(x: Any) -> Tensor:
 @public
 def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Tensor:
     """`p` with whole periods added, so that no step is larger than half of one."""
-    x = Tensor(as_node(p))
-    x = x.astype(promotion.common_dtype(x, promotion.as_operand(period)))
-    steps, half = diff(x, axis=axis), period / 2 if x.dtype.kind == "f" else period // 2
+    given = Tensor(as_node(p))
+    x = given.astype(promotion.common_dtype(given, promotion.as_operand(period)))
+    steps = diff(given, axis=axis).astype(x.dtype)  # those of integers wrap, as in NumPy
+    half = period / 2 if x.dtype.kind == "f" else period // 2
     wrapped = (steps + half) % period - half
     wrapped = where((wrapped == -half) & (steps > 0) & (2 * half == period), half, wrapped)
     jumps = where(abs(steps) < (period / 2 if discont is None else discont), 0, wrapped - steps)

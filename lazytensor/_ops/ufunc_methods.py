@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+import lazytensor as lt
 from codegen.graph import primitives as prim
 from codegen.graph.node import INDEX, DType, Node
 from lazytensor._language import arrays
@@ -50,6 +51,13 @@ def _combined(ufunc: np.ufunc, x: Node, first: slice, second: slice) -> Node:
     return ufuncs.apply(ufunc, *(Tensor(prim.slice_axis(x, 0, part)) for part in (first, second)))
 
 
+def _running_lcm(rows: Node) -> Node:
+    """In order, as it is not associative once it overflows."""
+    first, rest = Tensor(rows)[:1], Tensor(rows)[1:]
+    later = lt.scan(lambda total, row: (lt.lcm(total, row),) * 2, first[0], rest)[1]
+    return lt.concat([first, later])._node
+
+
 def reduce(
     ufunc: np.ufunc,
     array: Any,
@@ -78,6 +86,8 @@ def reduce(
     if start is not None:
         first = prim.broadcast(convert(as_operand(start), x.dtype), (1, *others))
         rows = prim.concat([first, rows], 0)
+    if ufunc is np.lcm:
+        rows = prim.slice_axis(_running_lcm(rows), 0, slice(-1, None))
     while half := rows.shape[0] // 2:
         paired = _combined(ufunc, rows, slice(half), slice(half, 2 * half))
         rows = prim.concat([paired, prim.slice_axis(rows, 0, slice(2 * half, None))], 0)
@@ -113,6 +123,8 @@ def accumulate(ufunc: np.ufunc, array: Any, axis: int = 0, dtype: Any = None) ->
     if fold and (x.dtype.kind != "c" or fold in ("add", "multiply")):
         return Tensor(prim.cumulate(fold, x, axis))
     rows, reach = prim.move_axis(x, axis, 0), 1
+    if ufunc is np.lcm and x.size:
+        return Tensor(prim.move_axis(_running_lcm(rows), 0, axis))
     while reach < x.shape[axis]:  # Hillis and Steele's scan
         later = _combined(ufunc, rows, slice(-reach), slice(reach, None))
         rows, reach = prim.concat([prim.slice_axis(rows, 0, slice(reach)), later], 0), 2 * reach

@@ -202,6 +202,9 @@ def operator(ufunc: np.ufunc, *args: Any) -> Tensor:
         return NotImplemented  # type: ignore[no-any-return]
     operands = [as_operand(arg) for arg in args]
     if not all(map(is_weak, operands)):
+        is_square = ufunc is np.power and type(args[1]) is int and args[1] == 2
+        if is_square and kind_of(operands[0]) == BOOL and not args[0]._scalar:
+            return Tensor(apply(np.square, operands[0]))  # which has another dtype
         return Tensor(apply(ufunc, *operands))
     is_logic = ufunc.__name__.startswith(("bitwise", "invert"))
     if not is_logic and all(kind_of(x) is bool for x in operands):  # True + True is 2

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,7 +27,16 @@ from lazytensor.solvers._scaling import noise
 from lazytensor.solvers._system import Traced, if_hermitian, length, mapped_by, peak
 
 _ROOM = 2**15  # elements of a basis so small that a longer one costs little
+_ROUNDING = 30  # times eps, of the largest singular value
+_CHECK = "Check that A is linear and Hermitian, or use float64."
 _SHIFT = "Move sigma a little away from that eigenvalue."
+
+
+class _Found(NamedTuple):
+    left: Tensor  # singular vectors as rows, from the largest
+    right: Tensor
+    known: Any  # how many of them are resolved
+    is_left: Any  # whether more can be
 
 
 def _each(A: LinearOperator, rows: Tensor) -> Any:
@@ -59,9 +68,9 @@ def _searched(
 
 
 def _pairs(
-    A: LinearOperator, inverse: Any, v0: Any, tol: Any, most: Any, plan: tuple[Any, ...]
+    A: LinearOperator, search: Any, cure: str, v0: Any, tol: Any, most: Any, plan: tuple[Any, ...]
 ) -> tuple[Tensor, Tensor]:
-    """Rising eigenvalues of A, and vectors as rows. `inverse`, if given, is what is searched."""
+    """Rising eigenvalues of A, and vectors as rows. `search` is `_searched`, less its operator."""
     k, size, which, dtype = plan
     model = lt.zeros(A.shape[1], dtype)
 
@@ -72,15 +81,12 @@ def _pairs(
         v = _checked(v, is_finite, ValueError, "A or v0 has NaN or infinite entries.")
         v = if_hermitian(v, A, model, "eigsh needs a Hermitian A.\nFor any other, see svds.")
         ends = {"SA": k // 2, "LA": k - k // 2} if which == "BE" else {which: k}
-        rows = lt.concatenate(
-            [_searched(inverse or A, v, n, size, end, tol, most) for end, n in ends.items() if n]
-        )
+        rows = lt.concatenate([search(v, n, size, end, tol, most) for end, n in ends.items() if n])
         images = _each(A, rows)
         values = lt.sum(rows.conj() * images, axis=1).real
         scale = lt.maximum(scale, lt.max(abs(values)))
         missed = lt.linalg.norm((images - values[:, None] * rows) * quotient(1, scale), axis=1)
         is_sound = lt.all(missed <= lt.sqrt(lt.maximum(real_like(tol, values), epsilon(values))))
-        cure = _SHIFT if inverse else "Check that A is linear and Hermitian, or use float64."
         message = f"The eigenvectors that were found do not satisfy their equation.\n{cure}"
         order = _checked(lt.argsort(values), is_sound, ConvergenceError, message)
         return values[order], rows[order]
@@ -123,16 +129,62 @@ def _hermitian(function: Any, model: Tensor) -> Traced:
 
 
 def _eigenpairs(A: Any, inverse: Any, back: Any, v0: Any, tol: Any, most: Any, plan: Any) -> Any:
-    values, rows = _pairs(A, inverse, v0, tol, most, plan)
+    search = functools.partial(_searched, inverse or A)
+    values, rows = _pairs(A, search, _SHIFT if inverse else _CHECK, v0, tol, most, plan)
     return values, (rows if back is None else _each(back, rows)).T
+
+
+def _largest(A: Any, back: Any, v: Tensor, k: int, *settings: Any) -> Tensor:
+    """Right singular vectors, as rows.
+
+    AᴴA hides values below √eps of its largest. So those far above the rest are projected out, and
+    the search is repeated until none is hidden or only rounding is left.
+    """
+    eps, place = epsilon(v), lt.arange(k)
+
+    def outside(rows: Tensor, known: Any, x: Tensor) -> Any:
+        return x - lt.where(place < known, rows.conj() @ x, 0) @ rows
+
+    def image(found: _Found, x: Tensor) -> Any:
+        y = applied(A, outside(found.right, found.known, x), A).reshape(-1)
+        return outside(found.left, found.known, y)
+
+    def again(last: _Found) -> _Found:
+        def rest(x: Tensor) -> Any:
+            y = applied(back, image(last, x), back).reshape(-1)
+            return outside(last.right, last.known, y)
+
+        new = _searched(_hermitian(rest, v), v, k, *settings)
+        rows = lt.where((place < last.known)[:, None], last.right, new[place - last.known])
+        rows = lt.linalg.qr(rows.T)[0].T  # if the rank is less than k, some may be old ones
+        u, s, vh = lt.linalg.svd(_each(A, rows).T, full_matrices=False)
+        known = lt.sum(s >= eps**0.25 * s[last.known])
+        found = _Found(u.T, vh.conj() @ rows, known, last.is_left)
+        is_left = norm(image(found, noise(v, 0))) > _ROUNDING * eps * s[0]
+        return found._replace(is_left=is_left & (last.known < known) & (known < k))
+
+    left, right = (lt.zeros((k, n), v.dtype) for n in A.shape)
+    first = _Found(left, right, lt.zeros((), "int64"), lt.ones((), bool))
+    rows: Tensor = lt.while_loop(lambda found: found.is_left, again, first).right
+    return rows
 
 
 def _triplets(A: Any, back: Any, v0: Any, tol: Any, most: Any, plan: Any) -> Any:
     """Of a tall A. As A is applied once more, small values keep their accuracy."""
     probe = noise(lt.zeros(A.shape[1], plan[-1]), 0)
     unit = lt.stop_gradient(1 / peak(applied(A, probe, A)))
-    _, rows = _pairs((unit * back) @ (unit * A), None, v0, tol, most, plan)
+    gram, is_largest = (unit * back) @ (unit * A), plan[2] == "LA"
+    search = functools.partial(_largest, unit * A, unit * back)
+    search = search if is_largest else functools.partial(_searched, gram)
+    _, rows = _pairs(gram, search, _CHECK, v0, tol, most, plan)
     u, s, vh = lt.linalg.svd(_each(A, rows).T, full_matrices=False)
+    if not is_largest:  # its true values can only be less, so rounding is right
+        share, eps = unit * s[0] * norm(probe) / norm(applied(unit * A, probe, A)), epsilon(s)
+        message = (
+            "These singular values are too small beside the largest to be told from the next.\n"
+            "Raise k, or use float64 or a dense SVD."
+        )
+        s = _checked(s, (share <= 1e3 * eps) | (share >= eps**0.5), ConvergenceError, message)
     return u[:, ::-1], s[::-1], (vh @ rows.conj())[::-1]
 
 

@@ -143,6 +143,15 @@ def test_divisors_and_bits_wrap_as_numpy_s(backend, dtype):
     )
 
 
+def test_narrow_integers_overflow_where_numpy_s_do(backend):
+    def f(xp, k, u):
+        folds = xp.lcm.reduce(k), xp.lcm.accumulate(k), xp.lcm.reduce(k[:1])
+        return *folds, xp.unwrap(u), xp.unwrap(k * 9), (u > 3) ** 2, (u > 3) ** 3, (u[0] > 3) ** 2
+
+    k, u = np.array([7, 11, 13, 3, 5, 9, 4], "i1"), np.array([5, 1, 200, 3], "u1")
+    assert_like_numpy(backend, f, k, u)
+
+
 def test_derivatives_pass_through():
     def cost(x):
         root = lt.piecewise(x, [x > 0], [lt.sqrt, 0])

@@ -118,3 +118,31 @@ def test_vmap_and_derivatives_of_values_and_vectors():
     assert_close(*(lt.vmap(lt.grad(each))(uniform((2, N))) for each in pair), double=1e-6)
     pair = energy(lambda a: svds(a, 2)), energy(leading)
     assert_close(*(lt.grad(each)(SQUARE.real[:30]) for each in pair), double=1e-6)
+
+
+def with_singular_values(values, dtype):
+    rng, n = np.random.default_rng(0), len(values)
+    u, v = (np.linalg.qr(rng.normal(size=(rows, n)))[0] for rows in (n + 40, n))
+    return (u * values @ v.T).astype(dtype)
+
+
+@pytest.mark.parametrize(
+    ("values", "dtype"),
+    [
+        (np.r_[1, 0.5, 1e-9, 5e-10, np.geomspace(1e-10, 1e-12, 96)], "float64"),
+        (np.geomspace(1, 1e-80, 100), "float32"),
+        (np.r_[1, 1e-3, np.zeros(98)], "float64"),
+    ],
+)
+def test_svds_resolves_values_far_below_the_largest(values, dtype):
+    A, rounding = with_singular_values(values, dtype), 30 * np.finfo(dtype).eps
+    u, s, vh = lt.solvers.svds(A, 8, backend="numpy")
+    assert abs(s - values[7::-1]).max() < rounding
+    assert abs(u.T @ A - s[:, None] * vh).max() < rounding
+
+
+def test_svds_refuses_least_values_that_it_cannot_tell_apart():
+    A = with_singular_values(np.r_[np.linspace(1, 0.5, 36), 4e-9, 3e-9, 2e-9, 1e-9], "float64")
+    with pytest.raises(lt.solvers.ConvergenceError, match="Raise k"):
+        lt.solvers.svds(A, 1, which="SM", backend="numpy")
+    assert abs(lt.solvers.svds(A, 5, which="SM", backend="numpy")[1][0] - 1e-9) < 1e-14
