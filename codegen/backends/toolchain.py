@@ -98,6 +98,8 @@ class Compiler:
                     }
                 )
                 self._run({library: (*link, *(objects or [unit.name]), *own)})
+            except TimeoutError:  # from the handler of the user's time limit
+                raise
             except OSError as error:
                 raise CompilerError(f"Could not run {self.command[0]}: {error}") from None
 
@@ -105,6 +107,8 @@ class Compiler:
         load = functools.partial(_open, stays=not counted, sizes=sizes)
         try:
             return cache.fetch(key, ".so", build, load, counted=counted)
+        except TimeoutError:
+            raise
         except OSError as error:
             raise CompilerError(
                 f"What {self.command[0]} built could not be stored and loaded: {error}\n"

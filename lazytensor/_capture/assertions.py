@@ -27,6 +27,13 @@ _TESTS: dict[str, Callable[[Any, Any, Mapping[str, Any]], Any]] = {
 }
 
 
+def _inexact(x: Any) -> Any:
+    """Integers would wrap. One that a float cannot hold is near to nothing."""
+    if x.dtype.kind not in "biu":
+        return x
+    return lt.where(abs(x := x.astype(float)) < 2**53, x, float("nan"))
+
+
 def is_assertion(function: Any) -> bool:
     module = getattr(function, "__module__", None) or ""
     return module.startswith("numpy.testing") and getattr(function, "__name__", "") in _TESTS
@@ -38,6 +45,6 @@ def check(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None
     if bound.arguments.get("strict") or (a.shape and b.shape and a.shape != b.shape):
         raise Unsupported(f"`{name}` compares shapes or dtypes")
     is_equal = a == b
-    a, b = (x.astype(float) if x.dtype.kind in "biu" else x for x in (a, b))  # which would wrap
+    a, b = map(_inexact, (a, b))
     is_near = _TESTS[name](a, b, bound.arguments) & lt.isfinite(b)
     assertion(lt.all(is_equal | is_near), f"`{name}` found a difference, or a NaN.")

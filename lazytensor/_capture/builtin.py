@@ -42,6 +42,9 @@ def refuse_instances(run: Run, *values: Any) -> None:
 def as_key(run: Run, value: Any) -> Any:
     """Python would hash or compare it, which for an instance is more than its class decides."""
     refuse_instances(run, key := run.static(value))
+    for each in leaves_of(key):
+        if callable(each) and run.world.is_outside(each):
+            run.world.pin(each)
     return key
 
 
@@ -308,7 +311,7 @@ def _length(run: Run, value: Any) -> Any:
 def _attribute(run: Run, value: Any, name: str, *default: Any) -> Any:
     name = run.static(name)
     try:
-        return run.world.opened(objects.attribute(run, value, name))
+        return run.world.opened(objects.attribute(run, value, name, *default))
     except (Raised, AttributeError) as error:
         is_ours = isinstance(value, Tensor | Ragged) and hasattr(model_of(value), name)
         if not default or is_ours or getattr(error, "kind", AttributeError) is not AttributeError:
@@ -380,7 +383,9 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.isscalar: lambda run, value: np.isscalar(model_of(value)),
     np.iterable: lambda run, x: _is_instance(run, x, object) and np.iterable(model_of(x)),
     getattr: _attribute,
-    hasattr: lambda run, value, name: _attribute(run, value, name, Raised) is not Raised,
+    hasattr: lambda run, value, name: run.split(
+        operator.is_not, _attribute(run, value, name, Raised), Raised
+    ),
     setattr: objects.set_attribute,
     list: lambda run, values=(): list(items(run, values)),
     tuple: lambda run, values=(): tuple(items(run, values)),

@@ -15,8 +15,10 @@ import numpy as np
 
 from codegen.graph.node import INDEX, Node, Type
 from lazytensor._capture import effects, objects, variates
+from lazytensor._capture.forms import LIMIT
 from lazytensor._capture.run import Run, leaves_of, mapped, model_of
 from lazytensor._capture.signals import Refusal, Unsupported
+from lazytensor._capture.state import failure, require
 from lazytensor._capture.streams import Stream
 from lazytensor._language import arrays, scope
 from lazytensor._language.tensor import Tensor
@@ -88,7 +90,10 @@ def _sample(model: Any, name: str, args: Sequence[Any], kwargs: Mapping[str, Any
     for numbers, is_share in (itertools.repeat(0), False), (itertools.count(), True):
         given, named = mapped(functools.partial(_stand_in, numbers, is_share), (args, kwargs))
         with contextlib.suppress(ValueError):
-            return getattr(copy.deepcopy(model), name)(*given, **named)
+            sample = getattr(copy.deepcopy(model), name)(*given, **named)
+            if isinstance(sample, np.ndarray) and any(sample is x for x in given):
+                raise Unsupported(f"`{name}` draws into an array")
+            return sample
     raise Unsupported(f"the type of what `{name}` draws cannot be foreseen")
 
 
@@ -119,15 +124,19 @@ def draw(run: Run, method: Draw, args: Sequence[Any], kwargs: Mapping[str, Any])
     args, kwargs = mapped(sized, (tuple(args), dict(kwargs)))
     sample = _sample(model := generator.model if is_own else generator, name, args, kwargs)
     is_made = isinstance(sample, np.ndarray) and not isinstance(model, random.Random)
-    if not (is_made or isinstance(sample, int | float | np.generic | None)):
+    if not (is_made or name == "seed" or isinstance(sample, int | float | np.generic)):
         raise Unsupported(f"`{name}` draws a {type(sample).__name__}")
     result = None
     if sample is not None:
         result = Type(np.shape(sample), arrays.check_dtype(np.asarray(sample).dtype))
     node = _drawn(run, generator, name, (args, kwargs), result)
-    return node and Tensor(
-        node, weak=type(sample) in arrays.WEAK_DTYPES, is_array=isinstance(sample, np.ndarray)
-    )
+    if node is None:
+        return None
+    drawn = Tensor(node, weak=type(sample) in arrays.WEAK_DTYPES, is_array=is_made)
+    if type(sample) is int and not run.is_pure:
+        is_small = (drawn > -LIMIT) & (drawn < LIMIT)
+        require(is_small, failure("A random integer needs more than 62 bits.", OverflowError))
+    return drawn
 
 
 def _drawn(
@@ -140,6 +149,8 @@ def _drawn(
         return node
     else:
         kind, slot = type(generator), run.world.enter(generator)
+        if generator is SHARED or generator is np.random.mtrand._rand:
+            run.world.pin(generator)  # as it may have come as an argument too
         if slot not in run.streams:
             stream = Stream([])
             run.streams[slot] = stream, run.world.read(slot, ("stream",), lambda _: stream.address)

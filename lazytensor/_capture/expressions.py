@@ -23,6 +23,7 @@ from lazytensor._capture import (
     source,
 )
 from lazytensor._capture.builtin import negation, truth
+from lazytensor._capture.forms import LIMIT
 from lazytensor._capture.frames import Frame
 from lazytensor._capture.logs import Log
 from lazytensor._capture.run import Run, leaves_of, mapped
@@ -183,7 +184,8 @@ def get_item(run: Run, container: Any, key: Any) -> Any:
             else (x._weak and x._scalar) and type(x.dtype.type().item())
             for x in container
         }
-        if kinds in ({int}, {float}, {complex}) and key._scalar:
+        fits = kinds != {int} or all(isinstance(x, Tensor) or abs(x) < LIMIT for x in container)
+        if kinds in ({int}, {float}, {complex}) and fits and key._scalar and key.dtype.kind in "iu":
             return numbers.weak(lt.asarray(container)[key])
     is_ours = type(container).__module__.startswith("lazytensor.")
     with asked_by(f"an index into a `{type(container).__name__}`"):

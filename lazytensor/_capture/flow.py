@@ -19,6 +19,7 @@ from lazytensor._capture.signals import (
     cause_of,
     is_genuine,
     origin_of,
+    pass_on_interruption,
 )
 from lazytensor._capture.state import (
     Contents,
@@ -185,6 +186,7 @@ def branch(state: State, test: Any, yes: Callable[[], Any], no: Callable[[], Any
             with state.region() as region:
                 state.set(result, side())
         except Exception as error:
+            pass_on_interruption(error)
             if is_genuine(error):
                 never(holds, error)
             elif not state.rules_out(holds):

@@ -42,6 +42,9 @@ class Guards:
             self.steps.append(step)
         return self._slots[step.path]
 
+    def slot_of(self, path: Hashable) -> int | None:
+        return self._slots.get(path)
+
     def constant(self, value: Any, name: str = "") -> int:
         return self.add(Step(FUNCTION, lambda _: value, anything, ("object", id(value)), name))
 

@@ -13,7 +13,14 @@ from codegen.graph.node import INDEX
 from lazytensor._capture import builtin, expressions, flow, liveness, numbers, sequences
 from lazytensor._capture.frames import BROKE, CONTINUED, GOING, RETURNED, Frame
 from lazytensor._capture.run import Run
-from lazytensor._capture.signals import Refusal, Restart, TooLong, Unsupported, is_genuine
+from lazytensor._capture.signals import (
+    Refusal,
+    Restart,
+    TooLong,
+    Unsupported,
+    is_genuine,
+    pass_on_interruption,
+)
 from lazytensor._capture.state import Memory, Variable, root_of
 from lazytensor._language import limits, promotion, scope
 from lazytensor._language.tensor import Tensor
@@ -115,6 +122,7 @@ class _Loop:
         except flow.FirstIterationDiffers:
             pass
         except Exception as error:
+            pass_on_interruption(error)
             if not is_genuine(error):
                 raise
             flow.never(self.going.value & (remaining > 0), error)
@@ -147,7 +155,7 @@ class _Loop:
                 return
             try:
                 run.unroll()
-            except Exception as too_many:
+            except TooLong as too_many:
                 raise (error or too_many) from None
             if length > done and is_steady and run.calls == calls:
                 forecast.check(scope.tensors_made(), length - done)
@@ -228,6 +236,7 @@ def for_loop(frame: Frame, node: ast.For, block: Block) -> None:
         except Refusal:
             raise
         except Exception as error:
+            pass_on_interruption(error)
             if not is_fixed:
                 paths, is_all = run.numbers_behind([counted.length._node])
                 if is_all and paths and all(abs(x) <= RESCUED for x in paths.values()):
@@ -247,7 +256,11 @@ def while_loop(frame: Frame, node: ast.While, block: Block) -> None:
     except Refusal:
         raise
     except Exception as error:
+        pass_on_interruption(error)
         loop.unrolled(itertools.repeat(None, RESCUED * (1 + 1000 * run.is_pure)), error)
         if loop.going.value is not False:
             raise
-    loop.finish(is_endless=isinstance(node.test, ast.Constant) and bool(node.test.value))
+    is_literal = isinstance(node.test, ast.Constant)
+    if loop.going.value is True and not (is_literal or run.is_pure):
+        raise Unsupported("only another thread or a signal's handler could end a loop")
+    loop.finish(is_endless=is_literal and bool(ast.literal_eval(node.test)))

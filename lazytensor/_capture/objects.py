@@ -9,12 +9,12 @@ import inspect
 import operator
 import random
 import types
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from lazytensor._capture.forms import CONSTANTS, Later
+from lazytensor._capture.forms import CONSTANTS, Either, Later
 from lazytensor._capture.logs import Log
 from lazytensor._capture.reshaping import set_shape
 from lazytensor._capture.run import Run, model_of
@@ -109,7 +109,7 @@ def from_cupy(run: Run, module: str, name: str) -> Any:
 
 def _of_module(run: Run, module: types.ModuleType, name: str) -> Any:
     if run.is_users(module) and (found := run.world.item(vars(module), name).value) is not UNBOUND:
-        return found
+        return _or_else(run, found, lambda: _absent(module, name))
     if (package := module.__name__.partition(".")[0]) == "cupy":
         return from_cupy(run, module.__name__, name)
     found = getattr(module, name)
@@ -118,7 +118,8 @@ def _of_module(run: Run, module: types.ModuleType, name: str) -> Any:
     return run.world.item(vars(module), name).value
 
 
-def attribute(run: Run, value: Any, name: str) -> Any:
+def attribute(run: Run, value: Any, name: str, *default: Any) -> Any:
+    """`default` serves where it exists only on some paths."""
     if isinstance(value, Log | Later | Counted):
         what = (
             "a list that grows in a loop" if isinstance(value, Log) else "run-time text or ranges"
@@ -154,12 +155,13 @@ def attribute(run: Run, value: Any, name: str) -> Any:
         raise Unsupported(f"`.{name}` is read of a sparse matrix that is neither CSR nor CSC")
     if not is_instance(run, value) or name == "__class__":
         return getattr(value, name)
-    return _of_instance(run, value, name)
+    return _of_instance(run, value, name, *default)
 
 
-def _of_instance(run: Run, value: Any, name: str) -> Any:
+def _of_instance(run: Run, value: Any, name: str, *default: Any) -> Any:
     kind = type(value)
-    if name == "__dict__" or isinstance(kind.__getattribute__, types.FunctionType):
+    is_state = name == "__dict__" or (name == "gauss_next" and is_generator(value))
+    if is_state or isinstance(kind.__getattribute__, types.FunctionType):
         raise Unsupported(f"the attributes of a {kind.__name__} cannot be followed")
     found, is_outside = member(run, kind, name), run.world.is_outside(value)
     own, is_slot = UNBOUND, isinstance(found, types.MemberDescriptorType)
@@ -168,13 +170,26 @@ def _of_instance(run: Run, value: Any, name: str) -> Any:
             own = _own(run, value, name, is_slot).value
         else:
             own = getattr(value, name, UNBOUND) if is_slot else vars(value).get(name, UNBOUND)
-    if own is not UNBOUND:
-        return own
-    if found is not UNBOUND and not is_slot:
-        return _bound(run, found, value, kind, name)
-    if (fallback := member(run, kind, "__getattr__")) is not UNBOUND:
-        return run.call(fallback, [value, name])
-    raise Raised(AttributeError, f"'{kind.__name__}' object has no attribute '{name}'")
+
+    def inherited() -> Any:
+        if found is not UNBOUND and not is_slot:
+            return _bound(run, found, value, kind, name)
+        if (fallback := member(run, kind, "__getattr__")) is not UNBOUND:
+            return run.call(fallback, [value, name])
+        return default[0] if default else _absent(value, name)
+
+    return _or_else(run, own, inherited)
+
+
+def _absent(value: Any, name: str) -> Any:
+    raise Raised(AttributeError, f"'{type(value).__name__}' object has no attribute '{name}'")
+
+
+def _or_else(run: Run, value: Any, missing: Callable[[], Any]) -> Any:
+    """An attribute that a branch or a loop is the first to assign exists only on some paths."""
+    if isinstance(value, Either) and any(x is UNBOUND for x in value.options):
+        return run.split(lambda x: missing() if x is UNBOUND else x, value)
+    return missing() if value is UNBOUND else value
 
 
 def set_attribute(run: Run, instance: Any, name: str, value: Any) -> None:

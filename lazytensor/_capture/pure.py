@@ -22,7 +22,14 @@ from lazytensor._capture.forms import CONSTANTS, Either, Later
 from lazytensor._capture.interpreter import Interpreter, Transparent, active
 from lazytensor._capture.pins import Pins
 from lazytensor._capture.run import leaves_of, mapped
-from lazytensor._capture.signals import Raised, Refusal, Unsupported, cause_of, origin_of
+from lazytensor._capture.signals import (
+    Raised,
+    Refusal,
+    Unsupported,
+    cause_of,
+    origin_of,
+    pass_on_interruption,
+)
 from lazytensor._capture.source import source_of
 from lazytensor._capture.state import Contents, Region, Snapshot, Variable
 from lazytensor._language import limits, nests, scope
@@ -84,6 +91,7 @@ def _call(function: Any, args: Any, kwargs: Any, is_body: bool) -> Any:
     except Refusal as refusal:
         raise located(ValueError(str(refusal)), origin_of(refusal)) from None
     except Exception as error:
+        pass_on_interruption(error)
         trace.effects, obstacle = effects, error
         for tensor, state in before:
             tensor._value, tensor._home, tensor._writes = state
@@ -143,8 +151,8 @@ def _attempt(
         for place, old in whole.before.items():
             place.restore(old)
         raise
-    for slot, put, value in stores:
-        put(world.objects[slot], value)
+    for store in stores:
+        store.put(world.objects[store.slot], store.value)
     return result
 
 

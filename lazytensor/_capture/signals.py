@@ -3,6 +3,8 @@
 import ast
 import contextlib
 import enum
+import inspect
+import itertools
 import re
 import traceback
 from collections.abc import Hashable, Iterable, Iterator
@@ -63,6 +65,20 @@ def asked_by(user: str) -> Iterator[None]:
         named = Unsupported(f"{user} needs a value that is known only at run time")
         vars(named).update(vars(error))
         raise named.with_traceback(error.__traceback__) from None
+
+
+def pass_on_interruption(error: BaseException) -> None:
+    """Raises it if a signal's handler did, as a time limit's does: it says nothing of the program.
+
+    A handler is told apart by its argument, the frame that it interrupted.
+    """
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    for interrupted, frame in itertools.pairwise(frames):
+        names, rest, _, values = inspect.getargvalues(frame)
+        others = values.get(rest or "")
+        given = *map(values.get, names), *(others if type(others) is tuple else ())
+        if any(each is interrupted for each in given):
+            raise error
 
 
 def is_genuine(error: Exception) -> bool:

@@ -17,7 +17,15 @@ import numpy as np
 from lazytensor._capture import builtin, expressions, loops, objects
 from lazytensor._capture.expressions import assign, evaluate, test
 from lazytensor._capture.frames import BROKE, CONTINUED, GOING, RETURNED, Frame
-from lazytensor._capture.signals import UNBOUND, Raised, Restart, Unsupported, blame, is_genuine
+from lazytensor._capture.signals import (
+    UNBOUND,
+    Raised,
+    Restart,
+    Unsupported,
+    blame,
+    is_genuine,
+    pass_on_interruption,
+)
 from lazytensor._capture.state import Unread
 from lazytensor._language import scope
 from lazytensor._language.tensor import Tensor
@@ -158,6 +166,7 @@ def _try(frame: Frame, node: ast.Try) -> None:
         with _keeping_checks():
             block(frame, node.body)
     except Exception as error:
+        pass_on_interruption(error)
         if node.handlers and is_genuine(error):
             cause = Unsupported("an exception is raised that a `try` may catch")
             raise cause.with_traceback(error.__traceback__) from None

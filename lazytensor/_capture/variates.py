@@ -16,7 +16,8 @@ import lazytensor as lt
 from codegen.graph.node import Type
 from codegen.graph.routine import Routine, Variates
 from lazytensor._capture import effects
-from lazytensor._capture.run import Run
+from lazytensor._capture.run import Run, leaves_of
+from lazytensor._capture.signals import Unsupported
 from lazytensor._capture.state import failure, require
 from lazytensor._capture.streams import Stream
 from lazytensor._language.tensor import Tensor
@@ -138,6 +139,8 @@ def native(
         bound = inspect.signature(rule).bind(standard, *given[0], **given[1])
     except TypeError:
         return None
+    if any(isinstance(x, Tensor) for x in leaves_of(bound.arguments.get("size"))):
+        raise Unsupported("the size of a random draw is known only at run time")
     parameters = [x for key, x in bound.arguments.items() if key not in ("standard", "size")]
     if any(np.ndim(x) for x in parameters if x is not None):
         return None

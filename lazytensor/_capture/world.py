@@ -10,7 +10,7 @@ import dataclasses
 import functools
 import operator
 import types
-from collections.abc import Callable, Hashable, Sequence, Set
+from collections.abc import Callable, Hashable, Iterator, Sequence, Set
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,6 +40,8 @@ class Store(NamedTuple):
     slot: int
     put: Callable[[Any, Any], None]  # takes the slot's object and the value
     value: Any
+    get: Getter | None = None  # reads what `put` writes
+    old: Getter | None = None  # takes the slots, and gives what the call found there, if it looked
 
 
 class Input(NamedTuple):
@@ -96,23 +98,16 @@ def _refill(container: Any, contents: Any) -> None:
         container.update(contents)
 
 
-def _set_items(container: Any, pairs: Any) -> None:
-    for key, value in pairs:
-        container[key] = value
+def _label(key: Any, container: Any) -> Hashable:
+    return key if isinstance(key, str) or not isinstance(container, dict) else ("at", key)
 
 
-def _changes(slot: int, shadow: Any, first: Any) -> list[Store]:
-    """Item by item where that can be, as other threads may have changed other items."""
-    old, new = (dict(enumerate(x)) if type(x) is list else x for x in (first, shadow))
-    if list(new)[: len(old)] != list(old):
-        return [Store(slot, _refill, shadow.copy())]
-    pairs = [(key, x) for key, x in new.items() if key not in old or x is not old[key]]
-    added = shadow[len(first) :] if type(first) is list else []
-    stores = (
-        Store(slot, _set_items, pairs[: len(pairs) - len(added)]),
-        Store(slot, list.extend, added),
-    )
-    return [store for store in stores if store.value]
+def _always(value: Any) -> Getter:
+    return lambda _: value
+
+
+def _setter(key: Any) -> Callable[[Any, Any], None]:
+    return lambda container, value: operator.setitem(container, key, value)
 
 
 class World:
@@ -131,7 +126,7 @@ class World:
         self.converted: set[int] = set()  # the identities of arrays that each read makes anew
         self._sizes: set[int] = set()  # an integer that equals one is most likely that size
         self._held: dict[int, Any] = {}  # what the interpreter holds, by an object's identity
-        self._variables: dict[Hashable, tuple[Variable, Unread, Store]] = {}
+        self._variables: dict[tuple[int, Hashable], tuple[Variable, Unread, Store]] = {}
         self._shadows: dict[int, Sequence[Any]] = {}  # of a container, and as it first was
         self._appended: dict[int, list[Any]] = {}
 
@@ -174,6 +169,10 @@ class World:
         self._step(parent, label, get, lambda new: bool(new == found))
         return found
 
+    def pin(self, value: Any) -> None:
+        """Later calls must find this very object, and not only one of its kind."""
+        self.probe(self.enter(value), ("identity",), lambda each: each)
+
     def part(self, parent: int, label: Hashable, get: Getter) -> int:
         """The slot of something through which other reads go."""
         slot = self._step(parent, label, get, guards.anything)
@@ -201,9 +200,12 @@ class World:
             step(guards.is_same_as(value))
             return value
         if isinstance(value, types.BuiltinFunctionType | slice):  # equal ones are made anew
-            step(lambda new: type(new) is type(value) and new == value)
-            if isinstance(getattr(value, "__self__", None), list | dict | set | np.ndarray):
+            slot = step(lambda new: type(new) is type(value) and new == value)
+            owner = getattr(value, "__self__", None)
+            if isinstance(owner, list | dict | set | np.ndarray):
                 raise Unsupported("a container's method was taken outside the function")
+            if not isinstance(owner, CONSTANTS):  # which other reads may find too
+                self.read(slot, "__self__", operator.attrgetter("__self__"))
             return value
         is_tuple = type(value) is tuple or (isinstance(value, tuple) and hasattr(value, "_make"))
         if is_tuple or isinstance(value, types.MethodType | functools.partial):
@@ -299,12 +301,7 @@ class World:
         given = self.objects[slot]
         if isinstance(given, dict):
             keys = self.probe(slot, ("keys",), tuple)
-            return [
-                self.read(
-                    slot, key if isinstance(key, str) else ("at", key), operator.itemgetter(key)
-                )
-                for key in keys
-            ]
+            return [self.read(slot, _label(key, given), operator.itemgetter(key)) for key in keys]
         if len(given) > LONG_LIST and all(type(x) in (int, float) for x in given):
             self.probe(slot, ("numbers",), lambda items: (*items, *map(type, items)))
             return list(given)
@@ -393,16 +390,14 @@ class World:
     ) -> Variable:
         if (key := (id(self.objects[slot]), label)) not in self._variables:
             unread = Unread(lambda: self.read(slot, label, get), lambda: get(self.objects[slot]))
-            self._variables[key] = Variable(unread), unread, Store(slot, put, None)
+            self._variables[key] = Variable(unread), unread, Store(slot, put, None, get)
         return self._variables[key][0]
 
     def item(self, space: dict[str, Any], name: str) -> Variable:
         """A global."""
         slot = self.guards.constant(space)
         self.objects[slot] = space
-        return self.variable(
-            slot, name, lambda x: x.get(name, UNBOUND), lambda x, v: x.__setitem__(name, v)
-        )
+        return self.variable(slot, name, lambda x: x.get(name, UNBOUND), _setter(name))
 
     def cell(self, function: types.FunctionType, position: int) -> Variable:
         slot = self.part(
@@ -413,19 +408,31 @@ class World:
             self.guards.distinct.append(slot)
         return self.variable(slot, name, cell_value, lambda x, v: setattr(x, "cell_contents", v))
 
+    def _found(self, parent: int, label: Hashable) -> Getter | None:
+        slot = self.guards.slot_of((self.guards.steps[parent].path, label))
+        return None if slot is None else operator.itemgetter(slot)
+
+    def _changes(self, slot: int, shadow: Any, first: Any) -> Iterator[Store]:
+        """Item by item where that can be, as other threads may have changed other items."""
+        old, new = (dict(enumerate(x)) if type(x) is list else x for x in (first, shadow))
+        if list(new)[: len(old)] != list(old):
+            yield Store(slot, _refill, shadow.copy())
+            return
+        for key, was in old.items():
+            if new[key] is not was:
+                found = self._found(slot, _label(key, first)) or _always(was)
+                yield Store(slot, _setter(key), new[key], operator.itemgetter(key), found)
+        if added := list(new.items() if type(first) is dict else shadow)[len(old) :]:
+            yield Store(slot, dict.update if type(first) is dict else list.extend, added)
+
     def stores(self) -> list[Store]:
         found = []
-        for variable, unread, store in self._variables.values():
+        for (_, label), (variable, unread, store) in self._variables.items():
             if (held := variable.save()) is not unread:
-                found.append(
-                    store._replace(
-                        value=held.peek()
-                        if isinstance(held, Unread) and self.is_pure
-                        else variable.value
-                    )
-                )
+                value = held.peek() if isinstance(held, Unread) and self.is_pure else variable.value
+                found.append(store._replace(value=value, old=self._found(store.slot, label)))
         for slot, (shadow, first) in self._shadows.items():
-            found += _changes(slot, shadow, first)
+            found += self._changes(slot, shadow, first)
         return found + [
             Store(slot, list.extend, new) for slot, new in self._appended.items() if new
         ]

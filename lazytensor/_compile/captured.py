@@ -19,7 +19,7 @@ from lazytensor._capture import effects, guards, logs, streams, worth
 from lazytensor._capture.guards import Guards
 from lazytensor._capture.interpreter import Interpreter
 from lazytensor._capture.rebuild import Call, Rebuilder
-from lazytensor._capture.signals import Restart, Unsupported
+from lazytensor._capture.signals import Restart, Unsupported, pass_on_interruption
 from lazytensor._compile import interrupts, statistics, writes
 from lazytensor._compile.signature import converted
 from lazytensor._compile.traced import Traced
@@ -78,8 +78,7 @@ def capture(
                         raise Obstacle(_unsettled(restart, min(names)), run.world.guards) from None
                     fixed |= restart.paths
                 except Exception as error:
-                    if interrupts.is_from_a_handler(error):
-                        raise
+                    pass_on_interruption(error)
                     raise Obstacle(error, run.world.guards) from None
     finally:
         guards.recording.reset(token)
@@ -102,7 +101,7 @@ class Captured:
         self._is_on_host = not places and not run.uses_cupy
         builder = Rebuilder(run, is_final=True, has_views=self._is_on_host or named != "cuda-sim")
         self._result = builder.of(result)
-        self._stores = [(slot, put, builder.of(value)) for slot, put, value in world.stores()]
+        self._stores = [(store, builder.of(store.value)) for store in world.stores()]
         logs.check_leaving(run, builder.values)
         changed = [x for x in world.inputs.values() if x.tensor._value is not x.first]
         self._writes = [(x.slot, builder.output(x.tensor._node)) for x in changed]
@@ -172,13 +171,14 @@ class Captured:
                 raise self._failure(error, call.printed) from None
             for k, make in self._writes:
                 writes.store(slots[k], make(call), before.get(k))
-            for k, put, make in self._stores:
-                put(slots[k], make(call))
+            for store, make in self._stores:
+                writes.assign(store, slots, make(call))
         return self._result(call)
 
     def _failure(self, error: Exception, printed: int) -> Exception:
         """`Failed`, if it is for Python to run the call again."""
-        if isinstance(error, _NOT_THE_PROGRAMS) or interrupts.is_from_a_handler(error):
+        pass_on_interruption(error)
+        if isinstance(error, _NOT_THE_PROGRAMS):
             return error
         if explicit_messages(self.traced.graph):
             return RuntimeError(

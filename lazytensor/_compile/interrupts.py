@@ -1,16 +1,8 @@
-"""Signals, whose handlers Python may run, and raise from, between any two of our steps."""
+"""Holds back Ctrl-C, which Python may raise between any two of our steps."""
 
 import _signal as signal  # type: ignore[import-not-found]  # without enums, which cost 30 µs a call
 import threading
-import traceback
 from typing import Any
-
-
-def is_from_a_handler(error: BaseException) -> bool:
-    """As a time limit's is. It says nothing about the program, and must reach the caller."""
-    handlers = (signal.getsignal(number) for number in signal.valid_signals())
-    codes = {getattr(getattr(each, "func", each), "__code__", None) for each in handlers}
-    return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
 class Deferral:

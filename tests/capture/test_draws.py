@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import lazytensor as lt
+from tests.capture.agreement import same
 from tests.helpers import assert_same
 
 
@@ -118,3 +119,49 @@ def test_threads_that_share_a_generator_get_each_number_once():
     for each in workers:
         each.join()
     assert_same(np.sort(rows, None), np.sort(np.random.default_rng(0).random(rows.size)))
+
+
+def masked_noise(rng, x):
+    x[x > 2] = rng.standard_normal((x > 2).sum())
+
+
+def growing_samples(rng, x):
+    for k in range(len(x)):
+        x[k] = rng.random(k).sum()
+
+
+@pytest.mark.filterwarnings("ignore:.*Python")
+@pytest.mark.parametrize(
+    "function",
+    [
+        masked_noise,
+        growing_samples,
+        lambda rng, x: rng.normal(size=(2, len(x[x > 2]))),
+        lambda rng, x: rng.uniform(0, 1, rng.poisson(5)),
+        lambda rng, x: rng.random(np.array([2, 3])),
+        lambda rng, x: rng.random(6, float, x).sum(),
+        lambda rng, x: [random.choice([None, 1]) is None for _ in range(3)],
+        lambda rng, x: random.randrange(2**63 - 9, 2**63) + random.randrange(2**63 - 9, 2**63),
+        lambda rng, x: (random.gauss(0, 1), random.random.__self__.gauss_next),
+    ],
+)
+def test_no_size_or_type_is_taken_from_a_trial_draw(function):
+    def outcome(each):
+        random.seed(1)
+        rng, x = np.random.default_rng(0), np.arange(6.0)
+        return [each(rng, x) for _ in range(3)], x, rng.random(), random.random()
+
+    assert same(outcome(lt.compile(function, backend="numpy")), outcome(function))
+
+
+def test_a_generator_that_one_call_reaches_twice_may_be_two_in_the_next():
+    def function(legacy, pythons, draw):
+        return legacy.rand(), np.random.rand(), pythons.random(), draw()
+
+    def outcome(each):
+        np.random.seed(0)
+        shared, own, first = np.random.mtrand._rand, np.random.RandomState(1), random.Random(2)
+        pairs = (shared, first), (own, first), (own, random.Random(3))
+        return [each(*pair, first.random) for pair in pairs]
+
+    assert outcome(lt.compile(function, backend="numpy", strict=True)) == outcome(function)

@@ -13,6 +13,8 @@ import numpy as np
 import pytest
 
 import lazytensor as lt
+from codegen.backends import toolchain
+from lazytensor._capture import libraries
 from lazytensor._compile import compiled, writes
 from tests.conftest import compiled_only_in_full
 from tests.dist.launch import launch
@@ -99,19 +101,94 @@ def test_a_loop_that_catches_ctrl_c_keeps_what_it_has_done():
         assert interrupted(lt.compile(f, backend="numpy"), np.zeros(9)) > 0
 
 
-def test_a_time_limit_ends_the_call_and_does_not_start_it_again():
-    def expire(*_):
+class Expiry:
+    def __call__(self, *_):
+        signal.signal(signal.SIGUSR1, signal.SIG_IGN)
         raise TimeoutError
 
-    f, u = lt.compile(count_to, backend="numpy"), np.zeros(9)
-    f(u, 3.0)
-    handler = signal.signal(signal.SIGUSR1, expire)
+
+@contextlib.contextmanager
+def time_limit():
+    """SIGUSR1 says that it is up."""
+    handler = signal.signal(signal.SIGUSR1, Expiry())
     try:
         with pytest.raises(TimeoutError):
-            interrupted(f, u, 1e6, by=signal.SIGUSR1)
+            yield
     finally:
         signal.signal(signal.SIGUSR1, handler)
+
+
+def test_a_time_limit_ends_the_call_and_does_not_start_it_again():
+    f, u = lt.compile(count_to, backend="numpy"), np.zeros(9)
+    f(u, 3.0)
+    with time_limit():
+        interrupted(f, u, 1e6, by=signal.SIGUSR1)
     assert u[0] == 3
+
+
+def in_a_loop(u, rate):
+    for _ in range(9):
+        u = np.tanh(u)
+    return u
+
+
+def in_a_while_loop(u, rate):
+    k = 0
+    while k < 3:
+        u, k = np.tanh(u), k + 1
+    return u
+
+
+def in_a_branch_not_taken(u, rate):
+    return np.tanh(u) if rate < 0 else u
+
+
+@pytest.mark.parametrize("decorate", [lt.compile, lt.jit])
+@pytest.mark.parametrize("function", [in_a_loop, in_a_while_loop, in_a_branch_not_taken])
+def test_a_time_limit_is_not_taken_for_a_failure_to_trace(decorate, function, monkeypatch):
+    call = libraries.call
+    monkeypatch.setattr(
+        libraries,
+        "call",
+        lambda *args: (args[1] is np.tanh and signal.raise_signal(signal.SIGUSR1), call(*args))[1],
+    )
+    with time_limit():
+        decorate(function, backend="numpy")(np.ones(3), 1.0)
+
+
+def test_a_time_limit_is_not_taken_for_a_failure_of_the_c_compiler(monkeypatch, tmp_path):
+    monkeypatch.setenv("LAZYTENSOR_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(toolchain.Compiler, "_run", lambda *_: signal.raise_signal(signal.SIGUSR1))
+    with time_limit():
+        lt.compile(lambda u: u * 1.0625 - 77, backend="cpu")(np.ones(3))
+
+
+def test_a_loop_that_waits_for_another_thread_sees_its_write():
+    def work(state, u):
+        while state.is_running:
+            u += 1
+
+    state = SimpleNamespace(is_running=True)
+    threading.Timer(0.3, setattr, (state, "is_running", False)).start()
+    with pytest.warns(RuntimeWarning, match="another thread"):
+        lt.compile(work, backend="numpy")(state, np.zeros(3))
+
+
+@pytest.mark.parametrize("old", [0.0, 0, float("nan"), None, (0.0, 0.0)])
+def test_a_path_that_assigns_nothing_undoes_no_write_of_another_thread(old):
+    @lt.compile(backend="numpy", strict=True)
+    def search(x, box, short, long, named):
+        print(end="")
+        if x.max() > 0:
+            box.found = short[0] = long[0] = named["found"] = (1.0, 1.0) if old else 1.0
+
+    def overtake(_):
+        box.found = short[0] = long[0] = named["found"] = 2.0
+
+    box, short, long, named = SimpleNamespace(found=old), [old], [old] * 40, {"found": old}
+    with contextlib.redirect_stdout(SimpleNamespace(write=overtake)):
+        search(np.zeros(3), box, short, long, named)
+    assert box.found == short[0] == long[0] == named["found"] == 2
 
 
 def test_ctrl_c_waits_until_all_results_are_stored(monkeypatch):

@@ -182,3 +182,36 @@ def test_parts_that_do_not_pay_are_seldom_looked_at(runs, monkeypatch):
     looks, lookup = [], Compiled._lookup
     monkeypatch.setattr(Compiled, "_lookup", lambda *a, **k: looks.append(1) or lookup(*a, **k))
     assert causes(function, uniform(2) + 1) and not runs and len(looks) < 100
+
+
+class Tracker:
+    best = -1.0
+
+    def follow(self, x):
+        steps = 0.0
+        for value in x:
+            if value > 0:
+                steps += value - getattr(self, "last", value) + hasattr(self, "last")
+                self.last = self.best = value
+        return steps, self.best
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_an_attribute_that_only_some_paths_assign_exists_only_on_those(sign):
+    ours, theirs, x = Tracker(), Tracker(), sign * np.arange(9.0)
+    assert whole(Tracker.follow)(ours, x) == theirs.follow(x)
+    assert vars(ours) == vars(theirs)
+
+
+def test_closures_of_one_function_are_different_keys():
+    first, second = map(lambda k: lambda: k, range(2))
+    known, names = {first}, {first: "first", second: "second"}
+    assert list(map(whole(lambda f: f in known), (first, second))) == [True, False]
+    assert list(map(whole(lambda f: names[f]), (first, second))) == ["first", "second"]
+
+
+def test_integers_are_not_rounded_on_their_way_through_lists_and_assertions():
+    table = [2**63 + 1, *range(40)]
+    assert lt.compile(lambda k: table[k], backend="numpy")(0) == table[0]
+    with pytest.raises(AssertionError):
+        whole(lambda a, b: np.testing.assert_almost_equal(a, b))(2**60, 2**60 + 1)
