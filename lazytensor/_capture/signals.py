@@ -53,6 +53,7 @@ class Restart(BaseException):
         self.paths = frozenset(paths)
 
 
+_CONTEXTLIB = vars(contextlib)  # through which our own managers raise
 _PYTHONS_OWN = Raised, LookupError, ArithmeticError, NameError, np.linalg.LinAlgError
 
 
@@ -91,7 +92,7 @@ def is_genuine(error: Exception) -> bool:
 def origin_of(error: BaseException) -> Origin:
     """The innermost of the user's lines through which it passed."""
     frames = traceback.walk_tb(error.__traceback__)
-    lines = [Origin(frame.f_code.co_filename, line) for frame, line in frames]
+    lines = [Origin(x.f_code.co_filename, n) for x, n in frames if x.f_globals is not _CONTEXTLIB]
     return next((each for each in reversed(lines) if not is_library(each.file)), user_line())
 
 
