@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from codegen.graph.node import INDEX, Node, Type
+from codegen.graph.node import INDEX, Type
 from lazytensor._capture import effects, objects, variates
 from lazytensor._capture.forms import LIMIT
 from lazytensor._capture.run import Run, leaves_of, mapped, model_of
@@ -139,14 +139,11 @@ def draw(run: Run, method: Draw, args: Sequence[Any], kwargs: Mapping[str, Any])
     return drawn
 
 
-def _drawn(
-    run: Run, generator: Any, name: str, given: tuple[Any, Any], result: Type | None
-) -> Node | None:
+def _drawn(run: Run, generator: Any, name: str, given: tuple[Any, Any], result: Type | None) -> Any:
     if isinstance(generator, Generator):
         kind, stream, handle = type(generator.model), generator.stream, generator.handle
     elif run.is_pure:  # which is never run again, so it can use the generator itself
-        node: Node | None = effects.in_python(run, getattr(generator, name), *given, result)
-        return node
+        return effects.in_python(run, getattr(generator, name), *given, result)
     else:
         kind, slot = type(generator), run.world.enter(generator)
         if generator is SHARED or generator is np.random.mtrand._rand:
@@ -162,5 +159,4 @@ def _drawn(
         drawn = variates.native(run, kind, name, given, stream, handle, result)
         if drawn is not None:
             return drawn._node
-    node = effects.in_python(run, functools.partial(stream.draw, name), *given, result)
-    return node
+    return effects.in_python(run, functools.partial(stream.draw, name), *given, result)

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lazytensor._capture.state import root_of
 from lazytensor._language import arrays
+from lazytensor._language.tensor import Tensor
 
 Getter = Callable[[Any], Any]
 Test = Callable[[Any], bool]
@@ -110,6 +112,12 @@ def is_laid_out_as(old: Any) -> Test:
     return lambda x: (
         type(x) is kind and (x.shape, x.dtype, arrays.place_of(x)) == (shape, dtype, place)
     )
+
+
+def is_unwritten(old: Tensor) -> Test:
+    root = root_of(old)
+    writes = root._writes
+    return lambda new: new is old and root._writes == writes
 
 
 def has_contents_of(old: Any) -> Test:

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 Names = frozenset[str]
 
 SCOPES = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda
-_COMPREHENSIONS = ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp
 
 
 def own_nodes(roots: Iterable[ast.AST]) -> Iterator[ast.AST]:

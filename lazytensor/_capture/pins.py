@@ -89,9 +89,7 @@ def _parts(value: Any, names: set[str]) -> Iterator[Reader]:
 
 def _test(value: Any) -> guards.Test:
     if isinstance(value, Tensor):
-        root = value if value._root is None else value._root
-        writes = root._writes
-        return lambda new: new is value and root._writes == writes
+        return guards.is_unwritten(value)
     if isinstance(value, set):
         members = frozenset(value)
         return lambda new: new is value and new == members

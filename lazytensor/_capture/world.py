@@ -225,9 +225,7 @@ class World:
                 raise Unsupported("it reads a distributed array, which lt.jit takes")
             return self._input(value, slot), slot
         if isinstance(value, Tensor):
-            root = value if value._root is None else value._root
-            writes = root._writes
-            slot = step(lambda new: new is value and root._writes == writes)
+            slot = step(guards.is_unwritten(value))
             if not self.is_pure:
                 raise Unsupported("it reads a deferred tensor from outside")
             return value, slot

@@ -69,10 +69,14 @@ def _transform(kind: str, a: Any, s: Any, axes: Any, norm: str | None) -> Tensor
     return x
 
 
-def _transform_one(kind: str, a: Any, n: int | None, axis: int, norm: str | None) -> Tensor:
+def _length(n: int | None) -> list[int] | None:
     if n is not None and operator.index(n) < 1:
         raise ValueError(f"A transform needs one or more points, not {n}.")
-    return _transform(kind, a, [n], [axis], norm)
+    return None if n is None else [n]
+
+
+def _transform_one(kind: str, a: Any, n: int | None, axis: int, norm: str | None) -> Tensor:
+    return _transform(kind, a, _length(n), [axis], norm)
 
 
 @public

@@ -1,7 +1,6 @@
 """Cosine and sine transforms of types 1 to 4, as `scipy.fft` defines them, through one FFT each."""
 
 import math
-import operator
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import lazytensor as lt
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_axis, as_integers, as_node
 from lazytensor._language.tensor import Tensor
-from lazytensor.fft._functions import _norm, _resized, fft, irfft, rfft
+from lazytensor.fft._functions import _length, _norm, _resized, fft, irfft, rfft
 
 _INVERSE_TYPE = {1: 1, 2: 3, 3: 2, 4: 4}
 
@@ -84,12 +83,6 @@ def _transform(
         x = lt.moveaxis(y, -1, axis)
         scale /= period ** (0.5 if norm == "ortho" else is_inverse == (norm == "backward"))
     return x * scale
-
-
-def _length(n: int | None) -> list[int] | None:
-    if n is not None and operator.index(n) < 1:
-        raise ValueError(f"A transform needs one or more points, not {n}.")
-    return None if n is None else [n]
 
 
 @public

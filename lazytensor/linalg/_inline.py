@@ -64,7 +64,7 @@ def nodes(tensors: Sequence[Tensor]) -> list[Node]:
     return [x._node for x in tensors]
 
 
-def _magnitude(x: Tensor) -> Tensor:
+def pivot_size(x: Tensor) -> Tensor:
     """LAPACK's measure of a pivot."""
     return abs(x.real) + abs(x.imag) if x.dtype.kind == "c" else abs(x)
 
@@ -80,9 +80,9 @@ def factor_lu(a: Tensor) -> Sequence[Tensor]:
         return _for_each(_factor_lu_looped, a)
     rows, pivots = _entries(a), []
     for j in range(n):
-        best, largest = full(a.shape[:-2], j, "int32"), _magnitude(rows[j][j])
+        best, largest = full(a.shape[:-2], j, "int32"), pivot_size(rows[j][j])
         for i in range(j + 1, n):
-            size = _magnitude(rows[i][j])
+            size = pivot_size(rows[i][j])
             best, largest = where(size > largest, i, best), where(size > largest, size, largest)
         pivots.append(best)
         top = rows[j]
@@ -99,7 +99,7 @@ def _factor_lu_looped(a: Tensor) -> Sequence[Tensor]:
     def eliminate(j: Tensor, state: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
         a, pivots = state
         k = arange(len(a))
-        best = where(k >= j, _magnitude(_row(a.T, j)), -1).argmax()
+        best = where(k >= j, pivot_size(_row(a.T, j)), -1).argmax()
         a = _exchanged(a, j, best)
         top = _row(a, j)
         factors = (_row(a.T, j) / _nonzero(_row(top, j)))[:, None]

@@ -13,6 +13,7 @@ from lazytensor._ops.creation import arange, zeros, zeros_like
 from lazytensor._ops.elementwise import where
 from lazytensor._ops.joining import concat, stack
 from lazytensor._ops.shapes import moveaxis
+from lazytensor.linalg._inline import pivot_size
 
 MOST_IN_PLAY = 160  # entries
 
@@ -37,10 +38,6 @@ def _exchanged(entries: Row, offset: Tensor) -> Row:
     return [chosen, *(where(offset == k, first, x) for k, x in others)]
 
 
-def _modulus(x: Tensor) -> Tensor:
-    return abs(x.real) + abs(x.imag) if x.dtype.kind == "c" else abs(x)
-
-
 def _positions(like: Tensor) -> Tensor:
     return arange(len(like), dtype="int32").reshape(-1, *[1] * (like.ndim - 1))
 
@@ -56,10 +53,10 @@ def factored(bands: Tensor, lower: int) -> Sequence[Tensor]:
 
     def eliminated(rows: list[Row], last: Row) -> tuple[list[Row], tuple[Row, Row, Tensor]]:
         rows = [*([*row, zero] for row in rows), last]
-        offset, largest = zeros(zero.shape, "int32"), _modulus(rows[0][0])
+        offset, largest = zeros(zero.shape, "int32"), pivot_size(rows[0][0])
         for k, row in enumerate(rows[1:], 1):
-            wins = _modulus(row[0]) > largest
-            offset, largest = where(wins, k, offset), where(wins, _modulus(row[0]), largest)
+            wins = pivot_size(row[0]) > largest
+            offset, largest = where(wins, k, offset), where(wins, pivot_size(row[0]), largest)
         columns = (_exchanged(list(column), offset) for column in zip(*rows, strict=True))
         pivot, *others = map(list, zip(*columns, strict=True))
         divisor = where(pivot[0] == 0, 1, pivot[0])

@@ -35,7 +35,8 @@ def _packed(y: Tensor) -> Tensor:
     return lt.concat([flat.real, flat.imag]) if y.dtype.kind == "c" else flat
 
 
-def _where_finite(x: Tensor) -> Tensor:
+def where_finite(x: Tensor) -> Tensor:
+    """A derivative that does not exist, as of a root at zero, must not stop the solve."""
     return lt.where(lt.isfinite(x), x, 0)
 
 
@@ -58,7 +59,7 @@ class Jacobian:
         return image
 
     def _times(self, v: Tensor) -> Tensor:
-        return _where_finite(self._along(v))
+        return where_finite(self._along(v))
 
     def radius(self, products: int) -> Tensor:
         """The spectral one, by the power method, which comes from below.
@@ -90,10 +91,10 @@ class Linearised(Jacobian):
         super().__init__(f, t, y)
         self._system, self._shift, self._matrix = system, shift, None
         by_time = lt.jvp(lambda t: f(t, y), (t,), (lt.ones_like(t),))[1]
-        self.by_time = _where_finite(by_time)
+        self.by_time = where_finite(by_time)
         if system.structure.kind == "dense":
             by_state = lt.jacobian(self._slope)(self._x)
-            self._matrix, sums = _where_finite(by_state), lt.sum(by_state, axis=1)
+            self._matrix, sums = where_finite(by_state), lt.sum(by_state, axis=1)
             self._solve = self._dense(self._matrix)
         else:
             sums = self._along(lt.ones_like(self._x))

@@ -16,8 +16,6 @@ from lazytensor._transforms.replay import finished, replayable
 from lazytensor.ode._events import Event
 from lazytensor.ode._problem import TIME, Rhs
 
-OWN_PARAMS = 3  # that come before the operands
-
 
 @dataclass(frozen=True)
 class Model:

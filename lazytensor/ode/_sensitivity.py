@@ -14,6 +14,7 @@ from lazytensor._transforms.activity import chosen
 from lazytensor.ode._control import least_step
 from lazytensor.ode._course import Course, Place, Step
 from lazytensor.ode._inspection import defects
+from lazytensor.ode._linear import where_finite
 from lazytensor.ode._modes import Crossing
 from lazytensor.ode._stiffness import Rates
 from lazytensor.ode._trials import Arc, Point, Trial, least_scale, like_state, squared
@@ -101,7 +102,7 @@ class Probed:
         # A jump in a probe's slope, as at a kink, is located no better than time is resolved.
         blur = like_state(4 * least_step(start.t) / abs(h), y) * abs(trials.y - y)
         self._weights = 1 / (owner.rtol * size + floor + blur)
-        ratios = squared(_where_it_exists(trials.error * self._weights))
+        ratios = squared(where_finite(trials.error * self._weights))
         self.error = lt.max(lt.sum(ratios.reshape(len(y), -1), 1)) * (1 / start.y.size)
 
     def rates(self) -> Rates:
@@ -129,7 +130,7 @@ class Probed:
         field = functools.partial(self._owner.course.field, self._place)
         mass = self._owner.course.method.system.mass
         found = self._along_arc(lambda arc, operands: defects(field(operands), mass, arc, theta))
-        return lt.max(_where_it_exists(abs(found) * self._weights))
+        return lt.max(where_finite(abs(found) * self._weights))
 
     def taken(self, crossing: Crossing | None, accepted: Tensor, reached: Place) -> Probes:
         y = lt.where(accepted, self._trials.y, self._probes.y)
@@ -143,15 +144,10 @@ class Probed:
             y = lt.cond(accepted & crossing.happens, jumped, lambda: y)
         restarts = self._step.lands | (crossing.happens if crossing else False)
         slope = lt.where(restarts | ~lt.all(lt.isfinite(y)), lt.nan, self._trials.slope)
-        y = _where_it_exists(y)
+        y = where_finite(y)
         return Probes(
             y, lt.where(accepted, slope, self._slopes), lt.maximum(self._probes.peak, _largest(y))
         )
-
-
-def _where_it_exists(x: Tensor) -> Tensor:
-    """A derivative that does not, as of a root at zero, must not stop the solve."""
-    return lt.where(lt.isfinite(x), x, 0)
 
 
 def _largest(rows: Tensor) -> Tensor:
