@@ -222,6 +222,7 @@ def test_cupy_forms_match_numpy_when_numpy_stands_in(name, monkeypatch):
     assert (list(comparison.times), comparison.notes) == (["CuPy", "cupy.fuse"], [])
 
 
+@pytest.mark.full
 def test_simulated_gpu_check_passes_and_says_that_it_is_simulated(tmp_path):
     settings = (
         f"PYTHON={sys.executable}",

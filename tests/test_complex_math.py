@@ -15,6 +15,7 @@ from codegen.graph.elementwise import ELEMENTWISE
 from codegen.graph.node import Graph, Type
 from codegen.graph.optimise.complex_math import COMPLEX
 from codegen.graph.optimise.complex_pairs import split_complex
+from tests.conftest import sampled_on
 from tests.helpers import IS_OLD_NUMPY
 
 ULPS = 4
@@ -242,6 +243,7 @@ def test_inner_loop_functions_stay_in_single_precision(name):
     assert {node.dtype.name for node in graph.nodes()} == {"float32", "bool"}
 
 
+@pytest.mark.parametrize("backend", sampled_on("cuda-sim"))
 @pytest.mark.parametrize(
     "dtype", [np.dtype("c8"), pytest.param(np.dtype("c16"), marks=pytest.mark.full)]
 )

@@ -21,7 +21,7 @@ MOST_KERNELS = {
 }
 
 
-@pytest.mark.parametrize("size", ["small", "odd"])
+@pytest.mark.parametrize("size", [pytest.param("small", marks=pytest.mark.full), "odd"])
 @pytest.mark.parametrize("name", NAMES)
 def test_workload_matches_numpy(name, size, backend):
     problem = load(name, size)

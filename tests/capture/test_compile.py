@@ -16,6 +16,7 @@ import lazytensor as lt
 from tests.capture import cases, fuzzer, length_cases
 from tests.capture.agreement import same
 from tests.capture.cases import noise
+from tests.conftest import BACKENDS
 from tests.helpers import assert_close, run_python, without_source
 
 CASES = cases.CASES | length_cases.CASES
@@ -56,10 +57,15 @@ def agree(function, compiled, arguments):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("name", CASES)
-def test_plain_python_agrees(name, backend, request):
-    if backend != "numpy" and name not in SAMPLE and not request.config.getoption("--full"):
-        backend = "numpy"
+@pytest.mark.parametrize(
+    ("backend", "name"),
+    [
+        pytest.param(on, name, marks=[pytest.mark.full] * (on != "numpy" and name not in SAMPLE))
+        for on in BACKENDS
+        for name in CASES
+    ],
+)
+def test_plain_python_agrees(name, backend):
     case = CASES[name]
     compiled = lt.compile(case.function, backend=backend, strict=not case.may_refuse)
     agree(case.function, compiled, case.arguments)

@@ -9,6 +9,7 @@ import pytest
 
 import lazytensor as lt
 from tests.capture.agreement import same
+from tests.conftest import sampled_on
 from tests.helpers import assert_same
 
 
@@ -37,6 +38,7 @@ def modern(rng, n, scale):
 @pytest.mark.parametrize(
     "function, make", [(legacy, np.random.RandomState), (modern, np.random.Generator)]
 )
+@pytest.mark.parametrize("backend", sampled_on("cpu"))
 def test_draws_are_numpys_bit_for_bit(function, make, backend):
     compiled = lt.compile(function, backend=backend, strict=True)
     for bits, n in (np.random.MT19937, 41), (np.random.MT19937, 6), (np.random.PCG64, 7):

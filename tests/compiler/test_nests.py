@@ -142,7 +142,9 @@ def test_an_index_from_data_may_turn_out_to_count_from_the_end():
         compiled(x, np.arange(-10, -1))
 
 
-@pytest.mark.parametrize("length", [2, 3, 7, 16, 27])
+@pytest.mark.parametrize(
+    "length", [2, 3, 7, *(pytest.param(n, marks=pytest.mark.full) for n in (16, 27))]
+)
 def test_short_rows_are_sorted_without_a_library(length):
     x = np.round(uniform((50, length)) * 9)
     x[::3, 0], x[::4, -1] = np.nan, -np.inf

@@ -16,6 +16,7 @@ from codegen.backends.cpu import machine, native
 from codegen.backends.cpu.routines import algebra, fourier, stacks
 from codegen.backends.cpu.routines.native import source_of
 from codegen.backends.toolchain import processor
+from tests.conftest import sampled_on
 from tests.helpers import (
     assert_close,
     assert_like_numpy,
@@ -229,6 +230,7 @@ def test_a_round_trip_through_integers_loses_the_sign_of_zero(backend):
     assert_like_numpy(backend, trips, x, x.astype("f4"))
 
 
+@pytest.mark.parametrize("backend", sampled_on("cpu"))
 @pytest.mark.parametrize("length", [4, 100])
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "float32", "float64"])
 def test_truth_values_as_positions(dtype, length, backend):

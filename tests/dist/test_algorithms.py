@@ -7,6 +7,7 @@ import pytest
 from scipy.integrate import solve_ivp
 from scipy.optimize import brentq
 
+from tests.conftest import sampled_on
 from tests.dist.algorithms import operators, solvers, training
 from tests.dist.launch import ROOT, on_ranks
 
@@ -60,6 +61,7 @@ def compiling(backend):
     return backend
 
 
+@pytest.mark.parametrize("backend", sampled_on("cpu"))
 def test_compiled_operators_agree(compiling):
     job(2, compiling, [operators.equal_their_matrices])
 

@@ -160,6 +160,7 @@ def test_programs_own_messages_are_left_alone(job):
     assert_passed(job(2, source, prelude=""))
 
 
+@full
 def test_freed_communicators_are_freed(job):
     source = """
         taken = [MPI.COMM_SELF.Dup() for _ in range(2000)]  # of the 2,048 that MPICH has

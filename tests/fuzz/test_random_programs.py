@@ -10,8 +10,8 @@ from tests.fuzz.search import try_seed
 from tests.fuzz.shrink import shrink
 from tests.fuzz.unspecified import Unspecified
 
-SAMPLE = range(72)
-MORE = [pytest.param(seed, marks=pytest.mark.full) for seed in range(len(SAMPLE), 300)]
+SAMPLE = [*range(2 * len(OPTIMISATIONS)), 64]  # the last sorts
+MORE = [pytest.param(seed, marks=pytest.mark.full) for seed in range(300) if seed not in SAMPLE]
 
 
 @pytest.fixture(scope="module")

@@ -69,7 +69,7 @@ def test_a_process_killed_while_compiling_leaves_nothing_to_load(folder, tmp_pat
     assert run_python(SOLVE) == COMPILED
 
 
-@pytest.mark.parametrize("suffix", [".so", ".sha256"])
+@pytest.mark.parametrize("suffix", [".so", pytest.param(".sha256", marks=pytest.mark.full)])
 def test_a_truncated_file_is_replaced(folder, suffix):
     assert run_python(SOLVE) == COMPILED
     for file in folder.glob(f"*{suffix}"):
