@@ -261,6 +261,7 @@ def while_loop(frame: Frame, node: ast.While, block: Block) -> None:
         if loop.going.value is not False:
             raise
     is_literal = isinstance(node.test, ast.Constant)
-    if loop.going.value is True and not (is_literal or run.is_pure):
+    has_exit = not is_literal or loop.returns or _breaks(node.body)
+    if loop.going.value is True and has_exit and not run.is_pure:
         raise Unsupported("only another thread or a signal's handler could end a loop")
     loop.finish(is_endless=is_literal and bool(ast.literal_eval(node.test)))

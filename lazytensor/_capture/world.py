@@ -144,6 +144,17 @@ class World:
         if len({bool(arrays.place_of(x)) for x in given} | ({True} if on_device else set())) > 1:
             raise Unsupported("it has arrays both on the host and on a GPU")
 
+    def check_namespaces(self) -> None:
+        """A dict that holds an object's attributes, or globals, would miss what is stored there."""
+        dicts = {id(x) for k in self.guards.distinct if type(x := self.objects[k]) is dict}
+        holders = {store.slot for _, _, store in self._variables.values()}
+        for slot in sorted(holders) if dicts and self.stores() else ():
+            if hasattr(self.objects[slot], "__dict__"):
+                slot = self.part(slot, "__dict__", vars)
+            if id(self.objects[slot]) in dicts:
+                raise Unsupported("it reaches the same variables by name and through a dict")
+            self.guards.distinct += [slot] * (slot not in self.guards.distinct)
+
     def enter(self, value: Any, slot: int | None = None) -> int:
         """For an object that comes by no recorded read."""
         if id(value) not in self.slots:

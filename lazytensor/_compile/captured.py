@@ -95,6 +95,7 @@ class Captured:
         world, trace = run.world, scope.current()
         assert trace
         world.check_places(on_device=run.uses_cupy)
+        world.check_namespaces()
         places = [x for x in (arrays.place_of(each.given) for each in world.inputs.values()) if x]
         named = places[0][0] if places else settings["backend"] or named_backend()
         self._device = "cuda-sim" if named == "cuda-sim" else "cuda"

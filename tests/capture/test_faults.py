@@ -163,11 +163,20 @@ def test_a_time_limit_is_not_taken_for_a_failure_of_the_c_compiler(monkeypatch, 
         lt.compile(lambda u: u * 1.0625 - 77, backend="cpu")(np.ones(3))
 
 
-def test_a_loop_that_waits_for_another_thread_sees_its_write():
-    def work(state, u):
-        while state.is_running:
-            u += 1
+def while_running(state, u):
+    while state.is_running:
+        u += 1
 
+
+def until_stopped(state, u):
+    while True:
+        u += 1
+        if not state.is_running:
+            break
+
+
+@pytest.mark.parametrize("work", [while_running, until_stopped])
+def test_a_loop_that_waits_for_another_thread_sees_its_write(work):
     state = SimpleNamespace(is_running=True)
     threading.Timer(0.3, setattr, (state, "is_running", False)).start()
     with pytest.warns(RuntimeWarning, match="another thread"):

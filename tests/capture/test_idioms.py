@@ -215,3 +215,14 @@ def test_integers_are_not_rounded_on_their_way_through_lists_and_assertions():
     assert lt.compile(lambda k: table[k], backend="numpy")(0) == table[0]
     with pytest.raises(AssertionError):
         whole(lambda a, b: np.testing.assert_almost_equal(a, b))(2**60, 2**60 + 1)
+
+
+def test_an_attribute_and_an_item_of_the_objects_own_dict_are_one():
+    def function(tracker, space):
+        tracker.best = 2.0
+        return space["best"]
+
+    compiled, tracker = lt.compile(function, backend="numpy"), Tracker()
+    for is_own in False, True:
+        tracker.best = 1.0
+        assert compiled(tracker, vars(tracker) if is_own else {"best": 1.0}) == 1 + is_own
