@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lazytensor._capture.state import root_of
 from lazytensor._language import arrays
+from lazytensor._language.tensor import Tensor
 
 Getter = Callable[[Any], Any]
 Test = Callable[[Any], bool]
@@ -41,6 +43,9 @@ class Guards:
             self._slots[step.path] = len(self.steps)
             self.steps.append(step)
         return self._slots[step.path]
+
+    def slot_of(self, path: Hashable) -> int | None:
+        return self._slots.get(path)
 
     def constant(self, value: Any, name: str = "") -> int:
         return self.add(Step(FUNCTION, lambda _: value, anything, ("object", id(value)), name))
@@ -107,6 +112,12 @@ def is_laid_out_as(old: Any) -> Test:
     return lambda x: (
         type(x) is kind and (x.shape, x.dtype, arrays.place_of(x)) == (shape, dtype, place)
     )
+
+
+def is_unwritten(old: Tensor) -> Test:
+    root = root_of(old)
+    writes = root._writes
+    return lambda new: new is old and root._writes == writes
 
 
 def has_contents_of(old: Any) -> Test:

@@ -3,6 +3,8 @@
 import ast
 import contextlib
 import enum
+import inspect
+import itertools
 import re
 import traceback
 from collections.abc import Hashable, Iterable, Iterator
@@ -51,6 +53,7 @@ class Restart(BaseException):
         self.paths = frozenset(paths)
 
 
+_CONTEXTLIB = vars(contextlib)  # through which our own managers raise
 _PYTHONS_OWN = Raised, LookupError, ArithmeticError, NameError, np.linalg.LinAlgError
 
 
@@ -65,6 +68,20 @@ def asked_by(user: str) -> Iterator[None]:
         raise named.with_traceback(error.__traceback__) from None
 
 
+def pass_on_interruption(error: BaseException) -> None:
+    """Raises it if a signal's handler did, as a time limit's does: it says nothing of the program.
+
+    A handler is told apart by its argument, the frame that it interrupted.
+    """
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    for interrupted, frame in itertools.pairwise(frames):
+        names, rest, _, values = inspect.getargvalues(frame)
+        others = values.get(rest or "")
+        given = *map(values.get, names), *(others if type(others) is tuple else ())
+        if any(each is interrupted for each in given):
+            raise error
+
+
 def is_genuine(error: Exception) -> bool:
     """Whether Python would surely fail too."""
     return isinstance(error, _PYTHONS_OWN) or (
@@ -75,7 +92,7 @@ def is_genuine(error: Exception) -> bool:
 def origin_of(error: BaseException) -> Origin:
     """The innermost of the user's lines through which it passed."""
     frames = traceback.walk_tb(error.__traceback__)
-    lines = [Origin(frame.f_code.co_filename, line) for frame, line in frames]
+    lines = [Origin(x.f_code.co_filename, n) for x, n in frames if x.f_globals is not _CONTEXTLIB]
     return next((each for each in reversed(lines) if not is_library(each.file)), user_line())
 
 
