@@ -148,6 +148,7 @@ def _drawn(run: Run, generator: Any, name: str, given: tuple[Any, Any], result: 
         kind, slot = type(generator), run.world.enter(generator)
         if generator is SHARED or generator is np.random.mtrand._rand:
             run.world.pin(generator)  # as it may have come as an argument too
+        slot = next((k for k in run.streams if run.world.objects[k] is generator), slot)
         if slot not in run.streams:
             stream = Stream([])
             run.streams[slot] = stream, run.world.read(slot, ("stream",), lambda _: stream.address)

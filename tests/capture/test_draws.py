@@ -167,3 +167,16 @@ def test_a_generator_that_one_call_reaches_twice_may_be_two_in_the_next():
         return [each(*pair, first.random) for pair in pairs]
 
     assert outcome(lt.compile(function, backend="numpy", strict=True)) == outcome(function)
+
+
+def test_numpys_own_generator_is_one_whether_its_functions_are_imported_or_not():
+    rand = np.random.rand
+
+    def f():
+        return np.random.randint(9) + rand() + np.random.randn()
+
+    found = []
+    for each in f, lt.compile(f, backend="numpy", strict=True):
+        np.random.seed(0)
+        found.append((each(), each(), rand()))
+    assert found[0] == found[1]
