@@ -45,7 +45,7 @@ class L1(_Weighted):
     """sum(weight |x|). Its prox is soft thresholding, of the modulus if x is complex."""
 
     def _has(self, trait: str) -> bool:
-        return trait in ("convex", "prox", "elementwise")
+        return trait in ("convex", "prox", "elementwise", "slope")
 
     def _value(self, x: Tensor) -> Any:
         return lt.sum(self._weight(x) * modulus(x))
@@ -154,6 +154,9 @@ class L21(_Weighted):
     def __init__(self, weight: Any = 1.0, axis: Any = 0) -> None:
         super().__init__(weight)
         self._define(axis=as_integers(axis))
+
+    def _has(self, trait: str) -> bool:
+        return trait in ("convex", "prox", "slope")
 
     def _axes(self, x: Tensor) -> tuple[int, ...]:
         return as_axes(self.axis, x.ndim)

@@ -7,7 +7,7 @@ import lazytensor as lt
 from codegen.graph.node import Shape
 from lazytensor._language.records import STATIC, nest
 from lazytensor._language.tensor import Tensor
-from lazytensor._vectors import epsilon, inner, real_like
+from lazytensor._vectors import epsilon, inner, products, real_like
 from lazytensor.linop._base import LinearOperator, applied
 from lazytensor.linop._following import Following
 from lazytensor.prox._algebra import summands
@@ -62,13 +62,20 @@ class Shifted(Following, Term):
         return self._term._hessian_product(v)
 
     def _prox(self, v: Tensor, tau: Any) -> Any:
-        origin = self._origin(v)
-        return origin + self._term._prox(v - origin, tau)
+        return self._placed(self._term._prox(v - self._origin(v), tau), v, tau)
 
     def _prox_and_cost(self, v: Tensor, tau: Any) -> tuple[Any, Any]:
+        u, cost = self._term._prox_and_cost(v - self._origin(v), tau)
+        return self._placed(u, v, tau), cost
+
+    def _placed(self, u: Tensor, v: Tensor, tau: Any) -> Any:
+        """origin + u, measured from `v` where that is nearer: an outlier would round it away."""
         origin = self._origin(v)
-        u, cost = self._term._prox_and_cost(v - origin, tau)
-        return origin + u, cost
+        if not self._has("slope"):
+            return origin + u
+        step = lt.maximum(tau, lt.finfo(v.dtype).tiny ** 0.5)
+        move = tau * self._term._conjugate_prox((v - origin) / step, 1 / step)
+        return lt.where(products(move, move) < products(u, u), v - move, origin + u)
 
     def _conjugate_prox(self, v: Tensor, sigma: Any) -> Any:
         return self._term._conjugate_prox(v - sigma * self._origin(v), sigma)

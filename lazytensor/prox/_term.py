@@ -39,7 +39,8 @@ class Term:
 
     def _has(self, trait: str) -> bool:
         """Whether it is "smooth", "quadratic", "elementwise", "convex" or a "constraint", whether
-        its gradient is known to be "lipschitz", and whether it has a closed-form "prox".
+        its gradient is known to be "lipschitz", whether it has a closed-form "prox", and whether
+        `_conjugate_prox` gives its "slope" directly, with none of it lost in a difference.
         """
         return trait in ("convex", "prox")
 

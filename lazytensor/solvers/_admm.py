@@ -24,6 +24,7 @@ from lazytensor.solvers._method import Minimiser
 from lazytensor.solvers._objective import Objective, Split, has_denoiser
 from lazytensor.solvers._options import Options
 from lazytensor.solvers._result import Result
+from lazytensor.solvers._stiffness import first_unit, is_flat
 
 _INNER_STEPS = 50
 _INNER_REDUCTION = 0.1  # the start is warm, so the error falls with the outer iteration's
@@ -67,10 +68,16 @@ class Admm(Minimiser):
         size = _problem.positive_or(real_like(1 if self.L is None else self.L.norm_bound(), x), 1)
         curvature = _problem.lipschitz(self.f, x) + _problem.lipschitz(self.h, x) * size**2
         force = _problem.gradient_scale(self.f, x) + size * _problem.gradient_scale(self.h, z)
+        if self._is_probed():
+            curvature = first_unit([self.f, self.h if self.L is None else self.h @ self.L], x)
         rho = _problem.positive_or(curvature, 1) / size**2 if self.rho is None else self.rho
         scales = Scales(size, real_like(rho, x), force, size * quotient(force, curvature))
         unknown, y = real_like(lt.inf, x), lt.zeros_like(z)
         return Iterate(x, z, y, None, Balance.first(x), lt.stop_gradient(scales), unknown, unknown)
+
+    def _is_probed(self) -> bool:
+        """Whether the first rho comes from x0, as no term has a curvature to give it."""
+        return self.rho is None and is_flat([self.f, self.h]) and not has_denoiser(self)
 
     def step(self, old: Iterate) -> Iterate:
         """Boyd and others (2011), equations 3.2 to 3.4, and the residuals of section 3.3."""
@@ -116,7 +123,8 @@ class Admm(Minimiser):
         return carry._replace(x=x, z=applied(self.L, x, "L"), cost=cost)
 
     def invariants(self, carry: Iterate) -> tuple[Any, ...]:
-        return tuple(carry.scales)
+        size, _, force, extent = carry.scales
+        return (size, force, extent) if self._is_probed() else tuple(carry.scales)
 
     def _extent(self, scales: Scales, image: Tensor, z: Tensor) -> Any:
         """What a small Lx - z is small beside."""

@@ -63,6 +63,9 @@ class Deviations(Admm):
         inverse = lt.linalg.pinv(even, rtol=None) / units.T
         return first._replace(scales=scales, memory=inverse)
 
+    def _is_probed(self) -> bool:
+        return False
+
     def _extent(self, scales: Scales, image: Tensor, z: Tensor) -> Any:
         return scales.extent
 

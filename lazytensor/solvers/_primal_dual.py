@@ -11,7 +11,17 @@ from lazytensor._arguments import held
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import inexact
 from lazytensor._language.tensor import Tensor
-from lazytensor._vectors import epsilon, norm, quotient, ratio, real_like, root, squared_norm, total
+from lazytensor._vectors import (
+    epsilon,
+    norm,
+    products,
+    quotient,
+    ratio,
+    real_like,
+    root,
+    squared_norm,
+    total,
+)
 from lazytensor.linop._base import LinearOperator, applied, applied_back
 from lazytensor.linop._norms import with_norms
 from lazytensor.linop._power import FINE, ROUGH
@@ -22,7 +32,7 @@ from lazytensor.solvers._method import Minimiser
 from lazytensor.solvers._objective import Objective, Split, holds
 from lazytensor.solvers._options import Options
 from lazytensor.solvers._result import Result
-from lazytensor.solvers._stiffness import Stiffness
+from lazytensor.solvers._stiffness import Stiffness, first_unit, is_flat
 
 _RELAXATION = 1.8  # nearer to 2, the oscillations that it leaves outlast what it gains
 _SWEEPS = 16  # of the cheap blocks, for each product with a costly operator
@@ -34,12 +44,14 @@ class Scales(NamedTuple):
     smoothness: Any  # of f
     curvature: Any  # of all the terms that have one
     force: Any  # a typical gradient
+    unit: Any  # of the stiffness
     is_too_long: Any
 
 
 class Iterate(NamedTuple):
     x: Tensor
     x_bar: Tensor
+    base: Tensor | None  # from which the next step is taken, if that is not x
     y: tuple[Tensor, ...]
     stiffness: Stiffness | None  # unless a step was given
     scales: Scales
@@ -69,7 +81,8 @@ class PrimalDual(Minimiser):
         )
         unknown = real_like(lt.inf, x)
         stiffness = Stiffness.first(lt.stop_gradient(x), y) if self.revises() else None
-        return Iterate(x, x, y, stiffness, self._scales(x, stiffness), unknown, unknown)
+        base = x if self._relaxes() and not self.g._has("lipschitz") else None
+        return Iterate(x, x, base, y, stiffness, self._scales(x, stiffness), unknown, unknown)
 
     def measured(self, backend: str | None) -> PrimalDual:
         is_bound = self.sigma is None
@@ -90,7 +103,8 @@ class PrimalDual(Minimiser):
         for (h, _), size in zip(self.blocks, norms, strict=True):
             curvature += _problem.lipschitz(h, x) * size**2
         force = total(_problem.gradient_scale(term, x) for term in terms)
-        scales = Scales(norms, smoothness, curvature, force, None)
+        unit = first_unit(terms, x) if self.revises() and self._is_flat() else curvature
+        scales = Scales(norms, smoothness, curvature, force, _problem.positive_or(unit, 1), None)
         tau, sigmas, _ = self._steps(scales, stiffness)
         coupling = tau * total(sigma * size**2 for sigma, size in zip(sigmas, norms, strict=True))
         # Beyond 4/3, some problem diverges (Banert, Upadhyaya and Giselsson, 2023).
@@ -118,7 +132,7 @@ class PrimalDual(Minimiser):
         """
         norms, smoothness, model = scales.norms, scales.smoothness, scales.force
         if stiffness is not None:
-            shares = [factor * _unit(scales) for factor in stiffness.factors]
+            shares = [factor * scales.unit for factor in stiffness.factors]
             is_inner = self._inner_blocks()
             inner = sum(itertools.compress(shares, is_inner))
             whole = total(x / _SWEEPS if i else x for x, i in zip(shares, is_inner, strict=True))
@@ -128,9 +142,7 @@ class PrimalDual(Minimiser):
                 (share / inner * _INNER_STEP * (whole + margin) if i else share) / size**2
                 for share, size, i in zip(shares, norms, is_inner, strict=True)
             ]
-            # It would overstep g's bounds, beyond which a user's function may have no value.
-            is_confined = holds(self.f, (lt.loss.Smooth,)) and not isinstance(self.g, _problem.Zero)
-            return 1 / (whole + margin), sigmas, None if is_confined else relaxation
+            return 1 / (whole + margin), sigmas, relaxation if self._relaxes() else None
         if self.sigma is None:
             whole = 0.99 * (1 / real_like(self.tau, model) - smoothness / 2)
             sigmas = [whole / (len(norms) * size**2) for size in norms]
@@ -140,11 +152,21 @@ class PrimalDual(Minimiser):
         tau = 1 / (0.6 * smoothness + 1.01 * whole) if self.tau is None else self.tau
         return real_like(tau, model), sigmas, None
 
+    def _is_flat(self) -> bool:
+        return is_flat([self.f, self.g, *(h for h, _ in self.blocks)])
+
+    def _relaxes(self) -> bool:
+        """Not if it would overstep g's bounds, beyond which a user's function may have no value."""
+        is_confined = holds(self.f, (lt.loss.Smooth,)) and not isinstance(self.g, _problem.Zero)
+        return self.revises() and not is_confined
+
     def step(self, old: Iterate) -> Iterate:
-        """Condat (2013), algorithm 3.1, begun at its dual step. So x is always a prox's value."""
+        """Condat (2013), algorithm 3.1, begun at its dual step. Unless g is smooth, x is its prox's
+        value and not the relaxed point, so that it has g's zeros and keeps its bounds.
+        """
         scales = old.scales
         tau, sigmas, relaxation = self._steps(scales, old.stiffness)
-        base = _relaxed(old.x, old.x_bar - old.x, relaxation)
+        base = old.x if old.base is None else old.base
         cost, gradient = _problem.value_and_grad(self.f, base, self.real)
         ys = dict(enumerate(old.y))
         gaps: list[Tensor] = []
@@ -181,8 +203,12 @@ class PrimalDual(Minimiser):
                 gaps, cost = [*gaps, gap], cost + value
         x, penalty = descended(gradient, {k: ys[k] for k in inner})
 
-        new = old._replace(x=x, x_bar=x + (x - base), y=tuple(ys.values()), cost=cost + penalty)
-        residual = lt.stop_gradient(_residual(new, norm(x - base) / tau, root(total(gaps))))
+        # Beside a smooth term's gradient, jitter passes for small.
+        move = _without_jitter(x - base, x) if self._is_flat() else x - base
+        ahead = _relaxed(x, move, relaxation)
+        new = old._replace(x_bar=x + (x - base), y=tuple(ys.values()), cost=cost + penalty)
+        new = new._replace(x=ahead) if old.base is None else new._replace(x=x, base=ahead)
+        residual = lt.stop_gradient(_residual(new, tau, norm(x - base), root(total(gaps))))
         counted = old.stiffness and old.stiffness._replace(count=old.stiffness.count + 1)
         return new._replace(stiffness=counted, residual=residual)
 
@@ -210,11 +236,14 @@ class PrimalDual(Minimiser):
         return carry.stiffness.count >= carry.stiffness.end
 
     def revised(self, carry: Any) -> Any:
-        scales, unit = carry.scales, _unit(carry.scales)
+        scales, unit = carry.scales, carry.scales.unit
         # Once f limits tau, a shorter dual step gains nothing.
         least = 0.1 * scales.smoothness / (len(carry.y) * unit)
         sizes = [size / unit for size in scales.norms]
-        stiffness = carry.stiffness.revised(carry.x, carry.y, sizes, least)
+        # If the residual is only x's rounding over tau, its moves say nothing, and tau must grow.
+        tau, force = self._steps(scales, carry.stiffness)[0], _force(carry)
+        is_noise = (force > 0) & (_rounding(carry.x) > carry.residual * tau * force)
+        stiffness = carry.stiffness.revised(carry.x, carry.y, sizes, least, is_noise)
         return carry._replace(stiffness=lt.stop_gradient(stiffness))
 
     def fault(self, new: Iterate) -> Any:
@@ -226,14 +255,10 @@ class PrimalDual(Minimiser):
         return Objective.of([self.f, self.g], splits, tau, self.real)
 
     def moved(self, carry: Iterate, x: Tensor, cost: Tensor) -> Iterate:
-        return carry._replace(x=x, x_bar=x, cost=cost)
+        return carry._replace(x=x, x_bar=x, base=None if carry.base is None else x, cost=cost)
 
     def invariants(self, carry: Iterate) -> tuple[Any, ...]:
         return *carry.scales.norms, carry.scales.curvature, carry.scales.force
-
-
-def _unit(scales: Scales) -> Any:
-    return _problem.positive_or(scales.curvature, 1)
 
 
 def _relaxed(point: Tensor, move: Tensor, relaxation: Any) -> Any:
@@ -246,15 +271,31 @@ def _relaxed(point: Tensor, move: Tensor, relaxation: Any) -> Any:
     return point + ((relaxation - 1) * move + flush - flush)
 
 
-def _residual(new: Iterate, imbalance: Any, gap: Any) -> Any:
+def _without_jitter(move: Tensor, x: Tensor) -> Any:
+    """An overshoot of x's last two bits rounds to itself, and so would never die out."""
+    is_jitter = products(move, move) <= (2 * epsilon(x)) ** 2 * products(x, x)
+    return move - lt.stop_gradient(lt.where(is_jitter, move, 0))
+
+
+def _rounding(x: Tensor) -> Any:
+    return epsilon(x) * norm(x)
+
+
+def _force(new: Iterate) -> Any:
+    pulls = (squared_norm(y) * size**2 for y, size in zip(new.y, new.scales.norms, strict=True))
+    return new.scales.force + root(total(pulls))
+
+
+def _residual(new: Iterate, tau: Any, move: Any, gap: Any) -> Any:
     """How far the forces are from cancelling, or each Lx from the point that y belongs to."""
-    scales = new.scales
-    pulls = (squared_norm(y) * size**2 for y, size in zip(new.y, scales.norms, strict=True))
+    scales, imbalance = new.scales, move / tau
     extent = norm(new.x) + quotient(scales.force, scales.curvature)
-    force = scales.force + root(total(pulls))
+    force = _force(new)
     # With no smooth term, the multipliers may be mere rounding while g alone moves x.
     force = lt.where(scales.force > 0, force, lt.maximum(force, imbalance))
-    return lt.maximum(ratio(imbalance, force), ratio(gap, extent))
+    # A step that is lost in the rounding of x says nothing.
+    is_blind = (scales.force > 0) & (tau * force < _rounding(new.x))
+    return lt.maximum(lt.maximum(ratio(imbalance, force), ratio(gap, extent)), is_blind)
 
 
 @public
