@@ -17,7 +17,7 @@ import numpy as np
 from lazytensor._capture import builtin, expressions, loops, objects
 from lazytensor._capture.expressions import assign, evaluate, test
 from lazytensor._capture.frames import BROKE, CONTINUED, GOING, RETURNED, Frame
-from lazytensor._capture.signals import UNBOUND, Raised, Unsupported, blame, is_genuine
+from lazytensor._capture.signals import UNBOUND, Raised, Restart, Unsupported, blame, is_genuine
 from lazytensor._capture.state import Unread
 from lazytensor._language import scope
 from lazytensor._language.tensor import Tensor
@@ -39,7 +39,7 @@ def block(frame: Frame, body: Sequence[ast.stmt]) -> None:
             if type(node) not in _RULES:
                 raise Unsupported(f"a `{type(node).__name__}` statement cannot be compiled")
             frame.at(node, _RULES[type(node)])
-        except Exception as error:
+        except (Exception, Restart) as error:
             if frame.is_root:
                 blame(error, node)
             raise
@@ -147,6 +147,12 @@ def _try(frame: Frame, node: ast.Try) -> None:
     """Handlers are not compiled. If a check fails, Python runs the function and gets there."""
     if node.finalbody and any(type(x) in _JUMPS for x in ast.walk(node)):
         raise Unsupported("a jump through `finally` cannot be compiled")
+    caught = (x for each in node.handlers if each.type for x in ast.walk(each.type))
+    if not frame.run.is_pure and any(getattr(x, "id", "") == "KeyboardInterrupt" for x in caught):
+        error = Unsupported("Ctrl-C would undo what `except KeyboardInterrupt` is to keep")
+        if frame.is_root:
+            blame(error, next((x for x in node.body if isinstance(x, ast.For | ast.While)), node))
+        raise error
     frame.run.needs_python()
     try:
         with _keeping_checks():
