@@ -34,7 +34,11 @@ class Misfit(Following, Term):
         data = matched(self.data, z)
         if data.shape not in (z.shape, (z.size,), (z.size, 1)):
             raise ValueError(f"{self!r} has data of shape {data.shape}, but x gives {z.shape}.")
-        return data.reshape(z.shape)
+        data = data.reshape(z.shape)
+        if self.sample_weight is None:
+            return data
+        # A dead detector may read NaN or infinity, which a weight of 0 would not cancel.
+        return lt.where(lt.isfinite(data) | (self._weighted(real_like(1, z), z) != 0), data, 0)
 
     def _each(self, z: Tensor) -> tuple[Any, Any]:
         """The terms of the sum and its gradient, without the weights."""

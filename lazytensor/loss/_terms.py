@@ -48,10 +48,12 @@ class Loss(Composed):
             data = without_column_axis(misfit.data, operator.output_shape)
             operator = operator._broadcast(shape := tuple(getattr(data, "shape", ())))
             if shape not in (operator.output_shape, operator.shape[:1]):
+                advice = "For several columns of data, use lt.linop.Matrix(A, columns)."
+                if sorted(shape) == sorted(operator.output_shape):
+                    advice = "Transpose the data, to put its axes in that order."
                 raise ValueError(
                     f"{self!r} has data of shape {shape}, but its operator gives "
-                    f"{operator.output_shape}.\n"
-                    "For several columns of data, use lt.linop.Matrix(A, columns)."
+                    f"{operator.output_shape}.\n{advice}"
                 )
         self._compose(operator, misfit, intercept)
 

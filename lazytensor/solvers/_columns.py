@@ -168,7 +168,7 @@ def _by_rows(matrix: SparseMatrix) -> SparseMatrix:
 def _standardised(given: Columns, misfit: Any, centred: Centred | None) -> Columns:
     model = lt.zeros((), lt.result_type(given.columns.dtype, given.b.dtype, 1.0))
     given = given.like(model)
-    a, b = given.columns, given.b
+    a, b = given.columns, misfit._data(given.b)
     roots = misfit._weighted(lt.ones_like(b.real), b) ** 0.5
     unit = roots * quotient(1, norm(roots))
     b = roots * (b - misfit._mean(b) if centred else b)
