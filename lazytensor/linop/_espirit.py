@@ -27,6 +27,7 @@ from lazytensor.linop._nufft import NUFFT, checked_points
 Array = NDArray[Any]
 
 _LEAST_SIDE = 8
+_GATHERED = 0.75  # the length of a centroid, beyond which it marks an origin
 _POWER_STEPS = 60
 _BLOCK = 1 << 17  # entries of the pixels' matrices at a time, which then stay in cache
 _GRIDDING_STEPS = 30
@@ -49,6 +50,36 @@ def _sampled_middle(kspace: Array, largest: int) -> Array:
             if sides[axis] > n or not _middle(is_sampled, tuple(sides)).all():
                 sides[axis] -= 1
     return _middle(kspace, tuple(sides))
+
+
+def _centroids(kspace: Array) -> list[complex]:
+    """Of the energy along each axis, bent into a unit circle on which its centre is at 1."""
+    energy = (abs(kspace) / (abs(kspace).max() or 1)) ** 2
+    found = []
+    for axis, n in enumerate(energy.shape):
+        profile = np.moveaxis(energy, axis, 0).reshape(n, -1).sum(1, float)
+        turns = np.exp(2j * np.pi * (np.arange(n) - n // 2) / n)
+        found.append(complex(profile @ turns / (profile.sum() or 1)))
+    return found
+
+
+def _check_layout(kspace: Array, calibration: int) -> None:
+    """A scan's energy gathers at the origin of k-space. Any other region gives wrong maps."""
+    first, *others = _centroids(kspace)
+    if len(kspace) > kspace.shape[-1] and first.real > _GATHERED > abs(others[-1]):
+        raise ValueError(
+            f"In k-space of shape {kspace.shape}, the first axis is a frequency, but it must count "
+            "the coils.\nIf they come last, use np.moveaxis(kspace, -1, 0)."
+        )
+    for axis, (n, centroid) in enumerate(zip(kspace.shape[1:], others, strict=True), 1):
+        offset = np.angle(centroid) * n / (2 * np.pi)
+        reach = min(calibration / 2, n / 3)
+        if n >= _LEAST_SIDE and abs(centroid) > _GATHERED and abs(offset) > reach:
+            raise ValueError(
+                f"Along axis {axis} the origin of k-space is near index "
+                f"{round(n // 2 + offset) % n}, but must be at {n // 2}.\n"
+                "Apply fftshift, or fill a partial scan out with zeros."
+            )
 
 
 def _gridded_middle(samples: Array, points: Array, shape: Shape, largest: int) -> Array:
@@ -178,6 +209,7 @@ def espirit(
             "It is (coils, *grid), or (coils, count) for points of shape (count, ndim)."
         )
     if points is None:
+        _check_layout(data, calibration)
         region = _sampled_middle(data, calibration)
     else:
         region = _gridded_middle(data, points, shape, calibration)

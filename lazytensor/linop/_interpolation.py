@@ -1,7 +1,9 @@
 """Samples of a grid between its nodes."""
 
+import functools
 import itertools
 import math
+import operator
 from dataclasses import field
 from typing import Any
 
@@ -57,20 +59,22 @@ class Interpolation(LinearOperator):
             boundary=one_of(PAD_MODES, boundary, "boundary"),
         )
 
-    def _neighbours(self, at: Tensor, n: int) -> list[tuple[Tensor, Tensor]]:
-        """The index and the weight of each node that counts, along an axis of length `n`."""
+    def _neighbours(self, at: Tensor, n: int) -> list[tuple[Tensor, Tensor, Any]]:
+        """Along an axis of length `n`: each near node's index, its weight, and if it is there."""
+        if self.boundary == "reflect" and not self.order:  # so that ties fall alike in each mirror
+            at = lt.minimum((at + 0.5) % (2 * n), (-0.5 - at) % (2 * n)) - 0.5
         left = lt.floor(lt.stop_gradient(at) + (0 if self.order else 0.5))
         weights = [1 - (at - left), at - left] if self.order else [lt.ones_like(at)]
         found = []
         for step, weight in enumerate(weights):
-            node = left + step
+            node, is_there = left + step, lt.ones((), bool)
             if self.boundary == "zero":
-                weight = lt.where((node >= 0) & (node < n), weight, 0)
+                is_there = (node >= 0) & (node < n)
             elif self.boundary == "periodic":
                 node = node % n
             else:
                 node = lt.minimum(node % (2 * n), (-1 - node) % (2 * n))
-            found.append((lt.clip(node, 0, n - 1).astype(int), weight))
+            found.append((lt.clip(node, 0, n - 1).astype(int), weight, is_there))
         return found
 
     def _forward(self, x: Tensor) -> Tensor:
@@ -81,7 +85,9 @@ class Interpolation(LinearOperator):
         strides = [math.prod(lengths[k + 1 :]) for k in range(rank)]
         terms = []
         for corner in itertools.product(*map(self._neighbours, points.T, lengths)):
-            nodes, weights = zip(*corner, strict=True)
+            nodes, weights, are_there = zip(*corner, strict=True)
             index = total(node * stride for node, stride in zip(nodes, strides, strict=True))
-            terms.append(times(math.prod(weights), grid[..., index]))
+            # A weight of 0 would let a NaN at the edge through.
+            values = lt.where(functools.reduce(operator.and_, are_there), grid[..., index], 0)
+            terms.append(times(math.prod(weights), values))
         return lt.moveaxis(total(terms), -1, min(self.axes)).reshape(self.output_shape)

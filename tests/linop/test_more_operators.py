@@ -94,6 +94,18 @@ def test_interpolation_has_a_derivative_by_its_points(uncompiled):
     assert_close(slopes, 1e7 * np.stack(moved, -1), double=1e-6)
 
 
+@pytest.mark.parametrize("boundary", MODES)
+def test_the_nearest_node_is_scipys_at_a_tie(boundary, uncompiled):
+    x, points = noise(4), np.arange(-10, 14, 0.5)[:, None]
+    A = linop.Interpolation(4, points, order=0, boundary=boundary)
+    assert np.array_equal(A @ x, sampled(x, 0, boundary, points))
+
+
+def test_a_missing_value_at_the_edge_does_not_spread_outside(uncompiled):
+    x = np.pad(noise((2, 3)), 1, constant_values=np.nan)
+    assert np.allclose(linop.Interpolation(x.shape, POINTS) @ x, sampled(x), equal_nan=True)
+
+
 def test_bad_points_are_refused():
     with pytest.raises(ValueError, match="last axis of 2 coordinates"):
         linop.Interpolation((4, 5), np.zeros((2, 7)))

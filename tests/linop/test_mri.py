@@ -246,6 +246,19 @@ def test_espirit_finds_the_maps_up_to_a_phase(scan):
     assert abs(np.sum(found.conj() * maps, 0))[is_inside].min() > 0.99
 
 
+@uncompiled
+@pytest.mark.parametrize("scale", [1e-25, 1e25])
+def test_espirit_refuses_a_scan_that_is_laid_out_otherwise(scale):
+    kspace = scale * centered_fft(coil_images((33, 40))[2], (1, 2)).astype("F")
+    for message, scan in {
+        "axis 1 .* near index 0, but must be at 16": np.fft.ifftshift(kspace, (1, 2)),
+        "axis 2 .* near index 2, but must be at 11": kspace[..., 18:],
+        "moveaxis": np.moveaxis(kspace, 0, -1),
+    }.items():
+        with pytest.raises(ValueError, match=message):
+            linop.espirit(scan)
+
+
 KSPACE = noise((2, 16, 16), "F")
 MISTAKES = {
     "must be complex": lambda: linop.espirit(KSPACE.real),
