@@ -75,7 +75,8 @@ class Shifted(Following, Term):
             return origin + u
         step = lt.maximum(tau, lt.finfo(v.dtype).tiny ** 0.5)
         move = tau * self._term._conjugate_prox((v - origin) / step, 1 / step)
-        return lt.where(products(move, move) < products(u, u), v - move, origin + u)
+        is_nearer = (products(move, move) < products(u, u)) & (step == tau)
+        return lt.where(is_nearer, v - move, origin + u)
 
     def _conjugate_prox(self, v: Tensor, sigma: Any) -> Any:
         return self._term._conjugate_prox(v - sigma * self._origin(v), sigma)

@@ -69,6 +69,8 @@ def _review(method: Minimiser, state: State, tol: Any) -> Review:
     insight = watch.insight._replace(least=real_like(watch.insight.least, x))
     residual, is_stagnant = real_like(state.residual, x), is_stagnant & ~is_small(state, tol)
     problem, count = method.objective(state.carry).outlined(x), state.iterations
+    if problem.splits:  # whose residual may pause while the steps are still being tuned
+        is_stagnant &= count >= _FIRST_REVIEW
     return Review(problem, x, residual, is_stagnant, count, real_like(tol, x), insight)
 
 

@@ -327,9 +327,8 @@ def test_monitoring_adds_no_pass_over_memory():
     terms = None, *denoising._parts, None
     plan = solvers.explain(solvers.primal_dual, *terms, image, tau=0.1, backend="cpu")
     assert plan.kernels_per_iteration == 2 and plan.bytes_per_iteration < 11.5 * image.nbytes
-    # Over-relaxation writes and reads one more image.
     plan = solvers.explain(solvers.minimize, denoising, image, backend="cpu")
-    assert plan.kernels_per_iteration == 2 and plan.bytes_per_iteration < 13.5 * image.nbytes
+    assert plan.kernels_per_iteration == 2 and plan.bytes_per_iteration < 11.5 * image.nbytes
 
 
 def test_metrics_match_scikit_image():
