@@ -34,7 +34,12 @@ class Kernel(NamedTuple):
     def at(self, xp: Any, offset: Any) -> Any:
         """At `offset` cells from its centre."""
         beta = 0.976 * np.pi * self.width * (1 - max(self.n / self.length, 0.5) / 2)
-        return xp.exp(beta * (xp.sqrt(xp.maximum(1 - (2 / self.width * offset) ** 2, 0)) - 1))
+        square = xp.maximum(1 - (2 / self.width * offset) ** 2, 0)
+        root = xp.sqrt(square)
+        if xp is lt:  # at the rim, the kernel is negligible but its slope is infinite
+            is_rim = square < beta**-2
+            root = lt.where(is_rim, lt.stop_gradient(root), lt.sqrt(lt.where(is_rim, 1, square)))
+        return xp.exp(beta * (root - 1))
 
     def transform(self, modes: Any) -> NDArray[Any]:
         """By Gauss's quadrature."""

@@ -62,8 +62,8 @@ def is_flat(terms: Sequence[Term]) -> bool:
 
 
 def first_unit(terms: Sequence[Term], x: Tensor) -> Any:
-    """Y / X for flat terms, or 0 if they do not say. X is the way to the furthest one's minimum, and
-    Y the slope at which they rise from theirs. In other units, a step may be lost in rounding.
+    """Y / X for flat terms, or 0 if they do not say. X is the way to the furthest one's minimum,
+    and Y the slope at which they rise from theirs. In other units, a step may be lost in rounding.
     """
     zero, long = real_like(0, x), real_like(lt.finfo(x.dtype).max ** 0.75, x)
     probe = lt.random.uniform(lt.random.key(0), x.shape, x.real.dtype).astype(x.dtype)

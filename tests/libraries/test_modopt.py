@@ -152,6 +152,10 @@ def test_gradients_costs_and_reweighting():
     f.get_grad(V)
     weights.reweight(V)
     assert_close([F.grad(V), loss.Smooth(F).grad(V)], [f.grad, f.grad])
+    parent = gradient.GradParent(B.copy(), A.dot, A.T.dot, verbose=False)
+    assert_close(loss.Smooth(F).grad(V) + A.T @ B, parent.trans_op_op(V))
+    split = algorithms.admm.ADMMcostObj([f.cost, their_g().cost], SAME, SAME, 2 * V, 1.0)
+    assert (F + G)(V) == pytest.approx(split._calc_cost(V, V))
     assert (F + G)(V) == pytest.approx(cost.costObj([f, their_g()], verbose=False)._calc_cost(V))
     assert_close(G.reweighted(V, 2.0 * 0.3).weight, weights.weights)
 

@@ -137,6 +137,23 @@ def test_images_and_points_may_be_mapped_and_differentiated(backend):
 
 
 @uncompiled
+@pytest.mark.parametrize(
+    "eps", [1e-6, *(pytest.param(e, marks=pytest.mark.full) for e in (1e-5, 1e-12))]
+)
+def test_points_on_the_grid_have_derivatives(eps):
+    points = np.add.outer(np.pi * np.arange(-16, 16) / 16, [0, 1e-15, -1e-15, 1e-9]).reshape(-1, 1)
+    x = noise(8, "D")
+
+    def forward(points):
+        return (linop.NUFFT(points, 8, eps) @ x).real
+
+    slopes = direct_sum(points, -1j * (np.arange(8) - 4) * x).real
+    backward = lt.grad(lambda points: lt.sum(forward(points)))(points)[:, 0]
+    for found in backward, lt.jvp(forward, (points,), (np.ones_like(points),))[1]:
+        assert abs(found - slopes).max() < 30 * eps * abs(slopes).max()
+
+
+@uncompiled
 @pytest.mark.parametrize("shape", [(9,), (6, 7), (13, 4), (3, 4, 5)])
 def test_the_normal_operator_is_a_convolution_with_any_weights(shape):
     points, maps = scattered(50, len(shape)), noise((2, *shape), "D")
