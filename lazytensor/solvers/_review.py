@@ -136,7 +136,8 @@ class Review:
         if self.problem.is_plain or not self._is_small:  # or else any offset must be allowed for
             weights = (lt.min(d) / d) ** 2
             spread = spread + norm((x - lt.sum(weights * x) / lt.sum(weights)) / d)
-        least = lt.minimum(eps**0.85 / self.tol, 1) * whole  # x may be constant
+        floor = eps / 8 if self.problem.splits else eps**0.85  # no correction follows a splitting
+        least = lt.minimum(floor / self.tol, 1) * whole  # x may be constant
         rounding = 8 * eps * (misfit**2 + whole * (misfit + 8 * eps * whole))
         return _Sizes(whole, lt.clip(_PEDESTAL * spread, least, whole), misfit, rounding)
 

@@ -63,21 +63,25 @@ def needs_review(method: Method, state: State, tol: Any) -> Any:
     return is_ready & (state.iterations > state.watch.at) & (tol > 0)
 
 
+def _is_early(method: Minimiser, state: State) -> Any:
+    """Too soon to give up on a splitting, whose residual may pause while its steps are tuned."""
+    return (state.iterations < _FIRST_REVIEW) & bool(method.objective(state.carry).splits)
+
+
 def _review(method: Minimiser, state: State, tol: Any) -> Review:
     x, watch = state.carry.x, state.watch
     is_stagnant = (state.residual <= epsilon(x) ** 0.6) & (state.residual > watch.residual / 2)
     insight = watch.insight._replace(least=real_like(watch.insight.least, x))
     residual, is_stagnant = real_like(state.residual, x), is_stagnant & ~is_small(state, tol)
     problem, count = method.objective(state.carry).outlined(x), state.iterations
-    if problem.splits:  # whose residual may pause while the steps are still being tuned
-        is_stagnant &= count >= _FIRST_REVIEW
+    is_stagnant &= ~_is_early(method, state)
     return Review(problem, x, residual, is_stagnant, count, real_like(tol, x), insight)
 
 
 def glanced(method: Minimiser, state: State, tol: Any) -> State:
     """`reviewed`, if that needs no correction; or else the same state. It compiles far sooner."""
     found, is_open = _review(method, state, tol).glance()
-    after = _noted(state, found, tol)
+    after = _noted(method, state, found, tol)
     watch, fault = lt.cond(
         is_open, lambda: (state.watch, state.fault), lambda: (after.watch, after.fault)
     )
@@ -88,10 +92,10 @@ def reviewed(method: Minimiser, state: State, tol: Any) -> State:
     found, carry = _review(method, state, tol).finding(), state.carry
     moves = found.has_moved & (found.is_near | (state.fault == 0))
     carry = lt.cond(moves, lambda: method.moved(carry, found.x, found.cost), lambda: carry)
-    return dataclasses.replace(_noted(state, found, tol), carry=carry)
+    return dataclasses.replace(_noted(method, state, found, tol), carry=carry)
 
 
-def _noted(state: State, found: Finding, tol: Any) -> State:
+def _noted(method: Minimiser, state: State, found: Finding, tol: Any) -> State:
     watch, count, residual, eps = state.watch, state.iterations, state.residual, epsilon(found.x)
     error, gate, least = (x.astype(float) for x in (found.error, found.gate, found.insight.least))
     # No review can vouch for a tolerance that is finer than the precision.
@@ -99,6 +103,7 @@ def _noted(state: State, found: Finding, tol: Any) -> State:
     # A review counts against the run only if the method has had its chance since the last.
     is_routine = ~is_small(state, tol)
     is_spent = (residual <= eps) | (is_routine & (residual <= tol)) | found.is_unsolved
+    is_spent &= ~_is_early(method, state)
     strikes = lt.where(error < watch.error / 2, 0, watch.strikes + (is_spent & found.is_corrected))
     gives_up = (state.fault == 0) & (found.is_hopeless | (strikes >= _MOST_STRIKES))
     fault = lt.select([is_near, gives_up], [0, NO_PROGRESS], state.fault)

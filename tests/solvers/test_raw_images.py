@@ -77,13 +77,14 @@ def test_a_shifted_prox_keeps_a_small_move_towards_distant_data():
 @pytest.mark.parametrize("unit", [1e-9, 1e9])
 def test_douglas_rachford_takes_its_step_from_the_data(unit):
     data = (unit * SPECKLED).astype("f")
-    result = solvers.douglas_rachford(prox.L1().shifted(data), prox.Box(0, unit / 2), ZERO)
+    result = solvers.douglas_rachford(prox.L1().shifted(data), prox.Box(0, unit / 2), data)
     assert_reaches(result, SPECKLED.clip(0, 0.5), unit)
 
 
-def test_a_pedestal_in_single_precision_does_not_end_the_run_early():
-    objective = loss.LeastSquares(None, (SPECKLED + 1000).astype("f")) + prox.TV(0.3)
-    assert_reaches(solvers.minimize(objective, ZERO), exact("L2", 0.3), origin=1000)
+@pytest.mark.parametrize("pedestal", [1000, 5000])
+def test_a_pedestal_in_single_precision_does_not_end_the_run_early(pedestal):
+    objective = loss.LeastSquares(None, (SPECKLED + pedestal).astype("f")) + prox.TV(0.3)
+    assert_reaches(solvers.minimize(objective, ZERO), exact("L2", 0.3), origin=pedestal)
 
 
 @pytest.mark.parametrize("kind", [loss.LeastSquares, loss.Huber])
