@@ -137,6 +137,23 @@ def test_images_and_points_may_be_mapped_and_differentiated(backend):
 
 
 @uncompiled
+@pytest.mark.parametrize(
+    "eps", [1e-6, *(pytest.param(e, marks=pytest.mark.full) for e in (1e-5, 1e-12))]
+)
+def test_points_on_the_grid_have_derivatives(eps):
+    points = np.add.outer(np.pi * np.arange(-16, 16) / 16, [0, 1e-15, -1e-15, 1e-9]).reshape(-1, 1)
+    x = noise(8, "D")
+
+    def forward(points):
+        return (linop.NUFFT(points, 8, eps) @ x).real
+
+    slopes = direct_sum(points, -1j * (np.arange(8) - 4) * x).real
+    backward = lt.grad(lambda points: lt.sum(forward(points)))(points)[:, 0]
+    for found in backward, lt.jvp(forward, (points,), (np.ones_like(points),))[1]:
+        assert abs(found - slopes).max() < 30 * eps * abs(slopes).max()
+
+
+@uncompiled
 @pytest.mark.parametrize("shape", [(9,), (6, 7), (13, 4), (3, 4, 5)])
 def test_the_normal_operator_is_a_convolution_with_any_weights(shape):
     points, maps = scattered(50, len(shape)), noise((2, *shape), "D")
@@ -244,6 +261,19 @@ def test_espirit_finds_the_maps_up_to_a_phase(scan):
         found = linop.espirit(kspace[:, 6:27, 10:30], shape=shape)
     assert found.dtype == "F"
     assert abs(np.sum(found.conj() * maps, 0))[is_inside].min() > 0.99
+
+
+@uncompiled
+@pytest.mark.parametrize("scale", [1e-25, 1e25])
+def test_espirit_refuses_a_scan_that_is_laid_out_otherwise(scale):
+    kspace = scale * centered_fft(coil_images((33, 40))[2], (1, 2)).astype("F")
+    for message, scan in {
+        "axis 1 .* near index 0, but must be at 16": np.fft.ifftshift(kspace, (1, 2)),
+        "axis 2 .* near index 2, but must be at 11": kspace[..., 18:],
+        "moveaxis": np.moveaxis(kspace, 0, -1),
+    }.items():
+        with pytest.raises(ValueError, match=message):
+            linop.espirit(scan)
 
 
 KSPACE = noise((2, 16, 16), "F")
