@@ -12,6 +12,7 @@ import itertools
 import linecache
 import random
 import re
+import sys
 import time
 import types
 import warnings
@@ -224,6 +225,25 @@ def outcome(function, seed):
     return result, after, printed.getvalue(), int(rng.integers(1000))
 
 
+class TooLong(BaseException):
+    """A loop that adds to its own bound may take CPython for ever."""
+
+
+def cpythons(function, seed, most_lines=10**5):
+    lines, before = itertools.count(), sys.gettrace()
+
+    def counting(*_):
+        if next(lines) > most_lines:
+            raise TooLong
+        return counting
+
+    sys.settrace(counting)
+    try:
+        return outcome(function, seed)
+    finally:
+        sys.settrace(before)
+
+
 def check(seed, backend):
     """Raises if a call differs from CPython's. Gives how the calls ran."""
     text, name, space = source(seed), f"<fuzz {seed}>", {"__name__": "fuzzed"}
@@ -231,10 +251,14 @@ def check(seed, backend):
     exec(compile(text, name, "exec"), space)
     compiled, how = lt.compile(space["f"], backend=backend), Counter()
     for data in range(4 * seed, 4 * seed + 4):
+        try:
+            expected = cpythons(space["f"], data)
+        except TooLong:
+            how["too long for CPython"] += 1
+            continue
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             got = outcome(compiled, data)
-        expected = outcome(space["f"], data)
         assert got == expected, f"seed {seed}, data {data}, {backend}:\n{text}\n{got}\n{expected}"
         reruns = [str(x.message) for x in caught if "ran again" in str(x.message)]
         # Running again in Python would hide any fault, so only aliases may call for it.
