@@ -80,9 +80,9 @@ def _first_call(setting: Setting, nodes: int) -> Comparison:
     salt = 1 + int.from_bytes(os.urandom(4)) / 2**40  # so that no cache has seen the source
 
     def unrolled(x):
-        for _ in range(nodes // 40):
-            for _ in range(8):
-                x = (x * x + x) * 0.3 + 0.1 * salt
+        for shifts in [[0.1 * salt] * 8] * (nodes // 40):  # a `range` would stay a loop
+            for shift in shifts:
+                x = (x * x + x) * 0.3 + shift
             x = (x + lt.roll(x, 1)) / x.sum()
         return x
 
