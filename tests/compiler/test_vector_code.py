@@ -39,6 +39,7 @@ PROGRAMS = {
     "stored mask": lambda a: lt.sum(a * lt.asarray(np.indices(a.shape)[1] % 3 == 0)),
     "long integers": lambda a: a * (lt.floor(9 * a).astype("i8") + 1).astype(a.dtype),
     "short folds of booleans": lambda a: a * lt.all(lt.stack([a > 0, a < 0.5]), axis=0),
+    "booleans of short rows": lambda a: lt.any(lt.exp(a[:, :60]) > 2, axis=1),
     "angles": lambda a: lt.sin(a) + lt.cos(2 * a),
 }
 

@@ -14,7 +14,7 @@ from codegen.backends.cpu.loop_order import Loops, streams
 from codegen.backends.cpu.machine import LINE_BYTES, own_cache_bytes
 from codegen.backends.cpu.printer import CpuPrinter
 from codegen.emit.interface import value_type
-from codegen.emit.scalar import literal, memory_type
+from codegen.emit.scalar import literal
 from codegen.graph import primitives as prim
 from codegen.graph.node import DType, toposort
 from codegen.schedule import expr as ex
@@ -164,7 +164,10 @@ class Nest:
         """Declares and clears an array for each reduction, by its place among the writes."""
         names = {k: self.printer.fresh("sums") for k, w in enumerate(sweep.writes) if w.fold}
         for k, name in names.items():
-            self.out.line(f"{memory_type(sweep.writes[k].buffer.dtype)} {name}[{count}];")
+            dtype = sweep.writes[k].buffer.dtype
+            # gcc gives a loop one size of vector, so a few bytes would narrow all of it.
+            kind = f"u{8 * min(sweep.width, 4)}" if dtype.kind == "b" else value_type(dtype)
+            self.out.line(f"{kind} {name}[{count}];")
         self.out.line("#pragma omp simd")
         with self.out.block(f"for (i32 k = 0; k < {count}; k++)"):
             for k, name in names.items():
