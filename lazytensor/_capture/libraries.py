@@ -6,6 +6,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import operator
 import sys
 import types
 from collections.abc import Callable, Mapping, Sequence
@@ -230,15 +231,34 @@ def _ours(run: Run, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any
 def _with_recipe(
     run: Run, result: Any, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
-    values = result._values if isinstance(result, Ragged) else result
-    if isinstance(values, Tensor) and values._root is not None and id(result) not in run.views:
-        owner = getattr(function, "__self__", None)
-        if isinstance(owner, Tensor | Ragged) or function is Tensor.__getitem__:
-            args = args if owner is None else (owner, *args)
-            function = functools.partial(_method, function.__name__)
-        if not _package(function).startswith("lazytensor"):
-            run.views[id(result)] = result, function, tuple(args), dict(kwargs)
+    """Notes how NumPy can make a view again, or each of those that `np.split` and the like give."""
+    is_several = type(result) in (list, tuple) and _package(function) == "numpy"
+    parts = result if is_several else [result]
+    roots = {k: root for k, x in enumerate(parts) if (root := _viewed(x)) is not None}
+    new = [k for k in roots if all(parts[k] is not x for x in leaves_of((args, kwargs)))]
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, Tensor | Ragged) or function is Tensor.__getitem__:
+        args = args if owner is None else (owner, *args)
+        function = functools.partial(_method, function.__name__)
+    if not new or id(result) in run.views or _package(function).startswith("lazytensor"):
+        return result
+
+    def kept(x: Any) -> Any:
+        """A shape or a set of positions may change afterwards."""
+        is_array = isinstance(x, Tensor) and not x._scalar
+        is_other = is_array and all(root_of(x) is not root for root in roots.values())
+        return x.copy() if is_other or type(x) is list else x
+
+    made = object() if is_several else result  # the list may change too
+    run.views[id(made)] = made, function, (*map(kept, args),), {k: kept(kwargs[k]) for k in kwargs}
+    for k in new if is_several else ():
+        run.views[id(parts[k])] = parts[k], operator.getitem, (made, k), {}
     return result
+
+
+def _viewed(value: Any) -> Tensor | None:
+    values = value._values if isinstance(value, Ragged) else value
+    return values._root if isinstance(values, Tensor) else None
 
 
 def _method(name: str, owner: Any, *args: Any, **kwargs: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import types
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -58,6 +59,7 @@ class Rebuilder:
         self._run, self._is_final, self._has_views = run, is_final, has_views
         self.nodes: list[Node] = []
         self._makers: dict[int, tuple[Any, Maker]] = {}
+        self._copies: list[Tensor] = []  # views that NumPy cannot make again
 
     def output(self, node: Node) -> Maker:
         position = len(self.nodes)
@@ -67,6 +69,13 @@ class Rebuilder:
     @property
     def values(self) -> list[Any]:
         return [value for value, _ in self._makers.values()]
+
+    def check_copies(self) -> None:
+        """A view may leave as a copy only if nothing else leaves that could share its memory."""
+        given = [x for x in self.values if isinstance(x, Tensor) and not x._scalar]
+        for view, other in itertools.product(self._copies, given):
+            if view is not other and self._run.link_between(view, other):
+                raise Unsupported("a result is a view of another")
 
     def of(self, value: Any) -> Maker:
         if id(value) not in self._makers:
@@ -91,6 +100,8 @@ class Rebuilder:
             if self._is_final and self._has_views and id(value) in self._run.views:
                 return self._view(value, is_shared=True)
             return _once(self.of(Later(trimmed, (value._values, *value._extents))))
+        if kind is object and id(value) in self._run.views:
+            return self._remade(value)
         if isinstance(value, Log):
             return _once(self.of(value.later()))
         if isinstance(value, Either):
@@ -157,21 +168,27 @@ class Rebuilder:
         outside = {x.root: link for x, link in links.items() if run.world.is_outside(x.root)}
         if value is not root:
             return self._view(value, is_shared=bool(outside) or run.world.is_outside(root))
+        # Of two results that may be one array, the later defers to the earlier.
+        earlier = {x.root: link for x, link in links.items() if id(x.root) in self._makers}
         own, choices = self.output(value._node), []
-        for other, link in outside.items():
+        for other, link in (outside | earlier).items():
             if link.is_partial:
-                require(~link.flag, failure("On this path the result is a view of an argument."))
+                require(~link.flag, failure("On this path a result is a view of another array."))
             else:
                 choices.append((self.of(link.flag), self.of(other)))
         return lambda call: next((x for flag, x in choices if flag(call)), own)(call)
 
     def _view(self, value: Any, is_shared: bool) -> Maker:
         """NumPy makes it again from its parent, so that the two share memory."""
-        if (recipe := self._run.views.get(id(value))) is None or not self._has_views:
+        if id(value) not in self._run.views or not self._has_views:
             if is_shared:
                 raise Unsupported("the result is a view of an argument")
+            self._copies += [value] * self._has_views
             return self.output(value._node)
-        _, function, args, kwargs = recipe
         _ = (value._values if isinstance(value, Ragged) else value)._node  # fails if it is a copy
+        return self._remade(value)
+
+    def _remade(self, value: Any) -> Maker:
+        _, function, args, kwargs = self._run.views[id(value)]
         given = self.of((args, kwargs))
         return _once(lambda call: (lambda args, kwargs: function(*args, **kwargs))(*given(call)))

@@ -84,7 +84,7 @@ class Run(State, abc.ABC):
         self.cells: dict[int, Variable] = {}  # that interpreted functions close over, by identity
         self.own_functions: dict[int, Any] = {}  # that interpreted code made
         self.bounds: dict[Node, tuple[int, int]] = {}  # of Python's integers
-        self.views: dict[int, tuple[Tensor, Callable[..., Any], Any, Any]] = {}  # how each was made
+        self.views: dict[int, tuple[Any, Callable[..., Any], Any, Any]] = {}  # how each was made
         self.streams: dict[int, tuple[Stream, Tensor]] = {}  # and addresses, by a generator's slot
         self.calls = 0  # of interpreted functions
         self.unrolled, self.depth, self.copies = 0, 0, 1  # copies: of the present statement

@@ -104,6 +104,7 @@ class Captured:
         self._result = builder.of(result)
         self._stores = [(store, builder.of(store.value)) for store in world.stores()]
         logs.check_leaving(run, builder.values)
+        builder.check_copies()
         changed = [x for x in world.inputs.values() if x.tensor._value is not x.first]
         self._writes = [(x.slot, builder.output(x.tensor._node)) for x in changed]
         # The compiler learns from these what the guards have made sure of.
