@@ -40,6 +40,8 @@ _PROGRAM_FLAGS = (
     "-lm",
     "-lc",
 )
+# clang takes minutes to optimise this much sanitised code, where gcc copes.
+_LONG_SOURCE = 400_000
 _PARAMETER_TYPES = {"P": np.dtype(np.uintp), "i": np.dtype(np.int32), "q": np.dtype(np.int64)}
 _MAX_THREADS = 1024
 
@@ -105,7 +107,9 @@ def load(
     scheduler = _scheduler(compiler, portable)
     exports = "".join(f"SIM_EXPORT({name})\n" for name in names)
     unit = f'{_read("interface.h", "prelude.h")}#line 1 "program.cu"\n{source}\n{exports}'
-    program = compiler.load(unit, _PROGRAM_FLAGS, counted=counted, sizes=sizes)
+    is_long = len(source) > _LONG_SOURCE
+    flags = _PROGRAM_FLAGS + ("-O0", "-fstack-clash-protection") * is_long
+    program = compiler.load(unit, flags, ("-O1",) * is_long, counted=counted, sizes=sizes)
     return [Kernel(name, source, program, scheduler) for name in names]
 
 
