@@ -43,7 +43,8 @@ KERNEL(lt_sort_tiles) {
         for (int run = 1; run < length; run *= 2, side ^= 1) {
             for (int k = threadIdx.x; k < count; k += THREADS) {
                 const int at = k % length, other = (at & -run) ^ run;
-                const Key key = held[side][k], *others = held[side] + (k - at + other);
+                const Key key = held[side][k];
+                const Key *others = held[side] + (k - at + within(other, length));
                 const int passed = rank(others, within(length - other, run), key, at & run);
                 held[!side][k - (at & run) + passed] = key;
                 if (ORDERS) origins[!side][k - (at & run) + passed] = origins[side][k];
