@@ -1,9 +1,12 @@
 """Sorts, transforms, scans and scatters, at sizes that take each of their paths on a GPU."""
 
+import shutil
+
 import numpy as np
 import pytest
 
 import lazytensor as lt
+from codegen.backends.cuda.routines import sorting
 from tests.helpers import assert_close, assert_same, compiled, integers
 
 FULL = pytest.mark.full
@@ -30,6 +33,15 @@ def test_sorts_are_stable_and_put_every_nan_last(dtype, gpu, simulator, monkeypa
         before = simulator.counters.library_calls
         assert_same(compiled(gpu, sorts, *arrays), sorts(np, *arrays))
         assert simulator.counters.library_calls == before
+
+
+@FULL
+@pytest.mark.skipif(not shutil.which("clang++"), reason="only clang checks pointers as they form")
+def test_a_run_without_a_partner_points_inside_its_tile(monkeypatch):
+    monkeypatch.setenv("CXX", "clang++")
+    sorting._kernels.cache_clear()
+    x = integers((66, 33))
+    assert_same(lt.jit(lambda x: lt.sort(x), backend="cuda-sim")(x), np.sort(x))
 
 
 @pytest.mark.parametrize("dtype", ["c16", pytest.param("c8", marks=FULL)])
