@@ -96,6 +96,8 @@ def _wavefront(run: pg.Block, rotation: Rotation, target: Target, team: int) -> 
     if (found := shift(run, rotation)) is None or any(2 * k.rows < rows for k in kernels):
         return None
     repeats = [each for each in pg.walk(run) if isinstance(each, pg.Loop)]
+    if any(each.is_alone for each in repeats):  # a wavefront needs the whole team
+        return None
     touched = set.union(*pg.slot_accesses(pg.kernels_in(repeats) or kernels))
     total = sum(b.nbytes for b in {b for slot in touched for b in rotation.get(slot, [slot])})
     chunk_rows = _chunk_rows(kernels, *found)
@@ -134,7 +136,9 @@ def tile(block: pg.Block, target: Target, team: int) -> pg.Block:
                 if not (longer := attempt(run)):
                     break
                 best, position = longer, end
-            done.append(best or pg.map_blocks(statements[first - 1], visit))
+            own = statements[first - 1]
+            is_alone = isinstance(own, pg.Loop) and own.is_alone
+            done.append(best or (own if is_alone else pg.map_blocks(own, visit)))
         return (*done, *statements[position:])
 
     return visit(block)

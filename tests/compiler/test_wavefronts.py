@@ -1,5 +1,7 @@
 """Stencil chains and time tiling change the order of the work, and not one bit of its result."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -92,3 +94,26 @@ def test_threads_are_used_only_where_they_pay(monkeypatch):
     assert "on one thread" in plans[0]
     assert any(f"on {team} threads" in plans[1] for team in range(2, 16))
     assert "on 16 threads" in plans[2]
+
+
+@pytest.mark.parametrize("threads", ["2", "16"])
+def test_a_loop_that_one_member_runs_is_in_no_wavefront(threads, monkeypatch):
+    """The others would wait at its barriers for ever."""
+    monkeypatch.setenv("LAZYTENSOR_NUM_THREADS", threads)
+    monkeypatch.setenv("LAZYTENSOR_LARGEST_FIXED", "4")
+
+    def function(xp, small, large):
+        def step(_, pair):
+            return pair[0] + pair[1], 3 * pair[1]
+
+        return xp.fori_loop(0, 5, step, (small + 1, 2 * small)), 3 * large
+
+    arguments = np.arange(256, dtype="i4"), np.arange(10**6)
+    run = lt.jit(lambda *x: function(lt, *x), backend="cpu")
+    source = run.explain(*arguments).source
+    lone = re.findall(r"goto wait(\d+);\n(.*?)done\1:", source, re.S)
+    assert lone and not any("lt_flush" in body for _, body in lone)
+    pair = arguments[0] + 1, 2 * arguments[0]
+    for _ in range(5):
+        pair = pair[0] + pair[1], 3 * pair[1]
+    assert_same(run(*arguments), (pair, 3 * arguments[1]))
