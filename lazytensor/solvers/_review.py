@@ -136,7 +136,9 @@ class Review:
         if self.problem.is_plain or not self._is_small:  # or else any offset must be allowed for
             weights = (lt.min(d) / d) ** 2
             spread = spread + norm((x - lt.sum(weights * x) / lt.sum(weights)) / d)
-        floor = eps / 8 if self.problem.splits else eps**0.85  # no correction follows a splitting
+        # No correction follows a splitting, so it must resolve any spread that is known.
+        floor = lt.where(bool(self.problem.splits) & (spread > 0), eps / 8, eps**0.85)
+        floor = real_like(floor, x)
         least = lt.minimum(floor / self.tol, 1) * whole  # x may be constant
         rounding = 8 * eps * (misfit**2 + whole * (misfit + 8 * eps * whole))
         return _Sizes(whole, lt.clip(_PEDESTAL * spread, least, whole), misfit, rounding)
