@@ -316,6 +316,10 @@ class Tensor:
     def copy(self, order: str = "C") -> Tensor:
         return lt.copy(self, order)
 
+    @property
+    def _is_stretched(self) -> bool:
+        return self._root is not None and views.is_stretched(self._node, self._root._node)
+
     @public
     def reshape(self, *shape: Any, **options: Any) -> Tensor:
         return lt.reshape(self, shape[0] if len(shape) == 1 else shape, **options)

@@ -131,6 +131,15 @@ def by_columns(node: Node) -> Node:
     return prim.transpose(prim.transpose(node, order), order)
 
 
+def is_stretched(view: Node, root: Node) -> bool:
+    """By `broadcast_to`. A copy in order "K" has such axes innermost, as their stride is 0."""
+    while view is not root and view.inputs and sum(n > 1 for n in view.shape) > 1:
+        if view.op == "broadcast":
+            return True
+        view = view.inputs[0]
+    return False
+
+
 def read_through(steps: list[View], root: Node) -> Node:
     for step in steps:
         root = step.read(root)

@@ -48,6 +48,7 @@ def asarray(
     elif dtype is None or isinstance(data, Tensor | np.ndarray | Split) or arrays.place_of(data):
         source = as_tensor(data)
         node = source._node if dtype is None else convert(source, dtype)
+        node = views.by_columns(node) if source._is_stretched else node
     elif promotion.holds_tensor(data):
         node = promotion.as_node(data)
     else:
@@ -79,7 +80,7 @@ def copy(a: Any, order: str = "K") -> Tensor:
     result = Tensor(source._node, is_array=not source._scalar)
     if order == "C":
         result._first = None
-    elif order == "F":
+    elif order == "F" or (order == "K" and source._is_stretched):
         result._first = result._value = views.by_columns(source._node)
     elif order not in ("K", "A"):
         raise ValueError(f"order is {order!r}, but must be 'C', 'F', 'A' or 'K'.")
@@ -130,6 +131,7 @@ def full_like(
     if isinstance(model, Tensor):
         first = result._first = model._first if model._root is None else model._value
         is_permuted = first is not None and (first.op == "transpose" or first in views.permuted)
+        is_permuted |= model._is_stretched
     else:
         is_permuted = views.is_permuted(model)
     if is_permuted:

@@ -1,5 +1,7 @@
 """Writes to tensors, and the views that show them."""
 
+import warnings
+
 import numpy as np
 import pytest
 
@@ -199,3 +201,18 @@ def test_a_write_that_a_strided_argument_might_hide_is_refused(strided):
     assert_same(f(strided.copy())[0], strided.ravel() + 1)
     with pytest.raises(ValueError, match="memory layout"):
         f(strided)
+
+
+@pytest.mark.parametrize(
+    "copied",
+    [lambda x: x.astype("f4"), np.copy, np.array, np.ones_like, lambda x: x[1:].astype(float)],
+)
+def test_a_copy_of_a_broadcast_has_numpys_layout(copied):
+    def function(row):
+        table = copied(np.broadcast_to(row, (5, 4)))
+        flat = table.reshape(-1)
+        table[0] = 9
+        return flat
+
+    with warnings.catch_warnings(action="ignore"):  # that Python must decide
+        assert_same(lt.compile(function, backend="numpy")(np.arange(4.0)), function(np.arange(4.0)))
