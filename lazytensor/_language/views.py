@@ -42,12 +42,13 @@ class Unseen:
 
 
 def is_permuted(value: Any) -> bool:
-    """Whether its axes lie in memory in another order, which NumPy keeps in what it computes."""
+    """Whether its axes lie in memory in another order, which NumPy keeps in what it computes.
+
+    A copy has broadcast axes innermost, so those count too.
+    """
     if not isinstance(value, np.ndarray) or value.flags.c_contiguous:
         return False
-    steps = [
-        abs(step) for step, n in zip(value.strides, value.shape, strict=True) if step and n > 1
-    ]
+    steps = [abs(step) for step, n in zip(value.strides, value.shape, strict=True) if n > 1]
     return steps != sorted(steps, reverse=True)
 
 

@@ -207,12 +207,14 @@ def test_a_write_that_a_strided_argument_might_hide_is_refused(strided):
     "copied",
     [lambda x: x.astype("f4"), np.copy, np.array, np.ones_like, lambda x: x[1:].astype(float)],
 )
-def test_a_copy_of_a_broadcast_has_numpys_layout(copied):
-    def function(row):
-        table = copied(np.broadcast_to(row, (5, 4)))
+@pytest.mark.parametrize("shape", [(4,), (5, 4)])
+def test_a_copy_of_a_broadcast_has_numpys_layout(copied, shape):
+    def function(x):
+        table = copied(x if x.ndim == 2 else np.broadcast_to(x, (5, 4)))
         flat = table.reshape(-1)
         table[0] = 9
         return flat
 
+    x = np.broadcast_to(np.arange(4.0), shape)
     with warnings.catch_warnings(action="ignore"):  # that Python must decide
-        assert_same(lt.compile(function, backend="numpy")(np.arange(4.0)), function(np.arange(4.0)))
+        assert_same(lt.compile(function, backend="numpy")(x), function(x))
