@@ -47,11 +47,12 @@ def warn_of_divergence(method: Method, fault: int, iterations: int) -> None:
 
 
 def warn_of_stall(method: Method, iterations: int, error: float) -> None:
-    share = f"about {error:.1g} of itself" if error < 1 else "any amount"
+    share = f"about {error:.1g} of its extent" if error < 1 else "any amount"
     reason = method.stall_text or (
         f"x may be off by {share}, and no longer improves.\nIf x is on a plateau, start nearer to "
         "the solution. Otherwise the problem is too ill-conditioned for this method or this "
-        "precision: regularise it, bring its rows and columns to like sizes, or use float64."
+        "precision: regularise it, bring its rows and columns to like sizes, subtract any large "
+        "offset, or use float64."
     )
     warn(f"{method.name} stalled at iteration {iterations}: {reason}", ConvergenceWarning)
 

@@ -28,6 +28,7 @@ _MOST_ROUNDS = 300
 _SLACK = 1e-8  # of the splits' stiffness, in a second look
 _CREEP = 6.0  # the iterations so far, over the steps' worth of error that is left
 _PEDESTAL = 4.0  # times its spread, which x may be before the residual is held to less than tol
+_RESTING = 4.0  # times the rounding of x, within which a splitting's steps are lost
 
 
 class Insight(NamedTuple):
@@ -66,6 +67,7 @@ class _Sizes(NamedTuple):
 
     whole: Tensor
     spread: Tensor  # which no pedestal changes
+    detail: Tensor  # how far it is from a constant
     misfit: Tensor  # a move that would double the objective
     rounding: Tensor  # of the objective
 
@@ -132,16 +134,16 @@ class Review:
         eps = epsilon(x)
         misfit = real_like(0, x) if self.problem.is_system else lt.sqrt(2 * abs(value))
         whole = norm(x / d) + self._negligible * misfit + eps**0.5 * norm(self.x / d)
-        spread = misfit
+        weights = (lt.min(d) / d) ** 2
+        spread, detail = misfit, norm((x - lt.sum(weights * x) / lt.sum(weights)) / d)
         if self.problem.is_plain or not self._is_small:  # or else any offset must be allowed for
-            weights = (lt.min(d) / d) ** 2
-            spread = spread + norm((x - lt.sum(weights * x) / lt.sum(weights)) / d)
+            spread = spread + detail
         # No correction follows a splitting, so it must resolve any spread that is known.
         floor = lt.where(bool(self.problem.splits) & (spread > 0), eps / 8, eps**0.85)
         floor = real_like(floor, x)
         least = lt.minimum(floor / self.tol, 1) * whole  # x may be constant
         rounding = 8 * eps * (misfit**2 + whole * (misfit + 8 * eps * whole))
-        return _Sizes(whole, lt.clip(_PEDESTAL * spread, least, whole), misfit, rounding)
+        return _Sizes(whole, lt.clip(_PEDESTAL * spread, least, whole), detail, misfit, rounding)
 
     def _gate(self, sizes: _Sizes) -> Any:
         """The residual to ask of the method, where it has the last word."""
@@ -155,7 +157,21 @@ class Review:
 
     def _by_residual(self, finding: Finding, survey: Survey) -> Finding:
         sizes = self._sizes(self.x, survey.d, self.problem.cost(self.x))
-        return finding._replace(is_near=self._is_settled(sizes), gate=self._gate(sizes))
+        finding = finding._replace(is_near=self._is_settled(sizes), gate=self._gate(sizes))
+        return self._unless_blurred(finding, sizes)
+
+    def _unless_blurred(self, finding: Finding, sizes: _Sizes) -> Finding:
+        """A splitting rests some ulps from the solution, which on a pedestal may be much of x."""
+        if not self.problem.splits:
+            return finding
+        blur = _RESTING * epsilon(self.x) * sizes.whole
+        is_blurred = finding.is_near & (sizes.detail > blur / 2)  # or else x is constant
+        is_blurred &= blur > lt.sqrt(self.tol) * _PEDESTAL * (sizes.detail + sizes.misfit)
+        return finding._replace(
+            error=lt.where(is_blurred, quotient(blur, sizes.detail), finding.error),
+            is_near=finding.is_near & ~is_blurred,
+            is_hopeless=finding.is_hopeless | is_blurred,
+        )
 
     def _round(self, old: _Round) -> _Round:
         survey = Survey.of(self.problem, old.finding.x)
@@ -228,7 +244,8 @@ class Review:
             new = self._taken(new, survey, model, sizes, estimate, (is_close, is_rounded))
         elif problem.splits and problem.is_overdetermined(self.x):  # f may be softer along a valley
             new = new._replace(goes_on=finding.is_near & is_thorough & (old.count == 0))
-        return self._diagnosed(old, new, survey, estimate)
+        new = self._diagnosed(old, new, survey, estimate)
+        return new._replace(finding=self._unless_blurred(new.finding, sizes))
 
     def _taken(
         self,

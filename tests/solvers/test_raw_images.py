@@ -87,6 +87,15 @@ def test_a_pedestal_in_single_precision_does_not_end_the_run_early(pedestal):
     assert_reaches(solvers.minimize(objective, ZERO), exact("L2", 0.3), origin=pedestal)
 
 
+@pytest.mark.parametrize("tiles", [1, 3])  # a small problem is reviewed differently
+def test_a_pedestal_that_rounds_away_the_detail_is_a_stall(tiles):
+    image = (np.tile(SPECKLED, (tiles, tiles)) + 1e5).astype("f")
+    objective = loss.LeastSquares(None, image) + prox.TV(0.3)
+    with pytest.warns(solvers.ConvergenceWarning, match="subtract any large offset"):
+        assert solvers.minimize(objective, np.zeros_like(image)).status == "stalled"
+    assert solvers.minimize(objective, np.zeros(image.shape)).status == "converged"
+
+
 @pytest.mark.parametrize("kind", [loss.LeastSquares, loss.Huber])
 def test_a_sample_without_weight_may_hold_anything(kind):
     data, weights = SPECKLED.copy(), np.ones(SHAPE)
