@@ -14,8 +14,9 @@ from lazytensor._language.promotion import as_node, as_operand, as_tensor, conve
 from lazytensor._language.tensor import Tensor
 from lazytensor._language.views import View
 from lazytensor._ops import ragged
-from lazytensor._ops.keys import Masked, Selection, Window, expanded, parse
+from lazytensor._ops.keys import expanded, parse
 from lazytensor._ops.ragged import Extents, Ragged
+from lazytensor._ops.windows import Masked, Selection, Window
 
 _NO_VIEW = (
     "A selection by a mask cannot be sliced or written to by position in a later loop or branch.\n"
