@@ -44,6 +44,15 @@ def test_a_run_without_a_partner_points_inside_its_tile(monkeypatch):
     assert_same(lt.jit(lambda x: lt.sort(x), backend="cuda-sim")(x), np.sort(x))
 
 
+@FULL
+@pytest.mark.skipif(not shutil.which("clang++"), reason="gcc optimises long kernels too")
+def test_a_long_kernel_is_simulated_without_optimisation(monkeypatch):
+    monkeypatch.setenv("CXX", "clang++")
+    monkeypatch.setattr("codegen.backends.cuda.sim.kernel._LONG_SOURCE", 0)
+    x = 30 * np.eye(5) + 1j * integers((3, 5, 5))
+    assert_close(lt.jit(lambda x: lt.linalg.inv(x), backend="cuda-sim")(x), np.linalg.inv(x))
+
+
 @pytest.mark.parametrize("dtype", ["c16", pytest.param("c8", marks=FULL)])
 def test_transforms_over_any_axes_match_numpy(dtype, gpu):
     def transforms(xp, x):
