@@ -12,7 +12,8 @@ _NAME = re.compile(r"\blt_\w+")
 _DEFINITION = re.compile(r"\b(lt_\w+) ?[({=\[]")
 _HORNER = re.compile(r"HORNER_(f32|f64)\((.*?)\)", re.DOTALL)
 _FLOATS = ("f32", "u32", "f"), ("f64", "u64", "")
-_OWN_NAME = re.compile(r"(?<!->)\b(?:([as]_?\d+)|k\d\w*)\b")  # of a buffer, or of a function
+# Of a buffer, or of a function. A hole is passed over whole, as its digits may read like one.
+_OWN_NAME = re.compile(r"\$[^$]*\$|(?<!->)\b(?:([as]_?\d+)|k\d\w*)\b")
 _COMMENT = re.compile(r"//.*")
 
 

@@ -115,3 +115,11 @@ def test_a_loop_after_a_break_is_compiled_for_every_size():
 def test_a_window_has_its_own_size_although_its_radius_is_rounded():
     function, image = lt.compile(a_window_whose_radius_is_rounded, strict=True), uniform((64, 64))
     assert "up to" not in str(function.explain(image, 3))
+
+
+def test_kernels_that_differ_only_in_a_size_stay_apart(fusing, compilations):
+    """In hexadecimal, some of these sizes read like the names of buffers."""
+    function = lt.jit(lambda x, y: (x * x, y * y), backend=fusing)
+    for n in 0x1001, 0x10A1, 0x10A3:
+        x, y = uniform(n), uniform(n + 1, seed=1)
+        assert_same(function(x, y), (x * x, y * y))
