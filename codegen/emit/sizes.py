@@ -18,7 +18,7 @@ TABLE = "lt_sizes"
 # The table's first contents, by which it is found in a binary.
 MARK = hashlib.sha256(TABLE.encode()).digest()[:16]
 
-_HOLE = re.compile(r"\$(\w+)=(\w+):(\w*)\$")
+HOLE = re.compile(r"\$(\w+)=(\w+):(\w*)\$")
 _KINDS = "u64", "u32", "u16", "u8", "i64", "i32", "i16", "i8", "f64", "f32"
 
 
@@ -64,7 +64,7 @@ class Sizes:
                 shared[found[0]] = f"n{number}"
             return f"n{number}"
 
-        return [_HOLE.sub(variable, line) if "$" in line else line for line in lines], declarations
+        return [HOLE.sub(variable, line) if "$" in line else line for line in lines], declarations
 
     def definition(self, qualifier: str = "", condition: str = "1") -> str:
         """Where the preprocessor's `condition` fails, the table is only declared."""

@@ -6,14 +6,14 @@ import re
 from collections.abc import Iterator
 from importlib import resources
 
-from codegen.emit.sizes import Sizes
+from codegen.emit.sizes import HOLE, Sizes
 
 _NAME = re.compile(r"\blt_\w+")
 _DEFINITION = re.compile(r"\b(lt_\w+) ?[({=\[]")
 _HORNER = re.compile(r"HORNER_(f32|f64)\((.*?)\)", re.DOTALL)
 _FLOATS = ("f32", "u32", "f"), ("f64", "u64", "")
 # Of a buffer, or of a function. A hole is passed over whole, as its digits may read like one.
-_OWN_NAME = re.compile(r"\$[^$]*\$|(?<!->)\b(?:([as]_?\d+)|k\d\w*)\b")
+_OWN_NAME = re.compile(rf"{HOLE.pattern}|(?<!->)\b(?:(?P<buffer>[as]_?\d+)|k\d\w*)\b")
 _COMMENT = re.compile(r"//.*")
 
 
@@ -49,7 +49,7 @@ class Source:
         start, numbers = len(self._lines), dict[str, str]()
 
         def anonymous(found: re.Match[str]) -> str:
-            if found[1]:
+            if found["buffer"]:
                 return numbers.setdefault(found[0], f"#{len(numbers)}")
             return "" if found[0] == name else self._aliases.get(found[0], found[0])
 

@@ -317,8 +317,9 @@ class Tensor:
         return lt.copy(self, order)
 
     @property
-    def _is_stretched(self) -> bool:
-        return self._root is not None and views.is_stretched(self._node, self._root._node)
+    def _copied(self) -> Node:
+        """The value, laid out as NumPy lays out a copy in order "K"."""
+        return self._node if self._root is None else views.copied(self._node, self._root._node)
 
     @public
     def reshape(self, *shape: Any, **options: Any) -> Tensor:

@@ -132,13 +132,14 @@ def by_columns(node: Node) -> Node:
     return prim.transpose(prim.transpose(node, order), order)
 
 
-def is_stretched(view: Node, root: Node) -> bool:
-    """By `broadcast_to`. A copy in order "K" has such axes innermost, as their stride is 0."""
-    while view is not root and view.inputs and sum(n > 1 for n in view.shape) > 1:
-        if view.op == "broadcast":
-            return True
-        view = view.inputs[0]
-    return False
+def copied(view: Node, root: Node) -> Node:
+    """In order "K", which puts innermost the axes that `broadcast_to` gave a stride of 0."""
+    step = view
+    while step is not root and step.inputs and sum(n > 1 for n in step.shape) > 1:
+        if step.op == "broadcast":
+            return by_columns(view)
+        step = step.inputs[0]
+    return view
 
 
 def read_through(steps: list[View], root: Node) -> Node:

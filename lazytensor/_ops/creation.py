@@ -47,8 +47,7 @@ def asarray(
         node = data_node(data, borrow=True)
     elif dtype is None or isinstance(data, Tensor | np.ndarray | Split) or arrays.place_of(data):
         source = as_tensor(data)
-        node = source._node if dtype is None else convert(source, dtype)
-        node = views.by_columns(node) if source._is_stretched else node
+        node = convert(source, dtype) if source._weak and dtype is not None else source._copied
     elif promotion.holds_tensor(data):
         node = promotion.as_node(data)
     else:
@@ -77,10 +76,10 @@ def copy(a: Any, order: str = "K") -> Tensor:
     `order` matters only to writes through a reshape, as the compiler chooses layouts.
     """
     source = as_tensor(a)
-    result = Tensor(source._node, is_array=not source._scalar)
+    result = Tensor(source._copied if order == "K" else source._node, is_array=not source._scalar)
     if order == "C":
         result._first = None
-    elif order == "F" or (order == "K" and source._is_stretched):
+    elif order == "F":
         result._first = result._value = views.by_columns(source._node)
     elif order not in ("K", "A"):
         raise ValueError(f"order is {order!r}, but must be 'C', 'F', 'A' or 'K'.")
@@ -129,9 +128,8 @@ def full_like(
         return copy(result, order)
     # NumPy lays it out like the model.
     if isinstance(model, Tensor):
-        first = result._first = model._first if model._root is None else model._value
+        first = result._first = model._first if model._root is None else model._copied
         is_permuted = first is not None and (first.op == "transpose" or first in views.permuted)
-        is_permuted |= model._is_stretched
     else:
         is_permuted = views.is_permuted(model)
     if is_permuted:

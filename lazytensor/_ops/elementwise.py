@@ -7,7 +7,7 @@ import numpy as np
 
 from codegen.graph import primitives as prim
 from codegen.graph.node import BOOL, Node
-from lazytensor._language import arrays, promotion, views
+from lazytensor._language import arrays, promotion
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_operand, as_tensor, convert
 from lazytensor._language.tensor import Tensor, check_device
@@ -127,8 +127,7 @@ def astype(
         raise TypeError(f"Cannot cast {tensor.dtype} to {dtype} by the rule {casting!r}.")
     if not copy and tensor.dtype == dtype and not tensor._weak:
         return tensor
-    node = views.by_columns(tensor._node) if tensor._is_stretched else tensor._node
-    return Tensor(convert(Tensor(node), dtype), is_array=not tensor._scalar)
+    return Tensor(convert(Tensor(tensor._copied), dtype), is_array=not tensor._scalar)
 
 
 @public_with_out

@@ -7,6 +7,7 @@ import pytest
 
 import lazytensor as lt
 from codegen.backends.cuda.routines import sorting
+from codegen.backends.toolchain import Compiler
 from tests.helpers import assert_close, assert_same, compiled, integers
 
 FULL = pytest.mark.full
@@ -49,8 +50,16 @@ def test_a_run_without_a_partner_points_inside_its_tile(monkeypatch):
 def test_a_long_kernel_is_simulated_without_optimisation(monkeypatch):
     monkeypatch.setenv("CXX", "clang++")
     monkeypatch.setattr("codegen.backends.cuda.sim.kernel._LONG_SOURCE", 0)
+    flags, load = [], Compiler.load
+
+    def recorded(compiler, source, given, *rest, **options):
+        flags.extend(given if "SIM_EXPORT" in source else ())
+        return load(compiler, source, given, *rest, **options)
+
+    monkeypatch.setattr(Compiler, "load", recorded)
     x = 30 * np.eye(5) + 1j * integers((3, 5, 5))
     assert_close(lt.jit(lambda x: lt.linalg.inv(x), backend="cuda-sim")(x), np.linalg.inv(x))
+    assert [flag for flag in flags if flag.startswith("-O")][-1] == "-O0"  # the last one counts
 
 
 @pytest.mark.parametrize("dtype", ["c16", pytest.param("c8", marks=FULL)])
