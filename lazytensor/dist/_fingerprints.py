@@ -19,8 +19,8 @@ from codegen.graph.sharding.links import as_bytes
 from lazytensor._language import arrays, nests
 
 SMALL_BYTES = 1 << 15
-_SAMPLES = 1024
-_SUMS = Type((2,), np.dtype(np.uint64))
+_WIDTH = 1021  # words; odd, so that a row whose signs all change has another sum
+_SUMS = Type((1,), np.dtype(np.uint64))
 
 
 def of_graph(graph: Graph) -> str:
@@ -64,17 +64,19 @@ def _plain(attribute: Any) -> Any:
 
 @dataclass(frozen=True)
 class _Sums(Routine):
-    """One of all the words, which runs at the memory's speed, and one that heeds their order."""
+    """Sums run at the memory's speed. A word that moves changes those of a row or of a column."""
 
     name = "checksum"
 
     def run(self, xp: Any, *given: Any) -> Sequence[Any]:
         data = as_bytes(given[0])
         words = data.view(f"u{min(data.size & -data.size, 8)}")
-        sample = words[:: words.size // _SAMPLES | 1].astype(np.uint64)
-        sample ^= sample >> 29  # or else an even number of changed signs would cancel
-        weighted = sample * xp.arange(1, 2 * sample.size, 2, dtype=np.uint64)
-        return [xp.stack([words.sum(dtype=np.uint64), weighted.sum()])]
+        whole = words.size - words.size % _WIDTH
+        table, rest = words[:whole].reshape(-1, _WIDTH), words[whole:].astype(np.uint64)
+        sums = xp.concatenate([*(table.sum(axis, np.uint64) for axis in (0, 1)), rest])
+        for shift in 29, 32:  # or else changes in different sums could cancel
+            sums = (sums ^ (sums >> shift)) * xp.arange(1, 2 * sums.size, 2, dtype=np.uint64)
+        return [sums.sum(keepdims=True)]
 
 
 def of_array(array: Any) -> int:

@@ -132,6 +132,19 @@ def compiled_views_do_too(backend):
         assert_same(block.get(), np.full(2, 2.0))
 
 
+def test_a_large_block_shows_any_swap_or_change_of_signs():
+    block, rng = np.arange(1.0, 9001), np.random.default_rng(0)
+    x = lt.dist.from_local(block)
+    pairs = [(1, 2), (5, 1026), *(rng.choice(9000, 2, replace=False) for _ in range(20))]
+    changes = [([i, j], lambda v: v[::-1]) for i, j in pairs]
+    changes += [(key, np.negative) for key in ([1, 2], np.s_[::2], np.s_[:2042], np.s_[:])]
+    for key, change in changes:
+        view = x[1:]
+        block[key] = change(block[key])
+        with pytest.raises(ValueError, match=r"changed through `\.local`"):
+            view.gather()
+
+
 def test_views_on_two_ranks():
     on_ranks(2, views_behave_as_numpys, env={"LAZYTENSOR_BACKEND": "numpy"})
 
