@@ -22,12 +22,12 @@ def _listed(items: list[str]) -> str:
 def sweep_summary(sweep: pg.Sweep) -> str:
     if isinstance(sweep, pg.Product):
         return f"{'x'.join(map(str, sweep.box))}: product" + " across rows" * (0 in sweep.folded)
-    counts = Counter(x.op for x in toposort(sweep.values) if x.op in ELEMENTWISE)
+    exprs = toposort(sweep.values)
+    counts = Counter(x.op for x in exprs if x.op in ELEMENTWISE)
     operations = _listed([op if n == 1 else f"{n} {op}" for op, n in counts.most_common()])
     is_whole = len(sweep.folded) == len(sweep.box)
     extent = "" if is_whole else " across rows" if 0 in sweep.folded else " in each row"
     folds = [_FOLDS[write.fold] + extent for write in sweep.writes if write.fold]
-    exprs = toposort(sweep.values)
     folds += ["gather"] * any(x.op == "load" and x.operands for x in exprs)
     folds += [f"{_FOLDS[x.payload.fold]} of segments" for x in exprs if x.op == "segment"]
     if isinstance(sweep, pg.Ordered):

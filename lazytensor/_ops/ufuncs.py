@@ -125,8 +125,8 @@ COMPOSITE: dict[str, Callable[..., Node]] = {
     "gcd": exact.gcd,
     "lcm": exact.lcm,
     "bitwise_count": exact.bitwise_count,
-    **dict.fromkeys(("deg2rad", "radians"), _scaling(lambda pi: pi / 180)),
-    **dict.fromkeys(("rad2deg", "degrees"), _scaling(lambda pi: 180 / pi)),
+    "deg2rad": _scaling(lambda pi: pi / 180),
+    "rad2deg": _scaling(lambda pi: 180 / pi),
 }
 
 

@@ -13,9 +13,8 @@ from typing import NamedTuple
 from codegen.backends.cpu.loop_order import Loops, streams
 from codegen.backends.cpu.machine import LINE_BYTES, own_cache_bytes
 from codegen.backends.cpu.printer import CpuPrinter
+from codegen.emit import scalar
 from codegen.emit.interface import value_type
-from codegen.emit.scalar import literal
-from codegen.graph import primitives as prim
 from codegen.graph.node import DType, toposort
 from codegen.schedule import expr as ex
 from codegen.schedule.buffer import Buffer
@@ -40,7 +39,7 @@ class Strip(NamedTuple):
 
 def identity(write: Write) -> str:
     assert write.fold
-    return literal(prim.identity(write.fold, write.buffer.dtype), write.buffer.dtype)
+    return scalar.identity(write.fold, write.buffer.dtype)
 
 
 class Nest:

@@ -70,11 +70,8 @@ class CpuExecutable:
 class _Binary:
     def __init__(self, launch: Launch, compiler: Compiler, options: Options) -> None:
         unit, team, called = launch.unit, launch.team, launch.native_calls
-        self._failures, self._results, self._offsets = (
-            launch.failures,
-            launch.results,
-            launch.offsets,
-        )
+        self._failures, self._results = launch.failures, launch.results
+        self._offsets = launch.offsets
         self._nbytes = launch.offsets[-1] + sum(x.nbytes for x in launch.results.fresh_types)
         machine.check_memory(self._nbytes)
         flags = native.flags(options.fastmath), native.gcc_flags(unit.source)
@@ -89,10 +86,8 @@ class _Binary:
             teams = (1 if each.uses_blas else team for each in natives)
             natives = list(filter(None, map(routines.planned, called, teams)))
         self._routines = [each.bind(compiler) for each in natives]
-        self._calls, self._pace = (
-            launch.host_calls,
-            running.Pace(FIRST_FUEL * (not options.stress)),
-        )
+        self._calls = launch.host_calls
+        self._pace = running.Pace(FIRST_FUEL * (not options.stress))
         self._fresh = [allocator(t, stagger(k)) for k, t in enumerate(self._results.fresh_types)]
         nbytes = launch.offsets[-1] + team * unit.scratch_bytes
         nbytes = max(nbytes, PAGE * bool(called))  # a smaller array is not aligned for vectors

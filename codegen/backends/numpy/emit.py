@@ -1,6 +1,7 @@
 """Prints a Graph as readable NumPy source that drops each temporary when it is dead."""
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from codegen.graph.routine import Invocation
 
 HEADER = '''import itertools
 
+import math
 import numpy as np
 
 
@@ -220,7 +222,9 @@ def _dtype(dtype: DType) -> str:
 
 def _literal(node: Node) -> str:
     def number(value: float) -> str:
-        return repr(value).replace("inf", "np.inf").replace("nan", "np.nan")
+        if math.isfinite(value):
+            return repr(value)
+        return "-" * (math.copysign(1, value) < 0) + f"np.{abs(value)}"
 
     value = constant_value(node).item()
     if isinstance(value, complex):
