@@ -7,6 +7,7 @@ import functools
 import math
 import operator
 import sys
+import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -26,6 +27,11 @@ from lazytensor._ops.ragged import Ragged
 from lazytensor._sparse import SparseMatrix
 
 _REFLECTED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+_REBUILT = (
+    tuple,
+    functools.partial,
+    types.MethodType,
+)  # by each read, which loses their identity
 MAX_ITEMS = 100_000  # of an iterator that is run to its end while tracing
 
 
@@ -37,6 +43,12 @@ def refuse_instances(run: Run, *values: Any) -> None:
     for each in leaves_of(values):
         if objects.is_instance(run, each) and not isinstance(each, tuple):
             raise Unsupported(f"a {type(each).__name__} is used in a way that cannot be compiled")
+
+
+def refuse_instance(run: Run, value: Any) -> None:
+    """For a use that does not look into the items of a container."""
+    if not isinstance(value, list | tuple | dict):
+        refuse_instances(run, value)
 
 
 def as_key(run: Run, value: Any) -> Any:
@@ -60,7 +72,7 @@ def truth(run: Run, value: Any) -> Any:
             return value.length > 0
         if not isinstance(value, Tensor):
             if hasattr(value, "__len__") or hasattr(value, "__bool__"):
-                refuse_instances(run, value if not isinstance(value, list | tuple | dict) else None)
+                refuse_instance(run, value)
             if isinstance(value, Later | sequences.Counted):
                 raise Unsupported("a test needs text or a range that is known only at run time")
             return bool(value)
@@ -145,6 +157,8 @@ def identical(run: Run, a: Any, b: Any) -> Any:
     tensors = [x for x in (a, b) if isinstance(x, Tensor)]
     if a is not b and type(a) is type(b) and (run.is_merged(a) or run.is_merged(b)):
         raise Unsupported("`is` is asked of a container that depends on a branch or a loop")
+    if a is not b and type(a) is type(b) and isinstance(a, _REBUILT):
+        raise Unsupported(f"`is` is asked of two objects of class {type(a).__name__}")
     if a is b or not tensors or a is None or b is None:
         return a is b
     if len(tensors) == 1 and isinstance(other := b if tensors[0] is a else a, bool):
@@ -161,6 +175,8 @@ def identical(run: Run, a: Any, b: Any) -> Any:
 def _is_same_array(run: Run, a: Tensor, b: Tensor) -> Any:
     """Of two objects, which a branch, a loop or a growing list may have made of one."""
     if root_of(a) is root_of(b):
+        if a.shape == b.shape:  # NumPy may have given the array itself, as `ascontiguousarray` does
+            raise Unsupported("`is` is asked of views of one array")
         return False
     if run.has_taken_arrays and all(run.memory(root_of(x)).is_kept for x in (a, b)):
         raise Unsupported("`is` is asked of an item of a list that grows in a loop")
@@ -193,7 +209,7 @@ def contains(run: Run, container: Any, item: Any) -> Any:
 def items(run: Run, value: Any) -> Iterator[Any]:
     if method := objects.special(run, value, "__iter__"):
         value = run.call(method, [])
-    refuse_instances(run, value if not isinstance(value, list | tuple | dict) else None)
+    refuse_instance(run, value)
     for number, item in enumerate(sequences.counted(run, value) or value):
         if number > MAX_ITEMS:
             raise Unsupported("an iterator is too long to be unrolled")
@@ -225,8 +241,7 @@ def _extreme(name: str, run: Run, *args: Any, key: Any = None, **options: Any) -
         best = (lt.fmin if name == "lt" else lt.fmax).reduce(x)
         return lt.where(x[0] != x[0], x[0], best)[()]  # Python keeps a NaN only if it comes first
     if len(args) == 1 and isinstance(x := args[0], Ragged) and x.ndim == 1 and not (key or options):
-        best = (lt.min if name == "lt" else lt.max)(lt.where(x != x, x[0], x))
-        return best
+        return (lt.min if name == "lt" else lt.max)(lt.where(x != x, x[0], x))
     given = list(items(run, args[0]) if len(args) == 1 else args)
     if not given:
         return min(given, **options)
@@ -304,7 +319,7 @@ def _length(run: Run, value: Any) -> Any:
         return value.length if isinstance(value, Log) else value.shape[0]
     if isinstance(value, sequences.Range):
         return numbers.weak(lt.maximum(value.length, 0))
-    refuse_instances(run, value if not isinstance(value, list | tuple | dict) else None)
+    refuse_instance(run, value)
     return len(value)
 
 
@@ -341,7 +356,7 @@ def _exit(run: Run, status: Any = None) -> None:
 
 
 def _copy(run: Run, value: Any) -> Any:
-    refuse_instances(run, value if not isinstance(value, list | dict) else None)
+    refuse_instance(run, value)
     return copy.copy(value)
 
 

@@ -63,8 +63,8 @@ OPERATORS: dict[type, str] = {
 
 def evaluate(frame: Frame, node: ast.expr, is_searched: bool = False) -> Any:
     value = frame.run.world.opened(_unopened(frame, node))
-    if type(value) is np.ndarray and is_data(value):  # which a library handed in
-        return frame.run.world.constant(value)
+    if type(value) is np.ndarray and is_data(value):
+        return frame.run.world.handed_in(value)
     if not (isinstance(value, Tensor | int | float) or (is_searched and type(value) is set)):
         frame.run.born(value)
         frame.run.check_usable(value)
@@ -170,9 +170,7 @@ def get_item(run: Run, container: Any, key: Any) -> Any:
         builtin.refuse_instances(run, key)
         with asked_by("a range in NumPy's brackets, as in `np.r_`,"):
             return run.folded(COUNTERPARTS[type(container)][key], key)
-    builtin.refuse_instances(
-        run, container if not isinstance(container, list | tuple | dict) else None
-    )
+    builtin.refuse_instance(run, container)
     if (
         isinstance(container, list | tuple)
         and isinstance(key, Tensor)
@@ -264,7 +262,7 @@ def assign(frame: Frame, target: ast.expr, value: Any) -> None:
         given = list(builtin.items(frame.run, whole))
         if star is not None and len(given) >= count - 1:
             end = len(given) - (count - 1 - star)
-            return *given[:star], given[star:end], *given[end:]
+            return *given[:star], frame.run.seen(given[star:end]), *given[end:]
         if len(given) != count:
             raise Raised(ValueError, f"{len(given)} values cannot be unpacked into {count}")
         return tuple(given)

@@ -52,7 +52,7 @@ class Border:
     permuted: frozenset[int] = frozenset()  # arrays that NumPy may not hold in row-major order
     kept: frozenset[int] = frozenset()  # and those that a list has a copy of
 
-    def with_changes(self, state: State, region: Region) -> Border:
+    def with_changes(self, region: Region) -> Border:
         """To be called outside `region`. A new place starts with the form that it has there."""
         values, memories = dict(self.values), dict(self.memories)
         for place in region.before:
@@ -99,6 +99,8 @@ class Border:
     def nodes(self, state: State, region: Region | None) -> list[Node]:
         packed = self._packed(state)
         given, nodes = packed.arrays, packed.nodes
+        for number, narrowed in packed.narrowed:
+            state.require_equal(number, narrowed)
         crossing = {state.memory(x) for x in given.values() if x._root is None}
         for memory, is_written in self.memories.items():
             if is_written or memory.base is None or not region or memory not in region.before:
@@ -193,7 +195,7 @@ def branch(state: State, test: Any, yes: Callable[[], Any], no: Callable[[], Any
                 raise
             return other()
         regions.append(region)
-    border = Border().with_changes(state, regions[0]).with_changes(state, regions[1])
+    border = Border().with_changes(regions[0]).with_changes(regions[1])
     for widen in Border.covering, Border.linking:
         for region in regions:
             with state.inside(region):
@@ -268,7 +270,7 @@ def loop(
                 body(Tensor(counter, weak=True))
             finally:
                 state.open_loops -= 1
-        wider = border.with_changes(state, region).covering(state, None)
+        wider = border.with_changes(region).covering(state, None)
         with state.inside(region):
             wider = wider.covering(state, region).linking(state, region)
             if may_peel and _settles(wider, state):

@@ -11,16 +11,16 @@ import enum
 import types
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from codegen.graph import primitives as prim
 from codegen.graph.node import BOOL, INDEX, DType, Node, Type
-from lazytensor._capture.signals import DEAD, Unsupported
+from lazytensor._capture.signals import DEAD, NeedsValue, Unsupported
 from lazytensor._capture.source import is_installed
 from lazytensor._capture.state import Region, Snapshot, State
-from lazytensor._language import arrays, promotion
+from lazytensor._language import arrays, promotion, scope
 from lazytensor._language.tensor import Tensor
 from lazytensor._ops.ragged import Ragged
 
@@ -32,16 +32,27 @@ CONSTANTS = (
 )
 
 
+class Deferred:
+    """Stands for a value that Python's own code, such as a tuple's `==`, must not look at."""
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise NeedsValue("Python needs a value that is known only at run time")
+
+    __eq__ = __hash__ = _refuse
+
+
 @dataclass(frozen=True, eq=False)
-class Either:
+class Either(Deferred):
     """One of several values of different forms. An operation on it becomes a branch."""
 
     tag: Tensor
     options: tuple[Any, ...]
 
+    __bool__ = Deferred._refuse
+
 
 @dataclass(eq=False)
-class Later:
+class Later(Deferred):
     """Text, or another result of a pure function, that Python makes once the values are there."""
 
     function: Callable[..., Any]
@@ -145,13 +156,19 @@ def form_of(value: Any, state: State, region: Region | None = None) -> Form:
     return form
 
 
-def _wider(a: Number, b: Number) -> Number | None:
-    """A Python number takes the other's type, unless it could then wrap much sooner."""
+def _is_narrowed(given: DType, taken: DType) -> bool:
+    return given.kind in "fc" and not np.can_cast(given, taken)
+
+
+def _wider(a: Number, b: Number, state: State) -> Number | None:
+    """A Python number takes the other's type, unless it could then wrap, or has been rounded."""
     weak, other = sorted((a, b), key=lambda x: (not x.is_weak, "bifc".find(x.dtype.kind)))
     if not weak.is_weak or BOOL in (a.dtype, b.dtype):
         return other if a.dtype == b.dtype else None
     if other.dtype.kind in "iu":
         return other if weak.dtype == other.dtype else None
+    if _is_narrowed(weak.dtype, other.dtype) and state.has_misjudged(scope.Rounded):
+        return None
     return other if weak.dtype.kind != "c" or other.dtype.kind == "c" else None
 
 
@@ -160,7 +177,7 @@ def _merged(a: Form, b: Form, state: State) -> Form | None:
         return a
     a, b = loosened(a, state), loosened(b, state)
     if isinstance(a, Number) and isinstance(b, Number):
-        return _wider(a, b)
+        return _wider(a, b, state)
     if isinstance(a, Group) and isinstance(b, Group):
         is_alike = (a.kind, a.keys, len(a.parts)) == (b.kind, b.keys, len(b.parts))
         parts = (join(x, y, state) for x, y in zip(a.parts, b.parts, strict=True))
@@ -206,6 +223,7 @@ class Packed:
 
     nodes: list[Node | None] = field(default_factory=list)
     arrays: dict[int, Tensor] = field(default_factory=dict)
+    narrowed: list[tuple[Node, Node]] = field(default_factory=list)  # numbers, before and after
 
     def add(self, form: Form, value: Any, state: State) -> None:
         if value is DEAD or isinstance(form, Same):
@@ -223,7 +241,9 @@ class Packed:
             for part, item in zip(form.parts, (_members(value) or value).items, strict=True):
                 self.add(part, item, state)
         elif isinstance(form, Number):
-            self.nodes.append(promotion.convert(promotion.as_operand(value), form.dtype))
+            self.nodes.append(node := promotion.convert(promotion.as_operand(value), form.dtype))
+            if _is_narrowed((given := promotion.as_node(value)).dtype, form.dtype):
+                self.narrowed.append((given, node))
         else:
             self.arrays[len(self.nodes)] = value
             self.nodes.append(value._node)
@@ -235,6 +255,7 @@ class Packed:
             (own := Packed()).add(form, option, state)
             if any(start + k in self.arrays for k in own.arrays):
                 raise Unsupported("a variable holds arrays of several shapes")
+            self.narrowed += own.narrowed
             self.arrays |= {start + k: array for k, array in own.arrays.items()}
             for k, new in enumerate(own.nodes, start):
                 if new and (old := self.nodes[k]):

@@ -87,7 +87,7 @@ class Interpreter(Run):
                 function, given[:count], dict(zip(kwargs, given[count:], strict=True))
             )
 
-        return self.split(call, *args, *kwargs.values())
+        return self.seen(self.split(call, *args, *kwargs.values()))
 
     def _is_entered(self, function: Any) -> bool:
         return self.is_users(function) or (
@@ -143,7 +143,7 @@ class Interpreter(Run):
             raise Unsupported(f"its calls are nested more than {MAX_DEPTH} deep")
         frame = Frame(self, function, source)
         for name, value in self._bind(function, source.binder, args, kwargs).items():
-            self.set(frame.locals[name], value)
+            self.set(frame.locals[name], self.seen(value))
         self.world.guards.entered.add(id(function))
         self.depth += 1
         try:

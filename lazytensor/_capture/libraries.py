@@ -42,20 +42,10 @@ _PURE_MODULES = {"math", "cmath", "_operator", "itertools", "numpy", "lazytensor
 _PURE = dict, set, frozenset, slice, zip, enumerate, reversed, sorted, map, filter, iter, next
 _PURE += issubclass, ord, chr, functools.partial, functools.reduce, types.SimpleNamespace  # type: ignore[assignment]
 _IMPURE_NUMPY = (
-    "save",
-    "load",
-    "set_",
-    "seterr",
-    "setbuf",
-    "get",
-    "from",
-    "genfrom",
-    "memmap",
-    "info",
-    "show",
-    "print",
+    *("save", "load", "set_", "seterr", "setbuf", "get", "from", "genfrom", "memmap", "info"),
+    *("show", "print", "nditer", "vectorize", "errstate"),
+    *("shares_memory", "may_share", "require", "asfortran"),  # which depend on the layout
 )
-_IMPURE_NUMPY += "nditer", "vectorize", "errstate", "shares_memory", "may_share", "require"  # type: ignore[assignment]
 UNSET = 256  # elements, above which `np.empty` is not cleared
 _CALLING = map, filter, sorted, iter, functools.reduce
 _CONVERTING = {"asarray", "asanyarray", "ascontiguousarray", "astype"}
@@ -178,7 +168,9 @@ def _numpy(run: Run, function: Any, args: Sequence[Any], kwargs: Mapping[str, An
     elif not is_dispatched:
         args = [promotion.as_tensor(x) if promotion.holds_tensor(x) else x for x in args]
     try:
-        return function(*args, **kwargs)
+        result = function(*args, **kwargs)
+        if not any(isinstance(x, np.ndarray) for x in leaves_of(result)):
+            return result
     except NotImplementedError:
         if not run.numbers_behind(x._node for x in leaves_of(given) if isinstance(x, Tensor))[1]:
             raise

@@ -46,7 +46,8 @@ def _bound(target: ast.expr) -> Names:
 class Liveness:
     """What a nested function or a lazy generator names is always live."""
 
-    def __init__(self, body: Sequence[ast.stmt]) -> None:
+    def __init__(self, body: Sequence[ast.stmt], first: Iterable[str]) -> None:
+        """`first` has the name of the first parameter, if any, which `super()` reads."""
         self.before: dict[ast.stmt, Names] = {}
         self.after: dict[ast.stmt, Names] = {}  # for a jump, where it lands
         self.head: dict[ast.stmt, Names] = {}  # of a loop, as each iteration begins
@@ -55,6 +56,7 @@ class Liveness:
         shared = (y for x in body for y in ast.walk(x) if isinstance(y, ast.Nonlocal))
         self.always = read(*late).union(*(each.names for each in shared))
         self._everything = read(*body)
+        self.always = self.always.union(first if "super" in self._everything else ())
         self._block(body, self.always, None, self.always)
 
     def _block(

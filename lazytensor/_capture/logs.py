@@ -35,7 +35,7 @@ class Growing(NamedTuple):
     form: Form
 
 
-class Log:
+class Log(forms.Deferred):
     def __init__(self, columns: Sequence[Any], count: Tensor, form: Form) -> None:
         self._columns, self._count, self._form = columns, count, form
         self.has_aliases = False  # an array may be in it twice, or in another list too

@@ -26,6 +26,7 @@ from lazytensor._ops.ragged import Ragged
 from lazytensor._sparse import SparseMatrix
 
 _VIEWS = "T", "mT", "real", "imag"
+_STEADY = "numpy", "lazytensor", "math", "cmath"  # packages whose names nobody rebinds
 _STORAGE = "data", "indices", "indptr", "format", "nnz"
 
 
@@ -113,8 +114,10 @@ def _of_module(run: Run, module: types.ModuleType, name: str) -> Any:
     if (package := module.__name__.partition(".")[0]) == "cupy":
         return from_cupy(run, module.__name__, name)
     found = getattr(module, name)
-    if isinstance(found, CONSTANTS) or callable(found) or package in ("numpy", "lazytensor"):
+    if package in _STEADY or isinstance(found, types.ModuleType):
         return found
+    if name not in vars(module):  # its `__getattr__` gives it
+        return run.world.read(run.world.enter(module), name, operator.attrgetter(name))
     return run.world.item(vars(module), name).value
 
 
@@ -235,7 +238,10 @@ def special(run: Run, value: Any, name: str) -> Any:
 
 def instantiate(run: Run, kind: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     if issubclass(kind, tuple) and "_fields" in vars(kind):
-        return kind(*args, **kwargs)
+        given = {*vars(kind)["_fields"][: len(args)], *kwargs}
+        defaults = vars(kind)["_field_defaults"]
+        rest = {name: _default(run, x) for name, x in defaults.items() if name not in given}
+        return kind(*args, **kwargs, **rest)
     is_plain = kind.__new__ is object.__new__ and type(kind).__call__ is type.__call__
     if not is_plain or hasattr(kind, "__del__"):
         raise Unsupported(f"a {kind.__name__} is made by code that cannot be compiled")
@@ -250,12 +256,18 @@ def instantiate(run: Run, kind: Any, args: Sequence[Any], kwargs: Mapping[str, A
     return instance
 
 
+def _default(run: Run, value: Any) -> Any:
+    """Of a field. It is one object for all instances, and so from outside."""
+    is_fixed = value is dataclasses.MISSING or isinstance(value, CONSTANTS)
+    return value if is_fixed else run.world.opened(run.world.constant(value))
+
+
 def _fill_fields(run: Run, instance: Any, given: dict[str, Any]) -> None:
     fields = dataclasses.fields(instance)
     if len(fields) != len(instance.__dataclass_fields__):
         raise Unsupported(f"the dataclass {type(instance).__name__} has more than fields")
     for field in fields:
-        value = given.get(field.name, field.default)
+        value = given[field.name] if field.name in given else _default(run, field.default)
         if value is dataclasses.MISSING and field.default_factory is not dataclasses.MISSING:
             value = run.call(field.default_factory, [])
         if value is not dataclasses.MISSING:

@@ -12,6 +12,7 @@ import numpy as np
 
 import lazytensor as lt
 from lazytensor._capture import numbers
+from lazytensor._capture.forms import Deferred
 from lazytensor._capture.logs import Log
 from lazytensor._capture.run import Run
 from lazytensor._capture.signals import Raised, Unsupported
@@ -21,7 +22,7 @@ from lazytensor._ops.ragged import Ragged
 
 
 @dataclass(frozen=True, eq=False)
-class Counted:
+class Counted(Deferred):
     run: Run
     length: Any  # none are left if it is negative
     item: Callable[[Any], Any]

@@ -55,7 +55,8 @@ class Source:
 
     @threads.lazy
     def live(self) -> liveness.Liveness:
-        return liveness.Liveness(self.body)
+        positional = *self.node.args.posonlyargs, *self.node.args.args
+        return liveness.Liveness(self.body, [x.arg for x in positional[:1]])
 
     @threads.lazy
     def binder(self) -> CodeType:

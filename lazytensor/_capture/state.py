@@ -175,6 +175,12 @@ class State:
     def failures(self, kind: type[Exception]) -> int:
         return 0
 
+    def has_misjudged(self, kind: type[Exception]) -> bool:
+        return False
+
+    def require_equal(self, number: Node, narrowed: Node) -> None:
+        """Of a Python float that takes the type of a float32 on another path."""
+
     def grown(self, container: Any, form: Any) -> None:
         raise Unsupported("a list or a dict changes its length in a branch or a loop")
 
@@ -197,6 +203,12 @@ class State:
             elif when is None and self.is_record(value):
                 self.born(vars(value))
         return self._births[id(value)][1]
+
+    def seen(self, value: Any) -> Any:
+        """For all that is made: were it first seen in a later branch, it would pass as its own."""
+        if not isinstance(value, Tensor | int | float):
+            self.born(value)
+        return value
 
     def is_record(self, value: Any) -> bool:
         return type(value) is SimpleNamespace

@@ -169,6 +169,12 @@ class World:
         self.objects[slot] = value
         return self.read(slot, ("itself",), lambda each: each)
 
+    def handed_in(self, array: Any) -> Any:
+        """A library's, which Python may make anew in each call, so that no write may stay in it."""
+        if not self.is_pure and id(array) not in self._held:
+            (array := array.view()).flags.writeable = False
+        return self.constant(array)
+
     def _step(self, parent: int, label: Hashable, get: Getter, test: Test, twin: int = 0) -> int:
         above = self.guards.steps[parent]
         name = label if isinstance(label, str) and not label.startswith("__") else above.name

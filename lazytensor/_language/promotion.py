@@ -113,6 +113,18 @@ def convert(operand: Operand, dtype: DType) -> Node:
     return prim.cast(node, dtype)
 
 
+def in_range(value: Any, dtype: DType) -> Any:
+    """Nested lists that hold tensors, with their Python integers converted, and so checked."""
+
+    def each(item: Any) -> Any:
+        if isinstance(item, list | tuple):
+            return [each(x) for x in item]
+        is_integer = isinstance(item, int | Tensor) and kind_of(item) is int
+        return Tensor(convert(item, dtype)) if is_integer else item
+
+    return each(value) if dtype.kind in "iu" and dtype != INDEX and holds_tensor(value) else value
+
+
 def within(x: Node, low: int, high: int) -> Node:
     above = prim.elementwise("greater_equal", x, prim.full(x.shape, low, x.dtype))
     below = prim.elementwise("less_equal", x, prim.full(x.shape, high, x.dtype))

@@ -35,6 +35,10 @@ class Taken(Misjudged):
     """A path is taken that could not be compiled, and was left out."""
 
 
+class Rounded(Misjudged):
+    """A variable is a float32 on some paths, and here a Python float that no float32 equals."""
+
+
 class Outgrown(Misjudged):
     """An array of run-time length needs more room."""
 

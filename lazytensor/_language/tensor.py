@@ -263,7 +263,7 @@ class Tensor:
     @public
     def __hash__(self) -> int:
         """By identity, as shared values key `updates`. So `k in {0, 1}` must not pass as False."""
-        if self._scalar and self._home is not None and self.dtype.kind in "biu":
+        if self._scalar and self._home is not None:
             raise TypeError(
                 "A set or a dict needs a value, but this tensor is computed only when the function "
                 f"runs.\nUse lt.isin. {_TABLE}"

@@ -49,7 +49,7 @@ def asarray(
         source = as_tensor(data)
         node = convert(source, dtype) if source._weak and dtype is not None else source._copied
     elif promotion.holds_tensor(data):
-        node = promotion.as_node(data)
+        node = promotion.as_node(promotion.in_range(data, dtype))
     else:
         node = data_node(np.asarray(arrays.unwrapped(data), dtype))
     return Tensor(node if dtype is None else convert(Tensor(node), dtype), is_array=True)

@@ -87,7 +87,7 @@ def _is_integer_array(item: Any) -> bool:
 def _fitted(value: Any, x: Tensor, place: Place, extents: Extents) -> Node:
     if isinstance(value, Ragged) or any(each is not None for each in extents):
         return ragged.fitted_to(value, place.shape, extents, x.dtype)
-    node = convert(as_operand(value), x.dtype)
+    node = convert(as_operand(promotion.in_range(value, x.dtype)), x.dtype)
     spare = max(len(node.shape) - len(place.shape), 0)
     if all(n == 1 for n in node.shape[:spare]):
         node = prim.reshape(node, node.shape[spare:])

@@ -13,13 +13,13 @@ import numpy as np
 import pytest
 
 import lazytensor as lt
-from tests.capture import cases, fuzzer, length_cases
+from tests.capture import cases, fuzzer, length_cases, value_cases
 from tests.capture.agreement import same
 from tests.capture.cases import noise
 from tests.conftest import BACKENDS
 from tests.helpers import assert_close, run_python, without_source
 
-CASES = cases.CASES | length_cases.CASES
+CASES = cases.CASES | length_cases.CASES | value_cases.CASES
 SAMPLE = {
     "cholesky",
     "shrinking_set",

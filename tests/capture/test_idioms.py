@@ -2,6 +2,7 @@
 
 import functools
 import sys
+import types
 
 import numpy as np
 import pytest
@@ -226,3 +227,29 @@ def test_an_attribute_and_an_item_of_the_objects_own_dict_are_one():
     for is_own in False, True:
         tracker.best = 1.0
         assert compiled(tracker, vars(tracker) if is_own else {"best": 1.0}) == 1 + is_own
+
+
+def test_the_settings_of_an_installed_module_are_read_anew():
+    settings = types.ModuleType("settings")
+    scaled = whole(lambda x: settings.function(x) * settings.rate + len(settings.name))
+    for settings.rate, settings.name, settings.function in [
+        (2.0, "a", np.sin),
+        (3.0, "a", np.sin),
+        (3.0, "ab", np.sin),
+        (3.0, "ab", np.cos),
+    ]:
+        assert_close(scaled(np.ones(2)), scaled.__wrapped__(np.ones(2)))
+
+
+def test_a_float32_keeps_one_program_unless_a_python_float_is_rounded():
+    def normalised(x):
+        total = 0.0
+        for k in range(len(x)):
+            total += x[k]
+        return x / max(total, 1e-12)
+
+    compiled, x = whole(normalised), np.ones(100, np.float32)
+    before = lt.cache_info().traces
+    assert_close(compiled(x), normalised(x))
+    assert lt.cache_info().traces == before + 1
+    assert_close(compiled(x * 1e-20), normalised(x * 1e-20))

@@ -1,0 +1,262 @@
+"""Cases in which a value's age, identity, hash or precision shows."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from tests.capture.cases import collector
+
+CASES = {}
+case = collector(CASES)
+
+
+def ones():
+    return (np.ones(3),)
+
+
+def singles():
+    return (np.array([0, 1, 0.5], np.float32),)
+
+
+# Containers that a branch is the first to touch
+
+
+@dataclasses.dataclass
+class Stats:
+    counts: list = dataclasses.field(default_factory=lambda: [0])
+    limits: dict = dataclasses.field(default_factory=dict)
+
+
+@case(ones, may_refuse=True)
+def field_from_a_factory(x):
+    stats = Stats()
+    if x[0] > 100:
+        stats.counts[0] = 1
+        stats.limits["top"] = 1
+    return stats.counts[0], len(stats.limits)
+
+
+def _scaled(x, **options):
+    if x[0] > 100:
+        options["scale"] = 2.0
+    return x * options["scale"]
+
+
+@case(ones)
+def gathered_keywords(x):
+    return _scaled(x, scale=1.0)
+
+
+@case(ones)
+def starred_target(x):
+    first, *rest = 1.0, 2.0, 3.0
+    if x[0] > 100:
+        rest[0] = 0.0
+    return x * rest[0] + first
+
+
+@case(ones)
+def made_by_a_callback(x):
+    for row in map(list, [(1.0, 2.0)]):
+        if x[0] > 100:
+            row[0] = 0.0
+    return row[0]
+
+
+class Tally:
+    total = 0.0
+
+
+TALLY = Tally()
+
+
+@dataclasses.dataclass
+class Job:
+    tally: Tally = TALLY
+
+
+class Task(NamedTuple):
+    tally: Tally = TALLY
+
+
+@case(ones)
+def shared_default_of_a_field(x):
+    TALLY.total = 0.0
+    Job().tally.total += x[0]
+    Task().tally.total += x[1]
+    return TALLY.total
+
+
+# What Python's own code compares or hashes
+
+
+def _move(value):
+    return "up" if value > 0 else "down"
+
+
+@case(ones, may_refuse=True)
+def choices_in_a_tuple(x):
+    return (_move(x[0]), _move(x[1])) == ("up", "up")
+
+
+@case(ones, may_refuse=True)
+def choices_are_counted(x):
+    return [_move(v) for v in x].count("up")
+
+
+@case(ones, may_refuse=True)
+def choice_among_values(x):
+    return "up" in {"a": _move(x[0])}.values()
+
+
+@case(ones, may_refuse=True)
+def choices_as_keys(x):
+    return len(dict(zip([_move(v) for v in x], "abc", strict=True)))
+
+
+@case(ones, may_refuse=True)
+def choices_are_filtered(x):
+    return len(list(filter(None, (v if v > 5 else None for v in x))))
+
+
+@case(ones, may_refuse=True)
+def optional_number_in_a_tuple(x):
+    return None in (x[0] if x[0] > 5 else None, 1.0)
+
+
+@case(ones, may_refuse=True)
+def texts_in_a_list(x):
+    return [f"{x[0]}"] == ["1.0"]
+
+
+@case(lambda: (np.array([1.0, 1, 2, 2]),), may_refuse=True)
+def floats_in_a_set(x):
+    return len(set(x))
+
+
+@case(lambda: (np.array([1.0, 1, 2, 2]),), may_refuse=True)
+def floats_as_keys(x):
+    return dict(zip(x, "abcd", strict=True)).get(2.0, "missing")
+
+
+# Identity
+
+
+@case(ones, may_refuse=True)
+def copied_unless_converted(x):
+    y = np.ascontiguousarray(x)
+    if y is x:
+        y = y.copy()
+    y += 1
+    return y
+
+
+BOUNDS = 0.0, 1.0
+
+
+@case(ones, may_refuse=True)
+def tuple_as_a_sentinel(x, bounds=BOUNDS):
+    return x if bounds is BOUNDS else x + 100
+
+
+@case(ones)
+def array_from_a_function_without_dispatch(x):
+    u = np.asarray_chkfinite(np.zeros(3), np.float32)
+    u += x
+    return u
+
+
+@case(ones, may_refuse=True)
+def alias_from_a_function_without_dispatch(x):
+    u = np.zeros((3, 3), order="F")
+    np.asfortranarray(u)[0] += x
+    np.asarray_chkfinite(u)[1] += x
+    return u
+
+
+@case(ones, may_refuse=True)
+def array_in_an_object_of_numpys(x):
+    coefficients = np.poly1d([1.0, 2.0, 3.0]).coeffs
+    coefficients += x
+    return coefficients.sum()
+
+
+class Base:
+    def step(self, x):
+        return x * 2
+
+
+class Child(Base):
+    def step(self, x):
+        x = x + 1
+        return super().step(x)
+
+
+@case(lambda: (Child(), np.ones(2)))
+def super_after_a_statement(model, x):
+    for _ in range(10):
+        x = model.step(x)
+    return x
+
+
+# Python's numbers beside narrower ones
+
+
+@case(singles)
+def floor_below_the_least_float32(x):
+    return np.log(max(1e-60, x[0]))
+
+
+@case(singles)
+def clock_with_a_limited_step(x):
+    t = 0.0
+    for _ in range(1000):
+        t += min(0.1, x[1])
+    return t
+
+
+@case(singles)
+def step_that_is_never_cut(x):
+    t, dt = 0.0, 0.1
+    for _ in range(1000):
+        if x[0] > t:
+            dt = dt * x[2]
+        t += dt
+    return t
+
+
+@case(singles)
+def best_above_the_greatest_float32(x):
+    best = 1e300
+    for k in range(100):
+        if x[k % 3] > 5:
+            best = x[k % 3]
+    return best
+
+
+@case(singles)
+def rate_that_becomes_a_float32(x):
+    rate, error = 0.1, 1e30
+    while error > 1e-3:
+        total = 0.0
+        for k in range(30):
+            total += x[k % 3]
+        x = x - rate * x
+        rate, error = rate + total / 1000, total
+    return x, rate, error
+
+
+@case(ones)
+def sign_of_a_constant_nan(x):
+    return np.copysign(x, -float("nan"))
+
+
+@case(lambda: (300,))
+def integer_too_large_for_a_new_array(n):
+    return np.array([[n, 1]], np.int8)
+
+
+@case(lambda: (np.zeros(2, np.uint8), -1))
+def integer_out_of_range_in_an_assigned_list(a, n):
+    a[:] = [n, 1]
