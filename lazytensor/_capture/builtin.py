@@ -8,7 +8,7 @@ import math
 import operator
 import sys
 import types
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, ItemsView, Iterable, Iterator, ValuesView
 from typing import Any
 
 import numpy as np
@@ -111,6 +111,18 @@ def _converts(operand: Any, name: str) -> bool:
     return isinstance(model, np.ndarray) or (isinstance(model, np.generic) and name != "mul")
 
 
+def _comes_first(left: Any, right: Any) -> bool:
+    """Whether NumPy's operator keeps an instance on its right from using its own."""
+    model, kind = model_of(left), type(right)
+    if not isinstance(model, np.ndarray | np.generic):
+        return False
+    if hasattr(kind, "__array_ufunc__"):
+        return kind.__array_ufunc__ is not None
+    is_array = isinstance(model, np.ndarray) or hasattr(kind, "__array__")
+    is_sequence = hasattr(kind, "__len__") and hasattr(kind, "__getitem__")
+    return (is_array or is_sequence) and getattr(kind, "__array_priority__", 0) <= 0
+
+
 def binary(run: Run, name: str, a: Any, b: Any, in_place: bool = False) -> Any:
     """`name` is that of the special method."""
     attempts = [(a, f"i{name}", b)] * in_place + [
@@ -118,8 +130,11 @@ def binary(run: Run, name: str, a: Any, b: Any, in_place: bool = False) -> Any:
         (b, _REFLECTED.get(name, f"r{name}"), a),
     ]
     for owner, method_name, other in attempts:
-        method = objects.special(run, owner, f"__{method_name}__")
-        if method and (result := run.call(method, [other])) is not NotImplemented:
+        if not (method := objects.special(run, owner, f"__{method_name}__")):
+            continue
+        if owner is b and _comes_first(a, b):
+            break
+        if (result := run.call(method, [other])) is not NotImplemented:
             return result
     op = getattr(operator, f"__{name}__")
     if _converts(b, name) and not in_place:
@@ -128,8 +143,8 @@ def binary(run: Run, name: str, a: Any, b: Any, in_place: bool = False) -> Any:
         b = b.array() if isinstance(b, Log) else b
     if isinstance(a, Log) or isinstance(b, Log):
         raise Unsupported("an operator is applied to a list that grows in a loop")
-    if name == "mod" and isinstance(a, str) and is_deferred(b):
-        return effects.later(op, a, b)
+    if name == "mod" and isinstance(a, str):
+        return effects.text(op, a, b)
     if isinstance(a, Later) or isinstance(b, Later):
         if name not in ("add", "mod", "mul"):
             raise Unsupported("text that is known only at run time is compared")
@@ -193,6 +208,7 @@ def contains(run: Run, container: Any, item: Any) -> Any:
     if type(container) in (set, frozenset) and run.world.is_outside(container):
         key = as_key(run, item)
         return run.world.probe(run.world.enter(container), ("has", key), lambda x: key in x)
+    container = list(container) if isinstance(container, ValuesView | ItemsView) else container
     if isinstance(container, list | tuple | set) and is_deferred(item, tuple(container)):
         return _any(run, (x is item or binary(run, "eq", x, item) for x in container))
     if item is not None and not isinstance(container, dict):
@@ -272,6 +288,11 @@ def _sum(run: Run, values: Any, start: Any = 0) -> Any:
     )
 
 
+def _product(run: Run, values: Any, *, start: Any = 1) -> Any:
+    times = functools.partial(run.split, functools.partial(binary, run, "mul"))
+    return functools.reduce(times, items(run, values), start)
+
+
 def _is_instance(run: Run, value: Any, kinds: Any) -> bool:
     if isinstance(value, Log | Later | draws.Generator | sequences.Counted) or (
         is_deferred([value] * (not isinstance(value, Tensor | Ragged | list | tuple | dict)))
@@ -337,7 +358,7 @@ def _attribute(run: Run, value: Any, name: str, *default: Any) -> Any:
 def _text(function: Callable[..., str]) -> Callable[..., Any]:
     def formatted(run: Run, *args: Any) -> Any:
         refuse_instances(run, *args)
-        return effects.later(function, *args) if is_deferred(*args) else function(*args)
+        return effects.text(function, *args)
 
     return formatted
 
@@ -381,6 +402,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     min: functools.partial(_extreme, "lt"),
     max: functools.partial(_extreme, "gt"),
     sum: _sum,
+    math.prod: _product,
     any: _any,
     all: lambda run, values: negation(_any(run, values, wanted=False)),
     bool: lambda run, value=False: truth(run, value),
@@ -414,14 +436,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
         )
         for name in (
             *_REFLECTED,
-            "add",
-            "sub",
-            "mul",
-            "truediv",
-            "floordiv",
-            "mod",
-            "pow",
-            "matmul",
+            *("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "lshift"),
         )
     },
 }

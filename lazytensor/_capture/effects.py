@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,16 @@ import numpy as np
 from codegen.graph import primitives as prim
 from codegen.graph.node import Node, Type
 from codegen.graph.routine import Routine
-from lazytensor._capture.forms import Later
+from lazytensor._capture.forms import CONSTANTS, Either, Later
+from lazytensor._capture.logs import Log
 from lazytensor._capture.rebuild import Call, Maker, Rebuilder
-from lazytensor._capture.run import Run, mapped
+from lazytensor._capture.run import Run, leaves_of
 from lazytensor._capture.signals import Unsupported
 from lazytensor._language import scope
 from lazytensor._language.tensor import Tensor
+from lazytensor._ops.ragged import Ragged
+
+_FIXED = *CONSTANTS, frozenset, FunctionType
 
 current_call: ContextVar[Call] = ContextVar("call")
 
@@ -60,9 +65,33 @@ def in_python(
     return ordered(run, routine, builder.nodes, result)
 
 
+def _as_it_is(value: Any) -> Any:
+    """What no later change reaches."""
+    if isinstance(value, Log):
+        return value.later()
+    if isinstance(value, Tensor | Ragged):
+        return value._detached() if isinstance(value, Tensor) else value.copy()
+    if isinstance(value, Either):
+        return Either(value.tag, _as_it_is(value.options))
+    if type(value) is dict:
+        return {key: _as_it_is(x) for key, x in value.items()}
+    if isinstance(value, list | tuple):
+        items = [*map(_as_it_is, value)]
+        return items if isinstance(value, list) else tuple.__new__(type(value), items)
+    if isinstance(value, _FIXED) or type(value).__module__.startswith("lazytensor."):
+        return value
+    raise Unsupported(f"a {type(value).__name__} is part of text that is made at run time")
+
+
 def later(function: Callable[..., Any], *args: Any) -> Later:
     """Of the values that the arguments have now."""
-    return Later(function, mapped(lambda x: x._detached() if isinstance(x, Tensor) else x, args))
+    return Later(function, _as_it_is(args))
+
+
+def text(function: Callable[..., Any], *args: Any) -> Any:
+    """`function(*args)`, at once if that cannot show a stand-in."""
+    is_known = all(isinstance(x, (*_FIXED, set)) for x in leaves_of(args))
+    return function(*args) if is_known else later(function, *args)
 
 
 def _print(*args: Any, flush: bool = False, **options: Any) -> None:

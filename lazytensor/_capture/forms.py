@@ -38,7 +38,7 @@ class Deferred:
     def _refuse(self, *_: object) -> NoReturn:
         raise NeedsValue("Python needs a value that is known only at run time")
 
-    __eq__ = __hash__ = _refuse
+    __eq__ = __hash__ = __copy__ = _refuse
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,7 +157,7 @@ def form_of(value: Any, state: State, region: Region | None = None) -> Form:
 
 
 def _is_narrowed(given: DType, taken: DType) -> bool:
-    return given.kind in "fc" and not np.can_cast(given, taken)
+    return taken.kind in "fc" and not np.can_cast(given, taken)
 
 
 def _wider(a: Number, b: Number, state: State) -> Number | None:

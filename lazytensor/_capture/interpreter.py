@@ -95,6 +95,9 @@ class Interpreter(Run):
         )
 
     def _call_out(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        for each in args:
+            if isinstance(each, Iterator):
+                self.check_usable(each)
         if isinstance(function, draws.Draw):
             return libraries.lifted(draws.draw(self, function, args, kwargs))
         if getattr(function, "__objclass__", None) is object and function.__name__ == "__init__":
@@ -142,7 +145,12 @@ class Interpreter(Run):
         if self.depth > MAX_DEPTH:
             raise Unsupported(f"its calls are nested more than {MAX_DEPTH} deep")
         frame = Frame(self, function, source)
-        for name, value in self._bind(function, source.binder, args, kwargs).items():
+        given, opened = self._bind(function, source.binder, args, kwargs), self.world.opened
+        if rest := source.node.args.vararg:  # a container holds nothing unopened
+            given[rest.arg] = tuple(map(opened, given[rest.arg]))
+        if named := source.node.args.kwarg:
+            given[named.arg] = {name: opened(x) for name, x in given[named.arg].items()}
+        for name, value in given.items():
             self.set(frame.locals[name], self.seen(value))
         self.world.guards.entered.add(id(function))
         self.depth += 1

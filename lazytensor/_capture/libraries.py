@@ -6,6 +6,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import itertools
 import operator
 import sys
 import types
@@ -43,11 +44,13 @@ _PURE = dict, set, frozenset, slice, zip, enumerate, reversed, sorted, map, filt
 _PURE += issubclass, ord, chr, functools.partial, functools.reduce, types.SimpleNamespace  # type: ignore[assignment]
 _IMPURE_NUMPY = (
     *("save", "load", "set_", "seterr", "setbuf", "get", "from", "genfrom", "memmap", "info"),
-    *("show", "print", "nditer", "vectorize", "errstate"),
+    *("show", "print", "nditer", "vectorize", "errstate", "datetime64"),
+    *("array2string", "array_str", "array_repr"),  # which depend on the print options
     *("shares_memory", "may_share", "require", "asfortran"),  # which depend on the layout
 )
 UNSET = 256  # elements, above which `np.empty` is not cleared
 _CALLING = map, filter, sorted, iter, functools.reduce
+_COMPARING = sorted, set, frozenset, dict
 _CONVERTING = {"asarray", "asanyarray", "ascontiguousarray", "astype"}
 _EIGENVALUES = np.linalg.eig, np.linalg.eigvals
 _GIVING_BOOL = np.allclose, np.array_equal, np.array_equiv
@@ -122,6 +125,17 @@ def _called_back(run: Run, value: Any) -> Any:
     return (lambda *a, **k: run.call(value, a, k)) if is_function else value
 
 
+def _options(run: Run, kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """Python's own code compares what `key` gives."""
+
+    def key(item: Any) -> Any:
+        builtin.refuse_instances(run, found := run.call(kwargs["key"], [item]))
+        return found
+
+    options = {name: _called_back(run, value) for name, value in kwargs.items()}
+    return options if kwargs.get("key") is None else options | {"key": key}
+
+
 def _method_of_container(
     run: Run, method: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
@@ -135,7 +149,7 @@ def _method_of_container(
     elif name == "extend":
         args = [list(builtin.items(run, *args))]
     elif name == "sort":
-        kwargs = {key: _called_back(run, value) for key, value in kwargs.items()}
+        kwargs = _options(run, kwargs)
     return method(*args, **kwargs)
 
 
@@ -317,11 +331,14 @@ def call(
         return scipy_calls.call(run, function, ours, args, kwargs)
     if not _is_pure(function, package):
         return run.folded(_unknown(run, function, args, kwargs))
-    if isinstance(owner, str) and builtin.is_deferred(*args, *kwargs.values()):
-        return effects.later(lambda args, kwargs: function(*args, **kwargs), args, dict(kwargs))
+    if isinstance(owner, str):
+        args = [list(builtin.items(run, *args))] if name == "join" else args
+        return effects.text(lambda args, kwargs: function(*args, **kwargs), args, dict(kwargs))
+    if function is itertools.accumulate and len(args) == 1 and kwargs.get("func") is None:
+        kwargs = {**kwargs, "func": operator.add}  # with the checks of Python's integers
     if package == "itertools" or any(function is each for each in _CALLING):
         args = [_called_back(run, x) for x in args]
-        kwargs = {key: _called_back(run, x) for key, x in kwargs.items()}
+        kwargs = _options(run, kwargs)
     is_container = any(
         function is each for each in (dict, zip, enumerate, reversed, types.SimpleNamespace)
     )
@@ -346,7 +363,12 @@ def call(
             return numbers.MATH[function](*args, **kwargs)
         args = run.static(tuple(args))
     if package == "_operator" and any(
-        run.world.is_outside(root_of(x) if isinstance(x, Tensor) else x) for x in args
+        run.world.is_outside(root_of(x) if isinstance(x, Tensor) else x)
+        or (isinstance(x, list | dict | set) and name != "getitem")
+        for x in args
     ):
         raise Unsupported(f"`operator.{name}` cannot be compiled")
-    return function(*args, **kwargs)
+    result = function(*args, **kwargs)
+    if any(function is each for each in _COMPARING) and kwargs.get("key") is None:
+        builtin.refuse_instances(run, *result)  # which an iterator had hidden
+    return result

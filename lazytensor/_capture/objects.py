@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 import functools
 import importlib
 import inspect
@@ -27,6 +28,7 @@ from lazytensor._sparse import SparseMatrix
 
 _VIEWS = "T", "mT", "real", "imag"
 _STEADY = "numpy", "lazytensor", "math", "cmath"  # packages whose names nobody rebinds
+_LABELS = "__name__", "__qualname__", "__doc__"  # in which functions with one code may differ
 _STORAGE = "data", "indices", "indptr", "format", "nnz"
 
 
@@ -60,6 +62,11 @@ def is_instance(run: Run, value: Any) -> bool:
     return run.is_users(type(value)) or (
         run.world.is_outside(value) and not isinstance(value, tuple)
     )
+
+
+def _is_member(run: Run, value: Any) -> bool:
+    """Of the user's enumeration. It is a constant, but its attributes and methods are not."""
+    return isinstance(value, enum.Enum) and run.is_users(type(value))
 
 
 def _bound(run: Run, found: Any, instance: Any, kind: type, name: str) -> Any:
@@ -154,6 +161,13 @@ def attribute(run: Run, value: Any, name: str, *default: Any) -> Any:
         )
     ):
         return own
+    function = value.__func__ if isinstance(value, types.MethodType) else value
+    if name in _LABELS and type(function) is types.FunctionType and run.world.is_outside(function):
+        return run.world.read(run.world.enter(function), name, operator.attrgetter(name))
+    if _is_member(run, value) and name not in ("name", "__class__"):
+        run.world.enter(value)
+        if name != "value" or not isinstance(value.value, CONSTANTS):
+            return _of_instance(run, value, "_value_" if name == "value" else name, *default)
     if isinstance(value, SparseMatrix) and name in (*_STORAGE, "tocsr") and run.world.converted:
         raise Unsupported(f"`.{name}` is read of a sparse matrix that is neither CSR nor CSC")
     if not is_instance(run, value) or name == "__class__":
@@ -229,7 +243,7 @@ def set_attribute(run: Run, instance: Any, name: str, value: Any) -> None:
 
 def special(run: Run, value: Any, name: str) -> Any:
     """The user's own special method, bound, or None."""
-    if not is_instance(run, value):
+    if not (is_instance(run, value) or _is_member(run, value)):
         return None
     found = member(run, type(value), name)
     is_users = run.is_users(found) or hasattr(found, "__wrapped__")
@@ -266,12 +280,14 @@ def _fill_fields(run: Run, instance: Any, given: dict[str, Any]) -> None:
     fields = dataclasses.fields(instance)
     if len(fields) != len(instance.__dataclass_fields__):
         raise Unsupported(f"the dataclass {type(instance).__name__} has more than fields")
+    is_frozen = instance.__dataclass_params__.frozen
+    assign: Any = object.__setattr__ if is_frozen else functools.partial(set_attribute, run)
     for field in fields:
         value = given[field.name] if field.name in given else _default(run, field.default)
         if value is dataclasses.MISSING and field.default_factory is not dataclasses.MISSING:
             value = run.call(field.default_factory, [])
         if value is not dataclasses.MISSING:
-            object.__setattr__(instance, field.name, value)
+            assign(instance, field.name, value)
     if finish := special(run, instance, "__post_init__"):
         run.call(finish, [])
 

@@ -156,7 +156,7 @@ class Run(State, abc.ABC):
     def require_equal(self, number: Node, narrowed: Node) -> None:
         if not self.is_pure:
             x, y = Tensor(number), Tensor(narrowed)
-            require((x == y) | (x != x), failure("A Python float is rounded.", scope.Rounded))
+            require((x == y) | (x != x), failure("A Python number is rounded.", scope.Rounded))
 
     def capacity(self, length: Tensor, guess: int) -> int:
         if (most := self.bounds.get(length._value, (0, math.inf))[1]) <= MOST_ROOM:
@@ -246,7 +246,7 @@ class Run(State, abc.ABC):
 
         def plain(leaf: Any) -> Any:
             if isinstance(leaf, Either):
-                return self.static(leaf.options[int(self.demand(leaf.tag))])
+                return self.static(self.world.opened(leaf.options[int(self.demand(leaf.tag))]))
             if isinstance(leaf, Later):
                 return leaf.function(*self.static(tuple(leaf.args)))
             if isinstance(leaf, Ragged):
@@ -265,7 +265,8 @@ class Run(State, abc.ABC):
 
                 def one(option: Any, k: int = k) -> Any:
                     with _failing_on(option):
-                        return self.split(use, *values[:k], option, *values[k + 1 :])
+                        opened = self.world.opened(option)
+                        return self.split(use, *values[:k], opened, *values[k + 1 :])
 
                 return flow.choose(self, value, one)
         return use(*values)

@@ -179,7 +179,7 @@ class State:
         return False
 
     def require_equal(self, number: Node, narrowed: Node) -> None:
-        """Of a Python float that takes the type of a float32 on another path."""
+        """Of a Python number that takes the type of a float32 on another path."""
 
     def grown(self, container: Any, form: Any) -> None:
         raise Unsupported("a list or a dict changes its length in a branch or a loop")

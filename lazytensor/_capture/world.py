@@ -316,6 +316,8 @@ class World:
         given = self.objects[slot]
         if isinstance(given, dict):
             keys = self.probe(slot, ("keys",), tuple)
+            if not all(type(key) is str for key in keys):  # 1 equals 1.0
+                self.probe(slot, ("types of keys",), lambda each: [*map(type, each)])
             return [self.read(slot, _label(key, given), operator.itemgetter(key)) for key in keys]
         if len(given) > LONG_LIST and all(type(x) in (int, float) for x in given):
             self.probe(slot, ("numbers",), lambda items: (*items, *map(type, items)))

@@ -36,7 +36,7 @@ class Taken(Misjudged):
 
 
 class Rounded(Misjudged):
-    """A variable is a float32 on some paths, and here a Python float that no float32 equals."""
+    """A variable is a float32 on some paths, and here a Python number that no float32 equals."""
 
 
 class Outgrown(Misjudged):

@@ -1,6 +1,12 @@
 """Cases in which a value's age, identity, hash or precision shows."""
 
+import copy
 import dataclasses
+import functools
+import itertools
+import math
+import operator
+import types
 from typing import NamedTuple
 
 import numpy as np
@@ -140,7 +146,103 @@ def floats_as_keys(x):
     return dict(zip(x, "abcd", strict=True)).get(2.0, "missing")
 
 
+@case(lambda: (100,))
+def product_of_integers(n):
+    return str(math.prod(n - i for i in range(12)))
+
+
+@case(lambda: (2**62 - 5,))
+def running_sum_of_integers(n):
+    return str(list(itertools.accumulate([n, n, n])))
+
+
+@case(ones, may_refuse=True)
+def item_set_through_operator(x):
+    items = [0.0]
+    if x[0] > 5:
+        operator.setitem(items, 0, 1.0)
+    return items
+
+
+@case(lambda: (np.ones(60),), may_refuse=True)
+def iterator_inside_a_partial(x):
+    step, total = functools.partial(next, itertools.count()), 0
+    for _ in x:
+        total += step()
+    return total
+
+
+@dataclasses.dataclass
+class Clamped:
+    value: float
+
+    def __setattr__(self, name, value):
+        object.__setattr__(self, name, max(value, 0.0))
+
+
+@case(ones, may_refuse=True)
+def dataclass_with_its_own_assignment(x):
+    return Clamped(-x[0]).value
+
+
+class Field:
+    def __array__(self, dtype=None, copy=None):
+        return np.arange(3.0)
+
+    def __rmul__(self, other):
+        return "reflected"
+
+
+class Aloof(Field):
+    __array_ufunc__ = None
+
+
+@case(ones, may_refuse=True)
+def array_times_an_instance(x):
+    return x * Field(), x[0] * Field()
+
+
+@case(ones)
+def array_times_an_instance_that_opts_out(x):
+    return x * Aloof(), 2 * Field()
+
+
+# Text shows values as they were
+
+
+@case(lambda: (np.arange(6.0),))
+def text_before_a_change(x):
+    chosen, short, grown = x[x > 3], [1], []
+    for v in x:
+        grown.append(float(v))
+    text = f"{chosen} {grown} " + "{} {}".format(short, x[0])  # noqa: UP032
+    chosen *= 2
+    short.append(2)
+    grown.append(9.0)
+    return text
+
+
+@case(ones, may_refuse=True)
+def text_of_a_namespace(x):
+    return f"{types.SimpleNamespace(mean=x.mean())}"
+
+
+@case(ones, may_refuse=True)
+def text_of_a_view_of_a_dict(x):
+    return str({"mean": x.mean()}.values())
+
+
 # Identity
+
+
+@case(lambda: (np.arange(60.0),), may_refuse=True)
+def copy_of_a_grown_list(x):
+    first = []
+    for v in x:
+        first.append(v)
+    second = copy.copy(first)
+    second.append(x[0])
+    return len(first), len(second)
 
 
 @case(ones, may_refuse=True)
@@ -250,6 +352,11 @@ def rate_that_becomes_a_float32(x):
 @case(ones)
 def sign_of_a_constant_nan(x):
     return np.copysign(x, -float("nan"))
+
+
+@case(lambda: (*singles(), 2**24 + 1))
+def integer_that_no_float32_equals(x, n):
+    return float(x[0] if x[0] > 5 else n)
 
 
 @case(lambda: (300,))
