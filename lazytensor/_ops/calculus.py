@@ -12,7 +12,7 @@ from lazytensor._language.promotion import as_axes, as_axis, as_node, as_tensor,
 from lazytensor._language.tensor import Tensor
 from lazytensor._ops import reductions
 from lazytensor._ops.creation import arange, zeros_like
-from lazytensor._ops.elementwise import clip, from_parts, isnan, sin, where
+from lazytensor._ops.elementwise import clip, from_parts, isfinite, isnan, sin, where
 from lazytensor._ops.joining import concat, diff
 from lazytensor._ops.padding import pad
 from lazytensor._ops.scans import cumsum
@@ -41,27 +41,40 @@ def _gaps(spacing: Any, f: Tensor, axis: int) -> Tensor:
     return diff(inexact(h)).reshape(-1, *[1] * (f.ndim - 1 - axis))
 
 
+def _unevenly(f0: Tensor, f1: Tensor, f2: Tensor, h: Tensor) -> Tensor:
+    """The slope at the middle of three points, whose value plays no part if all gaps are equal."""
+    d1, d2 = h[:-1], h[1:]
+    both = d1 + d2
+    a, b, c = -d2 / (d1 * both), (d2 - d1) / (d1 * d2), d1 / (d2 * both)
+    # This is zero for equal gaps, but its derivative by the coordinates is not.
+    bend = b * (f1 - d2 / both * f0 - d1 / both * f2)
+    central = (f2 - f0) / both + where(isfinite(bend), bend, 0)
+    return where((h == h[0]).all(), central, a * f0 + b * f1 + c * f2)
+
+
 def _derivative(f: Tensor, h: Tensor, axis: int, edge_order: int) -> Tensor:
     if f.shape[axis] <= edge_order:
         raise ValueError(f"A gradient needs {edge_order + 1} or more points along axis {axis}.")
 
-    def gap(start: int | None, stop: int | None) -> Tensor:
-        return h[start:stop] if h.ndim else h
+    def points(*starts: int) -> list[Tensor]:
+        return [_cut(f, axis, k, k + 1 or None) for k in starts]
 
-    def slope(start: int | None, stop: int | None) -> Tensor:
-        return _cut(diff(f, axis=axis), axis, start, stop) / gap(start, stop)
-
-    if h.ndim:
-        before, after = gap(None, -1), gap(1, None)
-        inner = (after * slope(None, -1) + before * slope(1, None)) / (before + after)
-    else:
-        inner = (_cut(f, axis, 2, None) - _cut(f, axis, None, -2)) / (2.0 * h)
+    f0, f1, f2 = _cut(f, axis, None, -2), _cut(f, axis, 1, -1), _cut(f, axis, 2, None)
+    inner = _unevenly(f0, f1, f2, h) if h.ndim else (f2 - f0) / (2.0 * h)
     ends = []
-    for outer, next_in in ((0, 1), (1, 2)), ((-1, None), (-2, -1)):
-        end = slope(*outer)
-        if edge_order == 2:  # the slope of the parabola through three points
-            end = end + (end - slope(*next_in)) * (gap(*outer) / (gap(*outer) + gap(*next_in)))
-        ends.append(end)
+    for near, middle, far, sign in (0, 1, 2, 1), (-1, -2, -3, -1):
+        d1 = sign * (h[near] if h.ndim else h)
+        f0, f1 = points(near, middle)
+        if edge_order == 1:
+            ends.append((f1 - f0) / d1 if sign > 0 else (f0 - f1) / -d1)
+            continue
+        a, b, c = -1.5 / d1, 2.0 / d1, -0.5 / d1  # the slope of the parabola through three points
+        if h.ndim:
+            d2 = sign * h[middle]
+            both = d1 + d2
+            a, b, c = -(2.0 * d1 + d2) / (d1 * both), both / (d1 * d2), -d1 / (d2 * both)
+        terms = [a * f0, b * f1, c * points(far)[0]][::sign]
+        ends.append(terms[0] + terms[1] + terms[2])
     return concat([ends[0], inner, ends[1]], axis, dtype=f.dtype)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from codegen.graph import primitives as prim
 from codegen.graph.node import INDEX, Shape
 from lazytensor._language import promotion
-from lazytensor._language.promotion import as_axes, as_node, as_operand, as_tensor
+from lazytensor._language.promotion import as_axes, as_node, as_tensor
 from lazytensor._language.tensor import Tensor
 from lazytensor._ops import reductions
 from lazytensor._ops.elementwise import ceil, floor, isnan, rint, where
@@ -63,18 +63,23 @@ def _quantile(a: Any, q: Any, axis: Any, method: str, keepdims: bool, skips_nan:
     lines, shape = _sorted_lines(a, axis, keepdims)
     if lines.dtype.kind in "bc":
         raise TypeError(f"Quantiles need real numbers, not {lines.dtype}.")
-    dtype = promotion.common_dtype(lines, as_operand(q), 1.0)
-    shares = as_tensor(q).astype(np.float64)._node
+    given = as_tensor(q)
+    shares = given.astype(np.result_type(given.dtype, 1.0))._node
+    dtype = np.result_type(lines.dtype, 1.0 if given._weak else shares.dtype)
     message = "Quantiles must be from 0 to 1, and percentiles from 0 to 100."
     shares = promotion.checked(shares, promotion.within(shares, 0, 1), ValueError, message)
-    position = _last(lines, skips_nan) * Tensor(shares).reshape(1, -1)
-    if method in _ROUNDINGS:
-        result = _read(lines, _ROUNDINGS[method](position), skips_nan)
+    last = _last(lines, skips_nan)
+    position = last.astype(shares.dtype) * Tensor(shares).reshape(1, -1)
+    if shares.dtype != np.float64:  # in which `last` may have been rounded up
+        position = where(position > last, last, position)
+    if method in _ROUNDINGS or (method == "linear" and given.dtype.kind in "biu"):
+        result = _read(lines, _ROUNDINGS.get(method, floor)(position), skips_nan)
     else:
         below = floor(position)
         # The next value even at a whole position, as the derivative in `q` needs it.
-        above = (below + 1).clip(max=_last(lines, skips_nan))
+        above = (below + 1).clip(max=last)
         weight = position - below if method == "linear" else 0.5 * (position > below)
+        weight = weight.astype(shares.dtype)
         low, high = (_read(lines, k, skips_nan).astype(dtype) for k in (below, above))
         rise, rest = ((high - low) * w.astype(dtype) for w in (weight, 1 - weight))
         result = where(weight < 0.5, low + rise, high - rest)

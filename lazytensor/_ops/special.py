@@ -24,7 +24,7 @@ from lazytensor._ops.elementwise import (
     where,
 )
 from lazytensor._ops.shapes import broadcast_arrays
-from lazytensor._ops.special_calls import PARTIALS, SLOPES, special_function
+from lazytensor._ops.special_calls import PARTIALS, SLOPES, in_scipys_dtype, special_function
 
 
 def _peak(x: Tensor, axis: Any) -> Tensor:
@@ -112,22 +112,23 @@ def _logit(x: Any) -> Tensor:
 def _times(logarithm: Callable[[Tensor], Tensor], root: int) -> Callable[[Any, Any], Tensor]:
     """`x * logarithm(y)`, which is zero where `x` is."""
 
-    def product(x: Any, y: Any) -> Tensor:
-        dtype = common_dtype(as_operand(x), as_operand(y), 1.0)
-        a, b = (Tensor(convert(as_operand(each), dtype)) for each in (x, y))
+    def product(a: Tensor, b: Tensor) -> Tensor:
         is_void = (a == 0) & ~isnan(b) & ~isfinite(logarithm(b))
         return a * logarithm(where(is_void, root, b))
 
     return product
 
 
-# What a ufunc of scipy.special does when it is called on a tensor.
-SCIPY_UFUNCS: dict[str, Callable[..., Tensor]] = {
+_FORMULAS: dict[str, Callable[..., Tensor]] = {
     "expit": sigmoid,
     "log_expit": _log_sigmoid,
     "logit": _logit,
     "xlogy": _times(log, 1),
     "xlog1py": _times(log1p, 0),
     **{each.__name__: each for each in (cbrt, exp2, expm1, log1p)},
+}
+# What a ufunc of scipy.special does when it is called on a tensor.
+SCIPY_UFUNCS: dict[str, Callable[..., Tensor]] = {
+    **{name: in_scipys_dtype(name, formula) for name, formula in _FORMULAS.items()},
     **{name: special_function(name) for name in (*SLOPES, *PARTIALS)},
 }

@@ -12,7 +12,7 @@ from codegen.graph.node import Type
 from codegen.graph.primitives import stop_gradient
 from codegen.graph.routine import SpecialFunction
 from lazytensor._language.library import Differentiable, Partials, Tensors, call
-from lazytensor._language.promotion import as_tensor
+from lazytensor._language.promotion import as_tensor, kind_of
 from lazytensor._language.tensor import Tensor
 from lazytensor._ops.elementwise import exp, isfinite, log, log1p, minimum, sign, sqrt, where
 from lazytensor._ops.shapes import broadcast_arrays
@@ -166,16 +166,24 @@ PARTIALS: dict[str, Sequence[Slope]] = {
 }
 
 
-def special_function(name: str) -> Callable[..., Tensor]:
-    def function(*given: Any) -> Tensor:
+def in_scipys_dtype(name: str, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """`function`, of operands in the dtype that SciPy's ufunc `name` computes in."""
+
+    def converted(*given: Any) -> Tensor:
         operands, ufunc = [*map(as_tensor, given)], getattr(_library(np), name)
         kinds = (
-            type(x.dtype.type(0).item()) if x._weak and len(given) > 1 else x.dtype
-            for x in operands
+            kind_of(x) if len(given) > 1 and x.dtype.kind != "b" else x.dtype for x in operands
         )
         dtype = ufunc.resolve_dtypes((*kinds, None))[-1]
-        if dtype.kind == "c":
-            raise NotImplementedError(f"{name} is supported for real values.\nUse lt.callback.")
-        return Special(name)(*broadcast_arrays(*(Tensor(x._node).astype(dtype) for x in operands)))
+        return function(*(Tensor(x._node).astype(dtype) for x in operands))
 
-    return function
+    return converted
+
+
+def special_function(name: str) -> Callable[..., Tensor]:
+    def function(*operands: Tensor) -> Tensor:
+        if operands[0].dtype.kind == "c":
+            raise NotImplementedError(f"{name} is supported for real values.\nUse lt.callback.")
+        return Special(name)(*broadcast_arrays(*operands))
+
+    return in_scipys_dtype(name, function)

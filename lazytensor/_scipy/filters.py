@@ -17,6 +17,7 @@ from lazytensor._language.promotion import as_axis
 from lazytensor._language.tensor import Tensor
 from lazytensor._scipy import Data
 from lazytensor._scipy.windows import correlated, extended, folded, shifted
+from lazytensor.linalg._matrices import held, provided
 
 _EPS = float(np.finfo(float).eps)
 
@@ -108,10 +109,17 @@ def along(x: Tensor, weights: Any, axis: int, mode: str, cval: Data, origin: int
 
         return folded(add, tap(half) * w[half], half)
 
-    total = folded(lambda total, k: total + tap(k) * w[k], tap(size - 1) * w[-1], size - 1)
-    for sign in (-1, 1) if size % 2 else ():
-        is_so = (abs(weights[half + 1 :] - sign * weights[:half][::-1]) <= _EPS).all()
-        if not isinstance(is_so, Tensor):
+    def is_mirrored(sign: int) -> Any:
+        return (abs(weights[half + 1 :] - sign * weights[:half][::-1]) <= _EPS).all()
+
+    signs, taps = (-1, 1) if size % 2 else (), w
+    for sign in signs if isinstance(weights, Tensor) and size > 1 else ():
+        # Tiny weights pass for mirrored, and SciPy then reads only the first half.
+        mirrored = lt.concatenate([w[: half + 1], sign * w[:half][::-1]])
+        taps = lt.where(is_mirrored(sign) & lt.isfinite(w), held(mirrored) + (w - held(w)), taps)
+    total = folded(lambda total, k: total + tap(k) * taps[k], tap(size - 1) * taps[-1], size - 1)
+    for sign in signs:
+        if not isinstance(is_so := is_mirrored(sign), Tensor):
             total = paired(sign) if is_so else total
         elif x.dtype.kind in "iu":
             total = lt.where(is_so, paired(sign), total)
@@ -294,8 +302,22 @@ def _gaussian_derivatives(order: int) -> Callable[..., Tensor]:
     return function
 
 
+def _as_element(cval: Data, x: Tensor) -> Tensor:
+    """SciPy casts it as C does, which is undefined outside the range of an integer."""
+    value = in_double(cval)
+    if x.dtype.kind == "b":
+        fits = (value == 0) | (value == 1)
+    elif x.dtype.kind in "iu":
+        limits = np.iinfo(x.dtype.name)
+        fits = (value >= float(limits.min)) & (value < float(limits.max + 1))
+    else:
+        return value.astype(x.dtype)
+    return provided(fits, value, f"cval must fit in {x.dtype}.", ValueError).astype(x.dtype)
+
+
 def _ranked(
     x: Tensor,
+    result: Output,
     choose: Callable[[int], int],
     size: Any,
     footprint: Any,
@@ -312,18 +334,22 @@ def _ranked(
     count, origins = int(mask.sum()), _each(origin, axes)
     if mask.ndim != len(axes) or not 0 <= (rank := choose(count)) < count:
         raise RuntimeError("The footprint does not fit the input, or the rank is not within it.")
-    if "constant" in "".join(mode) or x.dtype.kind == "b":  # cval may not fit the dtype
-        x = (
-            x.astype("uint8")
-            if x.dtype.kind == "b" and "constant" not in "".join(mode)
-            else in_double(x)
-        )
+    if result.dtype.kind == "b" and x.dtype.kind != "b":
+        raise NotImplementedError("its numbers are stored as Booleans")
     extreme = lt.minimum if rank == 0 else lt.maximum if rank == count - 1 else None
-    if extreme and mask.all():
+    is_separable, has_cval = extreme and mask.all(), "constant" in "".join(mode)
+    if has_cval and (x.dtype.kind == "b" or not is_separable):
+        cval = _as_element(cval, x)
+    x = x.astype("uint8") if x.dtype.kind == "b" else x
+    if extreme and is_separable:
         for axis, n, boundary, at in zip(axes, mask.shape, _each(mode, axes), origins, strict=True):
-            tap = _line(x, n, axis, boundary, cval, at)
+            tap = _line(in_double(x) if has_cval else x, n, axis, boundary, cval, at)
             x = folded(lambda best, k, tap=tap: extreme(best, tap(k + 1)), tap(0), n - 1)  # type: ignore[misc]
+            x = result.cast(x) if n > 1 and result.dtype.kind != "b" else x
         return x
+    if not extreme and x.dtype.kind == "f":  # NaN has no rank, and upsets that of its neighbours
+        is_ordered = ~(lt.isnan(x).any() | (has_cval and lt.isnan(cval)))
+        x = provided(is_ordered, x, "A compiled rank filter needs data without NaN.", ValueError)
     widths = _spread(map(_margins, mask.shape, origins), axes, x, (0, 0))
     padded, mask = extended(x, widths, mode, cval), mask.reshape(_spread(mask.shape, axes, x, 1))
     if count > 64:
@@ -352,7 +378,7 @@ def _order_filter(choose: Callable[[int], int]) -> Callable[..., Tensor]:
         axes: Any = None,
     ) -> Tensor:
         result = Output(output, x := lt.asarray(input))
-        found = _ranked(x, choose, size, footprint, mode, cval, origin, axes)
+        found = _ranked(x, result, choose, size, footprint, mode, cval, origin, axes)
         return result.filled(found.astype(bool) if result.dtype.kind == "b" else found.copy())
 
     return function

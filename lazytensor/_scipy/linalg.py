@@ -177,9 +177,12 @@ def eig(a: Data, check_finite: bool) -> Any:
 def norm(a: Data, ord: Any, axis: Any, keepdims: bool, check_finite: bool) -> Any:
     """Where SciPy asks BLAS or LAPACK, it gives a Python float, and squares cannot overflow."""
     x = _checked(a, check_finite)
-    orders = {1: (None, 2), 2: ("fro", 1, np.inf)}.get(x.ndim, ())
-    if not x.size or ord not in orders or axis is not None or keepdims:
+    orders = {1: (None, 2), 2: () if 1 in x.shape else (1, np.inf)}.get(x.ndim, ())
+    is_inexact = lt.asarray(a).dtype.kind in "fc"
+    if not (x.size and is_inexact) or ord not in orders or axis is not None or keepdims:
         return lt.linalg.norm(x, ord, axis, keepdims)
+    if x.ndim == 2 and lt.asarray(a)._root is not None:
+        raise NotImplementedError("the type of the result depends on the strides of a view")
     length = lt.linalg.norm(x.astype(np.result_type(x.dtype, "float64")), ord)
     is_sound = ((length > 1e-140) & (length < 1e140)) | ~lt.isfinite(x).all() | (x == 0).all()
     length = provided(

@@ -217,6 +217,8 @@ def filtfilt(b: Data, a: Data, x: Data, axis: int, padtype: Any, padlen: Any) ->
     if len(signal) <= edge or padtype not in ("odd", "even", "constant", None):
         raise ValueError(f"The signal must be longer than {edge}, and padtype one of SciPy's.")
     widths = [(edge, edge)] + [(0, 0)] * (signal.ndim - 1)
+    if padtype == "odd" and edge and signal.dtype.kind == "b":  # as twice a Boolean is an integer
+        signal = signal.astype(int)
     if padtype in ("odd", "even"):
         signal = lt.pad(signal, widths, "reflect", reflect_type=padtype)
     else:

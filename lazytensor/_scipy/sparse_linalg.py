@@ -60,9 +60,12 @@ def _iterative(name: str) -> Callable[..., Any]:
         is_met = held(lt.linalg.norm(b - A @ result.x)) <= allowed
         is_over = (result.status == "max_iter") & (name == "cg")  # the iterates are SciPy's
         message = f"{name} did not reach its tolerance.\nlt.solvers.{name} gives a status instead."
+        # SciPy's cg does not test its last iterate, and its bicgstab only halfway there.
+        is_last = (result.iterations >= limit) & (length > 0)
+        is_met = is_met & ~(is_last & (name == "bicgstab"))
         is_sound = (is_met & (result.status != "diverged")) | is_over
         x = provided(is_sound, result.x, message, lt.solvers.ConvergenceError)
-        return x, _python(lt.where(is_met, 0, limit))
+        return x, _python(lt.where(is_met & ~(is_last & (name == "cg")), 0, limit))
 
     return solve
 

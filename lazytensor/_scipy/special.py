@@ -12,12 +12,18 @@ def logsumexp(a: Data, axis: Any, b: Data, keepdims: bool, return_sign: bool) ->
     return lt.logsumexp(a, axis, b, keepdims, return_sign)
 
 
+def _wide(x: Data) -> Any:
+    if (x := lt.asarray(x)).dtype.kind not in "fc" and x.dtype != "int64":
+        raise NotImplementedError(f"SciPy subtracts the largest value in {x.dtype}")
+    return x
+
+
 def softmax(x: Data, axis: Any) -> Any:
-    return lt.softmax(x, axis)
+    return lt.softmax(_wide(x), axis)
 
 
 def log_softmax(x: Data, axis: Any) -> Any:
-    return lt.log_softmax(x, axis)
+    return lt.log_softmax(_wide(x), axis)
 
 
 FUNCTIONS = by_name(logsumexp, softmax, log_softmax)

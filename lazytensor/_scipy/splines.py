@@ -14,6 +14,7 @@ from lazytensor._language.tensor import Tensor
 from lazytensor._scipy import Data, by_name
 from lazytensor._scipy.filters import Output, along, in_double
 from lazytensor._scipy.windows import extended
+from lazytensor.linalg._matrices import provided
 
 MARGIN = 12  # that SciPy adds for the modes which have no exact prefilter
 # How the coefficients go on beyond the edge.
@@ -94,6 +95,14 @@ def map_coordinates(
     )
     if where.ndim < 2 or len(where) != x.ndim:
         raise RuntimeError("The coordinates must have a row for each axis of the input.")
+    result.apart_from(x).apart_from(lt.asarray(coordinates))
+    # A coordinate that is not finite gives NaN or cval, unless SciPy makes an integer of it.
+    gives_nan = order > 0 and mode in ("nearest", "grid-constant")
+    message = "With these options, a compiled map_coordinates needs finite coordinates."
+    if (gives_nan and result.dtype.kind in "iu") or (mode, order) == ("nearest", 0):
+        where = provided(lt.isfinite(where), where, message, ValueError)
+    elif "wrap" in mode or 1 in x.shape:
+        where = provided(~lt.isinf(where), where, message, ValueError)
     margin = MARGIN * (prefilter and order > 1 and mode in ("nearest", "grid-constant"))
     x = extended(x, [(margin, margin)] * x.ndim, mode, cval)
     table = _coefficients(in_double(x), order, range(x.ndim * prefilter), mode)
@@ -103,7 +112,9 @@ def map_coordinates(
     table = extended(table, [(rim, rim)] * x.ndim, beyond, cval)
     first, taps, is_outside = lt.zeros(()), [], lt.zeros(where.shape[1:], bool)
     for axis, (given, n) in enumerate(zip(where, x.shape, strict=True)):
-        is_outside |= ~((given >= 0) & (given <= n - 1)) if mode == "constant" else lt.isnan(given)
+        is_outside |= (
+            ~((given >= 0) & (given <= n - 1)) if mode == "constant" else ~lt.isfinite(given)
+        )
         c = _folded_back(given + margin, n, mode, reach) + 0.5 * (1 - order % 2)
         cell, stride = lt.floor(lt.stop_gradient(c)), math.prod(table.shape[axis + 1 :])
         first = first + (cell + (rim - order // 2)) * stride
@@ -116,7 +127,7 @@ def map_coordinates(
         return sum(w * summed(axis + 1, offset + step) for step, w in taps[axis])
 
     total = summed(0, 0)
-    total = lt.where(is_outside, cval, total)
+    total = lt.where(is_outside, np.nan if gives_nan else cval, total)
     if result.dtype.kind in "iu":
         limits = np.iinfo(result.dtype.name)
         total = lt.clip(

@@ -195,3 +195,26 @@ def test_what_numpy_refuses_is_refused(call):
         eager(call, X)
     with warnings.catch_warnings(action="ignore"), pytest.raises(expected.type):
         lt.jit(lambda x: call(lt, x), backend="numpy")(X)
+
+
+@pytest.mark.parametrize("at", [[0, 1, 2, 3, 4], [0, 1, 2, 4, 5], [0, 1, 1, 2, 3]])
+@pytest.mark.parametrize("middle", [3, np.nan, np.inf])
+def test_a_gradient_by_coordinates_has_numpys_gaps(at, middle):
+    def slopes(xp, y, x):
+        return [xp.gradient(y, h, edge_order=k) for h in (x, 0.5) for k in (1, 2)]
+
+    assert_like_numpy("numpy", slopes, np.array([1, 2, middle, 9, 16.0]), np.array(at, float))
+
+
+@pytest.mark.parametrize("dtype", ["i2", "f4", "f8"])
+def test_the_dtype_of_q_decides_a_quantiles_position_and_dtype(dtype):
+    def quantiles(xp, x, q):
+        return [
+            f(x, share, method=method)
+            for f in (xp.quantile, xp.nanquantile, xp.percentile)
+            for share in (1, [0, 1], q)
+            for method in ("linear", "lower", "midpoint")
+        ]
+
+    x, q = np.arange(11, dtype=dtype), np.array([0.7, 0.9, 0.33], "f4")
+    assert_like_numpy("numpy", quantiles, x, q, compare=assert_close)

@@ -135,3 +135,21 @@ def test_integers_count_as_float64():
     actual = lt.evaluate(lt.sigmoid(k), lt.softmax(k), backend="numpy")
     assert_close(actual, (sp.expit(k * 1.0), sp.softmax(k * 1.0)))
     assert_same(lt.evaluate(lt.logsumexp(k[:0]), backend="numpy"), -inf)
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", "u2", "i8", "f4"])
+def test_scipys_ufuncs_have_scipys_dtypes(dtype):
+    def program(_, x):
+        singles = sp.log1p, sp.expm1, sp.cbrt, sp.exp2, sp.expit, sp.log_expit, sp.logit
+        pairs = [f(first, x) for f in (sp.xlogy, sp.xlog1py) for first in (2, 2.0, True, x)]
+        return [f(x) for f in singles], pairs
+
+    x = np.array([1, 3], dtype)
+    assert_close(lt.jit(program, backend="numpy")(None, x), eager(program, x))
+
+
+def test_a_gradient_varies_with_coordinates_that_are_evenly_spaced():
+    at, y, step = np.arange(5.0), uniform(5), 1e-6
+    columns = [np.gradient(y, at + h) - np.gradient(y, at - h) for h in step * np.eye(5)]
+    jacobian = lt.jit(lt.jacobian(lambda x: lt.gradient(y, x)), backend="numpy")
+    assert_close(jacobian(at), np.stack(columns, -1) / (2 * step), double=1e-7)

@@ -390,3 +390,83 @@ def test_the_scales_of_fftpack(norm):
 def test_a_gap_stays_in_its_block_of_an_overlapped_convolution():
     gappy = np.where(np.arange(5000) == 99, np.nan, 1)
     check(lambda x: signal.oaconvolve(x, np.ones(5)), gappy)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("order", [0, 1])
+def test_coordinates_that_are_not_finite(order, mode):
+    def sample(x, at):
+        return ndimage.map_coordinates(x, at, order=order, mode=mode, cval=7)
+
+    for value in np.nan, np.inf, -np.inf:
+        check(sample, IMAGE, np.array([[0.25, value, 30], [1, 2, value]]))
+
+
+def test_an_output_that_is_also_the_input():
+    def in_place(x, at):
+        y, z = x.copy(), x.copy()
+        ndimage.map_coordinates(y, at, output=y, order=1)
+        ndimage.correlate(z, np.ones(3), output=z)
+        return y, z
+
+    arguments = LINE, np.arange(41.0)[None] / 2
+    assert_alike(lt.compile(in_place, backend="numpy")(*arguments), in_place(*arguments))
+
+
+@pytest.mark.parametrize("a", [A, A[:1], BYTES.astype(int)], ids=["f8", "row", "int"])
+def test_a_norm_is_a_python_float_only_where_scipys_is(a):
+    def scaled(a, v):
+        return [v / linalg.norm(a, ord) for ord in ("fro", 1, None)], v / linalg.norm(a[0])
+
+    check(scaled, a, LINE.astype("f4"))
+
+
+def test_recursive_filters_of_booleans():
+    check(recursive, IMAGE > 0, 0.3)
+
+
+@pytest.mark.parametrize("size", [3, (1, 3)])
+def test_a_median_beside_nan_is_scipys(size):
+    check(lambda x: ndimage.median_filter(x, size), np.where(IMAGE > 1, np.nan, IMAGE))
+
+
+@pytest.mark.parametrize("x", [BYTES, BYTES[0], IMAGE > 0], ids=["u1", "line", "bool"])
+def test_rank_filters_with_a_cval_that_the_image_cannot_hold(x):
+    def filters(x, cval):
+        cross = ndimage.generate_binary_structure(x.ndim, 1)
+        options = {"mode": "constant", "cval": cval}
+        return [
+            ndimage.median_filter(x, 3, output=float, **options),
+            ndimage.maximum_filter(x, footprint=cross, **options),
+            ndimage.minimum_filter(x, 3, output=float, **options),
+        ]
+
+    for cval in -1.0, 300.0, 0.5:
+        check(filters, x, cval, exact=True)
+
+
+def test_a_separable_extreme_is_cast_after_each_axis():
+    check(lambda x: ndimage.maximum_filter(x, 3, output="u1"), 9 * IMAGE)
+    check(lambda x: ndimage.minimum_filter(x, 3, mode="constant", cval=-1), BYTES)
+
+
+def test_tiny_weights_pass_for_symmetric():
+    for weights in [1e-17, 2e-17, 5e-17], [2e-16, 1e-16, -1e-16]:
+        check(lambda x, w: ndimage.convolve1d(x, w), LINE, np.array(weights))
+
+
+@pytest.mark.parametrize("dtype", ["i1", "i2", "u4"])
+def test_the_softmax_of_narrow_integers(dtype):
+    def shares(x):
+        return special.softmax(x), special.log_softmax(x)
+
+    x = np.array([1, 2], dtype)
+    with np.errstate(all="ignore"):
+        assert_alike(lt.compile(shares, backend="numpy")(x), shares(x), exact=True)
+
+
+@pytest.mark.parametrize("name", ["cg", "bicgstab"])
+def test_a_solver_that_converges_on_its_last_iteration(name):
+    solver = getattr(spla, name)
+    for limit in range(1, 14):
+        check(lambda a, b, n: solver(a, b, maxiter=n, rtol=1e-3)[1], diffusion(), LINE, limit)
