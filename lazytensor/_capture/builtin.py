@@ -7,7 +7,6 @@ import functools
 import math
 import operator
 import sys
-import types
 from collections.abc import Callable, ItemsView, Iterable, Iterator, ValuesView
 from typing import Any
 
@@ -27,11 +26,6 @@ from lazytensor._ops.ragged import Ragged
 from lazytensor._sparse import SparseMatrix
 
 _REFLECTED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
-_REBUILT = (
-    tuple,
-    functools.partial,
-    types.MethodType,
-)  # by each read, which loses their identity
 MAX_ITEMS = 100_000  # of an iterator that is run to its end while tracing
 
 
@@ -172,8 +166,8 @@ def identical(run: Run, a: Any, b: Any) -> Any:
     tensors = [x for x in (a, b) if isinstance(x, Tensor)]
     if a is not b and type(a) is type(b) and (run.is_merged(a) or run.is_merged(b)):
         raise Unsupported("`is` is asked of a container that depends on a branch or a loop")
-    if a is not b and type(a) is type(b) and isinstance(a, _REBUILT):
-        raise Unsupported(f"`is` is asked of two objects of class {type(a).__name__}")
+    if a is not b and run.world.are_one(a, b):
+        return True
     if a is b or not tensors or a is None or b is None:
         return a is b
     if len(tensors) == 1 and isinstance(other := b if tensors[0] is a else a, bool):
@@ -187,11 +181,19 @@ def identical(run: Run, a: Any, b: Any) -> Any:
     return _is_same_array(run, a, b)
 
 
+def _is_view_of(view: Tensor, array: Tensor) -> bool:
+    chain = view._chain
+    while chain and chain is not array._chain:
+        chain = chain.parent
+    return chain is array._chain
+
+
 def _is_same_array(run: Run, a: Tensor, b: Tensor) -> Any:
     """Of two objects, which a branch, a loop or a growing list may have made of one."""
     if root_of(a) is root_of(b):
-        if a.shape == b.shape:  # NumPy may have given the array itself, as `ascontiguousarray` does
-            raise Unsupported("`is` is asked of views of one array")
+        # NumPy may have given the array itself, as `ascontiguousarray` does.
+        if a.shape == b.shape and (_is_view_of(a, b) or _is_view_of(b, a)):
+            raise Unsupported("`is` is asked of an array and a view of all of it")
         return False
     if run.has_taken_arrays and all(run.memory(root_of(x)).is_kept for x in (a, b)):
         raise Unsupported("`is` is asked of an item of a list that grows in a loop")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, KeysView, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from types import FunctionType
@@ -90,7 +90,7 @@ def later(function: Callable[..., Any], *args: Any) -> Later:
 
 def text(function: Callable[..., Any], *args: Any) -> Any:
     """`function(*args)`, at once if that cannot show a stand-in."""
-    is_known = all(isinstance(x, (*_FIXED, set)) for x in leaves_of(args))
+    is_known = all(isinstance(x, (*_FIXED, set, KeysView)) for x in leaves_of(args))
     return function(*args) if is_known else later(function, *args)
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import itertools
 import types
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -160,24 +161,30 @@ def _is_narrowed(given: DType, taken: DType) -> bool:
     return taken.kind in "fc" and not np.can_cast(given, taken)
 
 
-def _wider(a: Number, b: Number, state: State) -> Number | None:
-    """A Python number takes the other's type, unless it could then wrap, or has been rounded."""
+def _wider(a: Number, b: Number, is_exact: bool) -> Number | None:
+    """A Python number takes the other's type, unless it could then wrap much sooner."""
     weak, other = sorted((a, b), key=lambda x: (not x.is_weak, "bifc".find(x.dtype.kind)))
     if not weak.is_weak or BOOL in (a.dtype, b.dtype):
         return other if a.dtype == b.dtype else None
     if other.dtype.kind in "iu":
         return other if weak.dtype == other.dtype else None
-    if _is_narrowed(weak.dtype, other.dtype) and state.has_misjudged(scope.Rounded):
+    if is_exact and _is_narrowed(weak.dtype, other.dtype):
         return None
     return other if weak.dtype.kind != "c" or other.dtype.kind == "c" else None
 
 
-def _merged(a: Form, b: Form, state: State) -> Form | None:
+def _is_exact(form: Form) -> bool:
+    """Whether it keeps a Python number apart from a float32, as all later joins then must."""
+    pairs = itertools.combinations((x for x in options_of(form) if isinstance(x, Number)), 2)
+    return any(_wider(a, b, False) for a, b in pairs)
+
+
+def _merged(a: Form, b: Form, state: State, is_exact: bool) -> Form | None:
     if a == b:
         return a
     a, b = loosened(a, state), loosened(b, state)
     if isinstance(a, Number) and isinstance(b, Number):
-        return _wider(a, b, state)
+        return _wider(a, b, is_exact or (a != b and state.failures(scope.Rounded) > 0))
     if isinstance(a, Group) and isinstance(b, Group):
         is_alike = (a.kind, a.keys, len(a.parts)) == (b.kind, b.keys, len(b.parts))
         parts = (join(x, y, state) for x, y in zip(a.parts, b.parts, strict=True))
@@ -190,10 +197,10 @@ def options_of(form: Form) -> Sequence[Form]:
 
 
 def join(a: Form, b: Form, state: State) -> Form:
-    options = list(options_of(a))
+    options, is_exact = list(options_of(a)), _is_exact(a) or _is_exact(b)
     for new in options_of(b):
         for k, old in enumerate(options):
-            if merged := _merged(old, new, state):
+            if merged := _merged(old, new, state, is_exact):
                 options[k] = merged
                 break
         else:
@@ -213,8 +220,10 @@ def types_of(form: Form) -> list[Type]:
 
 
 def option_for(form: OneOf, value: Any, state: State) -> int:
-    own = form_of(value, state)
-    return next(k for k, each in enumerate(form.options) if _merged(each, own, state) == each)
+    own, is_exact = form_of(value, state), _is_exact(form)
+    return next(
+        k for k, each in enumerate(form.options) if _merged(each, own, state, is_exact) == each
+    )
 
 
 @dataclass
@@ -264,8 +273,8 @@ class Packed:
 
 
 def freeze(container: Any, state: State) -> None:
-    """Its identity is lost where paths meet, which only a later change could show."""
-    held = container if isinstance(container, list | dict) else vars(container)
+    """Its identity is lost where paths meet, which `is` or a later change could show."""
+    held = container if isinstance(container, list | dict | tuple) else vars(container)
     state.frozen[id(held)] = held
 
 
@@ -285,9 +294,10 @@ def unpack(
         return Either(tag, tuple(unpack(each, nodes, made, state) for each in form.options))
     items = tuple(unpack(part, nodes, made, state) for part in form.parts)
     if issubclass(form.kind, tuple):
-        return (
-            Snapshot(form.keys, items) if form.kind is Snapshot else tuple.__new__(form.kind, items)
-        )
+        if form.kind is Snapshot:
+            return Snapshot(form.keys, items)
+        freeze(merged := tuple.__new__(form.kind, items), state)
+        return merged
     value: Any = list(items) if form.keys is None else dict(zip(form.keys, items, strict=True))
     if form.kind not in (list, dict):
         fields, value = value, form.kind.__new__(form.kind)

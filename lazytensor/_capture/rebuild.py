@@ -19,7 +19,7 @@ from lazytensor._capture.run import Run
 from lazytensor._capture.sequences import Range
 from lazytensor._capture.signals import Unsupported
 from lazytensor._capture.state import failure, require, root_of
-from lazytensor._language import arrays, nests
+from lazytensor._language import arrays, nests, views
 from lazytensor._language.tensor import Tensor
 from lazytensor._ops.ragged import Ragged, trimmed
 
@@ -50,6 +50,11 @@ def _once(make: Maker) -> Maker:
 
 def _on_host(array: Any) -> Any:
     return array if type(array) is np.ndarray else arrays.moved(array, None)
+
+
+def _by_columns(make: Maker) -> Maker:
+    """BLAS and f2py write in place only to such an array."""
+    return _once(lambda call: x if arrays.place_of(x := make(call)) else np.asfortranarray(x))
 
 
 class Rebuilder:
@@ -171,6 +176,8 @@ class Rebuilder:
         # Of two results that may be one array, the later defers to the earlier.
         earlier = {x.root: link for x, link in links.items() if id(x.root) in self._makers}
         own, choices = self.output(value._node), []
+        if value._first in views.fortran:
+            own = _by_columns(own)
         for other, link in (outside | earlier).items():
             if link.is_partial:
                 require(~link.flag, failure("On this path a result is a view of another array."))

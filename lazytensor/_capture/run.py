@@ -142,16 +142,13 @@ class Run(State, abc.ABC):
 
     def guesses_positive(self, index: Tensor) -> bool:
         """Wrapping costs time, and hides from the compiler that an index steps evenly."""
+        has_failed = any(type(x) is tuple and x[0] is scope.Negative for x in self.fixed)
         low = self.bounds.get(node := index._value, self.world.bounds.get(node, (0,)))[0]
-        return not (self.is_pure or self.has_misjudged(scope.Negative)) and not -(2**40) < low < 0
+        return not (self.is_pure or has_failed) and not -(2**40) < low < 0
 
     def failures(self, kind: type[Exception]) -> int:
         line = user_line()
         return next(k for k in itertools.count() if (kind, line, k) not in self.fixed)
-
-    def has_misjudged(self, kind: type[Exception]) -> bool:
-        """At any line."""
-        return any(type(x) is tuple and x[0] is kind for x in self.fixed)
 
     def require_equal(self, number: Node, narrowed: Node) -> None:
         if not self.is_pure:

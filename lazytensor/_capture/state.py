@@ -175,9 +175,6 @@ class State:
     def failures(self, kind: type[Exception]) -> int:
         return 0
 
-    def has_misjudged(self, kind: type[Exception]) -> bool:
-        return False
-
     def require_equal(self, number: Node, narrowed: Node) -> None:
         """Of a Python number that takes the type of a float32 on another path."""
 

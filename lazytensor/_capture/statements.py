@@ -155,8 +155,11 @@ def _try(frame: Frame, node: ast.Try) -> None:
     """Handlers are not compiled. If a check fails, Python runs the function and gets there."""
     if node.finalbody and any(type(x) in _JUMPS for x in ast.walk(node)):
         raise Unsupported("a jump through `finally` cannot be compiled")
-    caught = (x for each in node.handlers if each.type for x in ast.walk(each.type))
-    if not frame.run.is_pure and any(getattr(x, "id", "") == "KeyboardInterrupt" for x in caught):
+    kinds = (x for each in node.handlers if each.type for x in ast.walk(each.type))
+    caught = {getattr(x, "id", "") for x in kinds if not frame.run.is_pure}
+    if caught & {"RuntimeWarning", "Warning"}:
+        raise Unsupported("a `try` is to catch NumPy's warnings, which compiled code does not give")
+    if "KeyboardInterrupt" in caught:
         error = Unsupported("Ctrl-C would undo what `except KeyboardInterrupt` is to keep")
         if frame.is_root:
             blame(error, next((x for x in node.body if isinstance(x, ast.For | ast.While)), node))

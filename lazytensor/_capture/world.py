@@ -129,9 +129,24 @@ class World:
         self._variables: dict[tuple[int, Hashable], tuple[Variable, Unread, Store]] = {}
         self._shadows: dict[int, Sequence[Any]] = {}  # of a container, and as it first was
         self._appended: dict[int, list[Any]] = {}
+        self._rebuilt: dict[int, tuple[Any, int]] = {}  # tuples and the like, with their slots
+        self._compared: dict[int, int] = {}  # the first slot of each of which `is` has been asked
 
     def is_outside(self, value: Any) -> bool:
         return id(value) in self.slots
+
+    def are_one(self, a: Any, b: Any) -> bool:
+        """Whether two reads, each of which has rebuilt what it found, found the same object."""
+        if id(a) not in self._rebuilt or id(b) not in self._rebuilt:
+            return False
+        slots = [self._rebuilt[id(x)][1] for x in (a, b)]
+        for slot in slots:
+            first = self._compared.setdefault(id(self.objects[slot]), slot)
+            if first != slot:
+                self._step(slot, ("is", first), lambda each: each, guards.anything, first)
+            elif slot not in self.guards.distinct:
+                self.guards.distinct.append(slot)
+        return self.objects[slots[0]] is self.objects[slots[1]]
 
     def borrows(self, tensor: Tensor) -> bool:
         """Whether it depends on an array that may change before the next call."""
@@ -226,7 +241,9 @@ class World:
             return value
         is_tuple = type(value) is tuple or (isinstance(value, tuple) and hasattr(value, "_make"))
         if is_tuple or isinstance(value, types.MethodType | functools.partial):
-            return self._composite(value, step(guards.has_type_of(value)))
+            rebuilt = self._composite(value, slot := step(guards.has_type_of(value)))
+            self._rebuilt[id(rebuilt)] = rebuilt, slot
+            return rebuilt
         held, slot = self._object(value, step)
         self._held[id(value)], self.slots[id(held)] = held, slot
         self._state.born(held, 0)

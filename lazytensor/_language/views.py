@@ -22,6 +22,7 @@ from lazytensor._language import scope
 STRIDED = prim.placeholder(Type((), BOOL), object())
 # Values whose axes NumPy would hold in another order, although no transpose in the graph says so.
 permuted: weakref.WeakSet[Node] = weakref.WeakSet()
+fortran: weakref.WeakSet[Node] = weakref.WeakSet()  # first values of arrays made in order "F"
 
 
 @dataclass(eq=False)

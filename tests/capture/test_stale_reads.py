@@ -61,6 +61,11 @@ def chosen_and_changed(a, b):
     chosen.stats["count"] += 1
 
 
+def pairs(k):
+    first = k, 1.0
+    return first, first if k != 2 else (k, 1.0)
+
+
 def levels(k):
     return ({"a": Level(k), "b": Level(4.0)},)
 
@@ -76,6 +81,7 @@ WHOLE = {
         lambda k: [SimpleNamespace(stats={"count": k}) for _ in range(2)],
     ),
     "gathered lists": (lambda *rows: X * np.array(rows).sum(), lambda k: ([k, 2.0], [3.0, 4.0])),
+    "identity of tuples": (lambda a, b: X + (a is b), pairs),
     "name": (lambda f: {f.__name__: f(X)}, lambda k: (named(k),)),
     "member": (
         lambda m: X * m.weight * m.value * Material.WOOD.value[1] + -m,

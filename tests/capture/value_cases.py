@@ -232,6 +232,12 @@ def text_of_a_view_of_a_dict(x):
     return str({"mean": x.mean()}.values())
 
 
+@case(ones)
+def text_of_keys(x):
+    fields = {"u": x}
+    return f"{fields.keys()}"
+
+
 # Identity
 
 
@@ -257,9 +263,32 @@ def copied_unless_converted(x):
 BOUNDS = 0.0, 1.0
 
 
-@case(ones, may_refuse=True)
+@case(ones)
 def tuple_as_a_sentinel(x, bounds=BOUNDS):
     return x if bounds is BOUNDS else x + 100
+
+
+@case(ones, may_refuse=True)
+def tuple_after_a_branch(x):
+    first = x[0], 1.0
+    chosen = first if x[0] > 0 else (x[1], 2.0)
+    return chosen is first
+
+
+@case(lambda: (np.eye(3), [(1.0, 2.0), (3.0, 5.0)]))
+def all_pairs_of_different_things(table, bodies):
+    rows = list(table)
+    apart = sum(((a - b) ** 2).sum() for a in rows for b in rows if a is not b)
+    return apart + sum(a[0] * b[1] for a in bodies for b in bodies if a is not b)
+
+
+@case(lambda: (np.zeros((3, 4)),), may_refuse=True)
+def view_copied_unless_converted(x):
+    y = np.ascontiguousarray(part := x[1:])
+    if y is part:
+        y = y.copy()
+    y += 1
+    return y
 
 
 @case(ones)
@@ -347,6 +376,16 @@ def rate_that_becomes_a_float32(x):
         x = x - rate * x
         rate, error = rate + total / 1000, total
     return x, rate, error
+
+
+@case(singles)
+def history_of_the_best_float32(x):
+    history, best = [], 1e30
+    for _ in range(100):
+        x = x * 0.9
+        best = min(best, x.max())
+        history.append(best)
+    return history
 
 
 @case(ones)
