@@ -14,7 +14,7 @@ import numpy as np
 
 import lazytensor as lt
 from codegen.graph.node import BOOL
-from lazytensor._capture import draws, effects, numbers, objects, sequences
+from lazytensor._capture import draws, effects, layouts, numbers, objects, sequences
 from lazytensor._capture.forms import LIMIT, Later
 from lazytensor._capture.logs import Log
 from lazytensor._capture.run import Run, leaves_of, model_of
@@ -91,7 +91,8 @@ def unary(run: Run, name: str, value: Any) -> Any:
     if not (isinstance(value, Tensor) and value._weak) or (is_negation and value.dtype == BOOL):
         if isinstance(value, Tensor) and value._weak:
             run.needs_python()
-        return run.folded(getattr(operator, name)(value), value)
+        op = getattr(operator, name)
+        return run.folded(layouts.follow(run, op(value), op, [value], is_elementwise=True), value)
     result = getattr(operator, name)(numbers.weak(value, int) if value.dtype == BOOL else value)
     if result.dtype.kind == "i":
         size = max(map(abs, numbers.bounds(run, value))) + 1
@@ -157,7 +158,10 @@ def binary(run: Run, name: str, a: Any, b: Any, in_place: bool = False) -> Any:
     if in_place and isinstance(a, SparseMatrix) and not run.is_pure:
         raise Unsupported("a sparse matrix is changed in place")
     result = (getattr(operator, f"__i{name}__") if in_place else op)(a, b)
-    return run.folded(result, a, b) if isinstance(result, Tensor) and not in_place else result
+    if (in_place and result is a) or not isinstance(result, Tensor):
+        return result
+    layouts.follow(run, result, op, [a, b], is_elementwise=name != "matmul")
+    return result if in_place else run.folded(result, a, b)
 
 
 def identical(run: Run, a: Any, b: Any) -> Any:
@@ -272,6 +276,11 @@ def _extreme(name: str, run: Run, *args: Any, key: Any = None, **options: Any) -
     return functools.reduce(better, pairs)[-1]
 
 
+def _fold(name: str, run: Run, values: Any, start: Any) -> Any:
+    step = functools.partial(run.split, functools.partial(binary, run, name))
+    return functools.reduce(step, items(run, values), start)
+
+
 def _sum(run: Run, values: Any, start: Any = 0) -> Any:
     if isinstance(values, Log) and values.is_numbers:
         array, first = values.array(), values.like_items(lt.zeros((), values.array().dtype))
@@ -282,17 +291,9 @@ def _sum(run: Run, values: Any, start: Any = 0) -> Any:
         return binary(run, "add", start, values.like_items(total))
     if isinstance(values, Ragged) or (isinstance(values, Tensor) and values.shape and len(values)):
         dtype = (model_of(start) + np.ones((), values.dtype)).dtype
-        return binary(run, "add", start, lt.sum(values, 0, dtype))
-    return functools.reduce(
-        functools.partial(run.split, functools.partial(binary, run, "add")),
-        items(run, values),
-        start,
-    )
-
-
-def _product(run: Run, values: Any, *, start: Any = 1) -> Any:
-    times = functools.partial(run.split, functools.partial(binary, run, "mul"))
-    return functools.reduce(times, items(run, values), start)
+        total = layouts.follow(run, lt.sum(values, 0, dtype), np.sum, [values, 0])
+        return binary(run, "add", start, total)
+    return _fold("add", run, values, start)
 
 
 def _is_instance(run: Run, value: Any, kinds: Any) -> bool:
@@ -380,7 +381,7 @@ def _exit(run: Run, status: Any = None) -> None:
 
 def _copy(run: Run, value: Any) -> Any:
     refuse_instance(run, value)
-    return copy.copy(value)
+    return layouts.follow(run, copy.copy(value), copy.copy, [value], is_elementwise=True)
 
 
 def item(run: Run, value: Tensor, *index: Any) -> Tensor:
@@ -404,7 +405,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     min: functools.partial(_extreme, "lt"),
     max: functools.partial(_extreme, "gt"),
     sum: _sum,
-    math.prod: _product,
+    math.prod: lambda run, values, *, start=1: _fold("mul", run, values, start),
     any: _any,
     all: lambda run, values: negation(_any(run, values, wanted=False)),
     bool: lambda run, value=False: truth(run, value),

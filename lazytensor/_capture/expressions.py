@@ -14,6 +14,7 @@ import lazytensor as lt
 from lazytensor._capture import (
     builtin,
     effects,
+    layouts,
     libraries,
     liveness,
     logs,
@@ -169,7 +170,8 @@ def get_item(run: Run, container: Any, key: Any) -> Any:
     if type(container) in COUNTERPARTS and builtin.is_deferred(key):
         builtin.refuse_instances(run, key)
         with asked_by("a range in NumPy's brackets, as in `np.r_`,"):
-            return run.folded(COUNTERPARTS[type(container)][key], key)
+            joined = COUNTERPARTS[type(container)][key]
+        return run.folded(layouts.follow(run, joined, container.__getitem__, [key]), key)
     builtin.refuse_instance(run, container)
     if (
         isinstance(container, list | tuple)

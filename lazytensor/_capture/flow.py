@@ -51,6 +51,7 @@ class Border:
     links: dict[Pair, bool] = field(default_factory=dict)  # whether partial
     permuted: frozenset[int] = frozenset()  # arrays that NumPy may not hold in row-major order
     kept: frozenset[int] = frozenset()  # and those that a list has a copy of
+    layouts: dict[int, views.Layout | None] = field(default_factory=dict, compare=False)
 
     def with_changes(self, region: Region) -> Border:
         """To be called outside `region`. A new place starts with the form that it has there."""
@@ -89,7 +90,11 @@ class Border:
                     links[k, other] = links.get((k, other)) or link.is_partial
         permuted = self.permuted.union(k for k, x in given.items() if _may_be_permuted(x))
         kept = self.kept.union(k for k, x in given.items() if state.memory(root_of(x)).is_kept)
-        return replace(self, links=links, permuted=permuted, kept=kept)
+        layouts = self.layouts | {
+            k: x._layout if self.layouts.get(k, x._layout) == x._layout else views.UNKNOWN
+            for k, x in given.items()
+        }
+        return replace(self, links=links, permuted=permuted, kept=kept, layouts=layouts)
 
     @property
     def types(self) -> list[Type]:
@@ -121,6 +126,8 @@ class Border:
         numbered, made = iter(enumerate(nodes)), dict[int, Tensor]()
         for place, form in self.values.items():
             state.set(place, forms.unpack(form, numbered, made, state))
+        for k, layout in self.layouts.items():
+            made[k]._layout = layout
         for k in self.kept:
             state.memory(made[k]).is_kept = True
         for k in self.permuted:
@@ -276,6 +283,8 @@ def loop(
             if may_peel and _settles(wider, state):
                 raise FirstIterationDiffers
         if (wider := wider.linking(state, None)) == border:
+            if wider.layouts != border.layouts:  # which are not worth further passes
+                border = replace(border, layouts=dict.fromkeys(wider.layouts, views.UNKNOWN))
             _close(state, count, border, region, [counter, *params], going)
             return
         border = wider

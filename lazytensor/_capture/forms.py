@@ -184,7 +184,8 @@ def _merged(a: Form, b: Form, state: State, is_exact: bool) -> Form | None:
         return a
     a, b = loosened(a, state), loosened(b, state)
     if isinstance(a, Number) and isinstance(b, Number):
-        return _wider(a, b, is_exact or (a != b and state.failures(scope.Rounded) > 0))
+        may_round = _wider(a, b, False) != _wider(a, b, True)
+        return _wider(a, b, is_exact or (may_round and state.failures(scope.Rounded) > 0))
     if isinstance(a, Group) and isinstance(b, Group):
         is_alike = (a.kind, a.keys, len(a.parts)) == (b.kind, b.keys, len(b.parts))
         parts = (join(x, y, state) for x, y in zip(a.parts, b.parts, strict=True))

@@ -24,6 +24,7 @@ from lazytensor._capture import (
     builtin,
     draws,
     effects,
+    layouts,
     logs,
     numbers,
     objects,
@@ -35,7 +36,7 @@ from lazytensor._capture.run import Run, leaves_of, mapped
 from lazytensor._capture.signals import Unsupported
 from lazytensor._capture.state import root_of
 from lazytensor._capture.world import is_data
-from lazytensor._language import promotion
+from lazytensor._language import promotion, views
 from lazytensor._language.tensor import Tensor
 from lazytensor._ops.ragged import Ragged
 
@@ -97,7 +98,10 @@ def lifted(value: Any) -> Any:
     def leaf(each: Any) -> Any:
         if isinstance(each, np.ndarray) and not is_data(each):
             raise Unsupported(f"a {type(each).__name__} of {each.dtype} cannot be compiled")
-        return lt.asarray(each) if isinstance(each, np.ndarray) else each
+        if not isinstance(each, np.ndarray):
+            return each
+        (tensor := lt.asarray(each))._layout = views.layout_of(each)
+        return tensor
 
     return mapped(leaf, value)
 
@@ -237,7 +241,7 @@ def _ours(run: Run, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any
 def _with_recipe(
     run: Run, result: Any, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
-    """Notes how NumPy can make a view again, or each of those that `np.split` and the like give."""
+    """Notes the layout of each array in it, and how NumPy can make each view again."""
     is_several = type(result) in (list, tuple) and _package(function) == "numpy"
     parts = result if is_several else [result]
     roots = {k: root for k, x in enumerate(parts) if (root := _viewed(x)) is not None}
@@ -246,7 +250,11 @@ def _with_recipe(
     if isinstance(owner, Tensor | Ragged) or function is Tensor.__getitem__:
         args = args if owner is None else (owner, *args)
         function = functools.partial(_method, function.__name__)
-    if not new or id(result) in run.views or _package(function).startswith("lazytensor"):
+    if _package(function).startswith("lazytensor"):
+        return result
+    is_elementwise = isinstance(function, np.ufunc) and not function.signature and not kwargs
+    layouts.follow(run, result, function, args, kwargs, is_elementwise)
+    if not new or id(result) in run.views:
         return result
 
     def kept(x: Any) -> Any:
@@ -299,11 +307,11 @@ def call(
     if getattr(sys.modules.get("cupy"), name, None) is function and package == "cupy":
         return call(run, objects.from_cupy(run, "cupy", name), args, kwargs)
     if rule := applying.rule_for(function):
-        return rule(run, *args, **kwargs)
+        return layouts.follow(run, rule(run, *args, **kwargs), function, args, kwargs)
     if assertions.is_assertion(function):
         return assertions.check(function, args, kwargs)
     if function is copy.deepcopy and len(args) == 1 and isinstance(args[0], Tensor | Ragged):
-        return copy.copy(args[0])
+        return run.call(copy.copy, args)
     if objects.is_generator(owner):
         return lifted(draws.draw(run, draws.Draw(owner, name), args, kwargs))
     if function is np.random.seed:
@@ -328,7 +336,8 @@ def call(
     )
     if package == "scipy" and not is_constant and (ours := _scipy.counterpart(function)):
         args, kwargs = mapped(lambda x: _passed(run, x, True), (tuple(args), dict(kwargs)))
-        return scipy_calls.call(run, function, ours, args, kwargs)
+        result = scipy_calls.call(run, function, ours, args, kwargs)
+        return layouts.follow(run, result, function, args, kwargs)
     if not _is_pure(function, package):
         return run.folded(_unknown(run, function, args, kwargs))
     if isinstance(owner, str):

@@ -20,7 +20,7 @@ from lazytensor._capture.forms import Array, Form, Group, Later, Number, Packed
 from lazytensor._capture.run import GROWTH, Run, mapped
 from lazytensor._capture.signals import Restart, Unsupported
 from lazytensor._capture.state import failure, require, root_of
-from lazytensor._language import arrays, scope
+from lazytensor._language import arrays, scope, views
 from lazytensor._language.tensor import Tensor
 from lazytensor._ops.ragged import Ragged
 
@@ -97,6 +97,7 @@ class Log(forms.Deferred):
         value = forms.unpack(self._form, enumerate(x._node for x in parts), made, run)
         for array in made.values():
             run.memory(array).is_kept = run.has_taken_arrays = True
+            array._layout = views.UNKNOWN
         return value
 
     def array(self) -> Any:

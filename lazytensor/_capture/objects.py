@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lazytensor._capture import layouts
 from lazytensor._capture.forms import CONSTANTS, Either, Later
 from lazytensor._capture.logs import Log
 from lazytensor._capture.reshaping import set_shape
@@ -143,6 +144,7 @@ def attribute(run: Run, value: Any, name: str, *default: Any) -> Any:
         found = getattr(value, name)
         if name in _VIEWS and found._root is not None:
             run.views[id(found)] = found, getattr, (value, name), {}
+            layouts.follow(run, found, getattr, (value, name))
         return Tensor(found._node, weak=True) if value._weak and name in _VIEWS else found
     if isinstance(value, types.ModuleType):
         return _of_module(run, value, name)

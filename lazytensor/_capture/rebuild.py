@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from codegen.graph import primitives as prim
 from codegen.graph.node import Node
 from lazytensor._capture import objects
 from lazytensor._capture.forms import Either, Later, is_constant
@@ -19,7 +20,7 @@ from lazytensor._capture.run import Run
 from lazytensor._capture.sequences import Range
 from lazytensor._capture.signals import Unsupported
 from lazytensor._capture.state import failure, require, root_of
-from lazytensor._language import arrays, nests, views
+from lazytensor._language import arrays, nests
 from lazytensor._language.tensor import Tensor
 from lazytensor._ops.ragged import Ragged, trimmed
 
@@ -52,16 +53,14 @@ def _on_host(array: Any) -> Any:
     return array if type(array) is np.ndarray else arrays.moved(array, None)
 
 
-def _by_columns(make: Maker) -> Maker:
-    """BLAS and f2py write in place only to such an array."""
-    return _once(lambda call: x if arrays.place_of(x := make(call)) else np.asfortranarray(x))
-
-
 class Rebuilder:
     """If `is_final`, arrays from outside will have their last values, so stand for themselves."""
 
-    def __init__(self, run: Run, is_final: bool, has_views: bool = True) -> None:
-        self._run, self._is_final, self._has_views = run, is_final, has_views
+    def __init__(
+        self, run: Run, is_final: bool, has_views: bool = True, has_layouts: bool = False
+    ) -> None:
+        self._run, self._is_final = run, is_final
+        self._has_views, self._has_layouts = has_views, has_layouts
         self.nodes: list[Node] = []
         self._makers: dict[int, tuple[Any, Maker]] = {}
         self._copies: list[Tensor] = []  # views that NumPy cannot make again
@@ -70,6 +69,14 @@ class Rebuilder:
         position = len(self.nodes)
         self.nodes.append(node)
         return lambda call: call.arrays[position]
+
+    def _laid_out(self, value: Tensor) -> Maker:
+        """The program writes it in the order in which NumPy would hold it, if that is known."""
+        order = list(value._layout.axes if self._has_layouts and value._layout else ())
+        if len(order) < value.ndim or order == sorted(order):
+            return self.output(value._node)
+        held, back = self.output(prim.transpose(value._node, order)), np.argsort(order).tolist()
+        return _once(lambda call: held(call).transpose(back))
 
     @property
     def values(self) -> list[Any]:
@@ -175,9 +182,7 @@ class Rebuilder:
             return self._view(value, is_shared=bool(outside) or run.world.is_outside(root))
         # Of two results that may be one array, the later defers to the earlier.
         earlier = {x.root: link for x, link in links.items() if id(x.root) in self._makers}
-        own, choices = self.output(value._node), []
-        if value._first in views.fortran:
-            own = _by_columns(own)
+        own, choices = self._laid_out(value), []
         for other, link in (outside | earlier).items():
             if link.is_partial:
                 require(~link.flag, failure("On this path a result is a view of another array."))
@@ -191,7 +196,7 @@ class Rebuilder:
             if is_shared:
                 raise Unsupported("the result is a view of an argument")
             self._copies += [value] * self._has_views
-            return self.output(value._node)
+            return self._laid_out(value)
         _ = (value._values if isinstance(value, Ragged) else value)._node  # fails if it is a copy
         return self._remade(value)
 

@@ -9,6 +9,7 @@ import numpy as np
 from lazytensor._capture.run import Run, leaves_of, mapped
 from lazytensor._capture.signals import Unsupported
 from lazytensor._capture.state import root_of
+from lazytensor._language import views
 from lazytensor._language.tensor import Tensor
 
 # These always make a new array. Others, such as `squeeze`, may return the one that they are given.
@@ -35,6 +36,8 @@ def set_shape(run: Run, x: Tensor, shape: Any) -> None:
     run.touch(0)
     former = x.reshape(x.shape)
     x.shape = shape
+    if x.shape != former.shape:
+        x._layout = x._layout and views.UNKNOWN
     # Views that are returned are made again from their parents, in the shapes that those had.
     for key, (view, function, args, kwargs) in run.views.items():
         args, kwargs = mapped(lambda each: former if each is x else each, (args, kwargs))

@@ -25,7 +25,7 @@ from lazytensor._capture.signals import UNBOUND, Unsupported
 from lazytensor._capture.source import is_installed
 from lazytensor._capture.state import State, Unread, Variable, root_of
 from lazytensor._compile.signature import converted, stand_in
-from lazytensor._language import arrays, nests, scope
+from lazytensor._language import arrays, nests, scope, views
 from lazytensor._language.sources import Data, data_node
 from lazytensor._language.split import Split
 from lazytensor._language.tensor import Tensor
@@ -287,7 +287,7 @@ class World:
     def _input(self, value: Any, slot: int) -> Tensor:
         assert self.top
         node, tensor = stand_in(self.top, converted(value)[1])
-        tensor._home = self.top
+        tensor._home, tensor._layout = self.top, views.layout_of(value)
         self._sizes.update(n for n in tensor.shape if n >= LEAST_SIZE)
         self.inputs[node] = Input(slot, node, tensor, tensor._value, value)
         return tensor

@@ -100,7 +100,8 @@ class Captured:
         named = places[0][0] if places else settings["backend"] or named_backend()
         self._device = "cuda-sim" if named == "cuda-sim" else "cuda"
         self._is_on_host = not places and not run.uses_cupy
-        builder = Rebuilder(run, is_final=True, has_views=self._is_on_host or named != "cuda-sim")
+        has_views = self._is_on_host or named != "cuda-sim"
+        builder = Rebuilder(run, is_final=True, has_views=has_views, has_layouts=self._is_on_host)
         self._result = builder.of(result)
         self._stores = [(store, builder.of(store.value)) for store in world.stores()]
         logs.check_leaving(run, builder.values)

@@ -98,6 +98,7 @@ class Tensor:
         "_first",
         "_home",
         "_is_copy",
+        "_layout",
         "_root",
         "_scalar",
         "_value",
@@ -114,6 +115,7 @@ class Tensor:
         self._scalar = not node.shape and not is_array  # immutable, like NumPy's scalars
         self._home = scope.home_of_new_tensor()
         self._first: Node | None = node  # NumPy would lay it out like this value; None is row-major
+        self._layout: views.Layout | None = None  # in NumPy, which only lt.compile follows
         self._root: Tensor | None = None  # for a view: what it shows, and how
         self._chain: views.Chain | None = None
         self._writes = 0  # how many writes to the root the value includes

@@ -22,7 +22,15 @@ from lazytensor._language import scope
 STRIDED = prim.placeholder(Type((), BOOL), object())
 # Values whose axes NumPy would hold in another order, although no transpose in the graph says so.
 permuted: weakref.WeakSet[Node] = weakref.WeakSet()
-fortran: weakref.WeakSet[Node] = weakref.WeakSet()  # first values of arrays made in order "F"
+
+
+@dataclass(frozen=True)
+class Layout:
+    axes: tuple[int, ...]  # from the outermost in memory, without those that are broadcast
+    has_gaps: bool = False
+
+
+UNKNOWN = Layout(())  # as is that of all that is computed from it
 
 
 @dataclass(eq=False)
@@ -40,6 +48,18 @@ class Unseen:
                 f"array laid out like {name}.\nPass np.ascontiguousarray of it, or call .copy() "
                 "before reshaping."
             )
+
+
+def layout_of(array: Any) -> Layout | None:
+    """None if it is C-contiguous."""
+    if not isinstance(array, np.ndarray) or array.flags.c_contiguous:
+        return None
+    axes = [k for k in range(array.ndim) if array.strides[k] or array.shape[k] == 1]
+    long = [k for k in axes if array.shape[k] > 1]
+    by_step = iter(sorted(long, key=lambda k: -abs(array.strides[k])))
+    order = tuple(next(by_step) if k in long else k for k in axes)
+    is_dense = len(order) == array.ndim and array.transpose(order).flags.c_contiguous
+    return Layout(order, has_gaps=not is_dense) if order else UNKNOWN
 
 
 def is_permuted(value: Any) -> bool:

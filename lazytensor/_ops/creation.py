@@ -81,7 +81,6 @@ def copy(a: Any, order: str = "K") -> Tensor:
         result._first = None
     elif order == "F":
         result._first = result._value = views.by_columns(source._node)
-        views.fortran.update([result._value] * (result.ndim > 1))
     elif order not in ("K", "A"):
         raise ValueError(f"order is {order!r}, but must be 'C', 'F', 'A' or 'K'.")
     return result

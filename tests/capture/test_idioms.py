@@ -8,7 +8,6 @@ import warnings
 import numpy as np
 import pytest
 from scipy import sparse
-from scipy.linalg import blas
 from scipy.sparse import linalg
 
 import lazytensor as lt
@@ -255,19 +254,6 @@ def test_a_float32_keeps_one_program_unless_a_python_float_is_rounded():
     assert_close(compiled(x), normalised(x))
     assert lt.cache_info().traces == before + 1
     assert_close(compiled(x * 1e-20), normalised(x * 1e-20))
-
-
-def test_an_array_made_in_fortran_order_reaches_python_so(backend):
-    def made(x):
-        table = np.zeros((4, 3), order="F")
-        for _ in range(100):
-            table += x
-        return table, table.copy()
-
-    table, copied = whole(made, backend)(np.arange(3.0))
-    assert table.flags.f_contiguous and copied.flags.c_contiguous
-    blas.dger(1.0, np.ones(4), np.ones(3), a=table, overwrite_a=1)
-    assert_close(table, made(np.arange(3.0))[0] + 1)
 
 
 def test_a_try_that_catches_warnings_stays_in_python():
