@@ -15,7 +15,6 @@ from codegen.graph.routine import Invocation
 
 HEADER = '''import itertools
 
-import math
 import numpy as np
 
 
