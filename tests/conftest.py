@@ -1,9 +1,11 @@
+import gc
 import importlib
 import math
 import os
 import signal
 import sys
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -25,6 +27,7 @@ def _backends():
 
 
 BACKENDS = _backends()
+TURNS = "cpu", "cuda-sim"
 
 
 def sampled_on(sampled):
@@ -49,6 +52,21 @@ def pytest_configure(config):
         os.environ["LAZYTENSOR_CACHE_DIR"] = folder.name
 
 
+def _sample(items):
+    """The cases of a test take turns on the back ends that compile, and `one_in` thins them."""
+    groups = defaultdict(list)
+    for item in items:
+        backend = item.callspec.params.get("backend") if hasattr(item, "callspec") else None
+        groups[item.path, item.originalname, backend].append(item)
+    kept = set()
+    for (*test, backend), group in groups.items():
+        takes_turns = backend in TURNS and all(len(groups.get((*test, x), ())) > 1 for x in TURNS)
+        marker = group[0].get_closest_marker("one_in")
+        step = marker.args[0] if marker and backend in (None, *TURNS) else 1 + takes_turns
+        kept.update(group[step > 1 and backend == TURNS[1] :: step])
+    return [item for item in items if item in kept or item.get_closest_marker("gpu")]
+
+
 @pytest.hookimpl(tryfirst=True)  # before `-m` reads the marks
 def pytest_collection_modifyitems(config, items):
     for item in items:
@@ -56,7 +74,14 @@ def pytest_collection_modifyitems(config, items):
         if any(isinstance(each, str) and each == "cuda" for each in given):
             item.add_marker("gpu")
     if not config.getoption("--full"):
-        items[:] = [item for item in items if not item.get_closest_marker("full")]
+        items[:] = _sample([item for item in items if not item.get_closest_marker("full")])
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _short_collections():
+    """Or each full collection would walk all that earlier modules have imported and kept."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -41,6 +41,7 @@ def test_a_mistyped_setting_is_reported_without_a_traceback(monkeypatch, capsys)
     assert "LAZYTENSOR_NUM_THREADS is 'many'" in capsys.readouterr().err
 
 
+@pytest.mark.one_in(2)
 def test_check_passes_and_leaves_the_settings_alone(backend, monkeypatch, capsys):
     monkeypatch.setenv("LAZYTENSOR_CUDA_LOOP", "graph")
     assert main(["check", "--backend", backend]) == 0

@@ -260,6 +260,7 @@ def test_tanh_saturates_at_exactly_one(library, dtype):
     assert (y[x > 20] == 1).all()
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.skipif(not IS_X86, reason="the targets are x86's")
 @pytest.mark.parametrize("target", ["haswell", "skylake-avx512"])
 def test_loops_vectorise(target, tmp_path):

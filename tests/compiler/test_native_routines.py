@@ -115,6 +115,7 @@ def test_products_and_solves(team, dtype, batch):
     ])  # fmt: skip
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("dtype", ["f8", "f4"])
 @pytest.mark.parametrize("registers", [(32, 64), (16, 32)])
 def test_products_of_any_shape_and_layout(team, dtype, registers, monkeypatch):

@@ -23,6 +23,7 @@ def assert_clean(report):
     assert report == ""
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize(
     "name", [x if x in SAMPLE else pytest.param(x, marks=pytest.mark.full) for x in NAMES]
 )

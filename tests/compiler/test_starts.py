@@ -55,6 +55,7 @@ def test_a_program_is_scheduled_once(schedulings, fusing):
     assert len(schedulings) == 1
 
 
+@pytest.mark.full
 def test_whatever_shapes_a_program_is_in_its_key(schedulings, monkeypatch):
     edits = [{"kind": "ifft"}, {"norm": "ortho"}, {"shift": 2}, {"scale": 0.25}, {"fold": "min"}]
     edits += {"steps": 2}, {"side": "U"}, {"fastmath": True}, {"x": uniform((13, 13))}
@@ -163,6 +164,7 @@ def test_like_kernels_share_a_function():
     )
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("largest_fixed", ["", "32"])
 def test_a_long_source_is_compiled_in_parts(largest_fixed, executables, monkeypatch, tmp_path):
     def varied(xp, x):
@@ -205,6 +207,7 @@ def test_a_huge_angle_is_found_behind_those_that_cannot_be():
     assert_close(lt.jit(lambda x: nested(lt, x), backend="cpu")(x), nested(np, x))
 
 
+@pytest.mark.full
 def test_the_source_does_not_depend_on_the_hashes_of_names(tmp_path):
     (tmp_path / "searching.py").write_text("""
 def search(a, b, step=1.0):

@@ -231,6 +231,7 @@ def test_a_round_trip_through_integers_loses_the_sign_of_zero(backend):
     assert_like_numpy(backend, trips, x, x.astype("f4"))
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("backend", sampled_on("cpu"))
 @pytest.mark.parametrize("length", [4, 100])
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "float32", "float64"])

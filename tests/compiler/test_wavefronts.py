@@ -48,6 +48,7 @@ def evolve(step, u, count):
     return lt.fori_loop(0, count, body, (u, np.float32(0.2)))[0]
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(
     "threads",
     [pytest.param(1, marks=pytest.mark.full), 3, pytest.param(16, marks=pytest.mark.full)],

@@ -146,6 +146,7 @@ def in_each_form(monkeypatch, function, backend):
         yield lt.jit(lambda *arguments: function(*arguments), backend=backend)
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("stress", ["1", pytest.param("0", marks=pytest.mark.full)])
 @pytest.mark.parametrize("function", PROGRAMS)
 def test_control_flow_matches_numpy(function, stress, form, gpu, simulator, monkeypatch):

@@ -46,6 +46,7 @@ def check_fences(source, code):
     assert not code.count(r"LDG.*\.CONSTANT"), "the read-only cache is not coherent"
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize(("name", "form", "architecture"), MATRIX)
 def test_workload_kernels(name, form, architecture, monkeypatch):
     monkeypatch.setenv("LAZYTENSOR_CUDA_LOOP", form)

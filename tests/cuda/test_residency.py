@@ -41,6 +41,7 @@ def address(array, backend):
     return registry.open_device(backend).address(array)
 
 
+@pytest.mark.one_in(5)
 @pytest.mark.parametrize("name", SOLVES)
 def test_a_thousand_iterations_stay_on_the_device(name, form, simulator, monkeypatch):
     step, make = SOLVES[name]
@@ -149,6 +150,7 @@ def test_a_persistent_kernel_waits_once_for_each_slice(simulator, monkeypatch):
     assert simulator.counters.synchronisations == simulator.counters.launches == 8
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("name", REFERENCE)
 def test_explain_counts_the_kernels_that_run(name, simulator, monkeypatch):
     monkeypatch.setenv("LAZYTENSOR_CUDA_LOOP", "launches")

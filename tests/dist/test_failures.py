@@ -116,6 +116,7 @@ def rank_one_fails(how):
     print("SURVIVED")
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(
     ("how", "words"),
     [

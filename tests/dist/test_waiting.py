@@ -40,6 +40,7 @@ def assert_passed(job):
     assert (job.returncode, job.stdout) == (0, "")
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(
     ("first", "leaving", "comm", "words"),
     [
@@ -113,6 +114,7 @@ def test_a_ring_of_waits_ends_the_job_while_another_rank_is_busy(job):
     assert_ended(job(4, source), "wait for each other on different communicators")
 
 
+@pytest.mark.full
 def test_slow_ranks_and_ranks_that_are_done_end_nothing(job):
     source = """
         hurry()

@@ -20,6 +20,7 @@ def check():
         yield checker
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("seed", [*SAMPLE, *MORE])
 def test_a_random_program_matches_numpy(seed, backend, check):
     report = try_seed(seed, backend, check, shrink_seconds=20)

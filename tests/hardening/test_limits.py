@@ -86,6 +86,7 @@ def test_recompiling_names_a_captured_variable():
             assert f(2) == 2 * rate
 
 
+@pytest.mark.full
 def test_new_numbers_and_new_problems_for_a_solver_are_not_warned_of():
     f = lt.jit(scaled, backend="numpy")
     with warnings.catch_warnings(action="error"):
@@ -110,6 +111,7 @@ def test_an_unrolled_loop_is_refused_once_it_is_on_course_for_the_limit(monkeypa
     assert function(np.ones(2), ("a",) * 1000) == pytest.approx(1.9345632)  # x = sin(x) + 1
 
 
+@pytest.mark.full
 def test_a_loop_whose_first_items_are_costly_is_not_refused(monkeypatch):
     def uneven(x):
         for depth in [4] * 300 + [0] * 9000:

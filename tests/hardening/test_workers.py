@@ -77,6 +77,7 @@ def test_a_child_forked_while_another_thread_traces_can_trace():
     assert run_python(source) == "7"
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_workers_run_after_the_pool_has_started(method, monkeypatch):
@@ -114,6 +115,7 @@ def test_an_importable_function_keeps_its_programs_and_others_their_settings(bac
     assert_same([sent(f)(np.ones(2)) for f in (model.apply, sent(model).apply)], [[2.0, 2.0]] * 2)
 
 
+@pytest.mark.one_in(2)
 def test_a_function_is_pickled_with_its_shared_values_however_deep_it_is(backend):
     state, x = lt.shared(np.zeros(3), backend=backend), lt.tensor("x", (3,))
     y = lt.fori_loop(0, 2, lambda _, y: y + lt.sort(x), state)

@@ -339,6 +339,7 @@ WRITES = """
 """
 
 
+@pytest.mark.one_in(2)
 def test_functions_that_write_change_what_numpy_changes(backend):
     def written(xp, *arrays):
         results = []

@@ -219,6 +219,7 @@ def test_filters_of_volumes_long_kernels_and_gaps():
     check(filters, CUBE, IMAGE, np.zeros(CUBE.shape, "f4"))
 
 
+@pytest.mark.one_in(5)
 @pytest.mark.parametrize(("order", "mode"), [*itertools.product(range(6), MODES)])
 def test_interpolation(order, mode):
     def sample(x, at):
@@ -465,6 +466,7 @@ def test_the_softmax_of_narrow_integers(dtype):
         assert_alike(lt.compile(shares, backend="numpy")(x), shares(x), exact=True)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", ["cg", "bicgstab"])
 def test_a_solver_that_converges_on_its_last_iteration(name):
     solver = getattr(spla, name)

@@ -14,6 +14,7 @@ for package in "matplotlib", "skimage":
 pytestmark = pytest.mark.usefixtures("uncompiled")
 
 
+@pytest.mark.full
 def test_compressed_sensing_beats_the_adjoint(run_example, tmp_path):
     printed = run_example("mri", "--size", 36)
     scores = re.findall(r"PSNR: (\S+) dB .*, (\S+) dB", printed)

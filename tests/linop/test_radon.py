@@ -32,6 +32,7 @@ def test_projections_are_scikit_images(shape, circle, uncompiled):
     assert_close(Radon(shape, ANGLES, circle=circle) @ x, theirs(x, circle=circle))
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize(
     "settings",
     [

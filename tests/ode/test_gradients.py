@@ -96,6 +96,7 @@ def test_the_time_of_a_stop_has_a_derivative():
     np.testing.assert_allclose(both_modes(remaining, x, "numpy")[0], expected, rtol=1e-5)
 
 
+@pytest.mark.full
 def test_no_nan_of_a_rejected_step_or_a_failed_member_reaches_a_gradient(simulator_first):
     def total(outflow, levels):
         # The first step drains a tank below empty, and a negative level has no slope at all.

@@ -126,6 +126,7 @@ def with_singular_values(values, dtype):
     return (u * values @ v.T).astype(dtype)
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize(
     ("values", "dtype"),
     [

@@ -21,6 +21,7 @@ def assert_solves(result, expected, tolerance=1e-3):
     np.testing.assert_allclose(result.x, expected, atol=tolerance * np.abs(expected).max())
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("of_a", "of_b"), [(1e6, 1e6), (1, 1e-26), (1, 1e22)])
 def test_krylov_methods_take_single_precision_data_in_any_unit(of_a, of_b):
     a, b = np.float32(of_a * A), np.float32(of_b * B)
@@ -34,6 +35,7 @@ def test_data_whose_squares_leave_single_precision_is_refused(unit):
         solvers.fista(loss.LeastSquares(A, unit * B), None, np.zeros(4, "float32"))
 
 
+@pytest.mark.full
 def test_a_function_that_is_steep_at_zero_does_not_stop_early():
     def f(x):
         return lt.sum(x - 2 * lt.log(x + 1e-12))
@@ -61,6 +63,7 @@ def test_a_converged_state_does_not_pass_for_the_solution_of_other_data():
     assert_solves(other, -BEST)
 
 
+@pytest.mark.full
 def test_cg_has_derivatives_along_modes_that_its_load_does_not_excite():
     stiffness, load, probe = 2 * np.eye(6) - np.eye(6, k=1) - np.eye(6, k=-1), np.ones(6), B[:6]
 

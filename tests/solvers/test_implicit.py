@@ -31,13 +31,13 @@ def central(function, x, h=1e-6):
     return np.reshape([(function(x + d) - function(x - d)) / (2 * h) for d in steps], x.shape)
 
 
-@pytest.mark.parametrize("name", sampled(LINEAR, "cgls", "captured"))
+@pytest.mark.parametrize("name", sampled(LINEAR, "cgls"))
 def test_a_smooth_load_has_derivatives_along_every_mode(name, uncompiled):
     gradient = lt.grad(lambda b: LINEAR[name](CHAIN, b).x[0])(np.ones(12))
     assert_close(gradient, np.linalg.inv(CHAIN)[0], double=1e-6)
 
 
-@pytest.mark.parametrize("name", sampled(METHODS, "fista", "generalized"))
+@pytest.mark.parametrize("name", sampled(METHODS, "fista"))
 def test_a_warm_start_has_the_derivative_of_the_solution(name, uncompiled):
     slope = lt.grad(lambda w: METHODS[name](F, prox.L1(w), BEST).x.sum())(WEIGHT)
     active = A[:, BEST != 0]
@@ -126,6 +126,7 @@ def test_without_a_tolerance_the_iterations_are_differentiated(uncompiled):
         lt.grad(after)(B)
 
 
+@pytest.mark.full
 def test_a_solution_that_depends_on_its_start_has_no_implicit_derivative(uncompiled):
     def settled(level):
         return solvers.iterate(lambda x: (x + x[::-1] + level - level) / 2, B, tol=1e-6).x[0]
@@ -144,6 +145,7 @@ def solved(a):
     return solvers.cg(a, uniform(12))
 
 
+@pytest.mark.one_in(2)
 def test_an_unread_failure_raises_at_its_line(backend):
     program = lt.jit(lambda a: solved(a).x, backend=backend)
     assert_close(program(CHAIN), np.linalg.solve(CHAIN, uniform(12)))
@@ -151,6 +153,7 @@ def test_an_unread_failure_raises_at_its_line(backend):
         program(INDEFINITE)
 
 
+@pytest.mark.full
 def test_a_failure_under_vmap_or_grad_raises_unless_the_status_is_read(uncompiled):
     both = np.stack([CHAIN, INDEFINITE])
     for silent in lambda a: lt.vmap(solved)(a).x, lt.grad(lambda a: lt.vmap(solved)(a).x.sum()):
@@ -225,12 +228,14 @@ def test_whatever_the_solution_depends_on_has_its_derivative(name, uncompiled):
     assert lt.grad(lambda p: lt.sin(solve(p)).sum())(1.3) == pytest.approx(expected, rel=1e-4)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("part", [lambda r: r.state.carry.x.sum(), lambda r: r.history["cost"][3]])
 def test_the_path_to_a_solution_refuses_its_derivative(part, uncompiled):
     with pytest.raises(TypeError, match="state and history have no derivative"):
         lt.grad(lambda w: part(solvers.fista(F, prox.L1(w), 0 * BEST)))(WEIGHT)
 
 
+@pytest.mark.full
 def test_reading_one_status_excuses_no_other_solve_from_that_line(uncompiled):
     def solved(step):
         return solvers.forward_backward(F, prox.L1(WEIGHT), 0 * BEST, step=step)

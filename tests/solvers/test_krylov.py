@@ -64,6 +64,7 @@ def test_least_squares_on_every_back_end(solver, backend):
     check_least_squares(solver, backend)
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("solver", [solvers.cg, *LEAST_SQUARES])
 def test_any_units_zero_data_and_iterating_long_past_the_solution(solver):
     a, b = CHAIN.tocsr().astype("f"), LOAD.astype("f")

@@ -113,6 +113,7 @@ def check_honesty(name, seeds):
 EVERY = "cg", "cgls", "lsqr", "lbfgs", "minimize", *METHODS
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("name", ["cg", "lsqr", "minimize"])
 def test_no_unit_or_origin_makes_a_wrong_x_converged(name, monkeypatch):
     if name == "minimize":  # whose thousands of iterations outweigh a compilation
@@ -162,6 +163,7 @@ def test_wamplers_polynomial_has_its_certified_coefficients():
         np.testing.assert_allclose(solvers.lsqr(a, a @ certified).x, certified, rtol=1e-8)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("solver", [solvers.cg, solvers.lsqr])
 def test_hilberts_matrix_is_solved_or_said_to_be_beyond_the_precision(solver):
     x = np.random.default_rng(0).standard_normal(20)
@@ -256,7 +258,7 @@ def test_a_maximum_is_not_taken_for_a_minimum():
     assert result.status == "converged" and norm(result.x) == pytest.approx(2)
 
 
-@pytest.mark.parametrize("name", sampled(["lbfgs", "lsqr", "cg", *METHODS], "lbfgs", "lsqr"))
+@pytest.mark.parametrize("name", sampled(["lbfgs", "lsqr", "cg", *METHODS], "lsqr"))
 def test_the_state_of_another_problem_starts_anew(name):
     def solve(a, b, **options):
         if name in ("lsqr", "cg"):
@@ -308,6 +310,7 @@ def test_entries_that_only_a_nuclear_norm_holds_are_not_adrift():
     assert_solves(result, x)
 
 
+@pytest.mark.full
 @pytest.mark.filterwarnings("ignore:This line repeats")
 def test_a_long_function_is_traced_once_for_its_review():
     traces = []
@@ -344,7 +347,7 @@ def peak(p):
     ("f", "x0"),
     [
         (decay, [1.0, 1, 1]),
-        (peak, [1.0, 1, 1, 1]),
+        pytest.param(peak, [1.0, 1, 1, 1], marks=full),
         pytest.param(peak, [1.0, 550, 3, 1], marks=full),
         pytest.param(lambda x: -lt.exp(-((x[0] - 50) ** 2)), [0.0], marks=full),
     ],

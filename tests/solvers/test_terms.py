@@ -93,6 +93,7 @@ def check_optimality(terms, v, backend):
         assert np.isfinite(best) and best <= min(others) + 1e-9, name
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(("terms", "v"), [(REAL, V), (COMPLEX, Z)], ids=["real", "complex"])
 def test_every_prox_is_optimal_and_keeps_single_precision(terms, v):
     check_optimality(terms, v, "numpy")

@@ -36,6 +36,7 @@ def by_hand(A, b, weight, stiffness, count):
     return np.array(values)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", OPERATORS)
 def test_minimize_needs_no_more_iterations_than_the_best_fixed_steps(name):
     A = OPERATORS[name]()

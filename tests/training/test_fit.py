@@ -11,6 +11,7 @@ from tests.training import problem
 from tests.training.problem import DATA, PARAMS, fit, flat, make_data, make_params, resume
 
 
+@pytest.mark.one_in(2)
 def test_new_data_rate_seed_and_epochs_trace_nothing(backend):
     first = fit(backend=backend, epochs=2)
     before = lt.cache_info()

@@ -29,6 +29,7 @@ def error_of_term(printed):
     return float(re.search(r"within (\S+)%", printed)[1])
 
 
+@pytest.mark.full
 def test_a_few_epochs_learn_most_of_the_missing_term(run):
     assert error_of_term(run("missing_term", "numpy", "--epochs=20")) < 50
 
