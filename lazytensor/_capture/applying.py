@@ -6,13 +6,16 @@ any number of calls. So it must have no effect.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 import lazytensor as lt
+from lazytensor._capture import layouts
 from lazytensor._capture.run import Run
 from lazytensor._capture.signals import Refusal, Unsupported
 from lazytensor._capture.state import Region
@@ -46,17 +49,28 @@ def _without_effects(run: Run, function: Any, caller: str) -> Callable[..., Any]
     return call
 
 
-def _apply_along_axis(run: Run, /, func1d: Any, *args: Any, **kwargs: Any) -> Any:
-    return lt.apply_along_axis(_without_effects(run, func1d, "apply_along_axis"), *args, **kwargs)
+def _apply_along_axis(run: Run, /, func1d: Any, axis: Any, arr: Any, *args: Any, **kw: Any) -> Any:
+    function = _without_effects(run, func1d, "apply_along_axis")
+    result = lt.apply_along_axis(function, axis, arr, *args, **kw)
+    # NumPy holds the function's axes last, whatever the layout of `arr`.
+    ndim = lt.asarray(arr).ndim
+    first, count = normalize_axis_index(run.static(axis), ndim), result.ndim - ndim + 1
+    own, last = range(first, first + count), range(-count, 0)
+
+    def filled(like: Any) -> Any:
+        return np.moveaxis(np.moveaxis(like, own, last).copy(), last, own)
+
+    return layouts.follow(run, result, filled, [lt.zeros(result.shape, bool)])
 
 
 def _piecewise(run: Run, /, x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
     pieces = [_without_effects(run, f, "piecewise") if callable(f) else f for f in funclist]
-    return lt.piecewise(x, condlist, pieces, *args, **kw)
+    return layouts.follow(run, lt.piecewise(x, condlist, pieces, *args, **kw), np.zeros_like, [x])
 
 
 def _apply_over_axes(run: Run, func: Any, a: Any, axes: Any) -> Any:
-    return lt.apply_over_axes(_interpreted(run, func), a, axes)
+    result = lt.apply_over_axes(_interpreted(run, func), a, axes)
+    return layouts.follow(run, result, functools.partial(np.apply_over_axes, np.sum), [a, axes])
 
 
 def _fromfunction(run: Run, /, function: Any, shape: Any, **kwargs: Any) -> Any:

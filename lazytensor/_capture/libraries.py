@@ -307,7 +307,7 @@ def call(
     if getattr(sys.modules.get("cupy"), name, None) is function and package == "cupy":
         return call(run, objects.from_cupy(run, "cupy", name), args, kwargs)
     if rule := applying.rule_for(function):
-        return layouts.follow(run, rule(run, *args, **kwargs), function, args, kwargs)
+        return rule(run, *args, **kwargs)
     if assertions.is_assertion(function):
         return assertions.check(function, args, kwargs)
     if function is copy.deepcopy and len(args) == 1 and isinstance(args[0], Tensor | Ragged):
@@ -337,7 +337,7 @@ def call(
     if package == "scipy" and not is_constant and (ours := _scipy.counterpart(function)):
         args, kwargs = mapped(lambda x: _passed(run, x, True), (tuple(args), dict(kwargs)))
         result = scipy_calls.call(run, function, ours, args, kwargs)
-        return layouts.follow(run, result, function, args, kwargs)
+        return layouts.follow(run, result, function, args, kwargs, is_costly=True)
     if not _is_pure(function, package):
         return run.folded(_unknown(run, function, args, kwargs))
     if isinstance(owner, str):

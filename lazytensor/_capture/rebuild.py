@@ -13,7 +13,7 @@ import numpy as np
 
 from codegen.graph import primitives as prim
 from codegen.graph.node import Node
-from lazytensor._capture import objects
+from lazytensor._capture import layouts, objects
 from lazytensor._capture.forms import Either, Later, is_constant
 from lazytensor._capture.logs import Log
 from lazytensor._capture.run import Run
@@ -72,9 +72,9 @@ class Rebuilder:
 
     def _laid_out(self, value: Tensor) -> Maker:
         """The program writes it in the order in which NumPy would hold it, if that is known."""
-        order = list(value._layout.axes if self._has_layouts and value._layout else ())
-        if len(order) < value.ndim or order == sorted(order):
+        if not (self._has_layouts and value._layout) or layouts.is_by_rows(value):
             return self.output(value._node)
+        order = value._layout.axes
         held, back = self.output(prim.transpose(value._node, order)), np.argsort(order).tolist()
         return _once(lambda call: held(call).transpose(back))
 

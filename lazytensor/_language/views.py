@@ -7,7 +7,7 @@ tensor, and every view of that root is derived again when it is next read.
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,8 +26,13 @@ permuted: weakref.WeakSet[Node] = weakref.WeakSet()
 
 @dataclass(frozen=True)
 class Layout:
-    axes: tuple[int, ...]  # from the outermost in memory, without those that are broadcast
+    ranks: tuple[int, ...]  # of each axis's stride, from 1; 0 if it is broadcast or has one element
     has_gaps: bool = False
+
+    @property
+    def axes(self) -> list[int]:
+        """From the outermost in memory."""
+        return sorted(range(len(self.ranks)), key=lambda k: -self.ranks[k])
 
 
 UNKNOWN = Layout(())  # as is that of all that is computed from it
@@ -50,16 +55,25 @@ class Unseen:
             )
 
 
+def _ranked(steps: Sequence[int], has_gaps: bool) -> Layout:
+    levels = sorted({0, *steps})
+    return Layout(tuple(map(levels.index, steps)), has_gaps)
+
+
 def layout_of(array: Any) -> Layout | None:
     """None if it is C-contiguous."""
     if not isinstance(array, np.ndarray) or array.flags.c_contiguous:
         return None
-    axes = [k for k in range(array.ndim) if array.strides[k] or array.shape[k] == 1]
-    long = [k for k in axes if array.shape[k] > 1]
-    by_step = iter(sorted(long, key=lambda k: -abs(array.strides[k])))
-    order = tuple(next(by_step) if k in long else k for k in axes)
-    is_dense = len(order) == array.ndim and array.transpose(order).flags.c_contiguous
-    return Layout(order, has_gaps=not is_dense) if order else UNKNOWN
+    steps = [abs(step) * (n > 1) for step, n in zip(array.strides, array.shape, strict=True)]
+    return _ranked(steps, has_gaps=not array.transpose(np.argsort(steps)).flags.f_contiguous)
+
+
+def layout_of_item(layout: Layout) -> Layout:
+    """Of `x[k]`, given that of `x`."""
+    if layout is UNKNOWN:
+        return layout
+    first, *others = layout.ranks
+    return _ranked(others, layout.has_gaps or 0 < first < max(others))
 
 
 def is_permuted(value: Any) -> bool:

@@ -12,7 +12,7 @@ from lazytensor._language import promotion
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_node, as_operand, as_tensor, convert
 from lazytensor._language.tensor import Tensor
-from lazytensor._language.views import View
+from lazytensor._language.views import View, layout_of_item
 from lazytensor._ops import ragged
 from lazytensor._ops.keys import expanded, parse
 from lazytensor._ops.ragged import Extents, Ragged
@@ -73,6 +73,8 @@ def get(x: Tensor | Ragged, key: Any) -> Any:
         result = values._viewed(
             View(place.read, place.write, is_contiguous, operands=place.operands)
         )
+        if type(key) is int and values._layout and values.ndim > 2:  # as Python's iterators ask
+            result._layout = layout_of_item(values._layout)
     else:
         raise TypeError(_NO_VIEW)
     if isinstance(x, Ragged) and x._has_masks:

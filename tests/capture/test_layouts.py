@@ -1,13 +1,17 @@
 """Arrays reach Python laid out as NumPy's are, so that the same later writes show."""
 
 import copy
+import ctypes
+import enum
 import time
 import tracemalloc
 
 import numpy as np
 import pytest
 import scipy.linalg
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy.linalg import blas
+from scipy.signal import convolve2d
 
 import lazytensor as lt
 from tests.capture.agreement import same
@@ -78,6 +82,34 @@ def axes(a):
     return cube * 2, cube.sum(1), np.moveaxis(cube, 0, 2) + 1, np.exp(-cube).mT * 2
 
 
+def windows(a):
+    lags, patches = sliding_window_view(a[0], 3), sliding_window_view(a, (2, 3))
+    return lags * 2, np.sin(lags.T), patches * 2, patches.T * 2
+
+
+def iterated(a):
+    cube = np.stack([a, a, a]).T * 2
+    return (
+        *(x.T * 2 for x in reversed(cube)),
+        *(x.T + y.T for x, y in zip(cube, cube, strict=True)),
+        *(x.T * 2 for x in map(np.sin, cube.mT)),
+    )
+
+
+def applied(a):
+    return (
+        *(np.apply_along_axis(np.cumsum, 0, a), np.apply_along_axis(np.diag, -1, a).T * 2),
+        np.fromfunction(lambda i, j: i + j, (4, 5)).T * 2,
+        np.piecewise(a.T, [a.T > 9], [np.sin, 0]),
+        np.apply_over_axes(np.max, np.stack([a, a]).T, 0).T * 2,
+    )
+
+
+def others(a):
+    wide = np.tile(a, (5, 5))
+    return copy.copy({"n": 3, "u": a * 2})["u"], convolve2d(wide, wide[:9, :9], "valid").T * 2
+
+
 def strides(arrays):
     return [[step for step, n in zip(x.strides, x.shape, strict=True) if n > 1] for x in arrays]
 
@@ -90,7 +122,11 @@ def check(function, a, backend):
 
 @pytest.mark.parametrize("layout", MATRICES)
 @pytest.mark.parametrize(
-    "function", [elementwise, copies, views, functions, corners, writes, paths, axes]
+    "function",
+    [
+        *(elementwise, copies, views, functions, corners, writes, paths, axes),
+        *(windows, iterated, applied, others),
+    ],
 )
 def test_new_arrays_have_numpys_layout(function, layout):
     check(function, MATRICES[layout], "numpy")
@@ -123,6 +159,23 @@ def test_layouts_are_found_without_making_large_arrays():
     finally:
         tracemalloc.stop()
     assert made < 2**24
+
+
+def test_finding_layouts_prints_nothing_and_calls_no_function_of_the_users(capfd):
+    class Step(enum.Enum):
+        DOUBLE = 1
+
+        def __call__(self, x, axis):
+            print("called")
+            return x * 2
+
+    def fitted(x):
+        covariance = np.polyfit(x, np.sin(5 * x), 2, cov=True)[1]
+        return np.apply_over_axes(Step.DOUBLE, covariance, 0)
+
+    lt.compile(fitted, backend="numpy", strict=True)(np.linspace(0, 1, 20))
+    ctypes.CDLL(None).fflush(None)  # LAPACK complains through C's buffer
+    assert capfd.readouterr() == ("called\n", "")
 
 
 def test_a_write_in_python_through_a_reshape_reaches_what_a_part_made():
