@@ -7,6 +7,7 @@ import functools
 import math
 import operator
 import sys
+import typing
 from collections.abc import Callable, ItemsView, Iterable, Iterator, ValuesView
 from typing import Any
 
@@ -36,7 +37,9 @@ def is_deferred(*values: Any) -> bool:
 def refuse_instances(run: Run, *values: Any) -> None:
     for each in leaves_of(values):
         if objects.is_instance(run, each) and not isinstance(each, tuple):
-            raise Unsupported(f"a {type(each).__name__} is used in a way that cannot be compiled")
+            raise Unsupported(
+                f"a `{type(each).__name__}` object is used in a way that cannot be compiled"
+            )
 
 
 def refuse_instance(run: Run, value: Any) -> None:
@@ -430,6 +433,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     list: lambda run, values=(): list(items(run, values)),
     tuple: lambda run, values=(): tuple(items(run, values)),
     copy.copy: _copy,
+    typing.cast: lambda run, typ, val: val,
     print: _print,
     sys.exit: _exit,
     **{each: _text(each) for each in (str, repr, format)},

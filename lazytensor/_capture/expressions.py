@@ -343,8 +343,9 @@ def _generated(frame: Frame, node: Any) -> Iterator[Any]:
         for item in builtin.items(run, values):
             run.unroll()
             assign(inner, loops[k].target, item)
-            if not all(run.static(test(inner, each)) for each in loops[k].ifs):
-                continue
+            with asked_by("the `if` of a comprehension"):
+                if not all(run.static(test(inner, each)) for each in loops[k].ifs):
+                    continue
             if k + 1 < len(loops):
                 yield from level(k + 1, evaluate(inner, loops[k + 1].iter))
             elif isinstance(node, ast.DictComp):

@@ -4,8 +4,10 @@ that are known to have no effect, or it would happen twice.
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
+import inspect
 import itertools
 import operator
 import sys
@@ -299,6 +301,30 @@ def _check_followed(run: Run, function: Any, given: Sequence[Any]) -> None:
         raise Unsupported("whether eigenvalues are real or complex is known only at run time")
 
 
+@functools.cache
+def _positional_names(name: str) -> list[str]:
+    with contextlib.suppress(ValueError):  # before NumPy 2.4, functions in C have no signature
+        parameters = inspect.signature(getattr(np, name)).parameters.values()
+        return [x.name for x in parameters if x.kind <= x.POSITIONAL_OR_KEYWORD]
+    return []
+
+
+def _naming_out(
+    function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[Sequence[Any], Mapping[str, Any]]:
+    """NumPy takes `out` and what follows it by position too, and we only by name."""
+    name = getattr(function, "__name__", "")
+    is_method = isinstance(getattr(function, "__self__", None), Tensor | Ragged)
+    numpys = vars(np).get(name)
+    if not hasattr(numpys, "_implementation") or not (is_method or function is numpys):
+        return args, kwargs
+    names = _positional_names(name)[is_method:]
+    if "out" not in names[: len(args)] or len(args) > len(names):
+        return args, kwargs
+    first = names.index("out")
+    return args[:first], dict(**dict(zip(names[first:], args[first:], strict=False)), **kwargs)
+
+
 def call(
     run: Run, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
@@ -306,6 +332,7 @@ def call(
     name = getattr(function, "__name__", "")
     if getattr(sys.modules.get("cupy"), name, None) is function and package == "cupy":
         return call(run, objects.from_cupy(run, "cupy", name), args, kwargs)
+    args, kwargs = _naming_out(function, args, kwargs)
     if rule := applying.rule_for(function):
         return rule(run, *args, **kwargs)
     if assertions.is_assertion(function):

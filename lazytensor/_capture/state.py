@@ -240,7 +240,9 @@ class State:
         """To be called before a list, a dict or a set is changed."""
         self.touch(self.born(container))
         if id(container) in self.frozen:
-            raise Unsupported("a container is changed that depends on a branch or a loop")
+            raise Unsupported(
+                "a list or a dict is changed after a branch or a loop may have replaced it"
+            )
         if self.regions and not self.is_fresh(container, self.regions[-1]):
             if not isinstance(container, list | dict):
                 raise Unsupported(f"a {type(container).__name__} changes in a branch or a loop")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import functools
-import importlib
+import importlib.util
 import operator
 import sys
 import warnings
@@ -198,8 +198,11 @@ def _with(frame: Frame, node: ast.With) -> None:
 def _import(frame: Frame, node: ast.Import | ast.ImportFrom) -> None:
     run = frame.run
     for alias in node.names:
-        name = node.module or "" if isinstance(node, ast.ImportFrom) else alias.name
-        if getattr(node, "level", 0) or name not in sys.modules:
+        name = alias.name
+        if isinstance(node, ast.ImportFrom):
+            package = frame.function.__globals__.get("__package__")
+            name = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+        if name not in sys.modules:
             raise Unsupported("importing a module for the first time cannot be compiled")
         value: Any = importlib.import_module(
             name if alias.asname or name != alias.name else name.partition(".")[0]

@@ -85,7 +85,7 @@ class Compiled(Transparent):
     ) -> tuple[Captured | Broken | None, Any]:
         versions = self._versions_of(function)
         if is_part and versions.is_restless_part:
-            return None, None
+            return versions.split, None
         for entry in (known := versions.entries):
             if (slots := entry.guards.slots(function, args, kwargs)) is not None:
                 if entry is not known[0]:
@@ -95,7 +95,7 @@ class Compiled(Transparent):
             if versions.entries is not known:  # another thread may have traced it meanwhile
                 return self._lookup(function, args, kwargs, is_part, is_asked)
             if known and not self._tries_again(function, args, kwargs, is_part, is_asked):
-                return None, None
+                return versions.split if is_part else None, None
             entry = self._trace(function, args, kwargs, versions)
             versions.add(entry)
         return entry, entry.guards.slots(function, args, kwargs)
@@ -115,7 +115,8 @@ class Compiled(Transparent):
             path, name = latest.guards.changed(function, args, kwargs)
             if path not in versions.fixed:
                 cause = f"`{name}` keeps changing in size or type, and each needs its own program"
-                self._breaks[Break(_first_line(function), cause)] = None
+                if not versions.split:
+                    self._breaks[Break(_first_line(function), cause)] = None
                 return False
             versions.loosen(path, name)
         is_restless = versions.traces > MAX_WITHOUT_LOOPS and not (self._is_strict or is_asked)

@@ -45,6 +45,11 @@ class Versions:
         has_loops = self.resizes and getattr(self.entries[0], "has_loops", False)
         return self.traces - self.resizes * has_loops > MAX_FOR_A_PART
 
+    @property
+    def split(self) -> Broken | None:
+        """What serves any arguments without another trace, and still has parts to compile."""
+        return next((x for x in self.entries if isinstance(x, Broken) and x.residual), None)
+
     def add(self, entry: Captured | Broken) -> None:
         self.entries = [entry, *self.entries][:MAX_SPECIALISATIONS]
         graphs = [each.traced.graph for each in self.entries[:2] if isinstance(each, Captured)]

@@ -1,6 +1,7 @@
 """Idioms of programs as people write them compile whole, or say why not and lose little."""
 
 import functools
+import importlib
 import sys
 import types
 import warnings
@@ -13,6 +14,7 @@ from scipy.sparse import linalg
 import lazytensor as lt
 from lazytensor._compile.captured import Captured
 from lazytensor._compile.compiled import Compiled
+from tests.capture.agreement import same
 from tests.helpers import assert_close, uniform
 
 FLOATS = {np.float32, np.float64}
@@ -267,3 +269,54 @@ def test_a_try_that_catches_warnings_stays_in_python():
     assert "NumPy's warnings" in compiled.explain(np.ones(3)).breaks[0].cause
     with warnings.catch_warnings(action="error"):
         assert_close(compiled(-np.ones(3)), np.zeros(3))
+
+
+def test_out_and_what_follows_it_may_be_given_by_position():
+    def function(a):
+        x, rows, kept, square = a * 1, np.zeros(3), np.zeros((1, 4)), np.zeros((3, 3))
+        is_same = x.clip(0.3, np.inf, x) is x
+        np.clip(x, 0, 0.8, x)
+        np.cumsum(x, 1, None, x)
+        x.max(1, rows)
+        np.mean(x, 0, None, kept, True)
+        x.dot(x.T, square)
+        chosen = x[x > 1]
+        chosen.clip(0, 1.5, chosen)
+        return is_same, x, rows, kept, square, chosen, x.sum(0, None, None, True)
+
+    a = np.arange(12.0).reshape(3, 4) / 12
+    assert same(whole(function)(a), function(a))
+
+
+def test_relative_imports_and_casts_compile(tmp_path, monkeypatch):
+    (inner := tmp_path / "outer_package" / "inner").mkdir(parents=True)
+    (inner.parent / "steps.py").write_text("def half(x):\n    return x / 2\n")
+    (inner / "solver.py").write_text(
+        "import typing\n"
+        "def solve(x):\n"
+        "    from .. import steps\n"
+        "    from ..steps import half\n"
+        "    return typing.cast('Array', steps.half(half(x)))\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    solve, x = importlib.import_module("outer_package.inner.solver").solve, uniform(4)
+    assert same(solve(x), whole(solve)(x))
+
+
+def test_a_split_helper_keeps_its_compiled_loops_at_any_number_of_sizes(runs):
+    def total(x):
+        found = 0.0
+        for k in range(len(x)):
+            found = found / 2 + x[k]
+        return found + len(np.roots([1, x[0]]))
+
+    def function(x):
+        totals = []
+        for n in range(2000, 2010):
+            totals.append(total(x[:n]))
+        return totals
+
+    x = uniform(2010)
+    with pytest.warns(RuntimeWarning, match="stays in Python"):
+        assert same(lt.compile(function, backend="numpy")(x), function(x))
+    assert len(runs) == 10
