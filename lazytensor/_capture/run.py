@@ -19,7 +19,7 @@ from codegen.graph.node import Node, rewrite, toposort
 from codegen.graph.origin import user_line
 from lazytensor._capture import flow
 from lazytensor._capture.forms import Either, Later
-from lazytensor._capture.signals import NeedsValue, Raised, Restart, TooLong, Unsupported
+from lazytensor._capture.signals import NeedsValue, Raised, Refusal, Restart, TooLong, Unsupported
 from lazytensor._capture.source import is_installed
 from lazytensor._capture.state import State, Variable, failure, require, root_of
 from lazytensor._capture.streams import Stream
@@ -277,7 +277,7 @@ def _failing_on(option: Any) -> Iterator[None]:
     """What fails on None fails in Python too."""
     try:
         yield
-    except (TypeError, AttributeError) as error:
-        if option is not None:
+    except (TypeError, AttributeError, ValueError) as error:
+        if option is not None or isinstance(error, Refusal):
             raise
         raise Raised(type(error), str(error)).with_traceback(error.__traceback__) from None

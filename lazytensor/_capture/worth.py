@@ -9,7 +9,8 @@ from collections.abc import Iterable
 
 from codegen.graph import ops
 from codegen.graph import primitives as prim
-from codegen.graph.node import Graph, Node
+from codegen.graph.dependence import params_read
+from codegen.graph.node import BOOL, Graph, Node
 
 CALL, GUARD, ARRAY = 20, 0.5, 2  # of a program, and for each of its guards, operands and results
 GENERATOR = 150  # to copy the state of one, and to store it
@@ -22,7 +23,18 @@ TYPICAL, MANY = 100, 10**6
 RETRIES = 2  # and of a `while` that pauses in another loop, which most likely draws again
 
 
+def _draws_afresh(loop: ops.Loop) -> bool:
+    """Whether it ends by chance alone, and not by what earlier iterations have done."""
+    if not (loop.predicate and loop.body.contains("effect")):
+        return False
+    counter, (_, *carries), _ = loop.parts(loop.body.params)  # the first says whether it goes on
+    needed = {loop.body.params[k] for k in params_read(loop.body)[0]}
+    return not any(x in needed for x in (counter, *carries) if x.dtype != BOOL)
+
+
 def _trips(loop: ops.Loop, unknown: int) -> float:
+    if _draws_afresh(loop):
+        return RETRIES
     if loop.count.op == "const" and prim.constant_value(loop.count) < prim.UNBOUNDED:
         return max(int(prim.constant_value(loop.count)), 0)
     is_retry = unknown == TYPICAL and loop.predicate and loop.body.contains("effect")

@@ -320,3 +320,41 @@ def test_a_split_helper_keeps_its_compiled_loops_at_any_number_of_sizes(runs):
     with pytest.warns(RuntimeWarning, match="stays in Python"):
         assert same(lt.compile(function, backend="numpy")(x), function(x))
     assert len(runs) == 10
+
+
+def test_a_helper_that_only_draws_again_is_left_to_python(runs):
+    def inside(rng, tries):
+        for _ in range(tries):
+            x = rng.randn(3)
+            if np.abs(x).max() < 3:
+                return x
+        return np.zeros(3)
+
+    def walked(rng, limit):
+        x = np.zeros(3)
+        while np.abs(x).max() < limit:
+            x = x + rng.randn(3)
+        return x
+
+    def function(helper, rng):
+        roots = []
+        for _ in range(5):
+            roots.append(np.roots(helper(rng, 20)))
+        return roots
+
+    for helper, calls in (inside, 0), (walked, 5):
+        with pytest.warns(RuntimeWarning, match="stays in Python"):
+            got = lt.compile(function, backend="numpy")(helper, np.random.RandomState(0))
+        assert same(got, function(helper, np.random.RandomState(0))) and len(runs) == calls
+
+
+def test_a_function_that_refuses_none_takes_what_is_none_only_at_first():
+    def function(x, steps):
+        scales = None
+        for k in range(steps):
+            if k % 3 == 0:
+                scales = 1 / (1 + x * x)
+            x = np.diag(scales) @ x
+        return x
+
+    assert same(whole(function)(uniform(4), 100), function(uniform(4), 100))
