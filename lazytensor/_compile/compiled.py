@@ -26,6 +26,7 @@ from lazytensor._compile.versions import Broken, Versions
 from lazytensor._language import scope
 from lazytensor._language.errors import public
 from lazytensor._language.tensor import Tensor
+from lazytensor._language.views import LayoutLost
 
 MAX_WITHOUT_LOOPS = 12  # traces, after which a new one would seldom pay for itself
 MAX_LESSONS = 3  # times that one line is traced again for a length that it misjudged
@@ -141,7 +142,7 @@ class Compiled(Transparent):
         tree, culprit = source.source_of(function), signals.blamed(error)
         origin = signals.origin_of(error) if culprit else _first_line(function)
         cause = Break(origin, signals.cause_of(error))
-        if tree is None or signals.is_genuine(error):
+        if tree is None or signals.is_genuine(error) or isinstance(error, LayoutLost):
             return Broken(guards, cause, None, signals.is_genuine(error))
         culprit = culprit or next(
             (x for x in reversed(tree.body) if not _only_ends(x)), tree.body[-1]

@@ -132,7 +132,7 @@ class Tensor:
         """The present value, for use in the current trace."""
         root = self._root
         if root is not None and self._chain and root._writes != self._writes:
-            value = views.read_through(self._chain.steps(root._first), root._node)
+            value = views.read_through(self._chain.steps(root._first, root._layout), root._node)
             if self._home is not scope.current():
                 return value
             self._value, self._writes = value, root._writes
@@ -164,7 +164,8 @@ class Tensor:
                 "Carry the tensor through the loop or pass it in, or write to a .copy()."
             )
         if self._chain:
-            value = views.write_through(self._chain.steps(root._first), root._node, value)
+            steps = self._chain.steps(root._first, root._layout)
+            value = views.write_through(steps, root._node, value)
         if writer and trace:
             writer.write(root, value)
         else:

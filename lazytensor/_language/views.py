@@ -38,6 +38,14 @@ class Layout:
 UNKNOWN = Layout(())  # as is that of all that is computed from it
 
 
+class LayoutLost(ValueError):
+    """The result depends on a layout that Python could not tell from a program's array either."""
+
+
+def depending_on(layout: Layout | None, message: str) -> ValueError:
+    return (LayoutLost if layout is UNKNOWN else ValueError)(message)
+
+
 @dataclass(eq=False)
 class Unseen:
     """A source whose array comes later, with what the graph has since assumed of its layout."""
@@ -116,7 +124,7 @@ class Chain:
     parent: Chain | None
     home: scope.Scope | None
 
-    def steps(self, first_value: Node | None) -> list[View]:
+    def steps(self, first_value: Node | None, layout: Layout | None = None) -> list[View]:
         """From the root outwards. Raises where NumPy might have made a copy instead."""
         steps: list[View] = []
         link: Chain | None = self
@@ -130,10 +138,11 @@ class Chain:
             contiguous = first_value is None or is_row_major(first_value)
             for step in steps:
                 if step.needs_contiguity and not contiguous:
-                    raise ValueError(
+                    raise depending_on(
+                        layout,
                         "Whether NumPy would show this write through a reshape depends on the "
                         "array's memory layout.\nCall .copy() on the reshaped tensor, or before "
-                        "reshaping, to say which you mean."
+                        "reshaping, to say which you mean.",
                     )
                 contiguous &= step.keeps_contiguity
         return steps
@@ -152,7 +161,7 @@ def is_row_major(node: Node) -> bool:
 
     upstream = toposort([node], has_one_order)
     ordered = [each for each in upstream if not has_one_order(each)]
-    if any(each.op == "transpose" or each in permuted for each in ordered):
+    if any(each.op == "transpose" for each in ordered) or any(x in permuted for x in upstream):
         return False
     for each in node, *ordered:
         if isinstance(each, ops.Input) and isinstance(source := each.source, Unseen):

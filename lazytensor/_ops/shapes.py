@@ -11,7 +11,7 @@ from lazytensor._language import promotion, scope
 from lazytensor._language.errors import public
 from lazytensor._language.promotion import as_axes, as_axis, as_integers, as_tensor
 from lazytensor._language.tensor import Tensor
-from lazytensor._language.views import View
+from lazytensor._language.views import View, depending_on
 
 
 def _reshaped(x: Tensor, shape: Shape, *, flattening: bool = False) -> Tensor:
@@ -33,9 +33,10 @@ def repeated(x: Node, axis: int, count: int, *, whole: bool) -> Node:
     return prim.reshape(spread, promotion.as_shape((*before, n * count, *after)))
 
 
-def _is_fortran(order: str) -> bool:
+def _is_fortran(x: Tensor, order: str) -> bool:
     if order not in ("C", "F"):
-        raise ValueError(f"order is {order!r}, but a tensor has no layout: use 'C' or 'F'.")
+        message = f"order is {order!r}, but a tensor has no layout: use 'C' or 'F'."
+        raise depending_on(x._layout, message)
     return order == "F"
 
 
@@ -47,7 +48,7 @@ def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None
     sizes = tuple(x.size // known if n < 0 and known else n for n in wanted)
     if sum(n < 0 for n in wanted) > 1 or min(sizes, default=0) < 0 or math.prod(sizes) != x.size:
         raise ValueError(f"Cannot reshape an array of shape {x.shape} into shape {wanted}.")
-    result = _reshaped(x.T, sizes[::-1]).T if _is_fortran(order) else _reshaped(x, sizes)
+    result = _reshaped(x.T, sizes[::-1]).T if _is_fortran(x, order) else _reshaped(x, sizes)
     return result.copy() if copy else result
 
 
@@ -55,7 +56,7 @@ def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None
 def ravel(a: Any, order: str = "C") -> Tensor:
     """`a` in one dimension."""
     x = as_tensor(a)
-    return _reshaped(x.T if _is_fortran(order) else x, (x.size,), flattening=True)
+    return _reshaped(x.T if _is_fortran(x, order) else x, (x.size,), flattening=True)
 
 
 @public

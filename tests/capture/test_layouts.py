@@ -147,6 +147,43 @@ def test_what_follows_from_paths_that_differ_is_in_c_order():
     assert same(got, either(np.ones((4, 4)))) and all(x.flags.c_contiguous for x in got)
 
 
+def chosen(a, turns):
+    return (a.T if turns.sum() % 2 else a) * 2
+
+
+def turned(a, turns):
+    for _ in range(int(turns.sum())):
+        a = a.T + 1
+    return np.sqrt(a)
+
+
+def written(make, a, turns):
+    table = make(a, turns)
+    table.ravel()[1] = -1
+    table.T.reshape(-1)[2] = -2
+    return table
+
+
+def written_by_rows(make, a, turns):
+    table = make(a, turns)
+    table.reshape(-1)[1] += 1
+    return table
+
+
+def flattened(make, a, turns):
+    table = make(a, turns)
+    return table.ravel("K"), table.flatten("A")
+
+
+@pytest.mark.parametrize("make", [chosen, turned])
+@pytest.mark.parametrize("use", [written, written_by_rows, flattened])
+def test_what_shows_a_layout_that_depends_on_the_path_is_left_to_python(make, use):
+    a, compiled = np.arange(160_000.0).reshape(400, 400), lt.compile(use, backend="numpy")
+    with pytest.warns(RuntimeWarning, match="runs in Python, because .*layout"):
+        for turns in np.ones(31), np.ones(30):
+            assert same(compiled(make, a, turns), use(make, a, turns))
+
+
 def test_layouts_are_found_without_making_large_arrays():
     def large(a):
         if a[0, 0] < 0:
