@@ -8,6 +8,8 @@ from codegen.graph.node import INDEX, DType, Graph, Node
 WARP = 32  # threads that share a row whose steps are neighbours in memory
 ENOUGH_THREADS = 1 << 17  # to fill a large GPU
 
+SHORT_PRODUCT = 16  # factors, which are unrolled
+
 
 def may_regroup(op: str | None, dtype: DType) -> bool:
     """A later stretch of a product may overflow by itself, though the whole does not."""

@@ -104,13 +104,15 @@ def has_type_of(old: Any) -> Test:
 
 def is_laid_out_as(old: Any) -> Test:
     kind, shape, dtype, place = type(old), old.shape, old.dtype, arrays.place_of(old)
+    strides = getattr(old, "strides", None)
     if isinstance(old, np.ndarray):
-        strides = old.strides
         return lambda x: (
             type(x) is kind and x.shape == shape and x.dtype == dtype and x.strides == strides
         )
     return lambda x: (
-        type(x) is kind and (x.shape, x.dtype, arrays.place_of(x)) == (shape, dtype, place)
+        type(x) is kind
+        and (x.shape, x.dtype, arrays.place_of(x)) == (shape, dtype, place)
+        and getattr(x, "strides", None) == strides
     )
 
 

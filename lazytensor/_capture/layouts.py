@@ -119,6 +119,7 @@ def follow(
         return result
     for x in new.values():
         x._layout = views.UNKNOWN
+    is_known &= not run.uses_cupy
     if not (is_known and all(isinstance(x, (Tensor, np.ndarray, *CONSTANTS)) for x in given)):
         return result
     is_cheap = (viewed and not is_reshaped) or sum(x.size for x in new.values()) <= MOST_COPIED

@@ -64,7 +64,7 @@ def is_data(value: Any) -> bool:
 def _is_dense(array: Any) -> bool:
     if isinstance(array, np.ndarray):
         return bool(array.flags.forc and array.flags.aligned and array.dtype.isnative)
-    return bool(getattr(getattr(array, "flags", None), "c_contiguous", True))
+    return not arrays.is_strided(array)
 
 
 def _is_nest(value: Any) -> bool:

@@ -141,6 +141,8 @@ class Captured:
             target = slots[written]
             if not getattr(getattr(target, "flags", None), "writeable", True):
                 raise Failed(ValueError("An array that it writes to is read-only."))
+            if arrays.may_repeat_elements(target):
+                raise Failed(ValueError("An array that it writes to overlaps itself."))
             if any(k != written and arrays.overlap(target, slots[k]) for k in self._arrays):
                 raise Failed(ValueError("An array that it writes to overlaps another."))
 
@@ -160,7 +162,8 @@ class Captured:
         self._check_writes(slots)
         if not _SILENT.issuperset(np.geterr().values()):
             raise Failed(ValueError("NumPy is set to act on floating-point errors."))
-        before = {k: slots[k].copy() for k, _ in self._writes if writes.has_other_writers(slots[k])}
+        shared = (k for k, _ in self._writes if writes.has_other_writers(slots[k]))
+        before = {k: slots[k].copy("A") for k in shared}  # which `arrays.dense` orients alike
         given = [before.get(k, each) for k, each in enumerate(slots)] if before else slots
         call, (values, place) = Call(slots), self.bind(given)
         self.traced.executable(place)

@@ -20,7 +20,7 @@ from lazytensor._capture.interpreter import Transparent
 from lazytensor._capture.residual import PART, Residual
 from lazytensor._compile import advice, pickling
 from lazytensor._compile.captured import Captured, Failed, Obstacle, capture
-from lazytensor._compile.explain import Break, Explanation, Profile
+from lazytensor._compile.explain import Bound, Break, Explanation, Profile
 from lazytensor._compile.repeats import without_repeating
 from lazytensor._compile.versions import Broken, Versions
 from lazytensor._language import scope
@@ -54,7 +54,7 @@ class Compiled(Transparent):
         self._gained = 0.0  # over Python, by the model, in the part that is running
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else _Bound(self, instance)
+        return self if instance is None else Bound(self, instance)
 
     def _entry(self, args: Any, kwargs: Any) -> tuple[types.FunctionType, Any, Any]:
         """Any other callable is reached through a function, which reads it as an argument."""
@@ -296,16 +296,6 @@ def _first_line(function: types.FunctionType) -> Origin:
 def _restored(fn: Callable[..., Any], *options: Any) -> Compiled:
     owner = pickling.owner_of(fn, "_named")
     return owner if isinstance(owner, Compiled) else Compiled(fn, *options)
-
-
-class _Bound(functools.partial[Any]):
-    """A compiled method of one instance."""
-
-    def explain(self, *args: Any, **kwargs: Any) -> Any:
-        return self.func.explain(*self.args, *args, **kwargs)  # type: ignore[attr-defined]
-
-    def profile(self, *args: Any, **kwargs: Any) -> Any:
-        return self.func.profile(*self.args, *args, **kwargs)  # type: ignore[attr-defined]
 
 
 @overload

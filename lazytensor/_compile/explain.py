@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -240,3 +241,13 @@ class Profile:
         return "\n".join(rows)
 
     __repr__ = __str__
+
+
+class Bound(functools.partial[Any]):
+    """A compiled method of one instance."""
+
+    def explain(self, *args: Any, **kwargs: Any) -> Any:
+        return self.func.explain(*self.args, *args, **kwargs)  # type: ignore[attr-defined]
+
+    def profile(self, *args: Any, **kwargs: Any) -> Any:
+        return self.func.profile(*self.args, *args, **kwargs)  # type: ignore[attr-defined]

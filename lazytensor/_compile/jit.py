@@ -17,7 +17,7 @@ from codegen.graph.origin import is_library
 from lazytensor._capture import guards, pure
 from lazytensor._capture.pins import Pins
 from lazytensor._compile import advice, pickling
-from lazytensor._compile.explain import Explanation, Profile
+from lazytensor._compile.explain import Bound, Explanation, Profile
 from lazytensor._compile.signature import (
     HoldsTensors,
     Key,
@@ -63,7 +63,10 @@ class Jitted:
         self._tracing = threads.Lock()
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else _Bound(self, instance)
+        """The attributes of a method's instance count as arguments."""
+        if instance is None:
+            return self
+        return Bound(self, nests.Attributes(instance, self._signature.static_attributes))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -145,14 +148,21 @@ class Jitted:
             nonlocal results
             args, kwargs = nests.unflatten(structure, iter(inputs))
             leaves: list[Any] = []
-            attributes, given = _traced_attributes(structure, args), [x._value for x in inputs]
+            routes, given = list(nests.routes(structure)), [x._value for x in inputs]
+            before = _held((args, kwargs), routes)
             results = nests.flatten(pure.call(function, *args, **kwargs), leaves)
             outputs = [as_tensor(leaf)._node for leaf in leaves]
             if not is_library(getattr(getattr(function, "__code__", None), "co_filename", "")):
                 written.extend(
                     k for k, x in enumerate(inputs) if x._value is not given[k] and k not in donated
                 )
-            self._check_effects([inputs[k] for k in written], attributes, leaves, outputs)
+            places = self._signature.paths(structure), before, _held((args, kwargs), routes)
+            assigned = {
+                path: now
+                for k, (path, old, now) in enumerate(zip(*places, strict=True))
+                if now is not old and now is not None and k not in donated
+            }
+            self._check_effects([inputs[k] for k in written], assigned, leaves, outputs)
             return outputs
 
         token = guards.recording.set(recording)
@@ -171,7 +181,7 @@ class Jitted:
     def _check_effects(
         self,
         written: list[Tensor],
-        attributes: list[tuple[Any, str, Tensor]],
+        assigned: dict[str, Any],
         results: list[Any],
         outputs: list[Node],
     ) -> None:
@@ -181,11 +191,10 @@ class Jitted:
             ".copy(), or use lt.compile."
         )
         returned = set(map(id, results))
-        for owner, name, before in attributes:
-            now = getattr(owner, name, before)
-            if now is not before and id(now) not in returned:
+        for path, value in assigned.items():
+            if id(value) not in returned:
                 raise ValueError(
-                    f"{self._signature.name} assigns to {type(owner).__name__}.{name} but does not "
+                    f"{self._signature.name} assigns to `{path}` but does not "
                     f"return it, so the value would be lost.\n{cure}"
                 )
         if any(x._value not in outputs for x in written):
@@ -211,33 +220,14 @@ def _restored(fn: Callable[..., Any], *options: Any) -> Jitted:
     return owner if isinstance(owner, Jitted) else Jitted(fn, *options)
 
 
-class _Bound:
-    """A jitted method of one instance, whose attributes count as arguments."""
+def _held(nest: Any, routes: list[Any]) -> list[Any]:
+    """What stands where each leaf stood, or None if that place is gone."""
 
-    def __init__(self, method: Jitted, instance: Any) -> None:
-        self._method = method
-        self._self = nests.Attributes(instance, method._signature.static_attributes)
+    def at(route: Any) -> Any:
+        with contextlib.suppress(LookupError, AttributeError, TypeError):
+            return functools.reduce(lambda holder, step: step(holder), route, nest)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._method(self._self, *args, **kwargs)
-
-    def explain(self, *args: Any, **kwargs: Any) -> Explanation:
-        return self._method.explain(self._self, *args, **kwargs)
-
-    def profile(self, *args: Any, **kwargs: Any) -> Profile:
-        return self._method.profile(self._self, *args, **kwargs)
-
-
-def _traced_attributes(structure: Any, args: Any) -> list[tuple[Any, str, Tensor]]:
-    """The tensors that positional arguments hold as attributes, each with its owner and name."""
-    (_, _, parts), _ = structure[2]
-    return [
-        (owner, name, getattr(owner, name))
-        for owner, part in zip(args, parts, strict=True)
-        if part and isinstance(part[1], tuple) and not isinstance(owner, dict)
-        for name, child in zip(part[1], part[2], strict=True)
-        if child is None
-    ]
+    return list(map(at, routes))
 
 
 def _check_aliases(entry: _Specialisation, given: list[Any]) -> None:

@@ -91,7 +91,7 @@ class Signature:
                 try:
                     values[k], kind = converted(value)
                 except (TypeError, OverflowError) as error:
-                    _, path = list(self._leaves(key[0]))[k]
+                    path = self.paths(key[0])[k]
                     raise type(error)(f"In the argument `{path}` of {self.name}: {error}") from None
                 on_host &= type(values[k]) is np.ndarray
             key.append(kind)
@@ -101,6 +101,9 @@ class Signature:
         """The positions of the leaves that may be overwritten."""
         owners = (owner for owner, _ in self._leaves(structure))
         return frozenset(k for k, owner in enumerate(owners) if owner in self._donate)
+
+    def paths(self, structure: nests.Structure) -> list[str]:
+        return [path for _, path in self._leaves(structure)]
 
     def describe(self, key: Key) -> dict[str, Kind | nests.Static]:
         """What selects the program, by the path of each leaf and static value."""
@@ -155,7 +158,7 @@ def converted(value: Any) -> tuple[Any, Kind]:
         )
     array, transposed = arrays.dense(value)
     layout: bool | str = transposed
-    if isinstance(value, np.ndarray) and not value.flags.forc:
+    if arrays.is_strided(value) and not transposed:
         layout = "permuted" if views.is_permuted(value) else "strided"
     return array, (array.shape, array.dtype, layout, *filter(None, [distribution_of(array)]))
 

@@ -64,6 +64,11 @@ def device_at(place: Place) -> Device:
     return registry.open_device(*place)
 
 
+def is_strided(array: Any) -> bool:
+    """Whether it is not C-contiguous, which of the arrays on a device only CuPy's can tell."""
+    return not getattr(getattr(array, "flags", None), "c_contiguous", True)
+
+
 def _is_torch(value: Any) -> bool:
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
@@ -132,7 +137,8 @@ def dense(value: Any) -> tuple[Any, bool]:
         check_dtype(adopted.dtype)
         return adopted, False
     array = host_array(value)
-    transposed = array.flags.f_contiguous and not array.flags.c_contiguous
+    flags = (value if isinstance(value, np.ndarray) else array).flags  # a conversion closes gaps
+    transposed = flags.f_contiguous and not flags.c_contiguous
     return row_major(array.T if transposed else array), transposed
 
 
@@ -194,8 +200,29 @@ def current_place(backend: str) -> Place:
     return backend, registry.open_device(backend).properties.ordinal
 
 
+def may_repeat_elements(array: Any) -> bool:
+    """As a sliding window does."""
+    if not is_strided(array):
+        return False
+    extent = array.itemsize
+    for step, n in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if n > 1 and step < extent:
+            return True
+        extent += step * (n - 1)
+    return False
+
+
+def _bounds(array: Any, device: Device) -> tuple[int, int]:
+    first = device.address(array)
+    if not is_strided(array):
+        return first, first + array.nbytes
+    spans = [step * (n - 1) for step, n in zip(array.strides, array.shape, strict=True)]
+    first += sum(min(span, 0) for span in spans)
+    return first, first + sum(map(abs, spans)) + array.itemsize
+
+
 def overlap(a: Any, b: Any) -> bool:
-    """Whether two arrays share memory. Those on a device must be dense."""
+    """Whether two arrays share memory. On a device, those that interleave count too."""
     if a is b and isinstance(a, Split):  # also on a rank whose block is empty
         return True
     a, b = (x._local if isinstance(x, Split) else x for x in (a, b))
@@ -204,5 +231,5 @@ def overlap(a: Any, b: Any) -> bool:
         return False
     if place is None:
         return bool(np.shares_memory(a, b))
-    first, second = map(device_at(place).address, (a, b))
-    return bool(first < second + b.nbytes and second < first + a.nbytes)
+    (first, end), (other, other_end) = (_bounds(x, device_at(place)) for x in (a, b))
+    return first < other_end and other < end

@@ -8,6 +8,7 @@ import enum
 import types
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -190,6 +191,18 @@ def walk(structure: Structure, path: str = "") -> Iterator[tuple[str, Static | N
             yield from walk(part, f"{path}[{labels[k]!r}]")
         else:
             yield from walk(part, f"{path}.{names[k]}" if names else f"{path}[{k}]")
+
+
+def routes(structure: Structure) -> Iterator[tuple[Callable[[Any], Any], ...]]:
+    """For each leaf, the steps that lead to it through a nest as it is by then."""
+    if structure is None:
+        yield ()
+        return
+    kind, labels, parts = structure
+    for k, part in enumerate(parts):
+        getter: Any = attrgetter if labels and not issubclass(kind, dict) else itemgetter
+        step = getter(labels[k] if labels else k)
+        yield from ((step, *rest) for rest in routes(part))
 
 
 def classes(structure: Structure) -> set[type]:

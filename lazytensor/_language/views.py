@@ -16,7 +16,7 @@ import numpy as np
 from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.node import BOOL, Node, Shape, Type, toposort
-from lazytensor._language import scope
+from lazytensor._language import arrays, scope
 
 # Stands for the first value of an argument that was contiguous in neither order.
 STRIDED = prim.placeholder(Type((), BOOL), object())
@@ -54,7 +54,7 @@ class Unseen:
     is_ordered = False
 
     def check(self, value: Any, name: str) -> None:
-        is_strided = isinstance(value, np.ndarray) and not value.flags.c_contiguous
+        is_strided = arrays.is_strided(value)
         if (self.is_contiguous and is_strided) or (self.is_ordered and is_permuted(value)):
             raise ValueError(
                 f"The function writes through a reshape, which NumPy might have copied for an "
@@ -69,7 +69,9 @@ def _ranked(steps: Sequence[int], has_gaps: bool) -> Layout:
 
 
 def layout_of(array: Any) -> Layout | None:
-    """None if it is C-contiguous."""
+    """None if it is C-contiguous. CuPy has other rules than NumPy, which are not followed."""
+    if arrays.place_of(array):
+        return UNKNOWN
     if not isinstance(array, np.ndarray) or array.flags.c_contiguous:
         return None
     steps = [abs(step) * (n > 1) for step, n in zip(array.strides, array.shape, strict=True)]
@@ -89,7 +91,7 @@ def is_permuted(value: Any) -> bool:
 
     A copy has broadcast axes innermost, so those count too.
     """
-    if not isinstance(value, np.ndarray) or value.flags.c_contiguous:
+    if not arrays.is_strided(value):
         return False
     steps = [abs(step) for step, n in zip(value.strides, value.shape, strict=True) if n > 1]
     return steps != sorted(steps, reverse=True)

@@ -110,6 +110,18 @@ def libraries(backend):
     assert_close(gathered(function(split_at_random(a, 2, rng))), routines(np, a), double=1e-10)
 
 
+def extremes(backend):
+    """A later block's product overflows by itself, and the largest element is -0."""
+
+    def folds(xp, x, zeros):
+        return xp.cumprod(x), xp.prod(x), 1 / zeros.max()
+
+    given = np.float32([1e-30, 1e-5, 1e20, 1e20]), np.array([-0.0, -1, -2, -3])
+    got = lt.jit(lambda *xs: folds(lt, *xs), backend=backend)(*map(lt.dist.scatter, given))
+    with np.errstate(divide="ignore"):
+        assert_close(gathered(got), folds(np, *given))
+
+
 def listing(backend):
     def program(x):
         x = lt.fori_loop(0, 2, lambda _, x: x / x.max(), lt.sort(x) + x)
@@ -135,6 +147,7 @@ def test_a_sample_on_two_ranks():
         2,
         run,
         *([name, "numpy"] for name in ("workloads", "members", "libraries", "listing")),
+        ["extremes", "numpy"],
         ["primitives", "numpy", 7],
         ["random_programs", "numpy", 0, 8],
         ["workloads", "cpu", ["cg_small"]],

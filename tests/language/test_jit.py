@@ -283,9 +283,43 @@ def test_an_update_that_would_be_lost_raises():
             self.u = self.u * 2
             return self
 
-    with pytest.raises(ValueError, match=r"(?s)assigns to Solver\.u.*test_jit\.py.*return the new"):
+    with pytest.raises(ValueError, match=r"(?s)assigns to `self\.u`.*test_jit\.py.*return the new"):
         Solver(X).assigns()
     for call in Solver(X).writes, lambda: jit(lambda u: u.fill(0))(X):
         with pytest.raises(ValueError, match="writes to an argument but does not return it"):
             call()
     assert_same(Solver(X).returns().u, X * 2)
+
+
+@dataclasses.dataclass
+class Holder:
+    held: object
+
+
+def test_an_assignment_at_any_depth_is_refused_unless_it_is_returned():
+    def attribute(s):
+        s.held = s.held + 1
+        return s.held.sum()
+
+    def item(d):
+        d["w"][0] = d["w"][0] + 1
+        return d["w"][0].sum()
+
+    def replaced(s):
+        s.held = {"w": s.held["w"] + 1}
+        return s.held["w"].sum()
+
+    def kept(s):
+        replaced(s)
+        return s
+
+    calls = {
+        r"s\.held": lambda: jit(attribute)(s=Holder(X)),
+        r"o\.held\.held": lambda: jit(lambda o: attribute(o.held))(Holder(Holder(X))),
+        r"d\['w'\]\[0\]": lambda: jit(item)({"w": [X]}),
+        r"s\.held\['w'\]": lambda: jit(replaced)(Holder({"w": X})),
+    }
+    for path, call in calls.items():
+        with pytest.raises(ValueError, match=f"assigns to `{path}`"):
+            call()
+    assert_same(jit(kept)(Holder({"w": X})).held["w"], X + 1)

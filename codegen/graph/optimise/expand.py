@@ -7,7 +7,7 @@ import itertools
 import math
 import operator
 
-from codegen.graph import ops
+from codegen.graph import ops, scans
 from codegen.graph import primitives as prim
 from codegen.graph.elementwise import SHORT_REDUCTION
 from codegen.graph.node import Graph, Node, map_bodies, rewrite
@@ -61,7 +61,8 @@ def _power(node: Node) -> Node:
 def _reduction(x: Node, op: str, axes: tuple[int, ...]) -> Node:
     shape, steps = prim.other_axes(x.shape, axes), [1] * len(x.shape)
     start = prim.full(shape, prim.identity(op, x.dtype), x.dtype)
-    if math.prod(x.shape[k] for k in axes) > SHORT_REDUCTION:
+    most = SHORT_REDUCTION if scans.may_regroup(op, x.dtype) else scans.SHORT_PRODUCT
+    if math.prod(x.shape[k] for k in axes) > most:
         return prim.reduce(op, x, axes)
     window = tuple(1 if k in axes else n for k, n in enumerate(x.shape))
     corners = itertools.product(*(range(n if k in axes else 1) for k, n in enumerate(x.shape)))

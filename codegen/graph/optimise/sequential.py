@@ -1,5 +1,5 @@
-"""Reshapes work that must be done in order, so that it suits the machine: running folds, scatters
-whose writes may meet, and library calls that are too small to be worth making.
+"""Reshapes work that must be done in order, so that it suits the machine: running folds, products,
+scatters whose writes may meet, and library calls that are too small to be worth making.
 """
 
 import math
@@ -26,11 +26,13 @@ def arrange(graph: Graph, longest_run: int | None) -> Graph:
             return inlined(node, must=False)
         if isinstance(node, ops.Cumulate):
             return [_cumulate(node.source, node.fold, node.axis, longest_run=longest_run)]
+        if isinstance(node, ops.Reduce) and not scans.may_regroup(node.fold, node.dtype):
+            return _product(node, longest_run)
         if isinstance(node, ops.Scatter) and longest_run and not node.is_unique:
             return [new] if (new := scatters.spread(node, longest_run)) else None
         return None
 
-    return replaced(graph, ("call", "cumulate", "scatter"), replacement)
+    return replaced(graph, ("call", "cumulate", "reduce", "scatter"), replacement)
 
 
 def inlined(node: ops.Call, must: bool) -> Sequence[Node] | None:
@@ -86,6 +88,19 @@ def _sorted_by_counting(x: Node, gives_order: bool) -> Node:
     order = prim.reduce("add", where(along(places, last).equals(row), column, 0).node, [last])
     leading = (prim.positions(x.shape, axis) for axis in range(last - 1))
     return order if gives_order else prim.gather(x, range(last), [*leading, order])
+
+
+def _product(node: ops.Reduce, longest_run: int | None) -> list[Node] | None:
+    """The last of the running products, unless `expand` will unroll it."""
+    x, axes = node.source, node.axes
+    if (count := math.prod(x.shape[k] for k in axes)) <= scans.SHORT_PRODUCT or not node.size:
+        return None
+    others = [k for k in range(len(x.shape)) if k not in axes]
+    axis = sum(k < axes[0] for k in others)
+    x = prim.transpose(x, [*others[:axis], *axes, *others[axis:]])
+    x = prim.reshape(x, (*node.shape[:axis], count, *node.shape[axis:]))
+    running = _cumulate(x, "multiply", axis, longest_run=longest_run)
+    return [prim.reshape(prim.slice_axis(running, axis, slice(count - 1, count)), node.shape)]
 
 
 def _cumulate(x: Node, op: str, axis: int, *, longest_run: int | None) -> Node:

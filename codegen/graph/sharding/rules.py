@@ -8,9 +8,10 @@ from typing import Any
 from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.elementwise import ELEMENTWISE, SHORT_REDUCTION
-from codegen.graph.node import INDEX, Node, Type
+from codegen.graph.node import INDEX, DType, Node, Shape, Type
 from codegen.graph.optimise.reals import Real
 from codegen.graph.routine import Routine
+from codegen.graph.scans import may_regroup
 from codegen.graph.sharding.layout import Layout, Layouts, resized
 from codegen.graph.sharding.messages import Mailbox, Request, union
 from codegen.graph.sharding.values import Local, Value, Values, cut, held, replicated, viewed
@@ -86,7 +87,7 @@ class Rules:
     def of_each_rank(self, own: Node, parts: Sequence[Local]) -> Local:
         """Stacked. It is a sum with zeros elsewhere, so that it travels with the other sums."""
         counts = self.rank, self.size - self.rank - 1
-        before, after = (prim.full((n, *own.shape), 0, own.dtype) for n in counts)
+        before, after = (_nothing((n, *own.shape), own.dtype) for n in counts)
         stack = prim.concat([before, prim.reshape(own, (1, *own.shape)), after], 0)
         return self.summed(stack, parts)
 
@@ -101,8 +102,10 @@ class Rules:
             total = prim.reduce(op, stack, [0])
         return replicated(Local(total, needs), self.rank)
 
-    def reduce(self, node: ops.Reduce, xs: Values) -> Value:
+    def reduce(self, node: ops.Reduce, xs: Values) -> Value | None:
         op, axes, layout = node.fold, node.axes, self.common(xs)
+        if layout.axis in axes and not may_regroup(op, node.dtype):
+            return None
         part = xs[0].at(layout)
         own = prim.reduce(op, part.node, axes)
         if layout.axis in axes:
@@ -111,8 +114,10 @@ class Rules:
         axis = layout.axis - sum(k < layout.axis for k in axes)
         return self.hold(node.type, layout._replace(axis=axis), own, [part])
 
-    def cumulate(self, node: ops.Cumulate, xs: Values) -> Value:
+    def cumulate(self, node: ops.Cumulate, xs: Values) -> Value | None:
         op, axis, layout = node.fold, node.axis, self.common(xs)
+        if axis == layout.axis and not may_regroup(op, node.dtype):
+            return None
         part = xs[0].at(layout)
         own = prim.cumulate(op, part.node, axis)
         if axis != layout.axis:
@@ -147,8 +152,7 @@ class Rules:
         """Each element comes from the one rank that has it."""
         shape = (*is_mine.shape, *[1] * (len(own.shape) - len(is_mine.shape)))
         mask = prim.broadcast(prim.reshape(is_mine, shape), own.shape)
-        nothing = complex(-0.0, -0.0) if own.dtype.kind == "c" else -0.0  # which changes no sum
-        others = prim.full(own.shape, nothing, own.dtype)
+        others = _nothing(own.shape, own.dtype)
         return self.folded("add", prim.elementwise("where", mask, own, others), parts)
 
     def dynamic_slice(self, node: Node, xs: Values) -> Value:
@@ -234,6 +238,11 @@ class Rules:
             positions[k], _ = self._within(layout, positions[k])
         own = prim.scatter(x, axes, positions, new, fold, is_unique)
         return self.hold(node.type, layout, own, parts)
+
+
+def _nothing(shape: Shape, dtype: DType) -> Node:
+    """What changes no sum, not even the sign of a zero."""
+    return prim.full(shape, complex(-0.0, -0.0) if dtype.kind == "c" else -0.0, dtype)
 
 
 def _run(start: Node, count: int, length: int, step: int = 1) -> Node:
