@@ -305,7 +305,17 @@ def _is_instance(run: Run, value: Any, kinds: Any) -> bool:
         and not run.is_pure
     ):
         raise Unsupported("the class of this value is not known while compiling")
-    return isinstance(model_of(value), kinds) or (run.is_pure and isinstance(value, kinds))
+    model = model_of(value)
+    if model is not value and not run.is_pure and not isinstance(model, kinds):
+        return isinstance(np.empty(0).view(np.memmap), kinds) and issubclass(
+            _class(run, value), kinds
+        )
+    return isinstance(model, kinds) or (run.is_pure and isinstance(value, kinds))
+
+
+def _class(run: Run, value: Any) -> Any:
+    is_ours = isinstance(value, Tensor | Ragged) and not run.is_pure
+    return objects.attribute(run, value, "__class__") if is_ours else type(model_of(value))
 
 
 def _number(convert: Callable[[Tensor], Any], kind: Any) -> Callable[..., Any]:
@@ -421,7 +431,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     ),
     divmod: lambda run, a, b: (binary(run, "floordiv", a, b), binary(run, "mod", a, b)),
     isinstance: _is_instance,
-    type: lambda run, value: _is_instance(run, value, object) and type(model_of(value)),
+    type: lambda run, value: _is_instance(run, value, object) and _class(run, value),
     callable: lambda run, value: callable(value),
     np.isscalar: lambda run, value: np.isscalar(model_of(value)),
     np.iterable: lambda run, x: _is_instance(run, x, object) and np.iterable(model_of(x)),

@@ -49,7 +49,7 @@ class Border:
     values: dict[Variable | Contents, Form] = field(default_factory=dict)
     memories: dict[Memory, bool] = field(default_factory=dict)  # whether written, or only following
     links: dict[Pair, bool] = field(default_factory=dict)  # whether partial
-    permuted: frozenset[int] = frozenset()  # arrays that NumPy may not hold in row-major order
+    permuted: frozenset[int] = frozenset()  # arrays that NumPy may not hold densely, by rows
     kept: frozenset[int] = frozenset()  # and those that a list has a copy of
     layouts: dict[int, views.Layout | None] = field(default_factory=dict, compare=False)
 
@@ -88,7 +88,7 @@ class Border:
             for other, partner in others.items():
                 if link := state.link_between(array, partner):
                     links[k, other] = links.get((k, other)) or link.is_partial
-        permuted = self.permuted.union(k for k, x in given.items() if _may_be_permuted(x))
+        permuted = self.permuted.union(k for k, x in given.items() if _may_be_strided(x))
         kept = self.kept.union(k for k, x in given.items() if state.memory(root_of(x)).is_kept)
         layouts = self.layouts | {
             k: x._layout if self.layouts.get(k, x._layout) == x._layout else views.UNKNOWN
@@ -132,7 +132,8 @@ class Border:
             state.memory(made[k]).is_kept = True
         for k in self.permuted:
             made[k]._first = views.STRIDED
-            views.permuted.add(made[k]._value)
+            if _may_be_permuted(made[k]):
+                views.permuted.add(made[k]._value)
         contents = {memory: next(numbered)[1] for memory in self.memories}
         for ((k, other), is_partial), (_, flag) in zip(self.links.items(), numbered, strict=True):
             a, b = (
@@ -162,6 +163,15 @@ def _may_be_permuted(array: Tensor) -> bool:
     if sum(n > 1 for n in array.shape) < 2:
         return False
     return array._root is not None or not (array._first is None or views.is_row_major(array._first))
+
+
+def _may_be_strided(array: Tensor) -> bool:
+    if sum(n > 1 for n in array.shape) != 1:
+        return _may_be_permuted(array)
+    link, first = array._chain, root_of(array)._first
+    while link and link.view.keeps_contiguity:
+        link = link.parent
+    return link is not None or not (first is None or views.is_row_major(first))
 
 
 def _unused(type: Type) -> Node:

@@ -54,7 +54,8 @@ _IMPURE_NUMPY = (
 UNSET = 256  # elements, above which `np.empty` is not cleared
 _CALLING = map, filter, sorted, iter, functools.reduce
 _COMPARING = sorted, set, frozenset, dict
-_CONVERTING = {"asarray", "asanyarray", "ascontiguousarray", "astype"}
+_CONVERTING = {"asarray", "asanyarray", "ascontiguousarray"}
+_COPYING = {"array", "astype"}  # unless they are told not to
 _EIGENVALUES = np.linalg.eig, np.linalg.eigvals
 _GIVING_BOOL = np.allclose, np.array_equal, np.array_equiv
 _READS = {"get", "keys", "values", "items", "copy", "index", "count", "__getitem__"}
@@ -259,11 +260,14 @@ def _with_recipe(
     if not new or id(result) in run.views:
         return result
 
-    def kept(x: Any) -> Any:
-        """A shape or a set of positions may change afterwards."""
+    def copied(x: Any) -> Any:
         is_array = isinstance(x, Tensor) and not x._scalar
         is_other = is_array and all(root_of(x) is not root for root in roots.values())
-        return x.copy() if is_other or type(x) is list else x
+        return x.copy() if is_other else x
+
+    def kept(x: Any) -> Any:
+        """A shape, a bound or a set of positions may change afterwards."""
+        return mapped(copied, x.copy() if type(x) is list else x)
 
     made = object() if is_several else result  # the list may change too
     run.views[id(made)] = made, function, (*map(kept, args),), {k: kept(kwargs[k]) for k in kwargs}
@@ -295,8 +299,13 @@ def _check_followed(run: Run, function: Any, given: Sequence[Any]) -> None:
     array, *options = [owner, *given] if isinstance(owner, Tensor) else given or [None]
     if run.is_pure or not isinstance(array, Tensor):
         return
-    if name in _CONVERTING and options and run.world.is_swapped(array):
-        raise Unsupported("whether an array of the other byte order is copied is not known")
+    may_keep = name in _CONVERTING or (
+        name in _COPYING and any(x is False or x is None for x in options)
+    )
+    if may_keep and options and not array._scalar:
+        dtypes = run.world.dtype_of(array), *(x for x in options if isinstance(x, np.dtype))
+        if not all(x.isnative for x in dtypes):
+            raise Unsupported("whether an array of the other byte order is copied is not known")
     if any(function is each for each in _EIGENVALUES) and array.dtype.kind != "c":
         raise Unsupported("whether eigenvalues are real or complex is known only at run time")
 

@@ -136,8 +136,12 @@ def attribute(run: Run, value: Any, name: str, *default: Any) -> Any:
             "a list that grows in a loop" if isinstance(value, Log) else "run-time text or ranges"
         )
         raise Unsupported(f"`.{name}` is used on {what}")
-    if isinstance(value, Tensor | Ragged) and name == "__class__" and not run.is_pure:
-        return type(model_of(value))
+    if isinstance(value, Tensor | Ragged) and not run.is_pure:
+        array = value._values if isinstance(value, Ragged) else value
+        if name == "__class__":
+            return type(model_of(array)) if array._scalar else run.world.class_of(array)
+        if name == "dtype" and not array._scalar:
+            return run.world.dtype_of(array)
     if isinstance(value, Tensor):
         if not run.is_pure and name != "at":
             getattr(model_of(value), name)

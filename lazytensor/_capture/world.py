@@ -11,7 +11,7 @@ import functools
 import operator
 import types
 from collections.abc import Callable, Hashable, Iterator, Sequence, Set
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -32,6 +32,7 @@ from lazytensor._language.tensor import Tensor
 
 SMALL_ARRAY_BYTES = 1 << 16  # comparing more would be felt on every call
 SMALL_INTEGER = 2**31
+_SPARSE_ARRAYS = "data", "row", "col", "offsets", "indices", "indptr"
 LEAST_SIZE = 8  # below which an integer is as likely to equal a size by chance
 LONG_LIST = 32  # numbers, beyond which they are constants of the program
 
@@ -124,6 +125,7 @@ class World:
         self.slots: dict[int, int] = {}  # by the identity of what the interpreter holds
         self.objects: dict[int, Any] = {}  # by slot
         self.converted: set[int] = set()  # the identities of arrays that each read makes anew
+        self.originals: list[int] = []  # the slots of the arrays that those are made from
         self._sizes: set[int] = set()  # an integer that equals one is most likely that size
         self._held: dict[int, Any] = {}  # what the interpreter holds, by an object's identity
         self._variables: dict[tuple[int, Hashable], tuple[Variable, Unread, Store]] = {}
@@ -361,6 +363,9 @@ class World:
         leaves = self.part(parts, ("leaves",), operator.itemgetter(1))
         count, pairs = len(earlier), zip(earlier, self.objects[leaves], strict=True)
         self.converted.update(id(new) for old, new in pairs if new is not old and is_data(new))
+        if getattr(self.objects[slot], "format", None) in ("coo", "dia", "bsr"):
+            names = (x for x in _SPARSE_ARRAYS if hasattr(self.objects[slot], x))
+            self.originals += [self.part(slot, ("own", x), operator.attrgetter(x)) for x in names]
         return nests.unflatten(
             structure, (self.read(leaves, k, operator.itemgetter(k)) for k in range(count))
         )
@@ -399,10 +404,23 @@ class World:
             return UNBOUND
         return self.read(slot, key, lambda each: each.get(key, UNBOUND))
 
-    def is_swapped(self, array: Tensor) -> bool:
-        """Whether it stands for an array of the other byte order."""
+    def dtype_of(self, array: Tensor) -> np.dtype[Any]:
+        """With its byte order, which a program does not follow, though NumPy's copies keep it."""
         given = self.objects.get(self.slots.get(id(root_of(array)), -1))
-        return isinstance(given, np.ndarray) and not given.dtype.isnative
+        if isinstance(given, np.ndarray) and given.dtype.newbyteorder("=") == array.dtype:
+            return cast(np.dtype[Any], given.dtype)
+        swapped = array.dtype.newbyteorder()
+        inputs = (x.given for x in self.inputs.values() if not x.tensor._scalar)
+        if swapped != array.dtype and any(x.dtype == swapped for x in inputs):
+            raise Unsupported("an array's byte order is not known; convert the arguments to native")
+        return array.dtype
+
+    def class_of(self, array: Tensor) -> type:
+        if isinstance(given := self.objects.get(self.slots.get(id(array), -1)), np.ndarray):
+            return type(given)
+        if any(type(x.given) is np.memmap for x in self.inputs.values()):
+            raise Unsupported("whether an array is a memmap is not known")
+        return np.ndarray
 
     def for_appending(self, value: Any) -> Any:
         """Appending reads nothing, so a list that only grows needs no new trace."""

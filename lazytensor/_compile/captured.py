@@ -115,6 +115,7 @@ class Captured:
         used = [world.inputs[node] for node in order if node in world.inputs]
         self._operands = [(x.slot, _is_ready(x.given)) for x in used]
         self._arrays = [x.slot for x in world.inputs.values() if not x.tensor._scalar]
+        self._watched = [*self._arrays, *world.originals]
         self._streams = {slot: stream for slot, (stream, _) in run.streams.items()}
         self.guards = world.guards
         self.gain = worth.gain(
@@ -143,7 +144,7 @@ class Captured:
                 raise Failed(ValueError("An array that it writes to is read-only."))
             if arrays.may_repeat_elements(target):
                 raise Failed(ValueError("An array that it writes to overlaps itself."))
-            if any(k != written and arrays.overlap(target, slots[k]) for k in self._arrays):
+            if any(k != written and arrays.overlap(target, slots[k]) for k in self._watched):
                 raise Failed(ValueError("An array that it writes to overlaps another."))
 
     @contextlib.contextmanager

@@ -20,9 +20,7 @@ def has_other_writers(array: Any) -> bool:
     """Whether it may: threads, or processes that map the same memory."""
     if not isinstance(array, np.ndarray):
         return False
-    while isinstance(array.base, np.ndarray):
-        array = array.base
-    return not array.flags.owndata or threading.active_count() > 1
+    return not arrays.base_of(array).flags.owndata or threading.active_count() > 1
 
 
 def _differ(new: Any, old: Any) -> Any:

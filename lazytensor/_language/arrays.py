@@ -221,6 +221,21 @@ def _bounds(array: Any, device: Device) -> tuple[int, int]:
     return first, first + sum(map(abs, spans)) + array.itemsize
 
 
+def base_of(array: Any) -> Any:
+    while isinstance(base := getattr(array, "base", None), np.ndarray):
+        array = base
+    return array
+
+
+def _map_the_same_bytes(a: Any, b: Any) -> bool:
+    """Whether they are views of two mappings of one part of a file."""
+    if type(a := base_of(a)) is not np.memmap or type(b := base_of(b)) is not np.memmap:
+        return False
+    if a is b or a.filename is None or b.filename is None or str(a.filename) != str(b.filename):
+        return False
+    return bool(a.offset < b.offset + b.nbytes and b.offset < a.offset + a.nbytes)
+
+
 def overlap(a: Any, b: Any) -> bool:
     """Whether two arrays share memory. On a device, those that interleave count too."""
     if a is b and isinstance(a, Split):  # also on a rank whose block is empty
@@ -230,6 +245,6 @@ def overlap(a: Any, b: Any) -> bool:
     if b is None or place != place_of(b):
         return False
     if place is None:
-        return bool(np.shares_memory(a, b))
+        return bool(np.shares_memory(a, b)) or _map_the_same_bytes(a, b)
     (first, end), (other, other_end) = (_bounds(x, device_at(place)) for x in (a, b))
     return first < other_end and other < end

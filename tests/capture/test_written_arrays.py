@@ -1,9 +1,11 @@
 """A write reaches the caller's array however that lies in memory, and whoever else may hold it."""
 
 import threading
+import warnings
 
 import numpy as np
 import pytest
+import scipy.sparse
 from numpy.lib.stride_tricks import sliding_window_view
 
 import lazytensor as lt
@@ -128,3 +130,119 @@ def test_a_flattened_view_on_a_device_is_a_copy_only_if_it_has_gaps(device_views
     add(DeviceView(dense))
     add(DeviceView(wide[:, :2]))
     assert dense.all() and not wide.any()
+
+
+def agree(function, make, strict=False):
+    """In the result, and in the arrays that it was given."""
+    got, want = make(), make()
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        result = lt.compile(function, backend="numpy", strict=strict)(*got)
+    assert np.array_equal(result, function(*want))
+    pairs = zip(got, want, strict=True)
+    assert all(np.array_equal(a, b) for a, b in pairs if isinstance(b, np.ndarray))
+
+
+def centred(a, b):
+    if a.dtype != np.float64 or a[1:].dtype.isnative:
+        a = a.astype(np.float64)
+    a -= a.mean()
+    return a
+
+
+def converted_copy(a, b):
+    own = a.copy()
+    np.asarray(own, float)[0] += 1
+    own.astype(float, copy=False)[1] += 1
+    return own * own.dtype.isnative + own
+
+
+def converted_choice(a, b):
+    x = np.asarray(a if a[0] > 0 else b, float)
+    x += 1
+    return x
+
+
+def test_a_conversion_to_the_other_byte_order_copies():
+    def poke(a, b):
+        np.asarray(a, b.dtype)[0] = 9
+        return a
+
+    agree(poke, lambda: (np.ones(3), np.ones(3, ">f8")))
+
+
+@pytest.mark.parametrize("function", [centred, converted_copy, converted_choice])
+def test_code_that_asks_for_the_byte_order(function):
+    agree(function, lambda: list(np.arange(6, dtype=">f8").reshape(2, 3)), function is centred)
+
+
+def chosen_column(a, b):
+    c = a if a.sum() > b.sum() else b
+    old = c.ravel()
+    c += 1
+    return c - old
+
+
+def swapped_columns(a, b):
+    for _ in range(int(a[1]) + 99):
+        a, b = b, a
+    a.ravel()[0] = 99
+    return b
+
+
+def chosen_stride(a, b):
+    whole = np.concatenate([a, b])
+    part = whole[::2] if a[0] == 0 else whole[:3]
+    np.ascontiguousarray(part)[0] = 99
+    return whole
+
+
+@pytest.mark.parametrize("function", [chosen_column, swapped_columns, chosen_stride])
+def test_a_strided_vector_stays_so_where_paths_meet(function):
+    agree(function, lambda: list(np.arange(6.0).reshape(3, 2).T))
+
+
+@pytest.mark.parametrize("kind", ["coo", "dia", "csr"])
+def test_a_sparse_matrix_sees_writes_to_the_array_that_it_shares(kind):
+    def doubling(matrix, values, x):
+        for _ in range(3):
+            values *= 2
+            x = matrix @ x
+        return x
+
+    def make():
+        matrix = scipy.sparse.eye_array(3, format=kind)
+        return matrix, matrix.data[...], np.ones(3)
+
+    agree(doubling, make)
+
+
+def test_a_returned_view_keeps_the_bounds_that_it_was_taken_with():
+    def take(a, k):
+        window = a[k : k + 2, k:]
+        k += 2
+        return window
+
+    agree(take, lambda: (np.arange(32.0).reshape(8, 4), np.array(1)))
+
+
+def test_two_mappings_of_one_file(tmp_path):
+    def count(a, b):
+        for i in range(1, len(a)):
+            a[i] = b[i - 1] + 1
+
+    first = np.memmap(tmp_path / "file", float, "w+", shape=12)[:6]
+    with pytest.warns(RuntimeWarning, match="overlaps another"):
+        lt.compile(count, backend="numpy")(first, np.memmap(tmp_path / "file", float, "r"))
+    assert first.tolist() == list(range(6))
+    a, b = (np.memmap(tmp_path / "file", float, "r+", offset, 6) for offset in (48, 0))
+    with warnings.catch_warnings(action="error"):
+        lt.compile(count, backend="numpy")(a, b)
+    assert a.tolist() == list(range(6))
+
+
+def test_a_memmap_is_known_as_one(tmp_path):
+    def kinds(a):
+        return [isinstance(a, np.memmap), type(a) is np.ndarray, isinstance(a[1:], np.memmap)]
+
+    agree(kinds, lambda: [np.memmap(tmp_path / "file", float, "w+", shape=3)])
+    agree(kinds, lambda: [np.ones(3)], strict=True)
