@@ -2,8 +2,10 @@
 
 import re
 
+import numpy as np
 import pytest
 
+import lazytensor as lt
 from benchmarks.problems import NAMES, load
 from tests.fuzz import sanitizers
 
@@ -36,6 +38,18 @@ def test_a_workload_is_clean(name, sanitizer):
 @pytest.mark.parametrize("seed", range(1000, 1030))
 def test_a_random_program_is_clean(seed, sanitizer):
     assert_clean(sanitizers.report_on_seed(sanitizer, seed))
+
+
+@pytest.mark.full
+def test_a_corner_of_a_padded_array_is_read_only_with_its_row(sanitizer):
+    def step(_, state):
+        u, v, w = state
+        u = u + lt.pad(w, 1, "edge")[:-2, 2:, :-2]
+        around = lt.pad(u, 1)
+        return u, v + around[2:, 1:-1, 1:-1] + around[:-2, 1:-1, 1:-1], w + u
+
+    function = lt.jit(lambda state, n: lt.fori_loop(0, n, step, state), backend="cpu")
+    assert_clean(sanitizers.report(sanitizer, function, (*np.ones((3, 37, 65, 37), "f4"),), 2))
 
 
 def test_the_sanitizers_do_see_faults(sanitizer):

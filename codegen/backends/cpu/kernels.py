@@ -162,7 +162,11 @@ class KernelPrinter:
         printer.math_name = functools.partial(math_name, near=near)
         nest = Nest(printer, self._kernel, loop_order.arrange(sweep, self._kernel))
         with printer.block(condition):
-            printer.hoist(nest.sweep.values, ())
+            # One element of a row is read within the loop over that row, not by every block:
+            # in a wavefront, another thread may still be writing it.
+            fixed = (x.payload for x in nest.sweep.loads if x.index and not x.axes)
+            if 0 not in nest.outer or all(x.shape[:1] != sweep.box[:1] for x in fixed):
+                printer.hoist(nest.sweep.values, ())
             if sweep.folded and nest.vector not in sweep.folded:
                 AcrossVectors(nest).print()
             else:
