@@ -149,19 +149,16 @@ class Jitted:
             args, kwargs = nests.unflatten(structure, iter(inputs))
             leaves: list[Any] = []
             routes, given = list(nests.routes(structure)), [x._value for x in inputs]
-            before = _held((args, kwargs), routes)
+            before = _held((args, kwargs), routes, inputs)
             results = nests.flatten(pure.call(function, *args, **kwargs), leaves)
             outputs = [as_tensor(leaf)._node for leaf in leaves]
             if not is_library(getattr(getattr(function, "__code__", None), "co_filename", "")):
                 written.extend(
                     k for k, x in enumerate(inputs) if x._value is not given[k] and k not in donated
                 )
-            places = self._signature.paths(structure), before, _held((args, kwargs), routes)
-            assigned = {
-                path: now
-                for k, (path, old, now) in enumerate(zip(*places, strict=True))
-                if now is not old and now is not None and k not in donated
-            }
+            after = _held((args, kwargs), routes, before)
+            places = zip(self._signature.paths(structure), before, after, strict=True)
+            assigned = {path: now for path, old, now in places if now is not old}
             self._check_effects([inputs[k] for k in written], assigned, leaves, outputs)
             return outputs
 
@@ -220,14 +217,15 @@ def _restored(fn: Callable[..., Any], *options: Any) -> Jitted:
     return owner if isinstance(owner, Jitted) else Jitted(fn, *options)
 
 
-def _held(nest: Any, routes: list[Any]) -> list[Any]:
-    """What stands where each leaf stood, or None if that place is gone."""
+def _held(nest: Any, routes: list[Any], earlier: list[Any]) -> list[Any]:
+    """What stands where each leaf stood, or the `earlier` value if that place is gone."""
 
-    def at(route: Any) -> Any:
+    def at(route: Any, old: Any) -> Any:
         with contextlib.suppress(LookupError, AttributeError, TypeError):
             return functools.reduce(lambda holder, step: step(holder), route, nest)
+        return old
 
-    return list(map(at, routes))
+    return list(map(at, routes, earlier))
 
 
 def _check_aliases(entry: _Specialisation, given: list[Any]) -> None:

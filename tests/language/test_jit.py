@@ -313,7 +313,12 @@ def test_an_assignment_at_any_depth_is_refused_unless_it_is_returned():
         replaced(s)
         return s
 
+    def cleared(c):
+        c.held = None
+
     calls = {
+        r"c\.held": lambda: jit(cleared)(Holder(X)),
+        r"given\.held": lambda: jit(lambda given: attribute(given), donate=0)(Holder(X.copy())),
         r"s\.held": lambda: jit(attribute)(s=Holder(X)),
         r"o\.held\.held": lambda: jit(lambda o: attribute(o.held))(Holder(Holder(X))),
         r"d\['w'\]\[0\]": lambda: jit(item)({"w": [X]}),
