@@ -8,7 +8,7 @@ from typing import Any
 from codegen.graph import ops
 from codegen.graph import primitives as prim
 from codegen.graph.elementwise import ELEMENTWISE, SHORT_REDUCTION
-from codegen.graph.node import INDEX, DType, Node, Shape, Type
+from codegen.graph.node import INDEX, Node, Type
 from codegen.graph.optimise.reals import Real
 from codegen.graph.routine import Routine
 from codegen.graph.scans import may_regroup
@@ -87,7 +87,8 @@ class Rules:
     def of_each_rank(self, own: Node, parts: Sequence[Local]) -> Local:
         """Stacked. It is a sum with zeros elsewhere, so that it travels with the other sums."""
         counts = self.rank, self.size - self.rank - 1
-        before, after = (_nothing((n, *own.shape), own.dtype) for n in counts)
+        zero = prim.neutral("add", own.dtype)
+        before, after = (prim.full((n, *own.shape), zero, own.dtype) for n in counts)
         stack = prim.concat([before, prim.reshape(own, (1, *own.shape)), after], 0)
         return self.summed(stack, parts)
 
@@ -152,7 +153,7 @@ class Rules:
         """Each element comes from the one rank that has it."""
         shape = (*is_mine.shape, *[1] * (len(own.shape) - len(is_mine.shape)))
         mask = prim.broadcast(prim.reshape(is_mine, shape), own.shape)
-        others = _nothing(own.shape, own.dtype)
+        others = prim.full(own.shape, prim.neutral("add", own.dtype), own.dtype)
         return self.folded("add", prim.elementwise("where", mask, own, others), parts)
 
     def dynamic_slice(self, node: Node, xs: Values) -> Value:
@@ -238,11 +239,6 @@ class Rules:
             positions[k], _ = self._within(layout, positions[k])
         own = prim.scatter(x, axes, positions, new, fold, is_unique)
         return self.hold(node.type, layout, own, parts)
-
-
-def _nothing(shape: Shape, dtype: DType) -> Node:
-    """What changes no sum, not even the sign of a zero."""
-    return prim.full(shape, complex(-0.0, -0.0) if dtype.kind == "c" else -0.0, dtype)
 
 
 def _run(start: Node, count: int, length: int, step: int = 1) -> Node:
